@@ -1,0 +1,1 @@
+"""Validated values that every other layer builds on."""

@@ -1,0 +1,36 @@
+"""The errors that bad input raises. A solver's failure is a result, never one of these."""
+
+import sys
+
+
+class InputError(ValueError):
+    """The data, a parameter or an option is wrong. The message names the cause and the remedy."""
+
+
+class TooLargeError(InputError):
+    """The work would pass a limit of the route that was asked for."""
+
+
+_ALWAYS_FITS = 2**27
+
+
+def available_memory() -> float:
+    """Bytes that this process can still allocate."""
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if sys.platform == "linux":
+        process = psutil.Process()
+        limit = process.rlimit(psutil.RLIMIT_AS)[0]
+        if limit != psutil.RLIM_INFINITY:
+            available = min(available, limit - process.memory_info().vms)
+    return float(available)
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse work that needs `size` bytes before any of them is allocated."""
+    if size > _ALWAYS_FITS and size > (available := available_memory()):
+        raise TooLargeError(
+            f"{what} needs {size / 2**30:,.1f} GiB of memory, and {available / 2**30:,.1f} GiB is free. "
+            f"{remedy}"
+        )

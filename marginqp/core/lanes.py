@@ -1,0 +1,98 @@
+"""A Numba type for 64 floats that stay in vector registers, on whatever the processor has.
+
+Numba's loop vectoriser keeps such running sums in memory, which costs a kernel tile half its speed.
+The disk cache does not notice edits here: touch `tiles.py` after one.
+"""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+WIDTH = 64
+_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _LanesType()
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    """Lanes as they are, and a number in every lane."""
+    if isinstance(value, float):
+        return ir.Constant(_FLOATS, [value] * WIDTH)
+    if value.type == _FLOATS:
+        return value
+    first = builder.insert_element(ir.Constant(_FLOATS, None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
+
+
+def _multiply_add(builder: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{WIDTH}f64")
+    return builder.call(function, [_spread(builder, operand) for operand in operands])
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """array[at : at + WIDTH], unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=8, typ=_FLOATS)
+
+    return _lanes(array, types.int64), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, value: Any) -> Any:
+    """array[at : at + WIDTH] = value, unchecked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+
+    return types.void(array, types.int64, value), generate
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, for any mix of lanes and floats."""
+    return _lanes(a, b, c), lambda context, builder, signature, arguments: _multiply_add(builder, *arguments)
+
+
+@intrinsic
+def exp(_: Any, x: Any) -> Any:
+    """exp(x) to about one rounding for x <= 0, and exp(-500) below -500, since subnormals are slow."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floor, magic = _spread(builder, -500.0), 1.5 * 2**52
+        x = builder.select(builder.fcmp_ordered(">", arguments[0], floor), arguments[0], floor)
+        # x = k log 2 + r. Adding `magic` rounds k into the low bits of the sum.
+        rounded = _multiply_add(builder, x, 1 / math.log(2), magic)
+        k = builder.fsub(rounded, _spread(builder, magic))
+        r = _multiply_add(builder, k, -math.log(2), x)
+        series = 1 / math.factorial(12)
+        for power in reversed(range(12)):
+            series = _multiply_add(builder, series, r, 1 / math.factorial(power))
+        exponent = builder.shl(builder.bitcast(rounded, _INTEGERS), ir.Constant(_INTEGERS, [52] * WIDTH))
+        return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
+
+    return _lanes(x), generate

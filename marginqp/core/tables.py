@@ -1,0 +1,106 @@
+"""Results describe themselves as tables, which render the same in a terminal and in a notebook."""
+
+import html
+import io
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from numbers import Integral, Real
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a user's label cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def cell_text(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        return f"{float(value) + 0.0:.10g}"
+    return printable(str(value))
+
+
+def brief(values: Any, most: int = 8) -> str:
+    """The first few numbers of a vector."""
+    shown = ", ".join(f"{value + 0:.6g}" for value in values[:most])
+    return f"({shown})" if len(values) <= most else f"({shown}, ... {len(values):,} in all)"
+
+
+def jsonable(value: Any) -> Any:
+    """`value` in the types of strict JSON. Infinities become "inf" and "-inf", and NaN becomes null."""
+    if isinstance(value, Tabular):
+        return value.to_dict()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are plain values, never markup. With no `columns` there is no header line."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()
+
+    def __rich__(self) -> Any:
+        import rich.table
+        from rich import box
+        from rich.console import Group
+        from rich.text import Text
+
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_header=bool(self.columns), show_edge=False)
+        for name in self.columns or [""] * len(self.rows[0] if self.rows else ()):
+            grid.add_column(Text(printable(name)), overflow="fold")
+        for row in self.rows:
+            grid.add_row(*(Text(cell_text(cell)) for cell in row))
+        title = [Text(printable(self.title), style="bold")] if self.title else []
+        return Group(*title, *([grid] if self.rows else []), *(Text(printable(n)) for n in self.notes))
+
+    def html(self) -> str:
+        def line(tag: str, cells: Sequence[Any]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell_text(c))}</{tag}>" for c in cells) + "</tr>"
+
+        head = f"<thead>{line('th', self.columns)}</thead>" if self.columns else ""
+        body = "".join(line("td", row) for row in self.rows)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return (
+            f"<table><caption>{html.escape(self.title)}</caption>{head}<tbody>{body}</tbody></table>{notes}"
+        )
+
+
+class Tabular(ABC):
+    """A result that `print`, Jupyter and the command line can all show."""
+
+    @abstractmethod
+    def tables(self) -> list[Table]: ...
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        def text(table: Table) -> str:
+            page = io.StringIO()
+            Console(file=page, width=120, force_jupyter=False, color_system=None).print(table)
+            return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+
+        return "\n\n".join(map(text, self.tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self.tables())

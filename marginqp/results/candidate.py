@@ -1,0 +1,45 @@
+"""An answer that nobody has checked yet."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from marginqp.core.arrays import Vector
+
+
+class Progress(NamedTuple):
+    """One point of a solver's history, by its own account."""
+
+    seconds: float
+    primal: float
+    dual: float
+    gap: float
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """What a backend returns, over the rows and in the coordinates of the task's `Sample`.
+
+    For a stated dual, (w, b) and alpha are at the scale where w = sum_i alpha_i y_i x_i. With a kernel,
+    w is None. Any part that the solver does not give is None.
+    """
+
+    claimed_status: str
+    w: Vector | None = None
+    b: float | None = None
+    alpha: Vector | None = None
+    #: Why there is no point, or why the solver stopped.
+    message: str = ""
+    #: What was run, in words.
+    route: str = ""
+    #: False where multipliers that should be 0 are only small, as from a barrier method.
+    exact_zeros: bool = True
+    #: The declaration's own variables, by name.
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    iterations: int | None = None
+    compile_seconds: float = 0.0
+    history: Sequence[Progress] = ()
+
+    @property
+    def has_point(self) -> bool:
+        return self.w is not None or self.alpha is not None

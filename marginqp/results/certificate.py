@@ -1,0 +1,121 @@
+"""The evidence that comes with every answer."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import Index, Vector
+from marginqp.core.tables import Table, Tabular, jsonable
+
+CHECKS = ("primal_feasibility", "dual_feasibility", "stationarity", "complementary_slackness", "duality_gap")
+_ROWS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Check:
+    """One condition. It holds when `residual <= tolerance * scale`; a NaN residual was not checked."""
+
+    residual: float
+    scale: float
+    tolerance: float
+    #: Row numbers of the input that add most to the residual, worst first.
+    rows: tuple[int, ...] = ()
+    note: str = ""
+
+    @classmethod
+    def over_rows(
+        cls, residual: float, scale: float, tolerance: float, shares: Vector, row_numbers: Index
+    ) -> "Check":
+        """A check that names the rows with the largest `shares`: several if it fails, else the worst."""
+        check = cls(float(residual), float(scale), tolerance)
+        worst = np.argmax(shares, keepdims=True)
+        if not check.passed:
+            worst = np.argsort(-shares, kind="stable")[:_ROWS_NAMED]
+        worst = worst[shares[worst] > 1e-3 * shares[worst[0]]]
+        return cls(check.residual, check.scale, tolerance, tuple(row_numbers[worst].tolist()))
+
+    @property
+    def relative(self) -> float:
+        if self.residual == 0 or math.isnan(self.residual):
+            return self.residual
+        return self.residual / self.scale if 0 < self.scale < math.inf else math.inf
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.relative <= self.tolerance)
+
+    @property
+    def worst_row(self) -> int | None:
+        return self.rows[0] if self.rows else None
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate(Tabular):
+    """`lower <= optimum <= upper`, in the units of the declared objective, and the conditions checked."""
+
+    lower: float
+    upper: float
+    checks: Mapping[str, Check]
+    #: What the bounds rest on, where that is more than weak duality.
+    note: str = ""
+
+    @classmethod
+    def unchecked(cls, tol: float, why: str) -> "Certificate":
+        return cls(-math.inf, math.inf, dict.fromkeys(CHECKS, Check(math.nan, math.nan, tol)), why)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checks) and not self.failures
+
+    @property
+    def failures(self) -> list[str]:
+        return [name for name, check in self.checks.items() if not check.passed]
+
+    @property
+    def gap(self) -> float:
+        """The width of the bracket relative to the objective, with no absolute floor."""
+        if self.upper == self.lower:
+            return 0.0
+        width = abs(self.upper - self.lower)
+        return width / max(abs(self.upper), abs(self.lower)) if math.isfinite(width) else math.inf
+
+    def summary(self) -> str:
+        """One line: that all held, or each condition that did not, with its rows."""
+        if self.passed:
+            return f"Certified, with a relative gap of {self.gap:.1e}."
+        return "Not certified: " + "; ".join(_fault(name, self.checks[name]) for name in self.failures) + "."
+
+    def tables(self) -> list[Table]:
+        rows = [
+            (name, f"{c.residual:.1e}", f"{c.scale:.1e}", f"{c.tolerance:.0e}", c.worst_row, _outcome(c))
+            for name, c in self.checks.items()
+        ]
+        title = f"Certificate: {self.lower:.12g} <= optimum <= {self.upper:.12g}"
+        notes = [f"{name}: {check.note}" for name, check in self.checks.items() if check.note]
+        notes += [note for note in (self.note, self.summary()) if note]
+        return [Table(title, ("check", "residual", "scale", "tolerance", "worst row", "result"), rows, notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = {
+            n: asdict(c) | {"worst_row": c.worst_row, "passed": c.passed} for n, c in self.checks.items()
+        }
+        bounds = {"lower": self.lower, "upper": self.upper, "gap": self.gap}
+        return jsonable({"passed": self.passed, **bounds, "checks": checks, "note": self.note})
+
+    def __repr__(self) -> str:
+        outcome = "passed" if self.passed else "failed " + ", ".join(self.failures)
+        return f"Certificate({outcome}, lower={self.lower:.10g}, upper={self.upper:.10g}, gap={self.gap:.1e})"
+
+
+def _outcome(check: Check) -> str:
+    return "holds" if check.passed else "not checked" if math.isnan(check.residual) else "FAILS"
+
+
+def _fault(name: str, check: Check) -> str:
+    if math.isnan(check.residual):
+        return f"{name} could not be checked"
+    where = f", worst in rows {', '.join(map(str, check.rows[:5]))}" if check.rows else ""
+    return f"{name} is off by {check.relative:.1e}{where}"

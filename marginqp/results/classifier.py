@@ -1,0 +1,67 @@
+"""The function that a solution defines on new points."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marginqp.core.arrays import Matrix, Vector
+from marginqp.core.dataset import as_matrix
+from marginqp.core.errors import InputError
+from marginqp.core.kernels import Kernel, Linear, Precomputed
+from marginqp.core.sample import Sample, shifted
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """f(x) = sum_j coefficients_j K(x - origin, points_j) + offset.
+
+    With the linear kernel the coefficients are w, and with a precomputed one there is one for each
+    training row; neither has `points`. Measuring from `origin` keeps f accurate far from zero.
+    """
+
+    kernel: Kernel
+    coefficients: Vector
+    points: Matrix | None
+    origin: Vector
+    offset: float
+    classes: NDArray[Any]
+    feature_names: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, sample: Sample, coefficients: Vector, offset: float) -> "Classifier":
+        """`coefficients` is w for the linear kernel, and otherwise has one entry for each sample row."""
+        kernel, points, origin, names = sample.kernel, None, sample.origin, sample.data.feature_names
+        if isinstance(kernel, Precomputed):
+            coefficients = sample.spread(coefficients)
+            kernel, origin, names = Precomputed(), np.zeros(len(coefficients)), None
+        elif not sample.linear:
+            used = np.flatnonzero(coefficients)
+            coefficients, points = coefficients[used], sample.X[used]
+        return cls(kernel, coefficients, points, origin, offset, sample.data.classes, names)
+
+    def decision_function(self, X: Any) -> Vector:
+        X = shifted(self._checked(X), self.origin)
+        if isinstance(self.kernel, Linear | Precomputed):
+            return X @ self.coefficients + self.offset
+        from marginqp.core.tiles import kernel_sum
+
+        return kernel_sum(self.kernel, X, self.points, self.coefficients) + self.offset
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The user's own labels."""
+        return self.classes[(self.decision_function(X) > 0).astype(int)]
+
+    def _checked(self, X: Any) -> Matrix:
+        if self.feature_names and hasattr(X, "columns"):
+            by_name = {str(column): column for column in X.columns}
+            if missing := [name for name in self.feature_names if name not in by_name]:
+                raise InputError(f"X lacks the column {missing[0]!r}. Give the columns used in training.")
+            if tuple(map(str, X.columns)) != self.feature_names:
+                X = X[[by_name[name] for name in self.feature_names]]
+        X = as_matrix(X)
+        if X.shape[1] != len(self.origin):
+            each = "training row" if isinstance(self.kernel, Precomputed) else "feature used in training"
+            raise InputError(f"X has {X.shape[1]} columns and needs {len(self.origin)}, one for each {each}.")
+        return X

@@ -1,0 +1,147 @@
+"""An answer, with the audit's verdict on it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marginqp.core.arrays import Index, Vector
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError
+from marginqp.core.sample import Sample
+from marginqp.core.structure import StatedDual
+from marginqp.core.tables import Table, Tabular, brief, jsonable
+from marginqp.results.candidate import Progress
+from marginqp.results.certificate import Certificate
+from marginqp.results.classifier import Classifier
+
+
+class Status(StrEnum):
+    """The audit's verdict, never the solver's word."""
+
+    OPTIMAL = "optimal"
+    NOT_SEPARABLE = "not_separable"
+    INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
+    INACCURATE = "inaccurate"
+    FAILED = "failed"
+
+    @property
+    def certified(self) -> bool:
+        """Whether a certificate or a witness stands behind the verdict."""
+        return self not in (Status.INACCURATE, Status.FAILED)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Solution(Tabular):
+    """What `solve` returns. Arrays run over the rows of the input; without a point they are None.
+
+    Attributes
+    ----------
+    objective
+        The declared objective at the feasible point that the audit made of the answer.
+    w, b
+        f(x) = w.x + b. With a kernel, w is None. Maximin's plane is scaled like the hard margin's.
+    b_interval
+        Every b that is optimal with this w.
+    alpha, slack, margins
+        The multipliers, max(0, 1 - y f(x)), and y f(x). All are 0 on rows of weight 0.
+    margin
+        1 / |w|, half the width of the street. Infinite when w = 0.
+    support, on_margin
+        Row numbers where alpha is not 0, and where y f(x) = 1 to the accuracy of the answer.
+    route
+        Each attempt that was made, with its verdict.
+    timings
+        Seconds spent to "compile", "solve" and "audit".
+    """
+
+    status: Status
+    certificate: Certificate
+    sample: Sample
+    structure: StatedDual | None = None
+    message: str = ""
+    objective: float | None = None
+    w: Vector | None = None
+    b: float | None = None
+    b_interval: tuple[float, float] | None = None
+    alpha: Vector | None = None
+    slack: Vector | None = None
+    margins: Vector | None = None
+    margin: float | None = None
+    on_margin: Index | None = None
+    witness: Any = None
+    classifier: Classifier | None = None
+    formulation: Any = None
+    backend: str = ""
+    claimed_status: str = ""
+    route: Sequence[str] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    iterations: int | None = None
+    timings: Mapping[str, float] = field(default_factory=dict)
+    history: Sequence[Progress] = ()
+
+    @property
+    def data(self) -> Dataset:
+        return self.sample.data
+
+    @property
+    def support(self) -> Index | None:
+        return None if self.alpha is None else np.flatnonzero(self.alpha)
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.timings.values())
+
+    def decision_function(self, X: Any) -> Vector:
+        """f(x) for each row of X."""
+        return self._classifier().decision_function(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The user's own label for each row of X."""
+        return self._classifier().predict(X)
+
+    def _classifier(self) -> Classifier:
+        if self.classifier is None:
+            raise InputError(f"This solution is '{self.status}' and has no classifier. {self.message}")
+        return self.classifier
+
+    def tables(self) -> list[Table]:
+        rows: list[tuple[str, Any]] = [
+            ("status", self.status),
+            ("backend", f"{self.backend}, which said '{self.claimed_status}' after {self.seconds:.3g} s"),
+            ("route", "\n".join(self.route) or None),
+            ("objective", self.objective),
+            ("w", None if self.w is None else brief(self.w)),
+            ("b", self._b_text()),
+            ("margin", "none, since w = 0" if self.margin == math.inf else self.margin),
+            ("support vectors", None if self.support is None else f"{len(self.support)} of {self.data.n}"),
+            ("on the margin", None if self.on_margin is None else len(self.on_margin)),
+        ]
+        notes = [self.message] if self.message and self.status != Status.INACCURATE else []
+        tables = [Table(str(self.formulation), (), [row for row in rows if row[1] is not None], notes)]
+        if self.witness is not None:
+            return tables + self.witness.tables()
+        return tables + ([] if self.status == Status.FAILED else self.certificate.tables())
+
+    def _b_text(self) -> Any:
+        if self.b is None or self.b_interval is None or math.isclose(*self.b_interval, abs_tol=1e-9):
+            return self.b
+        return f"{self.b:.10g}, or any in [{self.b_interval[0]:.10g}, {self.b_interval[1]:.10g}]"
+
+    def to_dict(self) -> dict[str, Any]:
+        names = (
+            "status claimed_status message formulation backend route objective w b b_interval margin alpha "
+            "slack support on_margin witness certificate iterations timings history"
+        )
+        shape = {"n": self.data.n, "d": self.data.d, "classes": self.data.classes}
+        return jsonable({name: getattr(self, name) for name in names.split()} | shape)
+
+    def __repr__(self) -> str:
+        value = "" if self.objective is None else f", objective={self.objective:.10g}"
+        gap = "" if self.objective is None else f", gap={self.certificate.gap:.1e}"
+        return f"Solution({self.formulation}, {self.status}{value}{gap}, backend={self.backend!r})"

@@ -1,0 +1,59 @@
+"""Why a problem has no solution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import Vector
+from marginqp.core.tables import Table, Tabular, brief, jsonable
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HullWitness(Tabular):
+    """A point in the convex hulls of both classes, so that no hyperplane separates them.
+
+    It indexes and converts like `weights`.
+
+    Attributes
+    ----------
+    weights
+        One for each row. Each class's add up to 1, and both classes average to `point`. With no intercept
+        they add up to 1 over all rows, and average y_i x_i to the origin.
+    point
+        None with a kernel, where it lies in feature space.
+    exact
+        Whether exact weights were proved to exist on these rows. Only a precomputed or callable kernel,
+        whose values are already rounded, is taken on a distance at the level of that rounding.
+    """
+
+    weights: Vector
+    point: Vector | None
+    exact: bool
+
+    @property
+    def rows(self) -> list[int]:
+        return np.flatnonzero(self.weights).tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Vector:
+        return np.array(self.weights, dtype=dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.weights[rows]
+
+    def tables(self) -> list[Table]:
+        rows = [("rows", brief(self.rows)), ("weights", brief(self.weights[self.rows]))]
+        rows += [] if self.point is None else [("common point", brief(self.point))]
+        return [Table("Witness: a point in the convex hulls of both classes", (), rows)]
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = self.rows
+        return jsonable(
+            {"rows": rows, "weights": self.weights[rows], "point": self.point, "exact": self.exact}
+        )
+
+    def __repr__(self) -> str:
+        return f"HullWitness(rows={brief(self.rows)})"
