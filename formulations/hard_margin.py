@@ -1,0 +1,18 @@
+"""minimise |w|^2 / 2  subject to  m_i >= 1"""
+
+import math
+
+import cvxpy as cp
+
+import marginqp as mq
+
+
+@mq.formulation
+def hard_margin(m: mq.Model) -> cp.Problem:
+    """The widest street that no point enters."""
+    return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2), [m.margins >= 1])
+
+
+@hard_margin.states
+def _(m: mq.Model) -> mq.BoxDual:
+    return mq.BoxDual(upper=math.inf)

@@ -1,0 +1,1 @@
+"""The `m` of a declaration, and the formulations made from it."""

@@ -1,0 +1,132 @@
+"""The `m` that a declaration receives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Matrix, Vector, scale_rows
+from marginqp.core.gram import require_gram_memory
+from marginqp.core.sample import Sample
+
+#: CVXPY and a solver hold a dense matrix in about this many sparse copies' worth of memory.
+_COMPILED_COPIES = 16
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """An exact change of variables that a backend asks for. The declaration does not notice it."""
+
+    #: Measure the features from the sample's origin.
+    centred: bool = False
+    #: Give the margins, and sum_i a_i y_i x_i, variables of their own. The equalities that tie them down
+    #: have alpha and w as multipliers, which CVXPY would otherwise hide.
+    tied: bool = False
+    w_unit: Any = 1.0
+    alpha_unit: float = 1.0
+
+
+class Model:
+    """The data, and the variables that margin problems share.
+
+    Attributes
+    ----------
+    X, y, weights, n, d
+        The rows of positive weight, with y in {-1, +1}. With a kernel, X holds features whose inner
+        products are the kernel's values.
+    w, b, margins
+        The primal variables, and y * (X w + b). With no intercept, b is 0.
+    alpha
+        The dual variable, one for each row.
+    """
+
+    def __init__(self, sample: Sample, conditioning: Conditioning | None = None) -> None:
+        self.sample = sample
+        self.conditioning = conditioning or Conditioning()
+        self.y: Vector = sample.y
+        self.weights: Vector = sample.weights
+        self.n: int = sample.n
+        self.intercept: bool = sample.intercept
+        #: The equalities of `Conditioning.tied`, by the name of their multiplier.
+        self.ties: dict[str, cp.Constraint] = {}
+
+    @cached_property
+    def X(self) -> Matrix:
+        sample = self.sample
+        if not sample.linear:
+            require_gram_memory(self.n, _COMPILED_COPIES)
+            return sample.kernel_features[0]
+        return sample.data.X[sample.rows] if sample.origin.any() else sample.X
+
+    @property
+    def d(self) -> int:
+        return self.X.shape[1]
+
+    @cached_property
+    def w(self) -> cp.Expression:
+        return _in_units(cp.Variable(self.d, name="w"), self.conditioning.w_unit)
+
+    @cached_property
+    def offset(self) -> cp.Expression:
+        """The intercept in the coordinates that the solver sees."""
+        return cp.Variable(name="b") if self.intercept else cp.Constant(0.0)
+
+    @cached_property
+    def b(self) -> cp.Expression:
+        return self.offset - self.sample.origin @ self.w if self._moved else self.offset
+
+    @cached_property
+    def alpha(self) -> cp.Expression:
+        return _in_units(cp.Variable(self.n, name="alpha"), self.conditioning.alpha_unit)
+
+    @cached_property
+    def margins(self) -> cp.Expression:
+        # Not multiply(y, X @ w + b): CVXPY infers wrong bounds from that for HiGHS, PIQP and others.
+        margins = self._signed_rows @ self.w
+        if self.intercept:
+            margins = margins + self.y * self.offset
+        if not self.conditioning.tied:
+            return margins
+        variable = cp.Variable(self.n, name="margins")
+        self.ties["alpha"] = variable == margins
+        return variable
+
+    def gram_form(self, a: cp.Expression) -> cp.Expression:
+        """sum_ij a_i a_j y_i y_j K(x_i, x_j), which is |w|^2 at w = sum_i a_i y_i x_i."""
+        if not self.sample.linear:
+            # The sample has tested the kernel at its own scale; CVXPY's test is absolute.
+            signed = self.sample.gram_matrix(_COMPILED_COPIES) * np.outer(self.y, self.y)
+            return cp.quad_form(a, cp.psd_wrap(signed))
+        combination = self._signed_rows.T @ a
+        if not self.conditioning.tied or "w" in self.ties:
+            return cp.sum_squares(combination)
+        variable = _in_units(cp.Variable(self.d, name="combination"), self.conditioning.w_unit)
+        self.ties["w"] = _in_units(combination - variable, 1 / self.conditioning.w_unit) == 0
+        return cp.sum_squares(variable)
+
+    def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
+        """The dual constraint of the intercept: [y @ a == 0], or nothing where there is no intercept."""
+        return [self.y @ a == 0] if self.intercept else []
+
+    def tied_multiplier(self, name: str) -> Vector | None:
+        """After a solve: "alpha" or "w", as the multiplier of its equality."""
+        value = self.ties[name].dual_value if name in self.ties else None
+        return None if value is None else np.ravel(value) / (self.conditioning.w_unit if name == "w" else 1)
+
+    def uses(self, name: str) -> bool:
+        """Whether the declaration has asked for this attribute."""
+        return name in vars(self)
+
+    @property
+    def _moved(self) -> bool:
+        return self.conditioning.centred and self.sample.linear and bool(self.sample.origin.any())
+
+    @cached_property
+    def _signed_rows(self) -> Matrix:
+        return scale_rows(self.sample.X if self._moved else self.X, self.y)
+
+
+def _in_units(variable: cp.Expression, unit: Any) -> cp.Expression:
+    return variable if np.all(unit == 1) else cp.multiply(unit, variable)
