@@ -1,0 +1,1 @@
+"""From a candidate answer to a certificate."""

@@ -1,0 +1,258 @@
+"""The audit of a formulation with a stated dual. Weak duality is all that it trusts."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from marginqp.auditing.compensated import residuals
+from marginqp.auditing.dual_point import DualPoint, equalities, feasible_point
+from marginqp.auditing.losses import Loss, loss_of
+from marginqp.auditing.scores import kernel_scores
+from marginqp.core.arrays import EPS, Vector
+from marginqp.core.sample import Sample
+from marginqp.core.structure import BoxDual, StatedDual, WidestMargin
+from marginqp.results.candidate import Candidate
+from marginqp.results.certificate import Certificate, Check
+from marginqp.results.classifier import Classifier
+from marginqp.results.solution import Solution, Status
+
+
+@dataclass(frozen=True)
+class _Plane:
+    """A primal point, with what the objective needs of it."""
+
+    #: w, or with a kernel the factor of each row.
+    coefficients: Vector
+    b: float
+    squared_norm: float
+    shortfall: Vector
+    #: The rounding error in each shortfall, where they were not computed in full.
+    noise: Vector | None = None
+    #: The multiplier of `class_total`, by which every row's level rises.
+    lift: float = 0.0
+
+    def stretched(self, excess: float, level: Vector) -> "_Plane":
+        """(w, b) times 1 + excess."""
+        factor = 1 + excess
+        shortfall = self.shortfall + excess * (self.shortfall - level)
+        norm = self.squared_norm * factor**2
+        return _Plane(
+            self.coefficients * factor, self.b * factor, norm, shortfall, self.noise, self.lift * factor
+        )
+
+
+def audit_stated(sample: Sample, stated: StatedDual, candidate: Candidate, tol: float) -> Solution:
+    """Bracket the optimum from a candidate's (w, b) and alpha. Only a missing w or b is filled in."""
+    if problem := _malformed(sample, candidate):
+        return _without_point(sample, stated, tol, problem)
+    with np.errstate(all="ignore"):
+        given = np.zeros(sample.n) if candidate.alpha is None else candidate.alpha
+        dual = feasible_point(given, sample, stated, tol)
+        if dual is None:
+            return _without_point(sample, stated, tol, "No alpha meets the stated dual's constraints.")
+        return _Audit(sample, stated, candidate, dual, tol).solution()
+
+
+def _without_point(sample: Sample, stated: StatedDual, tol: float, why: str) -> Solution:
+    certificate = Certificate.unchecked(tol, why)
+    return Solution(
+        status=Status.FAILED, certificate=certificate, sample=sample, structure=stated, message=why
+    )
+
+
+def _malformed(sample: Sample, candidate: Candidate) -> str:
+    if not candidate.has_point or not (sample.linear or candidate.alpha is not None):
+        return candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
+    for name, shape in (("w", (sample.data.d,)), ("b", ()), ("alpha", (sample.n,))):
+        value = getattr(candidate, name)
+        if value is not None and np.shape(value) != shape:
+            return f"The solver's {name} has shape {np.shape(value)}, not {shape}."
+        if value is not None and not np.abs(value).max() < 1e150:
+            return f"The solver's {name} holds NaN or infinite values."
+    return ""
+
+
+class _Audit:
+    def __init__(
+        self, sample: Sample, stated: StatedDual, candidate: Candidate, dual: DualPoint, tol: float
+    ) -> None:
+        self.sample, self.stated, self.candidate, self.dual, self.tol = sample, stated, candidate, dual, tol
+        self.loss: Loss = loss_of(stated)
+
+    def solution(self) -> Solution:
+        sample, stated, loss = self.sample, self.stated, self.loss
+        plane, dual_norm, stationarity = self._linear_plane() if sample.linear else self._kernel_plane()
+        plane, shifts = self._with_intercept(plane)
+        if (
+            isinstance(stated, WidestMargin)
+            and (least := (loss.level - plane.shortfall).min()) > 1 + self.tol
+        ):
+            plane = plane.stretched(1 / least - 1, loss.level)
+
+        alpha = self.dual.alpha
+        bonus = loss.bonus(alpha)
+        gains = loss.level * alpha + bonus
+        lower = gains.sum() - dual_norm / 2 - 4 * EPS * (np.abs(gains).sum() + dual_norm)
+        if stated.class_total is None:
+            lower = max(lower, 0.0)  # alpha = 0 is feasible
+        feasibility = self._primal_feasibility(plane)
+        feasible, upper = self._feasible_plane(plane, lower)
+        if feasibility.passed:
+            plane = feasible
+
+        bounds = sorted([stated.reported(lower), stated.reported(upper)])
+        width = bounds[1] - bounds[0] if lower <= upper else math.nan
+        checks = {
+            "primal_feasibility": feasibility,
+            "dual_feasibility": self.dual.feasibility,
+            "stationarity": stationarity,
+            "complementary_slackness": self._complementarity(feasible, bonus, upper),
+            "duality_gap": Check(float(width), float(max(map(abs, bounds))), self.tol),
+        }
+        if self.candidate.alpha is None:
+            checks |= dict.fromkeys(("dual_feasibility", "stationarity"), Check(math.nan, math.nan, self.tol))
+        certificate = Certificate(float(bounds[0]), float(bounds[1]), checks)
+        value = gains.sum() - dual_norm / 2 if stated.declares_dual else self._primal_value(feasible)
+        return self._described(plane, shifts, certificate, float(stated.reported(value)))
+
+    def _linear_plane(self) -> tuple[_Plane, float, Check]:
+        """The candidate's plane, |sum alpha y x|^2, and the check that the two agree."""
+        sample, tol = self.sample, self.tol
+        combined, terms = self.dual.weight_vector(sample)
+        w = combined if self.candidate.w is None else self.candidate.w
+        size, mass = math.sqrt(terms @ terms), np.abs(self.dual.alpha).sum()
+        apart = math.dist(w, combined) if len(w) < 64 else float(np.linalg.norm(w - combined))
+        if tol * mass / 100 < apart**2 < (1e-11 * size) ** 2:
+            self.dual = self.dual.refined(sample, self.stated, w - combined)
+            combined = self.dual.weight_vector(sample)[0]
+            apart = float(np.linalg.norm(w - combined))
+        # The residual enters the gap squared, hence the root of tol. Where w is 0 it is held against the
+        # terms that cancel, and against the size at which it would move a margin.
+        root = math.sqrt(tol)
+        floor = (tol * min(size, mass / size) + 8 * EPS * size) / root if size else 0.0
+        stationarity = Check(apart, math.sqrt(w @ w) + floor, root)
+        b = self._given_intercept()
+        return _Plane(w, b, float(w @ w), self._shortfall(w, b)), float(combined @ combined), stationarity
+
+    def _kernel_plane(self) -> tuple[_Plane, float, Check]:
+        y, b = self.sample.y, self._given_intercept()
+        coefficients = self.dual.alpha * y
+        scores, noise = kernel_scores(self.sample, coefficients)
+        norm, error = max(float(coefficients @ scores), 0.0), float(np.linalg.norm(coefficients * noise))
+        error += 2 * float(np.abs(self.dual.tail * scores[self.dual.tail_rows]).sum())
+        plane = _Plane(coefficients, b, norm + error, (self.loss.level - y * b) - y * scores, noise)
+        note = "with a kernel, w is defined as sum alpha y phi(x)"
+        return plane, norm + error, Check(0.0, math.sqrt(norm), math.sqrt(self.tol), note=note)
+
+    def _given_intercept(self) -> float:
+        return float(self.candidate.b or 0.0) if self.sample.intercept else 0.0
+
+    def _shortfall(self, w: Vector, b: float) -> Vector:
+        y = self.sample.y
+        return y * residuals(y * self.loss.level, self.sample.X, w, b)
+
+    def _with_intercept(self, plane: _Plane) -> tuple[_Plane, tuple[float, float]]:
+        """Fill in a missing b, and say how far b may move either way and stay optimal for this w."""
+        sample, y = self.sample, self.sample.y
+        ranges = [self.loss.best_shifts(plane.shortfall, *pair) for pair in equalities(sample, self.stated)]
+        if not ranges:
+            return plane, (0.0, 0.0)
+        low, high = (sum(ends) / len(ranges) for ends in zip(*ranges, strict=True))
+        if self.candidate.b is None:
+            finite = [end for end in (low, high) if math.isfinite(end)] or [0.0]
+            move = sum(finite) / len(finite)
+        else:  # far from the origin, the user's b cannot be stated more closely than this
+            play = 2 * EPS * float(np.abs(sample.origin * plane.coefficients).sum()) if sample.linear else 0.0
+            move = min(max(min(max(0.0, low), high), -play), play)
+        b = plane.b + move
+        move, lift, shortfall = b - plane.b, 0.0, plane.shortfall
+        if move:
+            shortfall = self._shortfall(plane.coefficients, b) if sample.linear else shortfall - y * move
+        if len(ranges) == 2:  # the positive class moves by move - lift, the negative by move + lift
+            first = min(max(0.0, move - ranges[0][1]), move - ranges[0][0])
+            lift = min(max(first, ranges[1][0] - move), ranges[1][1] - move)
+            lift = min(max(lift, move - ranges[0][1]), move - ranges[0][0])
+            shortfall = shortfall + lift
+            if self.loss.walls is not None and (over := shortfall[self.loss.walls].max()) > 0:
+                lift, shortfall = lift - over, shortfall - over
+        return replace(plane, b=b, shortfall=shortfall, lift=lift), (low - move, high - move)
+
+    def _primal_feasibility(self, plane: _Plane) -> Check:
+        if self.loss.walls is None:
+            return Check(0.0, 1.0, self.tol, note="the slacks are recomputed from the margins")
+        violation = np.where(self.loss.walls, np.maximum(plane.shortfall, 0), 0.0)
+        return Check.over_rows(violation.max(), 1.0, self.tol, violation, self.sample.rows)
+
+    def _primal_value(self, plane: _Plane, cautious: bool = False) -> float:
+        losses = self.loss.value(plane.shortfall)
+        if cautious and plane.noise is not None and self.stated.class_total is None:
+            losses = np.maximum(*(self.loss.value(plane.shortfall + sign * plane.noise) for sign in (-1, 1)))
+        rebate = 2 * (self.stated.class_total or 0.0) * plane.lift
+        size = plane.squared_norm / 2 + float(losses.sum())
+        return size - rebate + (4 * EPS * (size + abs(rebate)) if cautious else 0.0)
+
+    def _feasible_plane(self, plane: _Plane, lower: float) -> tuple[_Plane, float]:
+        """The plane and its objective, stretched if rows fall just short of the margin at a high price."""
+        upper = self._primal_value(plane, cautious=True)
+        if upper - lower <= 1e-4 * self.tol * lower or self.stated.class_total is not None:
+            return plane, upper
+        level = self.loss.level
+        # The cushion keeps the rows clear when the stretched w is rounded.
+        short = plane.shortfall + (4 * EPS * (1 + abs(plane.b)) if plane.noise is None else 2 * plane.noise)
+        near = (short > 0) & (short < level)
+        near &= short < self.tol if self.loss.walls is None else self.loss.walls
+        if not near.any():
+            return plane, upper
+        excess = float((short[near] / (level[near] - short[near])).max())
+        stretched = plane.stretched(excess * (1 + 8 * EPS), level)
+        stretched_upper = self._primal_value(stretched, cautious=True)
+        return (stretched, stretched_upper) if stretched_upper < upper else (plane, upper)
+
+    def _complementarity(self, plane: _Plane, bonus: Vector, upper: float) -> Check:
+        """The products alpha_i (m_i - 1 + xi_i) + mu_i xi_i, which bound |w - w*|^2 / 2 between them.
+
+        Where the loss dwarfs |w|^2, a small gap says little about w, so the scale shrinks to pin w down.
+        """
+        shortfall = plane.shortfall
+        losses = self.loss.value(shortfall)
+        if not math.isfinite(upper):
+            losses, upper = np.where(np.isinf(losses), 0.0, losses), plane.squared_norm / 2
+        products = np.abs(losses - self.dual.alpha * shortfall - bonus)
+        objective = abs(upper)
+        floor = min(1.0, max(1e-4, 1e-12 / self.tol))
+        scale = min(objective, max(1e3 * plane.squared_norm, floor * objective))
+        return Check.over_rows(products.sum(), scale, self.tol, products, self.sample.rows)
+
+    def _described(
+        self, plane: _Plane, shifts: tuple[float, float], certificate: Certificate, objective: float
+    ) -> Solution:
+        sample, loss, alpha = self.sample, self.loss, self.dual.alpha
+        margins = loss.level + plane.lift - plane.shortfall
+        shortfall = plane.shortfall if isinstance(self.stated, BoxDual) else 1 - margins
+        accuracy = min(self.tol, 1e-9)
+        if loss.kinked:  # rows well inside the box are on the margin, so they show how exact the answer is
+            inside = np.minimum(alpha - loss.lower, loss.upper - alpha) > 1e-3 * np.abs(alpha).max()
+            spread = 10 * np.abs(shortfall[inside]).max(initial=0.0)
+            accuracy = min(max(accuracy, spread), math.sqrt(self.tol))
+        w = plane.coefficients + 0.0 if sample.linear else None
+        b = sample.user_intercept(w, plane.b)
+        street = 1.0 if self.stated.class_total is None else float(loss.level[0] + plane.lift)
+        margin = street / math.sqrt(plane.squared_norm) if plane.squared_norm else math.inf
+        return Solution(
+            status=Status.OPTIMAL if certificate.passed else Status.INACCURATE,
+            certificate=certificate,
+            sample=sample,
+            structure=self.stated,
+            message="" if certificate.passed else certificate.summary(),
+            objective=objective,
+            w=w,
+            b=b,
+            b_interval=(b + float(shifts[0]), b + float(shifts[1])),
+            alpha=sample.spread(alpha + 0.0),
+            slack=sample.spread(np.maximum(shortfall, 0)),
+            margins=sample.spread(margins),
+            margin=objective if isinstance(self.stated, WidestMargin) else margin,
+            on_margin=sample.rows[np.abs(shortfall) <= accuracy],
+            classifier=Classifier.of(sample, plane.coefficients, plane.b),
+        )
