@@ -1,0 +1,36 @@
+from . import formulations as formulations
+from .backends.base import Backend as Backend
+from .backends.base import Request as Request
+from .backends.outside import CvxpyBackend as CvxpyBackend
+from .backends.registry import installed_backends as installed_backends
+from .cli.terminal import show_progress as show_progress
+from .core.dataset import Dataset as Dataset
+from .core.errors import InputError as InputError
+from .core.errors import TooLargeError as TooLargeError
+from .core.kernels import RBF as RBF
+from .core.kernels import Kernel as Kernel
+from .core.kernels import Linear as Linear
+from .core.kernels import Polynomial as Polynomial
+from .core.structure import BoxDual as BoxDual
+from .core.structure import EntropyDual as EntropyDual
+from .core.structure import WidestMargin as WidestMargin
+from .foreign import audit as audit
+from .modeling.formulation import Family as Family
+from .modeling.formulation import Formulation as Formulation
+from .modeling.formulation import Task as Task
+from .modeling.formulation import formulation as formulation
+from .modeling.model import Model as Model
+from .modeling.parameters import NonNegative as NonNegative
+from .modeling.parameters import Positive as Positive
+from .modeling.parameters import PositiveOrInfinite as PositiveOrInfinite
+from .modeling.parameters import Range as Range
+from .reading.read import demo_data as demo_data
+from .reading.read import read as read
+from .results.candidate import Candidate as Candidate
+from .results.certificate import Certificate as Certificate
+from .results.certificate import Check as Check
+from .results.solution import Solution as Solution
+from .results.solution import Status as Status
+from .solving.solve import solve as solve
+
+__version__: str

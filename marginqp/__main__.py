@@ -1,0 +1,3 @@
+from marginqp.cli import main
+
+main()

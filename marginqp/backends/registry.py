@@ -1,0 +1,43 @@
+"""Backends by name."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+
+from marginqp.backends.auto import Auto
+from marginqp.backends.base import Backend
+from marginqp.backends.outside import CvxpyBackend
+from marginqp.core.errors import InputError
+from marginqp.modeling.internals import is_solver
+
+OURS: dict[str, Callable[[], Backend]] = {
+    "auto": Auto,
+}
+
+
+@cache
+def _outside() -> tuple[str, ...]:
+    return tuple(name.lower() for name in cp.installed_solvers())
+
+
+def installed_backends() -> list[str]:
+    """Every name that `backend=` accepts here."""
+    return [*OURS, *_outside()]
+
+
+def as_backend(given: Any) -> Backend:
+    """A backend from its name, or from a CVXPY solver object."""
+    if isinstance(given, Backend):
+        return given
+    if is_solver(given):
+        return CvxpyBackend(given)
+    name = given.lower().replace("-", "_") if isinstance(given, str) else None
+    if name in OURS:
+        return OURS[name]()
+    if name not in _outside():
+        raise InputError(
+            f"Unknown backend {given!r}. The installed ones are {', '.join(installed_backends())}."
+        )
+    return CvxpyBackend(name)

@@ -1,0 +1,24 @@
+"""The `marginqp` command. Each module in `commands` is one subcommand, and imports its work late."""
+
+import importlib
+import pkgutil
+
+import typer
+
+from marginqp.cli import commands
+from marginqp.cli.runner import as_command
+
+
+def main(arguments: list[str] | None = None) -> None:
+    app = typer.Typer(
+        help="Margin classifiers as convex problems, with a certificate on every answer.\n\n"
+        "Exit status: 0 all held, 1 a check failed, 2 bad input.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(lambda: None)
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+        app.command(module.name)(as_command(command))
+    app(arguments, prog_name="marginqp")

@@ -1,0 +1,116 @@
+"""`audit`: a certificate for an answer from elsewhere, fitted scikit-learn models included."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import dense
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError
+from marginqp.core.kernels import RBF, Polynomial
+from marginqp.formulations import dual, logistic, lookup, soft_margin
+from marginqp.solving.grade import Grade, grade
+
+_PENALISED_INTERCEPT = (
+    "LIBLINEAR penalises the intercept, so it solves a slightly different problem from the one graded here."
+)
+
+
+def audit(
+    answer_to: Any, data: Dataset, *, w: Any = None, b: Any = None, alpha: Any = None, tol: float = 1e-8
+) -> Grade:
+    """Say how far from optimal someone else's answer is, and which condition and rows are at fault.
+
+    Parameters
+    ----------
+    answer_to
+        A formulation, with `w` and `b` or `alpha` (or all three). Or a fitted SVC, LinearSVC or
+        LogisticRegression, with the data and sample weights that it was fitted on.
+
+    The missing half is recovered, and the result's `.solution` holds both.
+    """
+    if not hasattr(answer_to, "fit"):
+        return grade(answer_to, data, w, b, alpha, tol)
+    if not (w is None and b is None and alpha is None):
+        raise InputError("A fitted model brings its own answer. Drop w, b and alpha.")
+    return _grade_model(answer_to, data, tol)
+
+
+def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.svm import SVC, LinearSVC
+
+    kind = type(model).__name__
+    if not isinstance(model, SVC | LinearSVC | LogisticRegression):
+        raise InputError(f"Cannot audit a {kind}. Give a fitted SVC, LinearSVC or LogisticRegression.")
+    if not hasattr(model, "classes_"):
+        raise InputError(f"This {kind} is not fitted. Call fit first.")
+    if not isinstance(data, Dataset):
+        raise InputError("The data must be a Dataset. Use mq.Dataset(X, y).")
+    if len(model.classes_) != 2 or model.n_features_in_ != data.d:
+        raise InputError(
+            f"This {kind} has {len(model.classes_)} classes and {model.n_features_in_} features, and "
+            f"the data has 2 and {data.d}. Give a two-class model with the data that it was fitted on."
+        )
+    if isinstance(model, SVC):
+        return _grade_svc(model, _weighted(data, model.class_weight_), tol)
+    family = logistic if isinstance(model, LogisticRegression) else soft_margin
+    if getattr(model, "loss", None) == "squared_hinge":
+        family = lookup("squared_hinge")
+    ratio = getattr(model, "l1_ratio", None)
+    penalty = getattr(model, "penalty", "l2")
+    if ratio or penalty not in ("l2", "deprecated") or getattr(model, "multi_class", "") == "crammer_singer":
+        raise InputError(f"Only a {kind} with the plain L2 penalty can be audited. Refit it with that.")
+    problem = family(C=float(np.ravel(getattr(model, "C_", model.C))[0]), intercept=model.fit_intercept)
+    result = grade(
+        problem, _weighted(data, _class_weights(model, data)), model.coef_, model.intercept_, tol=tol
+    )
+    if model.fit_intercept and getattr(model, "solver", "liblinear") == "liblinear":
+        return replace(result, note=f"{result.note} {_PENALISED_INTERCEPT}".strip())
+    return result
+
+
+def _grade_svc(model: Any, data: Dataset, tol: float) -> Grade:
+    if model.shape_fit_[0] != data.n:
+        raise InputError(
+            f"This SVC was fitted on {model.shape_fit_[0]} rows, not {data.n}. Give the same data."
+        )
+    kernel = model.kernel
+    if kernel == "sigmoid":
+        raise InputError("The sigmoid kernel is indefinite, so there is no convex problem. Use rbf or poly.")
+    if kernel in ("rbf", "poly"):
+        gamma = model._gamma  # the public attribute may still say "scale"
+        kernel = RBF(gamma) if kernel == "rbf" else Polynomial(model.degree, gamma, model.coef0)
+    rows = _support_rows(model, data)
+    alpha = np.zeros(data.n)
+    alpha[rows] = dense(model.dual_coef_).ravel() * data.y[rows]
+    return grade(dual(C=model.C, kernel=kernel), data, b=model.intercept_, alpha=alpha, tol=tol)
+
+
+def _support_rows(model: Any, data: Dataset) -> Any:
+    """LIBSVM numbers its support vectors among the rows of positive weight alone."""
+    kept = np.flatnonzero(data.weights)
+    stored = model.support_vectors_
+    options = [kept[model.support_]] if model.support_.max(initial=0) < len(kept) else []
+    for rows in [*options, model.support_]:
+        if not stored.shape[0] or not (dense(data.X[rows]) != dense(stored)).any():
+            return rows
+    raise InputError(
+        "This SVC's support vectors are not rows of the data. Give the data that it was fitted on."
+    )
+
+
+def _class_weights(model: Any, data: Dataset) -> Any:
+    from sklearn.utils.class_weight import compute_class_weight
+
+    labels = model.classes_[(data.y > 0).astype(int)]
+    return compute_class_weight(
+        model.class_weight, classes=model.classes_, y=labels, sample_weight=data.weights
+    )
+
+
+def _weighted(data: Dataset, class_weights: Any) -> Dataset:
+    if np.all(class_weights == 1):
+        return data
+    return Dataset(data.X, data.labels, data.weights * class_weights[(data.y > 0).astype(int)])

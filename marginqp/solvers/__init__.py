@@ -1,0 +1,1 @@
+"""Our own algorithms: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Run a backend, then audit what it returns."""

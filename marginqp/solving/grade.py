@@ -1,0 +1,94 @@
+"""Grade an answer that came from elsewhere."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from marginqp.backends.auto import Auto
+from marginqp.backends.base import Request
+from marginqp.core.arrays import Vector, dense
+from marginqp.core.dataset import Dataset, as_matrix
+from marginqp.core.errors import InputError
+from marginqp.core.structure import WidestMargin
+from marginqp.modeling.formulation import Task, as_formulation
+from marginqp.results.candidate import Candidate
+from marginqp.results.certificate import Certificate
+from marginqp.results.solution import Solution, Status
+from marginqp.solving.judge import Judge
+from marginqp.solving.solve import TOLERANCES, run
+
+
+@dataclass(frozen=True, repr=False)
+class Grade(Certificate):
+    """A certificate for someone else's answer. `solution` holds that answer with its missing half."""
+
+    solution: Solution = field(kw_only=True)
+
+
+def grade(
+    formulation: Any, data: Dataset, w: Any = None, b: Any = None, alpha: Any = None, tol: float = 1e-8
+) -> Grade:
+    TOLERANCES.check("tol", tol)
+    task = as_formulation(formulation).on(data)
+    candidate = _given(task, w, b, alpha)
+    request = Request(tol)
+    judge = Judge(task, request)
+    solution = judge.audit(candidate)
+    notes = []
+    if solution.status != Status.OPTIMAL and (candidate.alpha is None or (candidate.w is None and b is None)):
+        # Any feasible point gives a true bound, and the optimal one makes the gap the answer's own error.
+        reference = run(task, Auto(), replace(request, tol=min(tol, 1e-8)))
+        if reference.status == Status.NOT_SEPARABLE:
+            notes.append("The data is not separable, so no answer can be right.")
+        elif (completed := _completed(task, candidate, reference)) is not None:
+            solution = judge.audit(completed)
+            notes.append(f"The missing {'alpha' if alpha is None else '(w, b)'} was recovered by a solve.")
+    certificate = solution.certificate
+    solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
+    note = " ".join(filter(None, [certificate.note, *notes]))
+    return Grade(certificate.lower, certificate.upper, certificate.checks, note, solution=solution)
+
+
+def _given(task: Task, w: Any, b: Any, alpha: Any) -> Candidate:
+    sample, data = task.sample, task.sample.data
+    if w is None and alpha is None:
+        raise InputError("There is no answer to audit. Give w and b, or alpha.")
+    if w is not None and not sample.linear:
+        raise InputError("With a kernel there is no w. Give alpha, and b if you have it.")
+    w, alpha = _vector(w, data.d, "w", "feature"), _vector(alpha, data.n, "alpha", "row")
+    b = None if b is None else float(_vector(b, 1, "b", "problem")[0])  # type: ignore[index]
+    if b and not sample.intercept:
+        raise InputError(f"b is {b:g}, but this formulation has no intercept. Drop b or intercept=False.")
+    if alpha is not None:
+        if (stray := np.flatnonzero((alpha != 0) & (data.weights == 0))).size:
+            raise InputError(f"alpha is not 0 on row {stray[0]}, whose weight is 0. Check the weights.")
+        alpha = alpha[sample.rows]
+    if b is not None and sample.linear and sample.origin.any():
+        b = sample.user_intercept(-((alpha * sample.y) @ sample.X if w is None else w), b)
+    if isinstance(task.structure, WidestMargin) and w is not None and b is not None:
+        least = (sample.y * (sample.X @ w + b)).min()  # maximin's plane comes at any scale
+        w, b = (w / least, b / least) if 0 < least < math.inf else (w, b)
+    return Candidate("given", w, b, alpha)
+
+
+def _vector(values: Any, size: int, name: str, each: str) -> Vector | None:
+    """NaN is let through: it is a wrong answer, which fails its certificate."""
+    if values is None:
+        return None
+    try:
+        vector = np.array(dense(as_matrix(values)) if hasattr(values, "toarray") else values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers.") from None
+    if vector.size != size or max(vector.shape, default=1) != size:
+        raise InputError(f"{name} has shape {vector.shape}. Give {size} values, one for each {each}.")
+    return vector.reshape(size)
+
+
+def _completed(task: Task, candidate: Candidate, reference: Solution) -> Candidate | None:
+    if reference.alpha is None or reference.classifier is None:
+        return None
+    if candidate.alpha is None:
+        return replace(candidate, alpha=reference.alpha[task.sample.rows])
+    return replace(candidate, w=reference.w, b=reference.classifier.offset) if task.sample.linear else None

@@ -1,0 +1,101 @@
+"""One formulation, one data set, one audited answer."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+from marginqp.backends.base import Backend, Request, guarded
+from marginqp.backends.registry import as_backend
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError
+from marginqp.modeling.formulation import Task, as_formulation
+from marginqp.modeling.parameters import Range
+from marginqp.results.candidate import Candidate
+from marginqp.results.solution import Solution, Status
+from marginqp.solving.judge import Judge
+
+TOLERANCES = Range(1e-14, 1, "[)")
+
+
+def solve(
+    formulation: Any,
+    data: Dataset,
+    backend: Any = "auto",
+    tol: float = 1e-8,
+    time_limit: float | None = None,
+    *,
+    start: Solution | None = None,
+    history: bool = False,
+) -> Solution:
+    """Solve, audit, and try harder while the audit is not satisfied.
+
+    Parameters
+    ----------
+    backend
+        A name from `installed_backends()`, a `Backend`, or a CVXPY solver object.
+    tol
+        The relative duality gap that the certificate must reach, whichever the backend.
+    time_limit
+        Seconds for all attempts together. A compilation or an audit under way is finished first.
+    start
+        A solution on the same rows, for the backends that can start from one.
+    history
+        Record (seconds, primal, dual, gap) at each step of our own solvers.
+
+    A solver's exception or time-out is reported in the status, and never raised.
+    """
+    TOLERANCES.check("tol", tol)
+    if time_limit is not None:
+        Range(0, math.inf, "(]").check("time_limit", time_limit)
+    request = Request(tol, None if time_limit == math.inf else time_limit, start, history)
+    chosen, task = as_backend(backend), as_formulation(formulation).on(data)
+    if start is not None and start.data.n != data.n:
+        raise InputError(f"start has {start.data.n} rows and the data has {data.n}. Use the same rows.")
+    return run(task, chosen, request)
+
+
+def run(task: Task, backend: Backend, request: Request) -> Solution:
+    """The best of the backend's attempts, stopping at the first that is certified."""
+    judge = Judge(task, request)
+    timings = {"compile": 0.0, "solve": 0.0, "audit": 0.0}
+    route: list[str] = []
+    best: tuple[Solution, Candidate] | None = None
+    mark = request.began
+    for candidate in guarded(backend, task, request):
+        returned = time.perf_counter()
+        solution, final = judge.verdict(candidate)
+        timings["compile"] += candidate.compile_seconds
+        timings["solve"] += returned - mark - candidate.compile_seconds
+        mark = time.perf_counter()
+        timings["audit"] += mark - returned
+        route.append(f"{candidate.route or backend.name}: {solution.status}")
+        if best is None or final or _shortcoming(solution) < _shortcoming(best[0]):
+            best = solution, candidate
+        if final or mark >= request.deadline:
+            break
+    if best is None:
+        candidate = Candidate("no answer", message=f"{backend.name} returned nothing.")
+        best = judge.verdict(candidate)[0], candidate
+    solution, candidate = best
+    message = solution.message
+    if solution.status == Status.INACCURATE and candidate.message:
+        message = f"{candidate.message} {message}"
+    if not solution.status.certified and mark >= request.deadline:
+        message = f"The time limit of {request.time_limit:g} s was reached. {message}"
+    return replace(
+        solution,
+        formulation=task.formulation,
+        backend=backend.name,
+        claimed_status=candidate.claimed_status,
+        message=message,
+        route=tuple(route),
+        variables=candidate.variables,
+        iterations=candidate.iterations,
+        timings=timings,
+        history=candidate.history,
+    )
+
+
+def _shortcoming(solution: Solution) -> tuple[bool, bool, float]:
+    return not solution.status.certified, solution.status == Status.FAILED, solution.certificate.gap
