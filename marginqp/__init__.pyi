@@ -34,3 +34,25 @@ from .results.solution import Status as Status
 from .solving.solve import solve as solve
 
 __version__: str
+from . import claims as claims
+from . import plots as plots
+from . import sklearn as sklearn
+from .auditing.kkt import kkt as kkt
+from .backends.cvxpy_solver import InteriorPoint as InteriorPoint
+from .backends.ours import SMO as SMO
+from .backends.ours import ActiveSet as ActiveSet
+from .backends.ours import InteriorPointBackend as InteriorPointBackend
+from .backends.ours import Subgradient as Subgradient
+from .comparison.compare import compare as compare
+from .comparison.conformance import conformance as conformance
+from .comparison.contenders import contender as contender
+from .comparison.mps import write_mps as write_mps
+from .modeling.duality import dualize as dualize
+from .proofs.proof import Proof as Proof
+from .proofs.prove import prove as prove
+from .regularization import path as path
+from .reports.worked import worked as worked
+from .solving.crosscheck import crosscheck as crosscheck
+from .storage import load as load
+from .storage import save as save
+from .verification.verify import verify as verify

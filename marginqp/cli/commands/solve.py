@@ -8,6 +8,9 @@ from marginqp.cli.model_options import (
     TimeLimit,
     Tolerance,
 )
+from marginqp.cli.output_options import OutputOptions
+from marginqp.cli.plot_options import PlotOptions
+from marginqp.cli.proof_options import ProofOptions
 from marginqp.cli.runner import Outcome
 
 
@@ -15,6 +18,9 @@ def command(
     file: DataFile,
     reading: ReadOptions,
     model: ModelOptions,
+    output: OutputOptions,
+    proof: ProofOptions,
+    plot: PlotOptions,
     formulation: FormulationName = "soft_margin",
     C: Penalty = None,
     backend: BackendName = "auto",
@@ -24,4 +30,5 @@ def command(
     """Solve one formulation, and print the solution with its certificate."""
     problem = model.formulation(formulation, C)
     solution = mq.solve(problem, reading.read(file), backend, tol, time_limit)
-    return Outcome(solution, solution.status.certified)
+    extras = [extra for options in (output, proof, plot) for extra in options.extras(solution)]
+    return Outcome(solution, solution.status.certified, extras)

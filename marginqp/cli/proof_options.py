@@ -1,0 +1,15 @@
+"""Options of `solve`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from marginqp.core.tables import Tabular
+
+if TYPE_CHECKING:
+    from marginqp.results.solution import Solution
+
+
+@dataclass(frozen=True)
+class ProofOptions:
+    def extras(self, solution: "Solution") -> list[tuple[str, Tabular]]:
+        return []
