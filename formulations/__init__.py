@@ -1,6 +1,14 @@
-"""The mathematics: each formulation as a CVXPY declaration."""
+"""The mathematics: each formulation as a CVXPY declaration.
+
+Every formulation in a file of this folder is found on import, so a new one needs no line here.
+"""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
 
 from marginqp.core.errors import InputError
+from marginqp.formulations._files import families_in, from_file, load_file
 from marginqp.formulations.dual import dual
 from marginqp.formulations.hard_margin import hard_margin
 from marginqp.formulations.hinge import hinge
@@ -9,11 +17,32 @@ from marginqp.formulations.maximin import maximin
 from marginqp.formulations.soft_margin import soft_margin
 from marginqp.modeling.formulation import Family
 
+#: Every built-in formulation, by name.
+CATALOGUE: dict[str, Family] = {
+    name: family
+    for module in pkgutil.iter_modules(__path__)
+    for name, family in families_in(importlib.import_module(f"{__name__}.{module.name}")).items()
+}
+globals().update(CATALOGUE)
+
 __all__ = ["dual", "hard_margin", "hinge", "logistic", "logistic_dual", "maximin", "soft_margin"]
+__all__ += ["CATALOGUE", "families_in", "load_file", "lookup"]
+__all__ += [name for name in CATALOGUE if name not in __all__]
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Family: ...
 
 
 def lookup(name: str) -> Family:
-    """The built-in formulation of this name."""
-    if name not in __all__:
-        raise InputError(f"Unknown formulation {name!r}. Choose from {', '.join(__all__)}.")
-    return globals()[name]
+    """A built-in formulation by its name, or your own as `FILE.py:name`, which runs that file."""
+    path, _, member = name.rpartition(":")
+    if name.endswith(".py"):
+        return from_file(name, "")
+    if path:
+        return from_file(path, member)
+    if (family := CATALOGUE.get(name.replace("-", "_"))) is None:
+        raise InputError(
+            f"Unknown formulation {name!r}. Choose from {', '.join(CATALOGUE)}, or give FILE.py:name."
+        )
+    return family

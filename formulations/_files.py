@@ -1,0 +1,76 @@
+"""Formulations from a user's own Python file."""
+
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from marginqp.core.errors import InputError
+from marginqp.modeling.formulation import Family
+
+
+def families_in(module: ModuleType) -> dict[str, Family]:
+    """The formulations that a module defines or imports, in order."""
+    return {name: value for name, value in vars(module).items() if isinstance(value, Family)}
+
+
+def from_file(path: str, name: str) -> Family:
+    """The formulation of this name; with no name, the only one that the file defines."""
+    module = load_file(path)
+    families = families_in(module)
+    own = [key for key, family in families.items() if family.declare.__module__ == module.__name__]
+    if name in families or (not name and len(own) == 1):
+        return families[name or own[0]]
+    if name in vars(module):
+        raise InputError(f"{name} in {path} is not a formulation. Put @mq.formulation above its def.")
+    if not families:
+        raise InputError(f"{path} has no formulation. Put @mq.formulation above the function's def.")
+    fault = f"has no formulation {name!r}" if name else "needs the name of a formulation"
+    raise InputError(f"{path} {fault}. Write {path}:NAME with one of {', '.join(own or families)}.")
+
+
+def load_file(path: str | Path) -> ModuleType:
+    """Run a file as a module that can import its neighbours. Its `__main__` block does not run.
+
+    The module is not left in `sys.modules`, so cloudpickle sends its functions to workers by value.
+    """
+    file = Path(path).expanduser().resolve()
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a Python file.") from None
+    module = ModuleType(f"marginqp_file_{file.stem.replace('.', '_')}")
+    module.__file__ = str(file)
+    known = set(sys.modules)
+    sys.modules[module.__name__] = module  # dataclasses look their module up while they are defined
+    sys.path.append(str(file.parent))
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path} could not be loaded: {described(error, str(file))}") from error
+    finally:
+        sys.path.remove(str(file.parent))
+        sys.modules.pop(module.__name__, None)
+    _send_neighbours_by_value(set(sys.modules) - known, file.parent)
+    return module
+
+
+def described(error: BaseException, file: str) -> str:
+    """An error in a user's code in one line, with the last line of `file` that it passed through."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    where = f" (line {frames[-1].lineno}: {frames[-1].line})" if frames else ""
+    if isinstance(error, SystemExit):
+        return f"it exits when imported{where}. Put that under `if __name__ == '__main__':`."
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def _send_neighbours_by_value(names: set[str], folder: Path) -> None:
+    """A worker process does not have the file's folder on its path."""
+    import cloudpickle
+
+    for name in names:
+        if getattr(sys.modules[name], "__file__", None) in (
+            str(folder / f"{name}.py"),
+            str(folder / name / "__init__.py"),
+        ):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
