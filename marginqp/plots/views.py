@@ -1,0 +1,115 @@
+"""Where the rows of a data set fall on a sheet of paper."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from marginqp.core.arrays import Dense, Matrix, Vector, dense
+from marginqp.core.errors import InputError
+from marginqp.core.kernels import Precomputed
+from marginqp.core.sample import Sample
+from marginqp.plots.style import short
+
+
+@dataclass(frozen=True)
+class View:
+    """The position of each row of a sample, and what the two axes mean."""
+
+    xy: Dense
+    x: str
+    y: str
+    #: Says which projection this is, if it is one.
+    note: str = ""
+    #: Whether both axes are lengths in the space of the features.
+    euclidean: bool = False
+
+    def frame(self, ax: Axes) -> Dense:
+        """Fit the axes around the rows, to scale where the spreads allow. Returns the two corners."""
+        low, high = self.xy.min(axis=0), self.xy.max(axis=0)
+        spread = np.where(high > low, high - low, (high - low).max() or 1.0)
+        spread = 1.16 * np.maximum(spread, 1e-12 * np.abs(high))
+        if self.euclidean and spread.max() < 4 * spread.min():
+            shape = np.array([1.0, 0.7])
+            spread = shape * (spread / shape).max()
+            ax.set_aspect("equal")
+        corners = (low + high) / 2 + np.outer([-0.5, 0.5], spread)
+        ax.set(xlim=corners[:, 0], ylim=corners[:, 1])
+        return corners
+
+
+def has_coordinates(sample: Sample) -> bool:
+    """Whether the classifier is a function of the data's columns."""
+    return not isinstance(sample.kernel, Precomputed)
+
+
+def user_rows(sample: Sample) -> Matrix:
+    return sample.data.X if sample.n == sample.data.n else sample.data.X[sample.rows]
+
+
+def column_name(sample: Sample, column: int) -> str:
+    names = sample.data.feature_names
+    return short(names[column]) if names else f"feature {column}"
+
+
+def chosen_columns(sample: Sample, features: Any) -> list[int]:
+    """The positions of two columns, given by name or position."""
+    names, d = sample.data.feature_names or (), sample.data.d
+    if not has_coordinates(sample):
+        raise InputError("A precomputed kernel has no features to draw over. Drop features=.")
+    given = [] if isinstance(features, str) or not np.iterable(features) else list(features)
+    columns = [names.index(feature) if feature in names else feature for feature in given]
+    if len(columns) != 2 or columns[0] == columns[1] or not all(column in range(d) for column in columns):
+        known = f", or names such as {', '.join(map(repr, names[:3]))}" if names else ""
+        raise InputError(
+            f"features must be two different columns, not {features!r}. Give positions from 0 to {d - 1}{known}."
+        )
+    return [int(column) for column in columns]
+
+
+def column_view(sample: Sample, columns: list[int], note: str = "") -> View:
+    x, y = (column_name(sample, column) for column in columns)
+    return View(dense(user_rows(sample)[:, columns]), x, y, note, euclidean=True)
+
+
+def data_view(sample: Sample) -> View:
+    """The data alone: against its labels with one feature, and on two principal components above two."""
+    d = sample.data.d
+    if d == 1:
+        return View(np.column_stack([dense(user_rows(sample)), sample.y]), column_name(sample, 0), "label y")
+    if d == 2:
+        return column_view(sample, [0, 1])
+    note = f"{d:,} columns, projected on their first two principal components"
+    return View(principal(sample.X, 2), "first principal component", "second principal component", note, True)
+
+
+def score_view(sample: Sample, scores: Vector, w: Vector | None) -> View:
+    """The classifier's own direction across, so that every row keeps its true side and its true margin."""
+    d = sample.data.d
+    if w is None:
+        leading, trend = principal(sample.X, 3), (scores - scores.mean())[:, None]
+        rest = leading - trend @ np.linalg.lstsq(trend, leading)[0]
+        note = f"{d:,} columns, projected on f(x) and a principal direction uncorrelated with it"
+        xy = np.column_stack([scores, principal(rest, 1)])
+        return View(xy, "decision value f(x)", "principal direction across f", note)
+    length = np.linalg.norm(w)
+    xy = np.column_stack([scores / length, principal(sample.X, 1, without=w / length)])
+    note = f"{d:,} features, projected on w and the widest direction at right angles to it"
+    return View(xy, "signed distance to the boundary", "first principal component across w", note, True)
+
+
+def principal(X: Matrix, count: int, without: Vector | None = None) -> Dense:
+    """The rows' leading principal coordinates, by subspace iteration, which leaves a sparse X sparse."""
+    n, d = X.shape
+    directions = np.random.default_rng(0).normal(size=(d, min(count + 4, d)))
+    normal = np.zeros(d) if without is None else without
+    for _ in range(12):
+        directions = np.linalg.qr(directions - np.outer(normal, normal @ directions))[0]
+        directions -= np.outer(normal, normal @ directions)  # QR fills a lost rank with any direction
+        coordinates = X @ directions
+        coordinates -= coordinates.mean(axis=0)
+        directions = X.T @ (coordinates / (np.linalg.norm(coordinates) or 1.0))
+    left, sizes, _ = np.linalg.svd(coordinates, full_matrices=False)
+    leading = (left * np.where(sizes > 1e-12 * sizes[0], sizes, 0.0))[:, :count]
+    return np.column_stack([leading, np.zeros((n, count - leading.shape[1]))])
