@@ -1,0 +1,127 @@
+"""Exact numbers: rationals, vectors of integers with one common factor, and balls."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from numbers import Rational as AnyRational
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from flint import ctx, fmpq, fmpq_mat
+
+from marginqp.core.arrays import Vector
+
+#: FLINT's `fmpq`, many times faster than a Fraction.
+Rational: TypeAlias = Any
+#: The entries that are not 0, by position.
+Sparse: TypeAlias = dict[int, Rational]
+
+#: Binary digits to which an irrational number is enclosed.
+BITS = 128
+ZERO, ONE = fmpq(0), fmpq(1)
+
+
+def rational(value: Any) -> Rational:
+    """The exact value of an integer, a Fraction or a float."""
+    if isinstance(value, AnyRational):
+        return fmpq(int(value.numerator), int(value.denominator))
+    return fmpq(*float(value).as_integer_ratio())
+
+
+def fraction(value: Rational) -> Fraction:
+    return Fraction(int(value.p), int(value.q))
+
+
+def over_common(values: Sequence[Rational]) -> tuple[list[int], int]:
+    """Numerators over one denominator."""
+    numerators, denominator = fmpq_mat(1, len(values), values).numer_denom()
+    return list(map(int, numerators.entries())), int(denominator)
+
+
+class Scaled(NamedTuple):
+    """A sparse vector as integers times one positive factor, so that its sums need no gcd."""
+
+    integers: dict[int, int]
+    factor: Rational
+
+    @classmethod
+    def of(cls, values: Mapping[int, Rational]) -> "Scaled":
+        numerators, denominator = over_common(list(values.values()))
+        return cls(dict(zip(values, numerators, strict=True)), fmpq(1, denominator))
+
+    def rationals(self) -> Sparse:
+        return {at: value * self.factor for at, value in self.integers.items() if value}
+
+
+def as_integers(values: Vector) -> tuple[list[int], Rational]:
+    """Integers and one power of two whose products are exactly `values`."""
+    mantissas, exponents = np.frexp(values)
+    whole = np.ldexp(mantissas, 53).astype(np.int64)
+    if not whole.any():
+        return [0] * len(values), ONE
+    spare = np.maximum(np.frexp((whole & -whole).astype(float))[1] - 1, 0)  # trailing zero bits
+    exponents = exponents - 53 + spare
+    least = int(exponents[whole != 0].min())
+    shifts = np.maximum(exponents - least, 0).tolist()
+    return list(map(int.__lshift__, (whole >> spare).tolist(), shifts)), fmpq(2) ** least
+
+
+def shortened(value: Rational) -> Rational:
+    """`value` rounded to about BITS binary digits."""
+    unit = fmpq(2) ** (value.p.bit_length() - value.q.bit_length() - BITS)
+    return (value / unit).floor() * unit
+
+
+def root_bounds(square: Rational) -> tuple[Rational, Rational]:
+    """Rationals on either side of the square root, equal if it is rational."""
+    product = square.p * square.q
+    if (root := product.isqrt()) ** 2 == product:
+        return fmpq(root, square.q), fmpq(root, square.q)
+    unit = fmpq(2) ** ((square.p.bit_length() - square.q.bit_length()) // 2 - BITS)
+    root = (square / unit**2).floor().isqrt()
+    return root * unit, (root + 1) * unit
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    before, ctx.prec = ctx.prec, bits
+    try:
+        yield
+    finally:
+        ctx.prec = before
+
+
+def end_of(point: Any) -> Rational:
+    """The value of `ball.lower()` or `ball.upper()`."""
+    mantissa, exponent = point.man_exp()
+    return mantissa * fmpq(2) ** int(exponent)
+
+
+def as_text(value: Fraction | float) -> str:
+    """Python itself refuses to print an integer of more than 4,300 digits."""
+    return str(value) if isinstance(value, float) else str(rational(value))
+
+
+def decimal_text(value: Fraction | float, rounding: str = "ROUND_HALF_EVEN", digits: int = 17) -> str:
+    """`value` to some significant digits. A bound is rounded outwards, so that what is shown is true."""
+    from decimal import Context
+
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return f"{Context(digits, rounding).divide(value.numerator, value.denominator):g}"
+
+
+def short_text(value: Fraction | float, longest: int = 24) -> str:
+    """The fraction if it is short, and otherwise its first decimals after a tilde."""
+    if isinstance(value, float) or len(text := as_text(value)) > longest:
+        return str(value) if value == math.inf else "~" + decimal_text(value, digits=10)
+    return text
+
+
+def root_text(square: Fraction) -> str:
+    """The root of a fraction as a student writes it: 1/2, 1/sqrt(8), sqrt(5/4)."""
+    low, high = root_bounds(rational(square))
+    if low == high or len(as_text(square)) > 24:
+        return short_text(fraction(low))
+    return f"1/sqrt({square.denominator})" if square.numerator == 1 else f"sqrt({square})"

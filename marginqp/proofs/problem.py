@@ -1,0 +1,95 @@
+"""The problem that is proved, taken from the user's own numbers with nothing rounded."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError
+from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial
+from marginqp.proofs.numbers import ONE, ZERO, Rational, as_integers, rational
+from marginqp.proofs.spaces import Space, space_of
+
+COVERED = ("maximin", "hard_margin", "soft_margin", "hinge", "dual", "logistic", "logistic_dual")
+
+
+@dataclass(frozen=True)
+class Statement:
+    """minimise scale (|w|^2 / 2 + C sum_i weight_i loss(m_i)), or the hard margin when C is None."""
+
+    C: Rational | None
+    kernel: Kernel
+    intercept: bool
+    loss: str = "hinge"
+    scale: Rational = ONE
+    #: The objective is the margin 1 / |w| instead.
+    maximin: bool = False
+
+    @classmethod
+    def of(cls, formulation: Any, kernel: Kernel) -> "Statement":
+        """`kernel` is the formulation's, with its gamma filled in."""
+        # A user's own function may have the name of a built-in one.
+        module = formulation.family.declare.__module__
+        if formulation.name not in COVERED or not module.startswith("marginqp.formulations."):
+            raise InputError(
+                f"Cannot prove {formulation}: proofs cover the built-in {', '.join(COVERED)}. "
+                "For any other formulation, rely on the solution's certificate."
+            )
+        if not (type(kernel) in (Linear, Polynomial, RBF) and kernel.known_valid):
+            raise InputError(
+                f"Cannot prove with the kernel {kernel!r}: the bounds need a kernel that is exactly positive "
+                "semidefinite. Use the linear kernel, RBF, or a polynomial with coef0 >= 0."
+            )
+        given, name = formulation.parameters, formulation.name
+        if given.get("lam") is not None:
+            scale = 2 * rational(given["lam"])
+            return cls(1 / scale, kernel, formulation.intercept, scale=scale)
+        C = given.get("C", math.inf) or 1
+        loss = "logistic" if name.startswith("logistic") else "hinge"
+        return cls(
+            None if math.inf == C else rational(C),
+            kernel,
+            formulation.intercept,
+            loss,
+            ONE,
+            name == "maximin",
+        )
+
+    @property
+    def hard(self) -> bool:
+        return self.C is None
+
+    @property
+    def rational(self) -> bool:
+        """Whether the optimum is a fraction."""
+        return self.loss == "hinge" and not isinstance(self.kernel, RBF)
+
+
+class ExactProblem:
+    """A statement on the rows of positive weight.
+
+    Its dual is written in c_i = alpha_i y_i, with `low[i] <= c_i <= high[i]` (None is no bound), and
+    sum_i c_i = 0 if there is an intercept.
+    """
+
+    def __init__(self, statement: Statement, data: Dataset) -> None:
+        self.statement, self.data = statement, data
+        #: Row numbers of the input.
+        self.rows = np.flatnonzero(data.weights)
+        self.n = len(self.rows)
+        self.X = data.X if self.n == data.n else data.X[self.rows]
+        self.y: list[int] = data.y[self.rows].astype(int).tolist()
+        self.weights, unit = as_integers(data.weights[self.rows])
+        #: The price of slack in row i is `price * weights[i]`.
+        self.price = None if statement.C is None else statement.C * unit
+        self.caps = [None if self.price is None else self.price * weight for weight in self.weights]
+        pairs = list(zip(self.y, self.caps, strict=True))
+        self.high = [cap if sign > 0 else ZERO for sign, cap in pairs]
+        self.low = [ZERO if sign > 0 else cap and -cap for sign, cap in pairs]
+
+    @cached_property
+    def space(self) -> Space:
+        return space_of(self.statement.kernel, self.X)

@@ -1,0 +1,127 @@
+"""`prove`: from a solution to bounds with no rounding in them."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from marginqp.core.errors import InputError, TooLargeError
+from marginqp.modeling.parameters import Range
+from marginqp.proofs import starts
+from marginqp.proofs.enclosure import best_plane, dual_value, hulls_meet, primal_value, shortfalls
+from marginqp.proofs.numbers import ZERO, Scaled, Sparse, shortened
+from marginqp.proofs.pivoting import GaveUpError, Pivoting, UnboundedError
+from marginqp.proofs.problem import ExactProblem, Statement
+from marginqp.proofs.proof import Evidence, Proof
+from marginqp.results.solution import Solution, Status
+
+#: Up to this many rows, pivots reach the optimum from nothing.
+SMALL = 200
+#: A solution with a wider gap says little about the active set.
+_POOR_GAP = 1e-3
+#: An enclosure that cannot be exact is left alone once it is this narrow.
+_NARROW = 10**12
+
+
+def prove(solution: Solution, *, exact: bool | None = None, time_limit: float = 10.0) -> Proof:
+    """Enclose the optimum of the solution's problem between fractions, and find it exactly if possible.
+
+    The solution is only a hint. A poor one may give wide bounds, and cannot give false ones.
+
+    Parameters
+    ----------
+    exact
+        None tries for the exact optimum and falls back on the enclosure. True raises instead of falling
+        back. False encloses the optimum from the solution's own point, and does not improve on it.
+    time_limit
+        Seconds for the exact pivots. The enclosure is always finished.
+    """
+    if not isinstance(solution, Solution) or solution.formulation is None:
+        raise InputError(f"prove takes the result of mq.solve, not {type(solution).__name__}. Solve first.")
+    Range(0, math.inf, "(]").check("time_limit", time_limit)
+    statement = Statement.of(solution.formulation, solution.sample.kernel)
+    if exact and not statement.rational:
+        raise InputError(
+            "With the RBF kernel or the logistic loss the optimum is not a fraction. Drop exact=True."
+        )
+    problem = ExactProblem(statement, solution.data)
+    if exact is False and solution.status != Status.NOT_SEPARABLE:
+        evidence = _from_solution(problem, solution)
+    else:
+        evidence = _best_evidence(problem, solution, time_limit, insist=bool(exact))
+    if exact and not evidence.exact:
+        raise TooLargeError(f"{evidence.note} Drop exact=True for an enclosure.")
+    decide = partial(_separable, problem, evidence, solution, time_limit)
+    return Proof(str(solution.formulation), problem, evidence, decide)
+
+
+def _best_evidence(problem: ExactProblem, solution: Solution, time_limit: float, insist: bool) -> Evidence:
+    statement = problem.statement
+    if statement.loss == "logistic":
+        return _from_solution(problem, solution)
+    good = solution.alpha is not None and solution.certificate.gap < _POOR_GAP
+    if statement.hard and not good and hulls_meet(problem, clash := starts.contradiction(problem)):
+        return Evidence(ray=clash)
+    given = None if statement.rational else _from_solution(problem, solution)
+    if given and given.upper is not None and (given.upper - given.lower) * _NARROW < given.upper:
+        return given
+    try:
+        if not (good or insist or statement.hard or problem.n <= SMALL):
+            raise GaveUpError(f"the solution is far from optimal, and there are over {SMALL} rows")
+        start = starts.at_bounds(problem, solution) if good else _rough_start(problem, solution, time_limit)
+        c = Pivoting(problem, starts.dual_point(problem, start), time_limit).optimum()
+    except UnboundedError as unbounded:
+        ray = {i: value for i, value in unbounded.ray.items() if value}
+        assert hulls_meet(problem, ray)
+        return Evidence(ray=ray)
+    except GaveUpError as limit:
+        return given or replace(_from_solution(problem, solution), note=f"No exact optimum: {limit}.")
+    if not statement.rational:  # the optimum of the rounded kernel, whose last digits mean nothing
+        c = starts.dual_point(problem, {i: shortened(abs(value)) for i, value in c.items()})
+    found = _enclosed(problem, c, problem.space.direction(Scaled.of(c)))
+    return given if given and found.upper is None else found
+
+
+def _rough_start(problem: ExactProblem, solution: Solution, time_limit: float) -> Sparse:
+    if not problem.statement.hard:
+        return {}
+    if solution.status == Status.NOT_SEPARABLE:
+        return starts.multipliers(problem, np.asarray(solution.witness))
+    if problem.n > SMALL and solution.sample.linear:
+        return starts.nearest_hull_points(problem, solution, time_limit)
+    return {}
+
+
+def _from_solution(problem: ExactProblem, solution: Solution) -> Evidence:
+    c = starts.dual_point(problem, starts.multipliers(problem, solution.alpha))
+    plane = starts.given_plane(problem, solution, c)
+    if problem.statement.loss == "hinge":
+        return _enclosed(problem, c, plane.direction)
+    return _with_lower(problem, c, Evidence(plane=plane, upper=primal_value(problem, plane)))
+
+
+def _enclosed(problem: ExactProblem, c: Sparse, direction: Scaled) -> Evidence:
+    plane, upper = best_plane(problem, direction) or (None, None)
+    return _with_lower(problem, c, Evidence(plane=plane, upper=upper))
+
+
+def _with_lower(problem: ExactProblem, c: Sparse, evidence: Evidence) -> Evidence:
+    lower = dual_value(problem, c)
+    if lower is None or lower < 0:  # alpha = 0 is feasible, and better
+        c, lower = {}, ZERO
+    return replace(evidence, c=c, lower=lower)
+
+
+def _separable(problem: ExactProblem, evidence: Evidence, solution: Solution, seconds: float) -> bool | None:
+    if evidence.ray is not None:
+        return False
+    if evidence.plane is not None:
+        short, denominator = shortfalls(problem, evidence.plane)
+        if max(short) < denominator:
+            return True
+    if problem.space.error:  # RBF separates any distinct points
+        return not starts.contradiction(problem)
+    hard = ExactProblem(Statement(None, problem.statement.kernel, problem.statement.intercept), problem.data)
+    decided = _best_evidence(hard, replace(solution, alpha=None), seconds, insist=True)
+    return False if decided.ray is not None else True if decided.plane is not None else None
