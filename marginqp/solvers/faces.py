@@ -1,0 +1,204 @@
+"""The active-set method's basis, and a triangular factor that follows it as rows come and go.
+
+R'R = K + diag(ridge) + lift^2 members' members on the basis. The last term makes that matrix definite
+exactly when the face's equations have one solution.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numba import njit
+from scipy.linalg import lapack
+
+from marginqp.core.arrays import EPS, Dense, Index, Vector, dense
+from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.spaces import Features, KernelSpace, Space
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _solve_transposed(R: Dense, x: Vector) -> Vector:
+    for i in range(len(x)):
+        x[i] /= R[i, i]
+        line, rest, factor = R[i, i + 1 :], x[i + 1 :], x[i]
+        for j in range(len(rest)):
+            rest[j] -= factor * line[j]
+    return x
+
+
+@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def _solve(R: Dense, x: Vector) -> Vector:
+    for i in range(len(x) - 1, -1, -1):
+        line, rest, total = R[i, i + 1 :], x[i + 1 :], 0.0
+        for j in range(len(rest)):
+            total += line[j] * rest[j]
+        x[i] = (x[i] - total) / R[i, i]
+    return x
+
+
+@njit(cache=True, nogil=True)
+def _drop_column(R: Dense, companion: Dense, size: int, at: int) -> None:
+    """Close the gap, and rotate R back to a triangle. The rows of `companion` turn with those of R."""
+    for i in range(size):
+        line = R[i, max(at, i - 1) : size]
+        for j in range(len(line) - 1):
+            line[j] = line[j + 1]
+    for i in range(at, size - 1):
+        length = math.hypot(R[i, i], R[i + 1, i])
+        cosine, sine = R[i, i] / length, R[i + 1, i] / length
+        for upper, lower in ((R[i, i : size - 1], R[i + 1, i : size - 1]), (companion[i], companion[i + 1])):
+            for j in range(len(upper)):
+                upper[j], lower[j] = cosine * upper[j] + sine * lower[j], cosine * lower[j] - sine * upper[j]
+
+
+class Face(ABC):
+    def __init__(self, problem: BoxQP, lift: float, extra_columns: int) -> None:
+        self.problem, self.lift, self.groups = problem, lift, len(problem.totals)
+        self.basis: Index = np.empty(0, dtype=np.intp)
+        self.R = np.zeros((0, 0))
+        #: R'^-1 A for the basis rows of A = [lift members', features]: the Q of a QR factorisation.
+        self.Q = np.zeros((0, self.groups + extra_columns))
+
+    @abstractmethod
+    def begin(self, rows: Index, priority: Vector) -> None:
+        """Start from independent rows among `rows`, preferring those of high priority."""
+
+    @abstractmethod
+    def _project(self, row: int) -> tuple[Vector, float, Vector]:
+        """The new column of R, its diagonal entry (0 for a dependent row), and the new row of Q times it."""
+
+    @abstractmethod
+    def noise(self, point: Point) -> float:
+        """The rounding error to expect in a score."""
+
+    def add(self, row: int) -> Vector | None:
+        """Add a row. If it depends on the basis, return the combination that gives it instead."""
+        column, distance, rest = self._project(row)
+        size = len(self.basis)
+        if not distance:
+            return _solve(self.R, column)
+        self._reserve(size + 1)
+        self.R[:size, size], self.R[size, size], self.Q[size] = column, distance, rest / distance
+        self.basis = np.append(self.basis, row)
+        return None
+
+    def remove(self, position: int) -> None:
+        _drop_column(self.R, self.Q, len(self.basis), position)
+        self.basis = np.delete(self.basis, position)
+
+    def newton(
+        self, residuals: Vector, lacking: Vector, drift: Vector | None
+    ) -> tuple[Vector, Vector, Vector]:
+        """The changes in the basis betas, w and the offsets that reach the face's optimum.
+
+        `drift` is what w lacks of base + X' beta.
+        """
+        Q = self.Q[: len(self.basis)]
+        sums, features = Q[:, : self.groups], Q[:, self.groups :]
+        z = _solve_transposed(self.R, residuals.copy())
+        if drift is not None:
+            z -= features @ drift
+        excess, gram = z @ sums - self.lift * lacking, sums.T @ sums
+        shift = excess / gram.diagonal() if self.groups < 2 else np.linalg.solve(gram, excess)
+        z -= sums @ shift
+        w = z @ features if drift is None else drift + z @ features
+        return _solve(self.R, z), w, self.lift * (shift + self.lift * lacking)
+
+    def _set(self, basis: Index, R: Dense, Q: Dense) -> None:
+        self._reserve(len(basis))
+        self.basis = basis
+        self.R[: len(basis), : len(basis)], self.Q[: len(basis)] = R, Q
+
+    def _reserve(self, size: int) -> None:
+        if size > (held := len(self.R)):
+            capacity = min(self.problem.n, size + 40 + size // 8)
+            R, Q = np.zeros((capacity, capacity)), np.zeros((capacity, self.Q.shape[1]))
+            R[:held, :held], Q[:held] = self.R, self.Q
+            self.R, self.Q = R, Q
+
+
+class FeatureFace(Face):
+    """A QR factorisation of the rows themselves, which keeps the digits that squaring them would lose."""
+
+    #: A row is dependent if every column of what is left of it is this small against that column.
+    _DEPENDENT = 1e-11
+
+    def __init__(self, problem: BoxQP, space: Features) -> None:
+        super().__init__(problem, float(space.sizes.max()) or 1.0, space.d)
+        self.space = space
+        self.units = np.concatenate(
+            [np.full(self.groups, self.lift), np.where(space.sizes, space.sizes, 1.0)]
+        )
+
+    def _lifted(self, rows: Index) -> Dense:
+        return np.concatenate(
+            [self.lift * self.problem.members[:, rows].T, dense(self.space.X[rows])], axis=1
+        )
+
+    def begin(self, rows: Index, priority: Vector) -> None:
+        chosen = np.argsort(-priority)[: 4 * len(self.units)]
+        rows, A = rows[chosen], self._lifted(rows[chosen])
+        # Rank does not depend on units, so it is decided without them.
+        preference = np.maximum(priority[chosen] / priority.max(), 1e-2)
+        packed, pivots, *_ = lapack.dgeqp3((A / self.units * preference[:, None]).T, lwork=64 * (len(A) + 1))
+        kept = pivots[: np.count_nonzero(np.abs(packed.diagonal()) > 1e-9)] - 1
+        if len(kept):
+            order = np.argsort(-self.units, kind="stable")  # Householder is stable with large rows first
+            Q, R = np.linalg.qr(A[kept][:, order].T)
+            self._set(rows[kept], R, Q.T[:, np.argsort(order)])
+
+    def _project(self, row: int) -> tuple[Vector, float, Vector]:
+        Q, rest = self.Q[: len(self.basis)], self._lifted(np.array([row]))[0]
+        column = np.zeros(len(Q))
+        for _ in range(3):  # repeated, as each pass leaves the rounding of the largest columns behind
+            part = Q @ rest
+            column, rest = column + part, rest - part @ Q
+        independent = len(Q) < len(rest) and (np.abs(rest) > self._DEPENDENT * self.units).any()
+        return column, math.sqrt(rest @ rest) if independent else 0.0, rest
+
+    def noise(self, point: Point) -> float:
+        return 32 * EPS * float(self.space.sizes @ np.abs(point.w))  # type: ignore[arg-type]
+
+
+class KernelFace(Face):
+    """A Cholesky factorisation of the kernel values."""
+
+    #: A row is dependent if its squared distance from the others is this small against its own size.
+    _DEPENDENT = 1e-13
+
+    def __init__(self, problem: BoxQP, space: KernelSpace) -> None:
+        super().__init__(problem, math.sqrt(space.diagonal.mean()) or 1.0, 0)
+        self.space = space
+        self.sizes = space.diagonal + problem.ridge + (self.lift**2 if self.groups else 0.0)
+
+    def _block(self, sources: Index, rows: Index) -> Dense:
+        block, group = self.space.block(sources, rows), self.problem.group
+        if self.groups:
+            block += self.lift**2 * (self.groups == 1 or group[sources, None] == group[rows])
+        return block
+
+    def begin(self, rows: Index, priority: Vector) -> None:
+        block = self._block(rows, rows)
+        block.flat[:: len(rows) + 1] = self.sizes[rows]
+        least = 1e3 * self._DEPENDENT * self.sizes[rows].max()
+        # Pivoting halves the speed, and is needed only where rows depend on each other.
+        factor, failed = lapack.dpotrf(block.T, lower=True, clean=False)
+        if failed or factor.diagonal().min() ** 2 <= least:
+            factor, pivots, rank, _ = lapack.dpstrf(block.T, lower=True, tol=least, overwrite_a=True)
+            rows, factor = rows[pivots[:rank] - 1], factor[:rank, :rank]
+        self._set(rows, factor.T, np.zeros((len(rows), self.groups)))
+        for g, members in enumerate(self.problem.members):
+            self.Q[: len(rows), g] = _solve_transposed(self.R, self.lift * members[rows])
+
+    def _project(self, row: int) -> tuple[Vector, float, Vector]:
+        column = _solve_transposed(self.R, np.array(self._block(np.array([row]), self.basis)[0]))
+        squared = self.sizes[row] - column @ column
+        rest = self.lift * self.problem.members[:, row] - column @ self.Q[: len(self.basis)]
+        return column, math.sqrt(squared) if squared > self._DEPENDENT * self.sizes[row] else 0.0, rest
+
+    def noise(self, point: Point) -> float:
+        return 8 * EPS * math.sqrt(self.space.diagonal.max() * (self.space.diagonal @ point.beta**2))
+
+
+def face_of(problem: BoxQP, space: Space) -> Face:
+    return FeatureFace(problem, space) if isinstance(space, Features) else KernelFace(problem, space)

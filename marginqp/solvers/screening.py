@@ -1,0 +1,54 @@
+"""Solve exactly on the rows near the margin, and add any other row that turns out to be on the wrong side."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from marginqp.core.arrays import Index, Vector
+from marginqp.solvers.monitor import Monitor
+from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.spaces import Space
+
+#: (problem, space, start, rows that were found on the wrong side, or None at first) -> optimum
+Method = Callable[[BoxQP, Space, Point, int | None], Point]
+_MOST_ROUNDS = 200
+
+
+def screened(
+    problem: BoxQP, space: Space, point: Point, spare: int, method: Method, monitor: Monitor, accuracy: float
+) -> Point:
+    """From a feasible `point`, with `spare` rows beyond those that are free or violated."""
+    if spare >= problem.n:
+        return method(problem, space, point, None)
+    violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
+    chosen = problem.room(point.beta) > 0
+    wrong = None
+    for _ in range(_MOST_ROUNDS):
+        violations[chosen] = -np.inf
+        more = min(int((violations > 0).sum()), 2 * spare + int(chosen.sum())) + spare
+        chosen[_largest(violations, more)] = True
+        for members in problem.members:  # each offset needs rows on both sides of it
+            for movable in (point.beta < problem.upper, point.beta > problem.lower):
+                if not (members[chosen] * movable[chosen]).any():
+                    chosen[_largest(np.where(members * movable, violations, -np.inf), 1 + spare // 4)] = True
+        rows, beta = np.flatnonzero(chosen), point.beta.copy()
+        with monitor.within(rows, beta):
+            part = problem.restricted(rows, beta), space.restricted(rows, beta)
+            point = method(*part, point._replace(beta=beta[rows]), wrong)
+        beta[rows] = point.beta
+        point = point._replace(beta=beta)
+        violations = problem.violations(beta, problem.residuals(point, space.scores(point)))
+        wrong = int((violations[~chosen] > accuracy).sum())
+        if not wrong:
+            break
+        if wrong > spare // 4 and len(rows) > 4 * spare and _ < 50:  # let go of rows that are firmly held
+            chosen &= violations > np.quantile(violations[rows], 0.2) - accuracy
+    return point
+
+
+def _largest(values: Vector, count: int) -> Index:
+    if count >= len(values):
+        return np.arange(len(values))
+    # Ties are spread over the rows, which may be sorted by class.
+    order = np.arange(len(values)) * 7919 % len(values) if len(values) % 7919 else np.arange(len(values))
+    return order[np.argpartition(-values[order], count)[:count]]

@@ -1,0 +1,123 @@
+"""How the algorithms hand over to each other on the way to an exact answer."""
+
+import numpy as np
+
+from marginqp.core.arrays import Vector
+from marginqp.solvers.active_set import ActiveSet
+from marginqp.solvers.barrier import interior_point
+from marginqp.solvers.monitor import Monitor
+from marginqp.solvers.newton import smoothed_start
+from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.screening import screened
+from marginqp.solvers.smo import Smo
+from marginqp.solvers.spaces import Features, KernelSpace, Space
+
+#: The barrier stops at this relative gap; by then it has told the bounds that hold from the others.
+_CROSSOVER_GAP = 1e-7
+#: A screened row may violate its condition by this much, which is far below any certificate's notice.
+_SCREEN_SLACK = 1e-12
+#: The most free rows whose kernel block is factored.
+MOST_FACTORED_ROWS = 9000
+
+
+def cold_point(problem: BoxQP, space: Space) -> Point:
+    beta = problem.feasible(np.zeros(problem.n))
+    return Point(beta, space.weight_vector(beta), np.zeros(len(problem.totals)))
+
+
+def barrier_then_crossover(problem: BoxQP, space: Space, guess: Point | None, monitor: Monitor) -> Point:
+    """The interior-point method, and pivots from its limit to a basis, where the zeros are exact."""
+    for gap in (_CROSSOVER_GAP, 1e-13):
+        point = interior_point(problem, space, monitor, gap, guess if isinstance(space, Features) else None)
+        crossover = ActiveSet(problem, space, point, monitor)
+        if crossover.run(most_pivots=100 + 2 * len(crossover.face.basis)):
+            return crossover.point
+    return point
+
+
+def _finish(monitor: Monitor, pivots_first: bool):  # type: ignore[no-untyped-def]
+    def method(problem: BoxQP, space: Space, start: Point, wrong: int | None) -> Point:
+        free = np.count_nonzero(problem.room(start.beta) > 0)
+        budget = 30 + (problem.n // 3 if isinstance(space, KernelSpace) else min(free, space.d) // 2)
+        if pivots_first if wrong is None else wrong < budget / 3:
+            pivoting = ActiveSet(problem, space, start, monitor)
+            if pivoting.run(budget):
+                return pivoting.point
+        return barrier_then_crossover(problem, space, start if start.offsets.any() else None, monitor)
+
+    return method
+
+
+def _spare_rows(space: Features) -> int:
+    return 100 + 3 * space.d
+
+
+def worth_screening(problem: BoxQP, space: Features) -> bool:
+    return problem.n >= 6 * _spare_rows(space)
+
+
+def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monitor: Monitor) -> Point:
+    """Find the rows near the margin with smoothed Newton steps, and run the barrier on those alone."""
+    spare = _spare_rows(space)
+    if problem.bounded:
+        start = smoothed_start(problem, space, start, monitor, band_rows=BAND * spare + problem.n // 500)
+    return screened(
+        problem,
+        space,
+        start or cold_point(problem, space),
+        spare,
+        _finish(monitor, False),
+        monitor,
+        _SCREEN_SLACK,
+    )
+
+
+BAND = 2
+
+
+def pivots_alone(problem: BoxQP, space: Space, start: Point | None, monitor: Monitor) -> Point:
+    def method(part: BoxQP, part_space: Space, point: Point, wrong: int | None) -> Point:
+        pivoting = ActiveSet(part, part_space, point, monitor)
+        pivoting.run(most_pivots=1000 + 200 * part.n)
+        return pivoting.point
+
+    return screened(problem, space, start or cold_point(problem, space), 600, method, monitor, _SCREEN_SLACK)
+
+
+def smo_then_finish(problem: BoxQP, space: KernelSpace, beta: Vector, smo: Smo, accuracy: float) -> Point:
+    """SMO for as long as it is the cheaper way on, then exact steps on the rows that it leaves in doubt."""
+    n, monitor = problem.n, smo.monitor
+    point, spread = smo.solve(
+        problem,
+        space,
+        beta,
+        max(accuracy, COARSE),
+        smo.work + 2e7 + n * n * (space.values.value_cost * 3 + 60),
+    )
+    while spread > accuracy:
+        free = np.count_nonzero(problem.room(point.beta) > 0)
+        finish_cost = FINISH * (free**3 / 6 + 300 * free**2) * (1 if spread < 0.05 else 20)
+        before, spent = spread, smo.work
+        if free <= MOST_FACTORED_ROWS and finish_cost < 20 * n * free * space.values.value_cost:
+            break
+        point, spread = smo.solve(
+            problem, space, point.beta, max(accuracy, spread / 100), smo.work + finish_cost / 4
+        )
+        if spread <= accuracy:
+            return point
+        remaining = (smo.work - spent) * np.log(spread / accuracy) / max(np.log(before / spread), 1e-3)
+        if (
+            (free <= MOST_FACTORED_ROWS and remaining > finish_cost)
+            or smo.work - spent < 1e7
+            or smo.work > 1e5 * n * n
+        ):
+            break
+    if spread <= accuracy or np.count_nonzero(problem.room(point.beta) > 0) > MOST_FACTORED_ROWS:
+        return point
+    spare = 50 + n // 200 if n > 400 else n
+    return screened(
+        problem, space, point, spare, _finish(monitor, spread < 0.05), monitor, min(accuracy, 1e-10)
+    )
+
+
+COARSE, FINISH = 2e-3, 1.0
