@@ -56,3 +56,4 @@ from .solving.crosscheck import crosscheck as crosscheck
 from .storage import load as load
 from .storage import save as save
 from .verification.verify import verify as verify
+from .proofs.recheck import recheck as recheck

@@ -4,9 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from marginqp.backends.base import Backend, Request, guarded
+from marginqp.backends.ours import SMO, ActiveSet, InteriorPointBackend
 from marginqp.backends.outside import CvxpyBackend
+from marginqp.core.arrays import entries
+from marginqp.core.structure import BoxDual
 from marginqp.modeling.formulation import Task
 from marginqp.results.candidate import Candidate
+
+#: Past these sizes, a fallback would take minutes where the first route took seconds.
+_MOST_DENSE_ROWS = 4000
+_MOST_COMPILED_CELLS = 300_000
 
 
 @dataclass(frozen=True)
@@ -14,5 +21,25 @@ class Auto(Backend):
     name = "auto"
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        for backend in (CvxpyBackend("clarabel"), CvxpyBackend("osqp")):
-            yield from guarded(backend, task, request)
+        for backend in _stated_routes(task) if task.structure else routes(task, request):
+            if (
+                request.time_limit is None
+                or not isinstance(backend, CvxpyBackend)
+                or backend.settings.time_limit
+            ):
+                yield from guarded(backend, task, request)
+
+
+def _stated_routes(task: Task) -> Iterator[Backend]:
+    sample, stated = task.sample, task.structure
+    n, d = sample.X.shape
+    cells = entries(sample.X).size if sample.linear else n * n
+    # A step on features costs d^3 / 3 besides the rows, which sparse text with many words cannot repay.
+    tall = sample.linear and d <= max(n, 30) and d**3 <= 2000 * cells + 1e9
+    if not isinstance(stated, BoxDual) or (sample.linear and stated.ridge.min() > 0):
+        yield InteriorPointBackend()
+    else:
+        ours: list[Backend] = [InteriorPointBackend(), ActiveSet()] if tall or n <= _MOST_DENSE_ROWS else []
+        yield from ours if tall else [SMO(finish=True), *ours]
+    if cells <= _MOST_COMPILED_CELLS:
+        yield CvxpyBackend("clarabel")

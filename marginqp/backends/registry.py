@@ -8,12 +8,17 @@ import cvxpy as cp
 
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import Backend
+from marginqp.backends.ours import SMO, ActiveSet, InteriorPointBackend, Subgradient
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.core.errors import InputError
 from marginqp.modeling.internals import is_solver
 
 OURS: dict[str, Callable[[], Backend]] = {
     "auto": Auto,
+    "interior_point": InteriorPointBackend,
+    "active_set": ActiveSet,
+    "smo": SMO,
+    "subgradient": Subgradient,
 }
 
 

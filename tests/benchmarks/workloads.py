@@ -1,0 +1,50 @@
+"""The benchmark's data: CSV columns are standardised, and svmguide1 is scaled to [-1, 1]."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_svmlight_file
+
+LINEAR = ["spambase.data", "magic04.data", "a9a", "w8a", "dense 20000 x 50", "dense 200000 x 50"]
+WIDE = ["colon_alon.csv", "sofia_text.train"]
+#: name -> (C, gamma)
+RBF = {
+    "svmguide1": (2, 2),
+    "spambase.data": (10, 1 / 57),
+    "phishing": (10, 0.05),
+    "magic04.data": (10, 0.1),
+    "a9a": (1, 0.05),
+    "w8a": (10, 0.05),
+}
+
+
+def dense(n, d, seed=0):
+    """Correlated Gaussian features with a noisy linear label."""
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n, d))
+    for j in range(1, d):
+        X[:, j] = 0.6 * X[:, j - 1] + 0.8 * X[:, j]
+    score = X @ random.standard_normal(d)
+    return X, np.sign(score / score.std() + 0.5 * random.standard_normal(n))
+
+
+def load(name, raw=False):
+    """(X, y) with y in {-1, +1}."""
+    if name.startswith("dense"):
+        return dense(*map(int, name.split()[1::2]))
+    path = Path(os.environ["MARGINQP_DATA"]) / name
+    if path.suffix in (".csv", ".data"):
+        table = pd.read_csv(path, header=0 if name.startswith("colon") else None)
+        X, y = table.iloc[:, :-1].to_numpy(float), table.iloc[:, -1].to_numpy()
+        X = np.ascontiguousarray(
+            X if raw else (X - X.mean(axis=0)) / np.where(X.std(axis=0), X.std(axis=0), 1)
+        )
+    else:
+        X, y = load_svmlight_file(path, zero_based=False)
+        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    if name == "svmguide1" and not raw:
+        X = X.toarray()
+        X = 2 * (X - X.min(axis=0)) / np.ptp(X, axis=0) - 1
+    return X, np.where(y == max(y), 1.0, -1.0)
