@@ -1,0 +1,177 @@
+"""A solver from one function."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from marginqp.backends.base import Backend, Request
+from marginqp.core.arrays import Matrix, dense
+from marginqp.core.errors import InputError
+from marginqp.core.sample import Sample
+from marginqp.core.structure import BoxDual
+from marginqp.modeling.formulation import Task
+from marginqp.results.candidate import Candidate
+
+_ARGUMENTS = ("X", "y", "C", "weights", "K", "intercept", "tol", "time_limit")
+_RESULTS = ("w", "b", "alpha", "status", "iterations")
+
+
+def hinge_price(task: Task) -> float | None:
+    """C, if the task is the hinge-loss SVM in any of its forms. It is infinite for the hard margin."""
+    stated = task.structure
+    if not isinstance(stated, BoxDual) or stated.class_total is not None:
+        return None
+    plain = (stated.lower == 0) & (stated.ridge == 0) & (stated.linear == 1)
+    return common_value(stated.upper / task.sample.weights) if plain.all() else None
+
+
+def common_value(values: Any) -> float | None:
+    """The one value that every row has, if there is one."""
+    return float(values[0]) if np.allclose(values, values[0], rtol=1e-15, atol=0) else None
+
+
+def users_rows(sample: Sample) -> Matrix:
+    """A copy of the rows of positive weight, as the user gave them."""
+    return sample.data.X[sample.rows]
+
+
+def in_sample_coordinates(sample: Sample, w: Any, b: Any, alpha: Any) -> dict[str, Any]:
+    """A candidate's fields, from an answer on `users_rows`."""
+    w, alpha = (None if part is None else dense_vector(part) for part in (w, alpha))
+    b = None if b is None else float(np.asarray(b, dtype=float).item())
+    if b is not None and sample.linear and sample.origin.any():
+        normal = w if w is not None or alpha is None else (alpha * sample.y) @ sample.X
+        if normal is not None and normal.shape == sample.origin.shape:
+            b = sample.user_intercept(-normal, b)
+    return {"w": w if sample.linear else None, "b": b, "alpha": alpha}
+
+
+def dense_vector(values: Any) -> Any:
+    return np.array(dense(values) if hasattr(values, "toarray") else values, dtype=float).ravel()
+
+
+@dataclass(frozen=True)
+class Contender(Backend):
+    """What `contender` returns."""
+
+    function: Callable[..., Any]
+    label: str
+    takes: tuple[str, ...]
+    hard_margin: bool
+    sparse: bool
+    different_problem: str
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def as_shipped(self) -> bool:
+        """With no tolerance to set, there is only one way to run it."""
+        return "tol" not in self.takes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
+        sample, C = task.sample, hinge_price(task)
+        if why := self._objection(sample, C):
+            yield self.declined(why)
+            return
+        arguments: dict[str, Callable[[], Any]] = {
+            "X": lambda: users_rows(sample) if self.sparse else dense(users_rows(sample)),
+            "y": sample.y.copy,
+            "C": lambda: C,
+            "weights": sample.weights.copy,
+            "K": lambda: _users_gram(sample),
+            "intercept": lambda: sample.intercept,
+            "tol": lambda: request.tol,
+            "time_limit": lambda: request.seconds_left,
+        }
+        answer = _as_mapping(self.function(**{name: arguments[name]() for name in self.takes}))
+        yield Candidate(
+            str(answer.get("status", "optimal")),
+            **in_sample_coordinates(sample, answer.get("w"), answer.get("b"), answer.get("alpha")),
+            iterations=None if answer.get("iterations") is None else int(answer["iterations"]),
+            route=self.name,
+            exact_zeros=False,
+        )
+
+    def _objection(self, sample: Sample, C: float | None) -> str:
+        if C is None:
+            return "solves only the hinge-loss SVM."
+        if C == math.inf and not self.hard_margin:
+            return "does not take the hard margin (hard_margin=True says that it does)."
+        needs = {"K": not sample.linear, "weights": (sample.weights != 1).any()}
+        needs["intercept"] = not sample.intercept
+        lacking = [name for name, needed in needs.items() if needed and name not in self.takes]
+        return f"has no parameter `{lacking[0]}`, which this problem needs." if lacking else ""
+
+
+def _users_gram(sample: Sample) -> Any:
+    if not sample.linear:
+        return sample.gram_matrix().copy()
+    X = users_rows(sample)
+    return dense(X @ X.T)
+
+
+def _as_mapping(answer: Any) -> Mapping[str, Any]:
+    if isinstance(answer, tuple) and len(answer) in (2, 3):
+        return dict(zip(_RESULTS, answer, strict=False))
+    if isinstance(answer, Mapping) and set(answer) <= set(_RESULTS):
+        return answer
+    raise TypeError(
+        f"it returned {answer!r:.60}. Return (w, b), (w, b, alpha), or a dict with keys from "
+        f"{', '.join(_RESULTS)}."
+    )
+
+
+def contender(
+    function: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    hard_margin: bool = False,
+    sparse: bool = False,
+    different_problem: str = "",
+) -> Any:
+    """Decorator: a function that trains a hinge-loss SVM becomes a backend.
+
+    The function names what it needs from X, y, C, weights, K (the Gram matrix), intercept, tol and
+    time_limit. It is not given problems that need an argument which it lacks. It returns (w, b),
+    (w, b, alpha), or a dict with any of w, b, alpha, status and iterations. With no status, it claims
+    "optimal".
+
+    Parameters
+    ----------
+    hard_margin
+        Whether it takes C = inf.
+    sparse
+        Whether it takes a sparse X. Otherwise X is made dense.
+    different_problem
+        How its problem differs from the one graded. Its claims are then never called false.
+    """
+    if function is None:
+        return partial(
+            contender, name=name, hard_margin=hard_margin, sparse=sparse, different_problem=different_problem
+        )
+    if not callable(function):
+        raise InputError(f"A contender is a function, not {function!r}. To name one, use name=.")
+    label = name or str(getattr(function, "__name__", type(function).__name__))
+    parameters = inspect.signature(function).parameters.values()
+    for parameter in parameters:
+        optional = parameter.default is not parameter.empty or parameter.kind in (
+            parameter.VAR_KEYWORD,
+            parameter.VAR_POSITIONAL,
+        )
+        if parameter.name not in _ARGUMENTS and not optional:
+            raise InputError(
+                f"The contender {label} has the parameter `{parameter.name}`, which nothing fills. "
+                f"Give it a default, or choose from {', '.join(_ARGUMENTS)}."
+            )
+    takes = tuple(parameter.name for parameter in parameters if parameter.name in _ARGUMENTS)
+    return Contender(function, label, takes, hard_margin, sparse, different_problem)

@@ -1,0 +1,91 @@
+"""Whether a solver's claim is false. Failing the audit is not enough: a certified reference must refute it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from marginqp.backends.auto import Auto
+from marginqp.backends.base import Request
+from marginqp.core.arrays import Vector
+from marginqp.core.structure import WidestMargin
+from marginqp.modeling.formulation import Task
+from marginqp.results.solution import Solution, Status
+from marginqp.solving.solve import run
+
+#: An "optimal" answer is false when it is this far off: ten times any solver's loosest default tolerance.
+WRONG = 1e-2
+#: Hedged claims, such as "optimal_inaccurate", are never called false.
+_NO_OPTIMUM = ("infeasible", "unbounded", "infeasible_or_unbounded", "not_separable")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A certified solution, without its data."""
+
+    status: Status
+    lower: float
+    upper: float
+    alpha: Vector | None
+    margins: Vector | None
+
+    @classmethod
+    def of(cls, task: Task, finest: float, seconds: float) -> "Reference | None":
+        for tol in (min(max(finest / 10, 1e-13), 1e-8), 1e-6):
+            found = run(task, Auto(), Request(tol, seconds if math.isfinite(seconds) else None))
+            if found.status.certified:
+                bounds = found.certificate
+                return cls(found.status, bounds.lower, bounds.upper, found.alpha, found.margins)
+        return None
+
+    @property
+    def optimum(self) -> float | None:
+        return (self.lower + self.upper) / 2 if self.status == Status.OPTIMAL else None
+
+
+def right_claims(task: Task, verdict: Status) -> tuple[str, ...]:
+    """What a solver may truly say of the declared problem, given the certified verdict."""
+    if verdict == Status.OPTIMAL:
+        return ("optimal",)
+    if verdict != Status.NOT_SEPARABLE:
+        return verdict.value, "infeasible_or_unbounded"
+    stated = task.structure
+    if isinstance(stated, WidestMargin):  # the cone program has the optimum 0
+        return "optimal", *_NO_OPTIMUM
+    declared = "unbounded" if stated is not None and stated.declares_dual else "infeasible"
+    return declared, "infeasible_or_unbounded", "not_separable"
+
+
+def refutation(task: Task, solution: Solution, reference: Reference) -> str:
+    """Why the solution's claimed status is false, or "" if nothing shows that it is."""
+    claim = solution.claimed_status
+    if claim not in ("optimal", *_NO_OPTIMUM):
+        return ""
+    truth = f"the optimum is certified to be {reference.optimum or 0:.8g}"
+    if reference.status != Status.OPTIMAL:
+        truth = f"a checked witness shows the problem to be {reference.status.replace('_', ' ')}"
+    if claim not in right_claims(task, reference.status):
+        return f"It said '{claim}', and {truth}."
+    if reference.status != Status.OPTIMAL:
+        return ""
+    if solution.objective is None:
+        return f"It said 'optimal' and gave no usable point; {truth}."
+    if _objective_is_off(solution.objective, reference) and _margins_are_off(solution.margins, reference):
+        if math.isinf(solution.objective):
+            return f"It said 'optimal' of a point that is not feasible, and {truth}."
+        return f"It said 'optimal' of a point with the objective {solution.objective:.8g}, and {truth}."
+    return ""
+
+
+def _objective_is_off(objective: float, reference: Reference) -> bool:
+    lower, upper = reference.lower, reference.upper
+    if lower <= 0 <= upper:  # no relative error can be told against an optimum of 0
+        return abs(objective) > WRONG
+    return max(lower - objective, objective - upper) > WRONG * max(abs(lower), abs(upper))
+
+
+def _margins_are_off(margins: Vector | None, reference: Reference) -> bool:
+    """A huge C turns a rounding error in a margin into a large loss, though the classifier is right."""
+    if margins is None or reference.margins is None:
+        return True
+    return not np.allclose(margins, reference.margins, rtol=WRONG, atol=WRONG)

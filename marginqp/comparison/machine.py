@@ -1,0 +1,40 @@
+"""The hardware and the versions that a time was measured on."""
+
+import platform
+import re
+import socket
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import marginqp
+
+_PACKAGES = "cvxpy numpy scipy numba scikit-learn clarabel osqp scs highspy piqp daqp proxsuite"
+_LICENSED = "gurobipy mosek cplex xpress coptpy"
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "marginqp": marginqp.__version__}
+    for name in f"{_PACKAGES} {_LICENSED}".split():
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+@cache
+def this_machine() -> dict[str, Any]:
+    details = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
+    return {
+        "host": socket.gethostname(),
+        "system": platform.platform(),
+        "processor": model[1] if model else platform.processor() or platform.machine(),
+        "cores": psutil.cpu_count(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
+        "versions": versions(),
+    }

@@ -1,0 +1,87 @@
+"""The record of one run."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Any
+
+from marginqp.core.tables import jsonable
+
+AS_SHIPPED, DRIVEN = "as shipped", "driven"
+
+
+class Ending(StrEnum):
+    """How a run ended, whatever its answer was worth."""
+
+    FINISHED = "finished"
+    DECLINED = "declined"
+    TIME_LIMIT = "time_limit"
+    MEMORY_LIMIT = "memory_limit"
+    CRASHED = "crashed"
+    ERROR = "error"
+    BAD_INPUT = "bad_input"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """docs/compare.md describes each field."""
+
+    row: int
+    dataset: str
+    formulation: str
+    backend: str
+    mode: str
+    tol: float
+    repeat: int
+    n: int
+    d: int
+    status: str = "failed"
+    claimed_status: str = "no answer"
+    ended: str = Ending.FINISHED.value
+    false_claim: bool = False
+    gap: float = math.inf
+    accuracy: float = math.inf
+    objective: float | None = None
+    optimum: float | None = None
+    seconds: float = 0.0
+    compile_seconds: float | None = None
+    solve_seconds: float | None = None
+    audit_seconds: float | None = None
+    cold_seconds: float | None = None
+    iterations: int | None = None
+    attempts: int = 0
+    route: str = ""
+    peak_mib: float | None = None
+    idle_mib: float | None = None
+    threads: int = 1
+    host: str = ""
+    worker: str = ""
+    different_problem: str = ""
+    evidence: str = ""
+    message: str = ""
+    #: (seconds, gap) by the solver's own account.
+    history: Sequence[Sequence[float]] = ()
+    #: w and b, for a run that asked for them.
+    answer: Mapping[str, Any] | None = None
+
+    @property
+    def solver(self) -> tuple[str, str]:
+        return self.backend, self.mode
+
+    @property
+    def problem(self) -> tuple[str, str]:
+        return self.dataset, self.formulation
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({name: value for name, value in vars(self).items() if name != "answer"})
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Row":
+        numbers = {name: float(stored[name]) for name in _FLOATS if stored.get(name) is not None}
+        history = tuple(tuple(map(float, point)) for point in stored.get("history", ()))
+        return cls(**{**stored, **numbers, "history": history})
+
+
+_FLOATS = [field.name for field in fields(Row) if field.type in (float, float | None)]
+COLUMNS = [field.name for field in fields(Row) if field.name not in ("history", "answer")]

@@ -1,0 +1,270 @@
+"""A warm worker process, and the hard limits on what it runs."""
+
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import psutil
+from loky.backend import get_context
+from loky.backend.utils import kill_process_tree
+
+from marginqp.comparison import child
+from marginqp.comparison.grid import Job
+from marginqp.comparison.machine import this_machine
+from marginqp.comparison.memory import MIB, out_of_memory
+from marginqp.comparison.rows import Ending, Row
+from marginqp.core.errors import InputError
+
+_THREAD_SETTINGS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")]
+_SAMPLE_SECONDS = 0.02
+#: For what is not the solver's work: starting, loading data, compiling with Numba and auditing.
+_UNTIMED_SECONDS = 600.0
+_COLD_RUNS = 3
+_starting = threading.Lock()
+
+
+class Stopped(Exception):
+    """A call into the worker gave no result."""
+
+    def __init__(self, ended: Ending, message: str, seconds: float = 0.0) -> None:
+        super().__init__(message)
+        self.ended, self.seconds = ended, seconds
+
+
+class Process:
+    """One worker process. Calls into it are killed at their limits."""
+
+    def __init__(self, threads: int) -> None:
+        self.surroundings = _surroundings(threads)
+        self.loaded: set[str] = set()
+        self.peak = 0
+        context = get_context("loky")  # unlike spawn, it does not run the user's script again
+        self._connection, theirs = context.Pipe()
+        lifeline, self._lifeline = context.Pipe(duplex=False)
+        self._log, path = tempfile.mkstemp(prefix="marginqp-worker-")
+        settings = dict.fromkeys([*_THREAD_SETTINGS, "VECLIB_MAXIMUM_THREADS"], str(threads))
+        self._process = context.Process(
+            target=child.serve, args=(theirs, lifeline, path), daemon=True, env=settings
+        )
+        with _starting, _allowed_children():
+            self._process.start()
+        theirs.close()
+        lifeline.close()
+        self._watched = psutil.Process(self._process.pid)
+        self._killing = threading.Lock()
+        try:
+            self.call("load", {}, set())
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            with suppress(OSError):
+                os.unlink(path)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.is_alive()
+
+    def resident(self) -> int:
+        try:
+            return self._watched.memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def call(
+        self, method: str, *arguments: Any, seconds: float | None = None, memory: float = math.inf
+    ) -> Any:
+        """`Bench.method(*arguments)`, which may take `seconds` and add `memory` bytes."""
+        os.ftruncate(self._log, 0)
+        idle = self.peak = self.resident()
+        # A solver that watches its own limit gets a moment to hand back what it has.
+        allowed = _UNTIMED_SECONDS if seconds is None else seconds + max(1.0, seconds / 10)
+        spent, paused, pauses, mark = 0.0, 0.0, 0, time.perf_counter()
+        try:
+            self._connection.send((method, arguments, memory))
+            while True:
+                kind, *content = self._connection.recv() if self._connection.poll(_SAMPLE_SECONDS) else [""]
+                passed, mark = time.perf_counter() - mark, time.perf_counter()
+                spent, paused = (spent, paused + passed) if pauses else (spent + passed, paused)
+                pauses += (kind == child.PAUSE) - (kind == child.RESUME)
+                if kind in (child.DONE, child.RAISED):
+                    self.peak = max(self.peak, content[1])
+                elif not kind:
+                    self.peak = max(self.peak, self.resident())
+                if self.peak - idle > memory:
+                    message = f"It was stopped at the memory limit of {memory / MIB:,.0f} MiB."
+                    raise self._killed(Ending.MEMORY_LIMIT, message, spent)
+                if kind == child.DONE:
+                    return content[0]
+                if kind == child.RAISED:
+                    ended = Ending.MEMORY_LIMIT if out_of_memory(content[0]) else Ending.ERROR
+                    raise Stopped(ended, f"It raised {content[0]}", spent)
+                if spent > allowed or paused > max(allowed, _UNTIMED_SECONDS):
+                    message = f"It was killed after {spent + paused:.3g} s, past the time limit."
+                    raise self._killed(Ending.TIME_LIMIT, message, spent)
+        except (EOFError, OSError):
+            raise self._died(spent) from None
+
+    def kill(self) -> None:
+        with self._killing, suppress(psutil.Error, OSError):
+            if self.alive:
+                kill_process_tree(self._process)
+
+    def close(self) -> None:
+        self.kill()
+        self._connection.close()
+        self._lifeline.close()
+        os.close(self._log)
+
+    def _killed(self, ended: Ending, message: str, seconds: float) -> Stopped:
+        self.kill()
+        return Stopped(ended, message, seconds)
+
+    def _died(self, seconds: float) -> Stopped:
+        self._process.join(5)
+        code = self._process.exitcode or 0
+        os.lseek(self._log, max(0, os.fstat(self._log).st_size - 4000), os.SEEK_SET)
+        output = os.read(self._log, 4000).decode(errors="replace")
+        last_words = " ".join(output.partition("Fatal Python error")[0].split())[-300:]
+        cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
+        ended = Ending.MEMORY_LIMIT if out_of_memory(output) else Ending.CRASHED
+        return self._killed(ended, f"The worker process ended with {cause}. {last_words}".strip(), seconds)
+
+
+#: Processes that earlier comparisons left warm. Each ends by itself after some idle minutes.
+_spare: list[Process] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare.clear)
+
+
+class Worker:
+    """Runs jobs one at a time, and replaces its process when one is lost."""
+
+    def __init__(self, name: str = "local", sharing: int = 1) -> None:
+        self.name = name
+        self._default_memory = psutil.virtual_memory().available / (2 * sharing)
+        self._process: Process | None = None
+        self._references: dict[tuple[str, str], Any] = {}
+        self._floor = 0
+        self._aborted = False
+
+    def run(self, job: Job, pieces: Any) -> tuple[Row, dict[str, Any]]:
+        """The job's row, and the machine that it ran on. `pieces[digest]` gives pickled data or code."""
+        machine = this_machine()
+        memory = self._default_memory if job.limits.memory is None else job.limits.memory * MIB
+        process = self._ready(job, pieces)
+        idle = process.resident()
+        try:
+            row = self._warm_run(process, job, memory)
+        except Stopped as stop:
+            row = replace(job.blank, ended=stop.ended.value, message=str(stop), seconds=stop.seconds)
+            unchecked = False
+        else:
+            unchecked = row.status != "optimal" and row.ended in (Ending.FINISHED, Ending.TIME_LIMIT)
+        sizes = {"peak_mib": round(process.peak / MIB, 1), "idle_mib": round(idle / MIB, 1)}
+        if unchecked:
+            row = self._reviewed(process, job, row)
+        if row.ended == Ending.MEMORY_LIMIT or process.resident() - self._floor > max(memory / 2, 512 * MIB):
+            process.kill()  # what one solver leaks must not weigh on the next
+        return replace(row, **sizes, host=machine["host"], worker=self.name), machine
+
+    def abort(self) -> None:
+        """From any thread: end the run under way."""
+        self._aborted = True
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        """Leave the process warm for the next comparison."""
+        process, self._process = self._process, None
+        if process:
+            try:
+                process.call("load", {}, set())
+            except Stopped:
+                process.close()
+            else:
+                process.loaded = set()
+                _spare.append(process)
+
+    def _warm_run(self, process: Process, job: Job, memory: float) -> Row:
+        times = []
+        for _ in range(_COLD_RUNS + 1):
+            row, cold = process.call("measure", job, seconds=job.limits.seconds, memory=memory)
+            if not cold or row.ended == Ending.MEMORY_LIMIT:
+                break
+            times.append(row.seconds)
+        return replace(row, cold_seconds=times[0] if times else None)
+
+    def _reviewed(self, process: Process, job: Job, row: Row) -> Row:
+        problem = job.dataset, job.formulation
+        limits: dict[str, Any] = {"seconds": 2 * job.limits.seconds + 10, "memory": self._default_memory}
+        with suppress(Stopped):
+            if problem not in self._references:
+                self._references = {problem: None}  # it stays so if the reference itself is stopped
+                patient = replace(job, limits=replace(job.limits, seconds=job.limits.seconds + 4))
+                self._references[problem] = process.call("reference", patient, **limits)
+            if reference := self._references[problem]:
+                return process.call("review", job, row, reference, **limits)
+        return row
+
+    def _ready(self, job: Job, pieces: Any) -> Process:
+        """A live process that holds the job's data and code."""
+        if self._process and not self._process.alive:
+            self._process.close()
+            self._process = None
+        try:
+            process = self._process = self._process or _warm_process(job.limits.threads)
+            if self._aborted:
+                process.kill()
+            if missing := set(job.pieces) - process.loaded:
+                # Jobs come data set by data set, so the last one is not needed again.
+                keep = set() if job.dataset in missing else process.loaded
+                pickled = {digest: pieces[digest] for digest in set(job.pieces) - keep}
+                process.call("load", pickled, keep)
+                process.loaded = keep | set(job.pieces)
+                self._floor = process.resident() if job.dataset in missing else self._floor
+        except Stopped as stop:
+            row = job.blank
+            raise InputError(
+                f"A worker could not load {row.backend}, {row.formulation} or {row.dataset}. {stop} "
+                "Whatever they import must be installed where the worker runs."
+            ) from None
+        return process
+
+
+def _warm_process(threads: int) -> Process:
+    while True:
+        try:
+            process = _spare.pop()
+        except IndexError:
+            return Process(threads)
+        with suppress(Stopped):
+            if process.surroundings == _surroundings(threads) and not process.call("stale"):
+                return process
+        process.close()
+
+
+def _surroundings(threads: int) -> Any:
+    """What a process inherits when it starts. A spare one is used only if none of it has changed."""
+    settings = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return threads, os.getcwd(), list(sys.path), settings
+
+
+@contextmanager
+def _allowed_children() -> Iterator[None]:
+    """A Dask worker is a daemon, which may start no process lest it be orphaned. Ours ends by itself."""
+    current = multiprocessing.current_process()
+    daemon, current.daemon = current.daemon, False
+    try:
+        yield
+    finally:
+        current.daemon = daemon
