@@ -1,0 +1,77 @@
+"""What a fit has proved, and what it says when it has proved nothing."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from marginqp.core.arrays import Index
+from marginqp.core.tables import Table, jsonable
+from marginqp.results.certificate import Certificate, Check
+from marginqp.results.solution import Solution
+
+_PAIRS_SHOWN = 15
+
+
+class FitError(ValueError):
+    """A solve gave no classifier. `solution` holds its verdict and witness, over the rows `rows` of X."""
+
+    solution: Solution
+    rows: Index
+
+
+@dataclass(frozen=True, repr=False)
+class PairCertificates(Certificate):
+    """The certificate of a fit to more than two classes. It indexes and iterates like `parts`.
+
+    The bounds are on the sum of the pairs' objectives, and each check is that of the pair where it is worst.
+    """
+
+    #: The two labels of each problem, in the order of `intercept_`.
+    pairs: Sequence[tuple[Any, Any]] = field(kw_only=True)
+    parts: Sequence[Certificate] = field(kw_only=True)
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[Any, Any]], parts: Sequence[Certificate]) -> "PairCertificates":
+        worst: dict[str, Check] = {}
+        for part in parts:
+            for name, check in part.checks.items():
+                worst[name] = max(worst.get(name, check), check, key=_badness)
+        lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
+        note = f"The bounds add up {len(parts)} pairs of classes. Each check shows its worst pair."
+        return cls(lower, upper, worst, note, pairs=tuple(pairs), parts=tuple(parts))
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __iter__(self) -> Iterator[Certificate]:
+        return iter(self.parts)
+
+    def __getitem__(self, number: int) -> Certificate:
+        return self.parts[number]
+
+    def tables(self) -> list[Table]:
+        ranked = sorted(zip(self.pairs, self.parts, strict=True), key=lambda item: item[1].passed)
+        rows = [
+            (*pair, part.upper, f"{part.gap:.1e}", "certified" if part.passed else "NOT CERTIFIED")
+            for pair, part in ranked[:_PAIRS_SHOWN]
+        ]
+        notes = [f"{len(ranked) - len(rows):,} more are in .parts."] if len(ranked) > len(rows) else []
+        columns = ("class", "against", "upper bound", "gap", "result")
+        return [*super().tables(), Table("Pairs of classes", columns, rows, notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | jsonable({"pairs": self.pairs, "parts": self.parts})
+
+
+def renumbered(certificate: Certificate, rows: Index) -> Certificate:
+    """The certificate of a problem over some rows, naming them by their numbers in the whole."""
+    checks = {
+        name: replace(check, rows=tuple(int(rows[row]) for row in check.rows)) if check.rows else check
+        for name, check in certificate.checks.items()
+    }
+    return replace(certificate, checks=checks)
+
+
+def _badness(check: Check) -> tuple[bool, float]:
+    return not check.passed, math.inf if math.isnan(check.relative) else check.relative

@@ -1,0 +1,85 @@
+"""From an estimator's flat parameters to one formulation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError
+from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
+from marginqp.core.structure import EntropyDual
+from marginqp.formulations import lookup
+from marginqp.modeling.formulation import Family, Formulation, as_formulation
+
+#: SVC's defaults.
+_KERNEL_DEFAULTS = {"degree": 3, "gamma": "scale", "coef0": 0.0}
+
+
+def opened(model: Any) -> tuple[Family, dict[str, Any]]:
+    """The estimator's family, and the values that the formulation and `formulation_params` give it."""
+    given = lookup(model.formulation) if isinstance(model.formulation, str) else model.formulation
+    if not isinstance(model.formulation_params, Mapping | None):
+        raise InputError(f"formulation_params must be a dict, not {model.formulation_params!r}.")
+    changes = dict(model.formulation_params or {})
+    if isinstance(given, Family):
+        return given, changes
+    given = as_formulation(given)
+    return given.family, {**given.parameters, "kernel": given.kernel, "intercept": given.intercept, **changes}
+
+
+def own_parameters(model: Any) -> dict[str, Any]:
+    """The formulation's parameters other than C, with their values; none while the settings are wrong."""
+    try:
+        family, values = opened(model)
+    except InputError:
+        return {}
+    return {
+        name: values.get(name, None if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in family.signature.parameters.items()
+        if name != "C"
+    }
+
+
+def configured(model: Any) -> Formulation:
+    """The problem that the estimator's parameters describe."""
+    family, values = opened(model)
+    if model.C is not None:
+        if "C" in (model.formulation_params or ()):
+            raise InputError("C is given twice, as C and as formulation__C. Keep one of them.")
+        values["C"] = model.C
+    if model.fit_intercept not in (True, False):
+        raise InputError(f"fit_intercept must be True or False, not {model.fit_intercept!r}.")
+    values["intercept"] = values.get("intercept", True) and model.fit_intercept
+    values["kernel"] = _kernel(model, values.get("kernel", "rbf") if model.kernel is None else model.kernel)
+    return family(**values)
+
+
+def _kernel(model: Any, given: Any) -> Kernel:
+    if isinstance(given, str) and given.lower() == "sigmoid":
+        raise InputError("The sigmoid kernel is indefinite, so there is no convex problem. Use rbf or poly.")
+    kernel = as_kernel(given)
+    if isinstance(kernel, Precomputed) and kernel.matrix is not None:
+        raise InputError(
+            'A Gram matrix cannot follow the rows into folds. Pass it as X, with kernel="precomputed".'
+        )
+    if not isinstance(given, str):
+        if unused := [name for name, value in _KERNEL_DEFAULTS.items() if getattr(model, name) != value]:
+            raise InputError(
+                f"{unused[0]} would have no effect, since the kernel is already {kernel!r}. "
+                'Drop it, or name a kernel, as in kernel="rbf".'
+            )
+        return kernel
+    if isinstance(kernel, Polynomial):
+        return Polynomial(model.degree, model.gamma, model.coef0)
+    return RBF(model.gamma) if isinstance(kernel, RBF) else kernel
+
+
+def is_logistic(formulation: Formulation) -> bool:
+    """Whether the loss is the logistic one, which a formulation says by stating an entropy dual."""
+    probe = formulation.replace(kernel=Linear()).on(Dataset([[-1.0], [1.0]], [0, 1]))
+    return isinstance(probe.structure, EntropyDual)
+
+
+def is_precomputed(model: Any) -> bool:
+    """Whether X is a Gram matrix, whose columns cross-validation must split along with its rows."""
+    kernel = getattr(model.formulation, "kernel", None) if model.kernel is None else model.kernel
+    return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel.lower() == "precomputed")
