@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from marginqp.core.arrays import Matrix, Vector, entries, is_dense
 from marginqp.core.errors import InputError, TooLargeError
+from marginqp.core.scaling import Scaling
+from marginqp.core.schema import Source
 
 MAX_FEATURES = 100_000_000
 #: Squares of larger values overflow.
@@ -28,10 +30,23 @@ class Dataset:
         A weight of k counts a row k times. A row of weight 0 is left out of every problem.
     feature_names
         Taken from a data frame's columns when not given.
+    positive
+        The label that becomes +1, if not the later one.
     """
 
+    #: Set on the result of `standardized`, whose `X` it made.
+    scaling: Scaling | None = None
+    #: Set on data that was read from a file.
+    source: Source | None = None
+
     def __init__(
-        self, X: Any, y: Any, weights: Any = None, *, feature_names: Sequence[str] | None = None
+        self,
+        X: Any,
+        y: Any,
+        weights: Any = None,
+        *,
+        feature_names: Sequence[str] | None = None,
+        positive: Any = None,
     ) -> None:
         if feature_names is None and hasattr(X, "columns"):
             feature_names = list(X.columns)
@@ -44,6 +59,10 @@ class Dataset:
             raise InputError("The data has no feature columns. Give at least one.")
         #: The user's labels for -1 and +1.
         self.classes, self.y = _signs(_one_per_row(y, self.n, "y"))
+        if positive is not None and positive not in self.classes.tolist():
+            raise InputError(f"positive is {positive!r}, which is not a label. Give one of {self.classes}.")
+        if positive is not None and positive == self.classes.tolist()[0]:
+            self.classes, self.y = self.classes[::-1].copy(), -self.y
         self.weights: Vector = np.ones(self.n) if weights is None else self._checked_weights(weights)
         self.feature_names = None if feature_names is None else tuple(map(str, feature_names))
         if self.feature_names is not None and len(self.feature_names) != self.d:
@@ -58,12 +77,53 @@ class Dataset:
 
     def take(self, rows: Any) -> "Dataset":
         """The data set of some rows, given by number or by mask."""
-        return Dataset(self.X[rows], self.labels[rows], self.weights[rows], feature_names=self.feature_names)
+        return self._derived(self.X[rows], self.labels[rows], self.weights[rows], self.scaling)
+
+    def replace(self, *, X: Any = None, weights: Any = None) -> "Dataset":
+        """The same labels, with other weights or with other points. New points are taken as they are."""
+        weights = self.weights if weights is None else weights
+        if X is None:
+            return self._derived(self.X, self.labels, weights, self.scaling)
+        names = self.feature_names if np.shape(X)[1:] == (self.d,) and not hasattr(X, "columns") else None
+        return Dataset(X, self.labels, weights, feature_names=names, positive=self.classes[1])
+
+    def standardized(self, scaling: Scaling | None = None) -> "Dataset":
+        """Each feature at mean 0 and variance 1, or under the `scaling` of another data set.
+
+        A solution on the result takes new rows in their own units. Standardising twice changes nothing.
+        """
+        if self.scaling is not None and scaling in (None, self.scaling):
+            return self
+        X = self.X if self.scaling is None else self.scaling.undo(self.X)
+        scaling = scaling or Scaling.of(X, self.weights)
+        if len(scaling.centre) != self.d:
+            raise InputError(f"The data has {self.d} features and the scaling is for {len(scaling.centre)}.")
+        return self._derived(scaling.apply(X), self.labels, self.weights, scaling)
+
+    def describe(self) -> str:
+        """One line: rows, features, classes, and what was left out of the file."""
+        negative, positive = self.classes.tolist()
+        count = int((self.y > 0).sum())
+        parts = [
+            f"{counted(self.n, 'row')}, {counted(self.d, 'feature')}"
+            + ("" if self.scaling is None else " (standardised)"),
+            f"classes {negative!r} (-1, {self.n - count:,}) and {positive!r} (+1, {count:,})",
+        ]
+        return "; ".join([*parts, *(self.source.notes if self.source else ())])
 
     def __repr__(self) -> str:
+        if self.source or self.scaling:
+            return f"Dataset({self.describe()})"
         negative, positive = self.classes.tolist()
         count = int((self.y > 0).sum())
         return f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
+
+    def _derived(self, X: Matrix, labels: NDArray[Any], weights: Any, scaling: Scaling | None) -> "Dataset":
+        data = Dataset(X, labels, weights, feature_names=self.feature_names, positive=self.classes[1])
+        data.source, data.scaling = self.source, scaling
+        if scaling is not None:
+            data.X = scaling.mark(data.X)
+        return data
 
     def _checked_weights(self, given: Any) -> Vector:
         weights = _floats(_one_per_row(given, self.n, "weights"), "weights")
@@ -76,6 +136,10 @@ class Dataset:
             if not weights[self.y == sign].any():
                 raise InputError(f"Class {label!r} has no weight: all its rows have zero. Give one more.")
         return weights
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marginqp.core.arrays import Matrix, Vector
-from marginqp.core.dataset import as_matrix
+from marginqp.core.dataset import Dataset, as_matrix
 from marginqp.core.errors import InputError
 from marginqp.core.kernels import Kernel, Linear, Precomputed
 from marginqp.core.sample import Sample, shifted
+from marginqp.core.scaling import Scaling, scaling_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,7 @@ class Classifier:
 
     With the linear kernel the coefficients are w, and with a precomputed one there is one for each
     training row; neither has `points`. Measuring from `origin` keeps f accurate far from zero.
+    With a `scaling`, x is the standardised row.
     """
 
     kernel: Kernel
@@ -28,21 +30,35 @@ class Classifier:
     offset: float
     classes: NDArray[Any]
     feature_names: tuple[str, ...] | None
+    scaling: Scaling | None = None
 
     @classmethod
     def of(cls, sample: Sample, coefficients: Vector, offset: float) -> "Classifier":
         """`coefficients` is w for the linear kernel, and otherwise has one entry for each sample row."""
         kernel, points, origin, names = sample.kernel, None, sample.origin, sample.data.feature_names
+        scaling = sample.data.scaling
         if isinstance(kernel, Precomputed):
             coefficients = sample.spread(coefficients)
-            kernel, origin, names = Precomputed(), np.zeros(len(coefficients)), None
+            kernel, origin, names, scaling = Precomputed(), np.zeros(len(coefficients)), None, None
         elif not sample.linear:
             used = np.flatnonzero(coefficients)
             coefficients, points = coefficients[used], sample.X[used]
-        return cls(kernel, coefficients, points, origin, offset, sample.data.classes, names)
+        return cls(kernel, coefficients, points, origin, offset, sample.data.classes, names, scaling)
 
     def decision_function(self, X: Any) -> Vector:
-        X = shifted(self._checked(X), self.origin)
+        """f(x) for rows in their own units. Rows of a standardised data set are not scaled again."""
+        X = X.X if isinstance(X, Dataset) else X
+        scaled_by, X = scaling_of(X), self._checked(X)
+        if self.scaling is not None and scaled_by != self.scaling:
+            X = self.scaling.apply(X if scaled_by is None else scaled_by.undo(X))
+        return self._evaluate(X)
+
+    def scores(self, X: Any) -> Vector:
+        """f(x) for points in the coordinates of the training data's `X`, standardised or not."""
+        return self._evaluate(self._checked(X))
+
+    def _evaluate(self, X: Matrix) -> Vector:
+        X = shifted(X, self.origin)
         if isinstance(self.kernel, Linear | Precomputed):
             return X @ self.coefficients + self.offset
         from marginqp.core.tiles import kernel_sum
