@@ -10,11 +10,11 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.arrays import Vector, column_sizes, power_of_two
-from marginqp.core.errors import InputError
 from marginqp.core.structure import WidestMargin
 from marginqp.modeling.formulation import Task
 from marginqp.modeling.internals import CVXPY_LOCK
 from marginqp.modeling.model import Conditioning, Model
+from marginqp.modeling.posed import Posed
 from marginqp.results.candidate import Candidate
 
 
@@ -51,8 +51,6 @@ class Declared:
         began, model = time.perf_counter(), Model(task.sample, conditioning)
         with CVXPY_LOCK:
             problem = task.formulation.declare(model)
-            if not problem.is_dcp():
-                raise InputError(f"{task.formulation} is not convex by CVXPY's rules (DCP).")
         return cls(task, model, problem, 1.0, began)
 
     @classmethod
@@ -83,15 +81,15 @@ class Declared:
         model, sample, stated = self.model, self.task.sample, self.task.structure
         variables = {v.name(): np.array(v.value) for v in self.problem.variables() if v.value is not None}
         if not variables:
-            return Candidate(status, message=f"The solver said '{status}' and gave no point.")
+            return _no_point(status)
         per_multiplier = self.objective_unit / (abs(stated.scale) if stated else 1.0)
-        if model.uses("alpha"):
+        if model.uses("alpha") and not model.uses("w"):
             alpha, w, b = model.alpha.value, _times(model.tied_multiplier("w"), per_multiplier), None
         else:
             w, b = model.w.value, model.offset.value
             constraint = self._margin_constraint()
             multiplier = model.tied_multiplier("alpha") if constraint is None else constraint.dual_value
-            alpha = _times(multiplier, per_multiplier)
+            alpha = _times(multiplier, per_multiplier) if stated else None
             if b is not None and sample.linear and not model.conditioning.centred:
                 b = sample.user_intercept(-w, float(b))
         if isinstance(stated, WidestMargin):
@@ -125,3 +123,28 @@ def _divided(constraint: cp.Constraint, unit: float) -> cp.Constraint:
     if isinstance(constraint, cp.constraints.Inequality):
         return constraint.expr / unit <= 0
     return constraint.expr / unit == 0 if isinstance(constraint, cp.constraints.Equality) else constraint
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A declaration with no stated dual, in the cone form whose multipliers the audit reads."""
+
+    task: Task
+    posed: Posed
+    began: float
+
+    @property
+    def problem(self) -> cp.Problem:
+        return self.posed.problem
+
+    @property
+    def note(self) -> str:
+        return ", rescaled" if self.posed.units else ""
+
+    def candidate(self, status: str) -> Candidate:
+        point = self.posed.point()
+        return _no_point(status) if point is None else self.task.lifted.candidate(status, *point)
+
+
+def _no_point(status: str) -> Candidate:
+    return Candidate(status, message=f"The solver said '{status}' and gave no point.")

@@ -10,12 +10,13 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.backends.base import Backend, Request
-from marginqp.backends.declared import Declared, scalings
+from marginqp.backends.declared import Declared, Lowered, scalings
 from marginqp.backends.settings import SETTINGS, Settings
 from marginqp.core.errors import TooLargeError, require_memory
 from marginqp.core.progress import report
 from marginqp.modeling.formulation import Task
 from marginqp.modeling.internals import Compiled
+from marginqp.modeling.posed import Posed
 from marginqp.results.candidate import Candidate
 
 #: A solver's residuals are not the audit's, so it is asked for more than `tol`, and then for more again.
@@ -58,16 +59,17 @@ class CvxpyBackend(Backend):
 
     def _driven(self, task: Task, request: Request) -> Iterator[Candidate]:
         accuracies = sorted({max(request.tol * factor, self.settings.finest) for factor in _ACCURACIES})[::-1]
-        for scaling in scalings(task):
+        for declared in _forms(task):
             for accuracy in accuracies:
-                candidate = self._run(Declared.conditioned(task, scaling), accuracy, request)
+                candidate = self._run(declared, accuracy, request)
                 yield candidate
                 if candidate.claimed_status == "unsupported":
                     return
                 if candidate.claimed_status != cp.OPTIMAL or not self.settings.tolerances:
                     break  # it would not reach a finer one either
+                declared = replace(declared, began=time.perf_counter())
 
-    def _run(self, declared: Declared, accuracy: float | None, request: Request) -> Candidate:
+    def _run(self, declared: Declared | Lowered, accuracy: float | None, request: Request) -> Candidate:
         settings, problem = self.settings, declared.problem
         tuned = accuracy is not None and settings.tolerances
         route = self.name + (f" at {accuracy:.0e}" if tuned else " at its defaults") + declared.note
@@ -100,6 +102,15 @@ class CvxpyBackend(Backend):
                 cp.SOLVER_ERROR, message=f"{self.name} raised {type(error).__name__}: {error}"
             )
         return replace(candidate, route=route, iterations=iterations, compile_seconds=compile_seconds)
+
+
+def _forms(task: Task) -> Iterator[Declared | Lowered]:
+    if task.structure is not None:
+        for scaling in scalings(task):
+            yield Declared.conditioned(task, scaling)
+        return
+    began = time.perf_counter()
+    yield Lowered(task, Posed(task.lifted.program), began)
 
 
 def _require_dense_memory(problem: cp.Problem) -> None:

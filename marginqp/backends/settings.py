@@ -21,6 +21,7 @@ class Settings:
 
 
 SETTINGS = {
+    "marginqp": Settings(("tol",), time_limit="time_limit"),
     "clarabel": Settings(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         time_limit="time_limit",

@@ -14,6 +14,8 @@ from marginqp.core.errors import InputError
 from marginqp.core.kernels import Kernel, Linear, as_kernel
 from marginqp.core.sample import Sample
 from marginqp.core.structure import StatedDual
+from marginqp.modeling.convexity import require_convex
+from marginqp.modeling.lifted import Lifted
 from marginqp.modeling.model import Model
 from marginqp.modeling.parameters import Range
 
@@ -71,6 +73,10 @@ class Family:
                         ranges[name] = note
         return ranges
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A function pickled by value loses the globals that its postponed annotations need.
+        return {**vars(self), "_ranges": self._ranges}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Family) and self.declare is other.declare
 
@@ -115,6 +121,7 @@ class Formulation:
         problem = self.family.declare(model, **self.parameters)
         if not isinstance(problem, cp.Problem):
             raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
+        require_convex(problem, str(self))
         return problem
 
     def problem(self, data: Dataset) -> cp.Problem:
@@ -151,3 +158,8 @@ class Task:
     formulation: Formulation
     sample: Sample
     structure: StatedDual | None
+
+    @cached_property
+    def lifted(self) -> Lifted:
+        """The declaration in cone form, which a task with no stated dual is solved and audited in."""
+        return Lifted.of(self.formulation.declare, self.sample)

@@ -5,7 +5,48 @@ from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.diag import diag_mat, diag_vec
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap
+from cvxpy.atoms.elementwise.huber import HuberAtom
+from cvxpy.atoms.elementwise.power import Power
+from cvxpy.atoms.pnorm import Pnorm
+from cvxpy.atoms.quad_form import QuadForm
+from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
+from cvxpy.reductions.solution import Solution as SolverSolution
+from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
 from cvxpy.reductions.solvers.solver import Solver
+
+__all__ = [
+    "AddExpression",
+    "AffAtom",
+    "DivExpression",
+    "HuberAtom",
+    "MulExpression",
+    "NegExpression",
+    "Pnorm",
+    "QpSolver",
+    "QuadForm",
+    "Solver",
+    "SolverSolution",
+    "Sum",
+]
+
+#: Atoms that only pick and arrange the entries of their arguments.
+ARRANGING = (
+    *(Concatenate, Hstack, Promote, Vstack, Wrap, broadcast_to, cp.reshape, cp.transpose),
+    *(diag_mat, diag_vec, index, special_index),
+)
 
 #: CVXPY numbers its variables from one unguarded counter, so one thread at a time declares or compiles.
 CVXPY_LOCK = threading.RLock()
@@ -13,6 +54,21 @@ CVXPY_LOCK = threading.RLock()
 
 def is_solver(value: Any) -> bool:
     return isinstance(value, Solver)
+
+
+def is_square(expression: cp.Expression) -> bool:
+    return isinstance(expression, Power) and expression.p.value == 2
+
+
+def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[cp.Constraint]] | None:
+    """CVXPY's definition of one atom by cone constraints, with no inferred bounds. None if it has none."""
+    define = CANON_METHODS.get(type(atom))
+    return None if define is None else define(atom.copy(args), args)
+
+
+def own_domain(atom: cp.Expression) -> list[cp.Constraint]:
+    """Where the atom is finite, without the domains of its arguments."""
+    return atom._domain()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Conditioning:
     #: Give the margins, and sum_i a_i y_i x_i, variables of their own. The equalities that tie them down
     #: have alpha and w as multipliers, which CVXPY would otherwise hide.
     tied: bool = False
+    #: With a kernel, write `gram_form` over a factor of the Gram matrix.
+    factored: bool = False
     w_unit: Any = 1.0
     alpha_unit: float = 1.0
 
@@ -51,22 +53,34 @@ class Model:
         self.intercept: bool = sample.intercept
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
         self.ties: dict[str, cp.Constraint] = {}
+        #: y * (X w), once the declaration has asked for the margins.
+        self.scores: cp.Expression | None = None
+        #: Each argument of `gram_form`, with its sum_i a_i y_i x_i where that was formed.
+        self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
 
     @cached_property
     def X(self) -> Matrix:
+        return self._features
+
+    @cached_property
+    def _features(self) -> Matrix:
         sample = self.sample
         if not sample.linear:
             require_gram_memory(self.n, _COMPILED_COPIES)
             return sample.kernel_features[0]
         return sample.data.X[sample.rows] if sample.origin.any() else sample.X
 
-    @property
+    @cached_property
     def d(self) -> int:
-        return self.X.shape[1]
+        return self._width
+
+    @property
+    def _width(self) -> int:
+        return self.sample.data.d if self.sample.linear else self._features.shape[1]
 
     @cached_property
     def w(self) -> cp.Expression:
-        return _in_units(cp.Variable(self.d, name="w"), self.conditioning.w_unit)
+        return _in_units(cp.Variable(self._width, name="w"), self.conditioning.w_unit)
 
     @cached_property
     def offset(self) -> cp.Expression:
@@ -75,7 +89,7 @@ class Model:
 
     @cached_property
     def b(self) -> cp.Expression:
-        return self.offset - self.sample.origin @ self.w if self._moved else self.offset
+        return self.offset - self.sample.origin @ self.w if self.moved else self.offset
 
     @cached_property
     def alpha(self) -> cp.Expression:
@@ -84,7 +98,7 @@ class Model:
     @cached_property
     def margins(self) -> cp.Expression:
         # Not multiply(y, X @ w + b): CVXPY infers wrong bounds from that for HiGHS, PIQP and others.
-        margins = self._signed_rows @ self.w
+        margins = self.scores = self._signed_rows @ self.w
         if self.intercept:
             margins = margins + self.y * self.offset
         if not self.conditioning.tied:
@@ -95,14 +109,15 @@ class Model:
 
     def gram_form(self, a: cp.Expression) -> cp.Expression:
         """sum_ij a_i a_j y_i y_j K(x_i, x_j), which is |w|^2 at w = sum_i a_i y_i x_i."""
-        if not self.sample.linear:
+        if not (self.sample.linear or self.conditioning.factored):
             # The sample has tested the kernel at its own scale; CVXPY's test is absolute.
             signed = self.sample.gram_matrix(_COMPILED_COPIES) * np.outer(self.y, self.y)
             return cp.quad_form(a, cp.psd_wrap(signed))
         combination = self._signed_rows.T @ a
+        self.combinations.append((a, combination))
         if not self.conditioning.tied or "w" in self.ties:
             return cp.sum_squares(combination)
-        variable = _in_units(cp.Variable(self.d, name="combination"), self.conditioning.w_unit)
+        variable = _in_units(cp.Variable(self._width, name="combination"), self.conditioning.w_unit)
         self.ties["w"] = _in_units(combination - variable, 1 / self.conditioning.w_unit) == 0
         return cp.sum_squares(variable)
 
@@ -120,12 +135,13 @@ class Model:
         return name in vars(self)
 
     @property
-    def _moved(self) -> bool:
+    def moved(self) -> bool:
+        """Whether the margins and `gram_form` measure the features from another origin than the user's."""
         return self.conditioning.centred and self.sample.linear and bool(self.sample.origin.any())
 
     @cached_property
     def _signed_rows(self) -> Matrix:
-        return scale_rows(self.sample.X if self._moved else self.X, self.y)
+        return scale_rows(self.sample.X if self.moved else self._features, self.y)
 
 
 def _in_units(variable: cp.Expression, unit: Any) -> cp.Expression:

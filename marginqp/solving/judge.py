@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from marginqp.auditing.declared import DeclaredAudit
 from marginqp.auditing.separability import not_separable
 from marginqp.auditing.stated import audit_stated
 from marginqp.backends.base import UNSUPPORTED, Request
@@ -24,8 +25,9 @@ class Judge:
     def verdict(self, candidate: Candidate) -> tuple[Solution, bool]:
         """The audited solution, and whether there is nothing more to ask of the backend."""
         stated = self.task.structure
-        assert stated is not None
         solution = self.audit(candidate)
+        if stated is None:
+            return solution, solution.status.certified
         if solution.status == Status.OPTIMAL:
             if candidate.exact_zeros or not isinstance(stated, BoxDual):
                 return solution, True
@@ -41,8 +43,13 @@ class Judge:
         return solution, False
 
     def audit(self, candidate: Candidate) -> Solution:
-        assert self.task.structure is not None
+        if self.task.structure is None:
+            return self._declared.solution(candidate)
         return audit_stated(self.task.sample, self.task.structure, candidate, self.request.tol)
+
+    @cached_property
+    def _declared(self) -> DeclaredAudit:
+        return DeclaredAudit(self.task, self.request.tol, self.request.deadline)
 
     @cached_property
     def _witness(self) -> Solution | None:

@@ -1,0 +1,142 @@
+"""The cones that a constraint's rows may lie in. Each method takes one row of entries for each cone."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Dense, Vector
+
+
+class Cone(ABC):
+    @abstractmethod
+    def inside(self, points: Dense) -> Dense:
+        """Points of the cone near these, and the same ones if they are in it."""
+
+    def inside_dual(self, points: Dense) -> Dense:
+        """The same for the dual cone."""
+        return self.inside(points)
+
+    @abstractmethod
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        """The constraint that the points are in the cone."""
+
+    def dual_holding(self, points: cp.Expression) -> cp.Constraint | None:
+        """The constraint that the points are in the dual cone, if that is one."""
+        return self.holding(points)
+
+
+class Zero(Cone):
+    def inside(self, points: Dense) -> Dense:
+        return np.zeros_like(points)
+
+    def inside_dual(self, points: Dense) -> Dense:
+        return points
+
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        return 0 == points  # noqa: SIM300
+
+    def dual_holding(self, points: cp.Expression) -> None:
+        return None
+
+
+class NonNegative(Cone):
+    def inside(self, points: Dense) -> Dense:
+        return np.maximum(points, 0.0)
+
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        return points >= 0
+
+
+class SecondOrder(Cone):
+    """(t, x) with |x| <= t."""
+
+    def inside(self, points: Dense) -> Dense:
+        t, norm = points[:, 0], np.linalg.norm(points[:, 1:], axis=1)
+        height = np.maximum((t + norm) / 2, 0.0)
+        nearest = np.column_stack([height, points[:, 1:] * (height / np.where(norm > 0, norm, 1))[:, None]])
+        return np.where((norm <= t)[:, None], points, nearest)
+
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        return cp.SOC(points[:, 0], points[:, 1:], axis=1)
+
+
+class Exponential(Cone):
+    """(x, y, z) with y exp(x / y) <= z. (u, v, w) is in its dual when (-v, -u, e w) is in it."""
+
+    def inside(self, points: Dense) -> Dense:
+        x, (y, z) = points[:, 0], np.maximum(points[:, 1:], 0.0).T
+        with np.errstate(all="ignore"):
+            lowered_x = np.column_stack([np.minimum(x, y * np.log(z / y)), y, z])
+            raised_z = np.column_stack([x, y, np.maximum(z, y * np.exp(x / y))])
+            options = np.array([lowered_x, raised_z, np.column_stack([np.minimum(x, 0.0), 0 * y, z])])
+            distances = np.nan_to_num(np.abs(options - points).sum(axis=2), nan=math.inf, posinf=math.inf)
+        distances[:2, y == 0] = math.inf
+        return options[distances.argmin(axis=0), np.arange(len(x))]
+
+    def inside_dual(self, points: Dense) -> Dense:
+        units = np.array([-1.0, -1.0, math.e])
+        return self.inside(points[:, [1, 0, 2]] * units)[:, [1, 0, 2]] / units
+
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        return cp.ExpCone(points[:, 0], points[:, 1], points[:, 2])
+
+    def dual_holding(self, points: cp.Expression) -> cp.Constraint:
+        return cp.ExpCone(-points[:, 1], -points[:, 0], math.e * points[:, 2])
+
+
+@dataclass(frozen=True, eq=False)
+class Power(Cone):
+    """(x, y, z) with |z| <= x^a y^(1 - a). Its dual is itself with x and y divided by a and 1 - a."""
+
+    exponents: Vector
+
+    def inside(self, points: Dense) -> Dense:
+        (x, y), z, a = np.maximum(points[:, :2], 0.0).T, points[:, 2], self.exponents
+        with np.errstate(all="ignore"):
+            reach = x**a * y ** (1 - a)
+            raised_x = np.column_stack([np.maximum(x, (np.abs(z) / y ** (1 - a)) ** (1 / a)), y, z])
+            raised_y = np.column_stack([x, np.maximum(y, (np.abs(z) / x**a) ** (1 / (1 - a))), z])
+            options = np.array([np.column_stack([x, y, np.clip(z, -reach, reach)]), raised_x, raised_y])
+            distances = np.nan_to_num(np.abs(options - points).sum(axis=2), nan=math.inf, posinf=math.inf)
+        return options[distances.argmin(axis=0), np.arange(len(x))]
+
+    def inside_dual(self, points: Dense) -> Dense:
+        return self.inside(points / self._units) * self._units
+
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        return cp.PowCone3D(points[:, 0], points[:, 1], points[:, 2], self.exponents)
+
+    def dual_holding(self, points: cp.Expression) -> cp.Constraint:
+        return self.holding(points / self._units)
+
+    @property
+    def _units(self) -> Dense:
+        return np.column_stack([self.exponents, 1 - self.exponents, np.ones(len(self.exponents))])
+
+
+class Semidefinite(Cone):
+    """One square matrix whose symmetric part has no negative eigenvalue. The dual's are symmetric too."""
+
+    def inside(self, points: Dense) -> Dense:
+        matrix = _square(points)
+        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+        return points - ((vectors * np.minimum(values, 0)) @ vectors.T).reshape(1, -1)
+
+    def inside_dual(self, points: Dense) -> Dense:
+        return self.inside((points + _square(points).T.reshape(1, -1)) / 2)
+
+    def holding(self, points: cp.Expression) -> cp.Constraint:
+        return _square(points) >> 0
+
+    def dual_holding(self, points: cp.Expression) -> cp.Constraint:
+        order = math.isqrt(points.size)
+        return _square(points) == cp.Variable((order, order), PSD=True)
+
+
+def _square(points: Any) -> Any:
+    order = math.isqrt(points.size)
+    return points.reshape((order, order), order="C")

@@ -1,0 +1,76 @@
+"""The error for a problem that is not convex, and expressions as short text."""
+
+import re
+from typing import Any
+
+import cvxpy as cp
+
+from marginqp.core.errors import InputError
+
+_LONGEST = 160
+
+
+def text_of(item: Any) -> str:
+    """An expression or constraint on one line, with its arrays left out."""
+    text = " ".join(_abridged(item).__str__().split())
+    text = re.sub(r"Promote\(([^(),]+), \([\d, ]+\)\)", r"\1", text).replace(" + -", " - ")
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
+
+
+def _abridged(item: Any) -> Any:
+    if isinstance(item, cp.Constant) and item.size > 4:
+        return cp.Parameter(item.shape, name=f"<{'x'.join(map(str, item.shape))} array>")
+    if not item.args:
+        return item
+    try:
+        return item.copy([_abridged(arg) for arg in item.args])
+    except (ValueError, TypeError, AttributeError):  # the atom needs its constant's values
+        return item
+
+
+def require_convex(problem: cp.Problem, name: str) -> None:
+    """Raise an error that shows the smallest expression at fault."""
+    if problem.is_mixed_integer():
+        whole = next(v for v in problem.variables() if v.attributes["boolean"] or v.attributes["integer"])
+        raise InputError(f"{name} is not convex: {whole.name()} takes whole numbers only. Relax it.")
+    if not problem.is_dcp():
+        raise InputError(
+            f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. Rewrite that part with "
+            "CVXPY's atoms, such as cp.sum_squares(w) for w @ w."
+        )
+
+
+def _fault(problem: cp.Problem) -> str:
+    objective = problem.objective
+    if not objective.is_dcp():
+        if (part := _smallest_unknown(objective.expr)) is not None:
+            return f"in the objective, {_unknown(part)}"
+        verb = "minimises" if isinstance(objective, cp.Minimize) else "maximises"
+        return f"it {verb} {text_of(objective.expr)}, which is {objective.expr.curvature.lower()}"
+    number, constraint = next((k, c) for k, c in enumerate(problem.constraints) if not c.is_dcp())
+    where = f"in constraint {number}, {text_of(constraint)},"
+    for side in constraint.args:
+        if (part := _smallest_unknown(side)) is not None:
+            return f"{where} {_unknown(part)}"
+    curved = [side for side in constraint.args if not side.is_affine()]
+    if isinstance(constraint, cp.constraints.Inequality):
+        left, right = constraint.args
+        side, place = (right, "larger") if left.is_convex() else (left, "smaller")
+        return f"{where} the {place} side {text_of(side)} is {_curvature(side)}"
+    return f"{where} {text_of(curved[0])} is {_curvature(curved[0])} and must be affine"
+
+
+def _curvature(expression: cp.Expression) -> str:
+    return "affine" if expression.is_affine() else "convex" if expression.is_convex() else "concave"
+
+
+def _unknown(part: cp.Expression) -> str:
+    pieces = [f"{text_of(arg)} is {_curvature(arg)}" for arg in part.args if not arg.is_constant()]
+    return f"{text_of(part)} is neither convex nor concave ({'; '.join(dict.fromkeys(pieces))})"
+
+
+def _smallest_unknown(expression: cp.Expression) -> cp.Expression | None:
+    if expression.is_dcp():
+        return None
+    inner = next((arg for arg in expression.args if not arg.is_dcp()), None)
+    return expression if inner is None else _smallest_unknown(inner)

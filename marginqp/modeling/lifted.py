@@ -1,0 +1,89 @@
+"""A declaration on one sample as a cone program, and where w, b and alpha are in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Vector
+from marginqp.core.errors import InputError
+from marginqp.core.sample import Sample
+from marginqp.modeling import cones
+from marginqp.modeling.internals import CVXPY_LOCK
+from marginqp.modeling.lowering import Role
+from marginqp.modeling.model import Conditioning, Model
+from marginqp.modeling.program import Program
+from marginqp.results.candidate import Candidate
+
+
+@dataclass(frozen=True, eq=False)
+class LiftedCandidate(Candidate):
+    """With every variable and multiplier of the cone program. w, b and alpha, where given, come first."""
+
+    x: Vector = field(kw_only=True)
+    z: Vector = field(kw_only=True)
+
+    @property
+    def has_point(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Lifted:
+    model: Model
+    program: Program
+
+    @classmethod
+    def of(cls, declare: Callable[[Model], cp.Problem], sample: Sample) -> "Lifted":
+        for centred in (True, False):
+            model = Model(sample, Conditioning(centred=centred, factored=True))
+            with CVXPY_LOCK:
+                lifted = cls(model, Program(declare(model)))
+            # Moving the origin changes sum_i a_i y_i x_i unless y.a = 0.
+            if not model.moved or all(lifted._balanced(a) for a, _ in model.combinations):
+                break
+        if not lifted.program.size:
+            raise InputError("The declaration has no variables. Write it in m.w and m.b, or in m.alpha.")
+        return lifted
+
+    def place(self, name: str) -> slice | None:
+        """Where x holds the model's "w", "offset" or "alpha". None if the declaration does without."""
+        variable = getattr(self.model, name) if self.model.uses(name) else None
+        return self.program.place_of(variable) if isinstance(variable, cp.Variable) else None
+
+    @property
+    def primal(self) -> bool:
+        return self.place("w") is not None
+
+    def candidate(self, status: str, x: Vector, z: Vector) -> LiftedCandidate:
+        sample = self.model.sample
+        w, b, alpha = (None if p is None else x[p].copy() for p in map(self.place, ("w", "offset", "alpha")))
+        offset = None if b is None else float(b[0])
+        return LiftedCandidate(
+            status, w if sample.linear else None, offset, alpha, variables=self.variables(x), x=x, z=z
+        )
+
+    def variables(self, x: Vector) -> dict[str, Any]:
+        """The declaration's variables by name, with b in the user's coordinates."""
+        values = self.program.values_of(x)
+        named = {v.name(): values[v.id].copy() for v in self.program.lowering.source_variables}
+        if self.model.moved and (w := self.place("w")) and (b := self.place("offset")):
+            named["b"] = np.array(self.model.sample.user_intercept(x[w], x[b][0]))
+        return named
+
+    def _balanced(self, a: cp.Expression) -> bool:
+        """Whether the declaration's equalities imply y.a = 0."""
+        program = self.program
+        lowered = program.lowering.met(a)
+        rows = np.flatnonzero(program.where(cone=cones.Zero, roles=[Role.CONSTRAINT]))
+        if lowered is None or not 0 < len(rows) * program.size < 10_000_000:
+            return lowered is None
+        equalities, argument = program.rows.take(rows), program.tape.read(lowered)
+        known = np.column_stack([program.tape.matrix(equalities).toarray(), equalities.constant]).T
+        y = self.model.y
+        wanted = np.append(program.tape.pulled_back(argument, y)[: program.size], y @ argument.constant)
+        known /= np.maximum(np.abs(known).max(axis=0), 1e-300)
+        missed = known @ np.linalg.lstsq(known, wanted)[0] - wanted
+        return bool(np.abs(missed).max() <= 1e-13 * np.abs(wanted).max())
