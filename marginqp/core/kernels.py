@@ -1,11 +1,10 @@
 """Kernels, and their plain float64 evaluation."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,18 +17,27 @@ from marginqp.core.errors import InputError
 CANCELLATION_LIMIT = 256.0
 
 
-class Kernel(ABC):
+class Pairs(NamedTuple):
+    """K(X, Z) as one matrix product and a pass over it, so that it can be taken a tile at a time."""
+
+    left: Matrix
+    right: Matrix
+    #: (a tile of left @ right.T, its first row, its first column) -> its kernel values, perhaps in place.
+    finish: Callable[[Dense, int, int], Dense]
+
+
+class Kernel:
     """An inner product between points."""
 
     #: Whether the formula alone shows the kernel to be positive semidefinite.
     known_valid: ClassVar[bool] = True
 
-    @abstractmethod
-    def against(self, Z: Matrix) -> Callable[[Matrix], Dense]:
-        """The function X -> K(X, Z), with the work on Z done once."""
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        raise InputError(f"The kernel {self!r} has no formula. Pass the kernel values themselves.")
 
     def __call__(self, X: Matrix, Z: Matrix) -> Dense:
-        return self.against(Z)(X)
+        left, right, finish = self.pairs(X, Z)
+        return finish(np.ascontiguousarray(dense(left @ right.T)), 0, 0)
 
     def fitted(self, X: Matrix, weights: Vector) -> "Kernel":
         """This kernel, with the settings that depend on the data filled in."""
@@ -40,8 +48,8 @@ class Kernel(ABC):
 class Linear(Kernel):
     """K(x, z) = x.z"""
 
-    def against(self, Z: Matrix) -> Callable[[Matrix], Dense]:
-        return lambda X: dense(X @ Z.T)
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        return Pairs(X, Z, lambda products, *_: products)
 
 
 @dataclass(frozen=True)
@@ -65,13 +73,13 @@ class Polynomial(Kernel):
     def known_valid(self) -> bool:  # type: ignore[override]
         return self.coef0 >= 0
 
-    def against(self, Z: Matrix) -> Callable[[Matrix], Dense]:
-        def block(X: Matrix) -> Dense:
-            base = self.gamma * dense(X @ Z.T) + self.coef0
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        def finish(products: Dense, *_: int) -> Dense:
+            base = self.gamma * products + self.coef0
             # Repeated products are many times faster than NumPy's general power.
             return math.prod([base] * (self.degree - 1), start=base)
 
-        return block
+        return Pairs(X, Z, finish)
 
     def fitted(self, X: Matrix, weights: Vector) -> Kernel:
         kernel = replace(self, gamma=_gamma_for(self.gamma, X, weights))
@@ -92,24 +100,21 @@ class RBF(Kernel):
     def __post_init__(self) -> None:
         object.__setattr__(self, "gamma", _checked_gamma(self.gamma))
 
-    def against(self, Z: Matrix) -> Callable[[Matrix], Dense]:
-        # Two more columns fold both norms into the one matrix product.
-        z_sizes = self.gamma * squared_norms(Z)
-        right = _with_columns(2 * self.gamma * Z, -np.ones(len(z_sizes)), -z_sizes).T
-        right = np.ascontiguousarray(right) if is_dense(right) else right.tocsr()
-        z_size = z_sizes.max(initial=0.0)
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        x_sizes, z_sizes = self.gamma * squared_norms(X), self.gamma * squared_norms(Z)
 
-        def block(X: Matrix) -> Dense:
-            x_sizes = self.gamma * squared_norms(X)
-            exponent = dense(_with_columns(X, x_sizes, np.ones(len(x_sizes))) @ right)
-            x_size = x_sizes.max(initial=0.0)
+        def finish(exponent: Dense, row: int, column: int) -> Dense:
+            rows, columns = slice(row, row + len(exponent)), slice(column, column + exponent.shape[1])
+            x_size, z_size = x_sizes[rows].max(initial=0.0), z_sizes[columns].max(initial=0.0)
             if min(x_size, z_size) > CANCELLATION_LIMIT:
-                self._redo_near_pairs(exponent, X, Z, slop=1e-13 * (x_size + z_size))
-            if x_size + z_size > 250:
-                np.maximum(exponent, -500.0, out=exponent)  # subnormal results are slow
+                self._redo_near_pairs(exponent, X[rows], Z[columns], slop=1e-13 * (x_size + z_size))
+            if x_size + z_size > 150:
+                np.maximum(exponent, -300.0, out=exponent)  # subnormal values, or squares, are slow
             return np.exp(exponent, out=exponent)
 
-        return block
+        # Two more columns fold both norms into the one matrix product.
+        left = _with_columns(X, x_sizes, np.ones(len(x_sizes)))
+        return Pairs(left, _with_columns(2 * self.gamma * Z, -np.ones(len(z_sizes)), -z_sizes), finish)
 
     def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, slop: float) -> None:
         near = np.flatnonzero(exponent > -45 - slop)
@@ -132,9 +137,6 @@ class Precomputed(Kernel):
     matrix: Dense | None = None
     known_valid = False
 
-    def against(self, Z: Matrix) -> Callable[[Matrix], Dense]:
-        raise InputError("A precomputed kernel has no formula. Pass the kernel values themselves.")
-
     def __repr__(self) -> str:
         return "Precomputed()"
 
@@ -146,19 +148,16 @@ class Function(Kernel):
     function: Callable[[Matrix, Matrix], Any]
     known_valid = False
 
-    def against(self, Z: Matrix) -> Callable[[Matrix], Dense]:
-        def block(X: Matrix) -> Dense:
-            shape = (X.shape[0], Z.shape[0])
-            contract = f"A kernel takes two matrices of points and returns their {shape} matrix of values."
-            try:
-                values = self.function(X, Z)
-            except Exception as error:
-                raise InputError(f"The kernel {self!r} raised {error!r}. {contract}") from error
-            if np.shape(values) != shape:
-                raise InputError(f"The kernel {self!r} returned shape {np.shape(values)}. {contract}")
-            return dense(as_matrix(values, "The kernel matrix"))
-
-        return block
+    def __call__(self, X: Matrix, Z: Matrix) -> Dense:
+        shape = (X.shape[0], Z.shape[0])
+        contract = f"A kernel takes two matrices of points and returns their {shape} matrix of values."
+        try:
+            values = self.function(X, Z)
+        except Exception as error:
+            raise InputError(f"The kernel {self!r} raised {error!r}. {contract}") from error
+        if np.shape(values) != shape:
+            raise InputError(f"The kernel {self!r} returned shape {np.shape(values)}. {contract}")
+        return dense(as_matrix(values, "The kernel matrix"))
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", None) or repr(self.function)

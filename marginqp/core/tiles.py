@@ -146,10 +146,10 @@ class Tiles:
 
         def fill(first: int, stop: int) -> None:
             for j in range(0, len(sources), 1024):
-                against = self.kernel.against(self.Z[sources[j : j + 1024]])
+                points = self.Z[sources[j : j + 1024]]
                 for i in range(first, stop, 512):
                     part = slice(i, min(i + 512, stop))
-                    out[part] += against(self.X[rows[part]]) @ factors[j : j + 1024]
+                    out[part] += self.kernel(self.X[rows[part]], points) @ factors[j : j + 1024]
 
         in_parts(fill, len(rows), len(rows) * len(sources) * self.value_cost)
         return out
