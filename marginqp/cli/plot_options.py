@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from marginqp.results.solution import Solution
 
 _PANEL = "Picture"
-_FORMATS = (".png", ".svg", ".pdf", ".eps", ".jpg", ".jpeg", ".webp")
+_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 def _checked(file: Path | None) -> Path | None:

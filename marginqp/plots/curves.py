@@ -30,7 +30,7 @@ def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
         raise InputError(f"Expected a path, not {type(result).__name__}. Pass what mq.path returns.")
     if show not in ("errors", "weights"):
         raise InputError(f'show must be "errors" or "weights", not {show!r}.')
-    C = np.asarray(result.C, dtype=float)  # type: ignore[attr-defined]
+    C = np.asarray(result.C, dtype=float)
     if show == "weights" and not result[0].sample.linear:
         raise InputError('With a kernel there is no w. Use show="errors".')
     ax = style.axes(ax)
@@ -44,7 +44,13 @@ def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
     note = f"all {len(C)} solutions certified"
     if doubtful.any():
         note = f"{doubtful.sum()} of {len(C)} solutions NOT CERTIFIED"
-        cross = {"marker": "x", "ls": "none", "color": INK, "clip_on": False, "label": "not certified"}
+        cross: dict[str, Any] = {
+            "marker": "x",
+            "ls": "none",
+            "color": INK,
+            "clip_on": False,
+            "label": "not certified",
+        }
         keys += ax.plot(C[doubtful], np.zeros(doubtful.sum()), transform=ax.get_xaxis_transform(), **cross)
     if np.isinf(C).any():
         note += "; C = inf is off the scale"
@@ -106,7 +112,9 @@ def convergence(*solutions: Solution, ax: Axes | None = None, against: str = "se
     """
     if against not in ("seconds", "steps"):
         raise InputError(f'against must be "seconds" or "steps", not {against!r}.')
-    for solution in solutions or [None]:  # type: ignore[list-item]
+    if not solutions:
+        raise InputError("There is nothing to draw. Pass one or more solutions.")
+    for solution in solutions:
         style.require_solution(solution)
         if not solution.history:
             raise InputError(
@@ -121,8 +129,10 @@ def convergence(*solutions: Solution, ax: Axes | None = None, against: str = "se
         x = seconds if against == "seconds" else np.arange(1.0, len(gap) + 1)
         name = solution.backend + (f": {solution.formulation}" if len(problems) > 1 else "")
         name = style.short(name, 60) + ("" if solution.status.certified else " (NOT CERTIFIED)")
-        look = style.series(number) | {"marker": "." if len(gap) <= 60 else ""}
-        keys += ax.plot(x, np.maximum(np.abs(gap), EPS), label=name, **look)
+        look = style.series(number)
+        keys += ax.plot(
+            x, np.maximum(np.abs(gap), EPS), label=name, marker="." if len(gap) <= 60 else "", **look
+        )
         ax.plot(
             x[-1], max(solution.certificate.gap, EPS), "*", markersize=12, color=look["color"], gid="audit"
         )

@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull
 from marginqp.core.arrays import Dense, scale_rows
 from marginqp.core.errors import InputError
 from marginqp.plots import style, views
-from marginqp.plots.style import GREY, INK, key
+from marginqp.plots.style import GREY, INK
 from marginqp.results.solution import Solution
 from marginqp.results.witness import HullWitness
 
@@ -47,8 +47,7 @@ def witness(
     view.frame(ax)
     keys = style.draw_classes(ax, solution, view.xy, strong=used)
     rings = style.marker_area(sample.n) * 2 + 20 + 240 * weights[used]
-    ax.scatter(*view.xy[used].T, s=rings, facecolors="none", edgecolors=INK, lw=0.8, zorder=5, gid="witness")
-    keys.append(key("witness row, by weight", marker="o", markerfacecolor="none", markersize=10))
+    keys.append(style.draw_rings(ax, view.xy[used], rings, "witness row, by weight"))
 
     claim = "the ringed rows of each class have the same average in the kernel's feature space"
     if sample.linear:
@@ -60,8 +59,8 @@ def witness(
         point = weights @ view.xy / weights.sum()
         spokes = [(row, point) for row in view.xy[used]]
         ax.add_collection(LineCollection(spokes, colors=INK, lw=0.7, linestyles=":", zorder=4), autolim=False)
-        star = {"marker": "*", "markersize": 15, "color": INK, "markeredgecolor": "white", "ls": "none"}
-        keys += ax.plot(*point, **star, zorder=6, label="origin" if through_origin else "common point")
+        name = "origin" if through_origin else "common point"
+        keys += ax.plot(*point, "*", markersize=15, color=INK, markeredgecolor="white", zorder=6, label=name)
         claim = "the ringed rows of each class average to one point, which lies in both convex hulls"
         if through_origin:
             claim = "with the first class mirrored through the origin, the origin is in the hull"

@@ -28,7 +28,7 @@ def street_level(solution: Solution) -> float:
     if solution.structure is None or solution.structure.class_total is None:
         return 1.0
     assert solution.alpha is not None and solution.margins is not None and solution.margin is not None
-    level = solution.margin * math.sqrt(max(solution.alpha @ solution.margins, 0.0))  # margin times |w|
+    level = solution.margin * math.sqrt(abs(solution.alpha @ solution.margins))  # margin times |w|
     return level if 0 < level < math.inf else 1.0
 
 

@@ -145,7 +145,7 @@ def _slice(solution: Solution, columns: list[int]) -> Callable[[Dense], Vector]:
 def _draw_street(ax: Axes, scene: _Scene, corners: Dense, level: float) -> dict[float, Dense]:
     """Shade both sides and draw three level sets of f. Returns the points of each that are in view."""
     counts = (2, 2) if scene.gradient is not None else (4 * _GRID, 2) if scene.graph else (_GRID, _GRID)
-    x, y = np.meshgrid(*(np.linspace(*corners[:, k], counts[k]) for k in (0, 1)))
+    x, y = np.meshgrid(*(np.linspace(corners[0, k], corners[1, k], counts[k]) for k in (0, 1)))
     f = scene.field(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
     far = 2 * max(np.abs(f).max(), level)
     negative, positive = style.CLASS_COLOURS
@@ -165,7 +165,7 @@ def _draw_street(ax: Axes, scene: _Scene, corners: Dense, level: float) -> dict[
 
 def _draw_graph(ax: Axes, scene: _Scene, corners: Dense, level: float) -> Any:
     """Draw f over the one feature, and make room for it in `corners`."""
-    x = np.linspace(*corners[:, 0], 4 * _GRID)
+    x = np.linspace(corners[0, 0], corners[1, 0], 4 * _GRID)
     corners[:, 1] = -2.5 * level, 2.5 * level
     ax.set_ylim(*corners[:, 1])
     ax.axhline(0, color=GREY, lw=0.5)
@@ -188,6 +188,4 @@ def _slack_ends(scene: _Scene, rows: Any, targets: Vector, edges: dict[float, De
 def _mark_support(ax: Axes, xy: Dense, support: Mask) -> Any:
     if support.sum() > CROWD:
         return key("support vectors are darker")
-    area = 2.6 * style.marker_area(len(xy)) + 14
-    ax.scatter(*xy[support].T, s=area, facecolors="none", edgecolors=INK, lw=0.7, zorder=5, gid="support")
-    return key("support vector", marker="o", markerfacecolor="none", markersize=9, markeredgewidth=0.7)
+    return style.draw_rings(ax, xy[support], 2.6 * style.marker_area(len(xy)) + 14, "support vector")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import ScaledTranslation
@@ -61,7 +62,8 @@ def series(number: int) -> dict[str, Any]:
 
 def key(label: str, **look: Any) -> Line2D:
     """An entry for the legend."""
-    return Line2D([], [], label=label, **{"color": INK, "linestyle": "none"} | look)
+    look = {"color": INK, "linestyle": "none", **look}
+    return Line2D([], [], label=label, **look)
 
 
 def marker_area(n: int) -> float:
@@ -78,11 +80,13 @@ def draw_classes(
     # Shuffled, so that neither class is painted over the other.
     order = np.random.default_rng(0).permutation(n)
     order = order[np.argsort(strong[order], kind="stable")]
+    colours = to_rgba_array(CLASS_COLOURS)[positive]
+    colours[:, 3] = np.where(strong, 0.9, 0.55 if n <= CROWD else 0.25)
     dots = ax.scatter(
-        *xy[order].T,
+        xy[order, 0],
+        xy[order, 1],
         s=np.broadcast_to(marker_area(n) if area is None else area, n)[order],
-        c=np.array(CLASS_COLOURS)[positive[order]],
-        alpha=np.where(strong[order], 0.9, 0.55 if n <= CROWD else 0.25),
+        c=colours[order],
         linewidths=0,
         zorder=3,
         rasterized=n > 10 * CROWD,
@@ -98,6 +102,12 @@ def draw_classes(
     ]
 
 
+def draw_rings(ax: Axes, xy: Dense, area: Any, name: str) -> Line2D:
+    """Ring some rows. Returns the legend's entry."""
+    ax.scatter(xy[:, 0], xy[:, 1], area, facecolors="none", edgecolors=INK, lw=0.7, zorder=5, gid="rings")
+    return key(name, marker="o", markerfacecolor="none", markersize=9, markeredgewidth=0.7)
+
+
 def class_name(solution: Solution, positive: int) -> str:
     label = solution.data.classes.tolist()[positive]
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
@@ -110,7 +120,9 @@ def verdict(solution: Solution) -> str:
 def caption(ax: Axes, title: Any, notes: Sequence[str], x: str, y: str, keys: Sequence[Any]) -> Axes:
     """The title, the notes under it, the names of the axes and the legend."""
     inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
-    lines = [line for note in notes for line in textwrap.wrap(note, max(int(16.5 * inches), 20))]
+    width = max(int(16.5 * inches), 20)
+    parts = [part for note in notes for part in (note.rsplit("; ", 1) if len(note) > width else [note])]
+    lines = [line for part in parts for line in textwrap.wrap(part, width)]
     heading = "\n".join(textwrap.wrap(short(title, 120), max(int(12 * inches), 20)))
     ax.set_title(heading, fontsize=11, pad=7 + 11 * len(lines), **AS_TEXT)
     place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "xytext": (0, 5)}
@@ -121,7 +133,7 @@ def caption(ax: Axes, title: Any, notes: Sequence[str], x: str, y: str, keys: Se
     ax.set_ylabel(y, **AS_TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     where: dict[str, Any] = {"loc": "upper right", "framealpha": 0.85}
-    if ax.figure.get_layout_engine() is not None:  # type: ignore[union-attr]
+    if ax.figure.get_layout_engine() is not None:
         # Only a layout engine makes room under the axes.
         below = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)
         widest = max(len(entry.get_label()) for entry in keys)

@@ -63,7 +63,8 @@ def chosen_columns(sample: Sample, features: Any) -> list[int]:
     if len(columns) != 2 or columns[0] == columns[1] or not all(column in range(d) for column in columns):
         known = f", or names such as {', '.join(map(repr, names[:3]))}" if names else ""
         raise InputError(
-            f"features must be two different columns, not {features!r}. Give positions from 0 to {d - 1}{known}."
+            f"features must be two different columns, not {features!r}. "
+            f"Give positions from 0 to {d - 1}{known}."
         )
     return [int(column) for column in columns]
 

@@ -25,6 +25,7 @@ from marginqp.modeling.formulation import Formulation
 from marginqp.sklearn import pairs, settings
 from marginqp.sklearn.certificates import FitError, PairCertificates
 from marginqp.sklearn.pairs import PairFit
+from marginqp.solving.grade import Grade, grade
 from marginqp.solving.solve import solve
 
 _OWN = "formulation__"
@@ -273,6 +274,32 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=3,
             )
+
+    def audit(self, data: Dataset, tol: float = 1e-8) -> Grade:
+        """Audit a two-class fit again, given its rows and sample weights. `mq.audit` calls this."""
+        check_is_fitted(self)
+        labels = self.classes_.tolist()
+        if not (
+            isinstance(data, Dataset)
+            and (data.n, data.d) == self.shape_fit_
+            and data.classes.tolist() == labels
+        ):
+            raise InputError(
+                f"This model was fitted on {self.shape_fit_[0]} x {self.shape_fit_[1]} values with the "
+                f"classes {labels}. An audit takes a two-class model, and a Dataset of the same rows."
+            )
+        data = Dataset(
+            data.X,
+            data.labels,
+            data.weights * self.class_weight_[(data.y > 0).astype(int)],
+            feature_names=data.feature_names,
+        )
+        alpha = np.zeros(data.n)
+        alpha[self.support_] = self.dual_coef_[0] * data.y[self.support_]
+        w = getattr(self, "coef_", None)
+        return grade(
+            self.formulation_, data, w, self.intercept_, alpha if w is None or alpha.any() else None, tol
+        )
 
     def _pair_scores(self, X: Any) -> Dense:
         check_is_fitted(self)

@@ -75,7 +75,7 @@ def _expansion(solution: Solution) -> tuple[Index, Vector]:
     if solution.structure is not None and support is not None and len(support) == len(factors):
         return support, factors
     # A declaration over kernel features has its own expansion, on the rows that span those features.
-    both = [sample.X, classifier.points]
+    both: list[Any] = [sample.X, classifier.points]
     first = first_equal_row(np.vstack(both) if is_dense(sample.X) else sp.vstack(both, format="csr"))
     totals = np.bincount(first[sample.n :], factors, sample.n)
     return sample.rows[totals != 0], totals[totals != 0]
@@ -115,7 +115,7 @@ def pack(fits: Sequence[PairFit], codes: Index, count: int) -> tuple[Index, Dens
     return support, packed
 
 
-def pair_sums(K: Any, packed: Dense, sizes: Index) -> Dense:
+def pair_sums(K: Any, packed: Dense, sizes: Any) -> Dense:
     """For each pair, the sum of factors times the kernel values `K` against the support rows."""
     edges = np.concatenate([[0], np.cumsum(sizes)])
     by_class = np.stack([K[:, a:b] @ packed[:, a:b].T for a, b in pairwise(edges)])
