@@ -99,6 +99,9 @@ class PlotOptions:
         if solution.classifier is None and self.picture is None and solution.status != "not_separable":
             note(f"No picture was saved: the result is '{solution.status}', with no boundary to draw.")
             return []
+        from marginqp.reading.source import refuse_overwrite
+
+        refuse_overwrite(self.plot, solution.data.source and solution.data.source.path)
         options = {}
         if self.plot_features:
             names = solution.data.feature_names or ()

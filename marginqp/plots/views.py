@@ -50,7 +50,8 @@ def user_rows(sample: Sample) -> Matrix:
 
 def column_name(sample: Sample, column: int) -> str:
     names = sample.data.feature_names
-    return short(names[column]) if names else f"feature {column}"
+    name = short(names[column]) if names else f"feature {column}"
+    return name if sample.data.scaling is None else f"{name} (standardised)"
 
 
 def chosen_columns(sample: Sample, features: Any) -> list[int]:

@@ -288,12 +288,7 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
                 f"This model was fitted on {self.shape_fit_[0]} x {self.shape_fit_[1]} values with the "
                 f"classes {labels}. An audit takes a two-class model, and a Dataset of the same rows."
             )
-        data = Dataset(
-            data.X,
-            data.labels,
-            data.weights * self.class_weight_[(data.y > 0).astype(int)],
-            feature_names=data.feature_names,
-        )
+        data = data.replace(weights=data.weights * self.class_weight_[(data.y > 0).astype(int)])
         alpha = np.zeros(data.n)
         alpha[self.support_] = self.dual_coef_[0] * data.y[self.support_]
         w = getattr(self, "coef_", None)
@@ -317,8 +312,11 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         if len(sizes) == 2:
             return kernel_sum(kernel, X, points, packed[0])[:, None] + self._offsets
         # The pairs share their support vectors, so each kernel value is computed once.
-        block, step = kernel.against(points), max(_BLOCK // len(self.support_), 64)
-        sums = [pairs.pair_sums(block(X[k : k + step]), packed, sizes) for k in range(0, X.shape[0], step)]
+        step = max(_BLOCK // len(self.support_), 256)
+        sums = [
+            pairs.pair_sums(kernel(X[k : k + step], points), packed, sizes)
+            for k in range(0, X.shape[0], step)
+        ]
         return np.vstack(sums) + self._offsets
 
     def decision_function(self, X: Any) -> Dense:
