@@ -123,21 +123,18 @@ def pair_sums(K: Any, packed: Dense, sizes: Any) -> Dense:
     return (by_class[i, :, j - 1] + by_class[j, :, i]).T
 
 
-def _sides(count: int) -> tuple[Any, Any]:
-    """For each pair, the indicator of its first class and of its second."""
-    classes = sp.eye_array(count, format="csr")
-    first, second = np.triu_indices(count, 1)
-    return classes[first], classes[second]
-
-
 def votes(scores: Dense, count: int) -> tuple[Dense, Dense]:
     """Each class's wins, and a lean in (-1/3, 1/3) that orders classes with as many wins, as in SVC.
 
     A pair's score is positive for its first class.
     """
-    first, second = _sides(count)
-    confidence = scores @ (first - second)
-    return (scores > 0) @ first + (scores <= 0) @ second, confidence / (3 * (np.abs(confidence) + 1))
+    wins, confidence = np.zeros((2, len(scores), count))
+    for i, later in enumerate(np.split(scores, np.cumsum(range(count - 1, 1, -1)), axis=1)):
+        wins[:, i] += (later > 0).sum(axis=1)
+        wins[:, i + 1 :] += later <= 0
+        confidence[:, i] += later.sum(axis=1)
+        confidence[:, i + 1 :] -= later
+    return wins, confidence / (3 * (np.abs(confidence) + 1))
 
 
 def coupled(scores: Dense, count: int) -> Dense:
