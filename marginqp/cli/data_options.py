@@ -71,3 +71,4 @@ class ReadOptions(FileOptions):
 _FORMATS = "CSV, TSV, LIBSVM, npz or Parquet, compressed or not"
 DataFile = Annotated[Path, Argument(metavar="FILE", help=f"{_FORMATS}.")]
 OptionalDataFile = Annotated[Path | None, Argument(metavar="[FILE]", help=f"{_FORMATS}; else demo data.")]
+SolutionFile = Annotated[Path, Argument(metavar="SOLUTION", help="A file that solve --save wrote.")]

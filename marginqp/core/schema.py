@@ -21,6 +21,8 @@ class Feature(Field):
     means: tuple[float, ...] = (0.0,)
     #: For a text column: its values, which become one 0/1 feature each.
     categories: tuple[str, ...] = ()
+    #: Whether it had at most two values, so that it could be mistaken for the label.
+    binary: bool = False
 
 
 @dataclass(frozen=True)

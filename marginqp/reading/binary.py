@@ -109,7 +109,7 @@ def _arrays(raw: bytes) -> dict[str, Any]:
 
 def _matrix(arrays: dict[str, Any], raw: bytes) -> Any:
     """Takes the matrix out of `arrays`."""
-    if _SPARSE_PARTS <= set(arrays):
+    if set(arrays) >= _SPARSE_PARTS:
         try:
             X = sp.load_npz(io.BytesIO(raw))
             X.check_format()

@@ -20,10 +20,9 @@ from marginqp.reading.sheet import Column
 #: An empty cell and NaN are missing whatever the list.
 MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null")
 
-_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _NUMBER = {
-    mark: rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
-    + _EXPONENT
+    mark: rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)"
+    rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
     for mark, group in (".,", ",.")
 }
 _ANY_NUMBER = re.compile(f"{_NUMBER['.']}|{_NUMBER[',']}|[+-]?(?i:inf|infinity)")

@@ -23,15 +23,15 @@ def usable_columns(sheet: Sheet, taken: Sequence[Column | None], options: Option
         raise InputError(f"--drop names {clash}, which is the label or the weights. Leave it in.")
     rest = [column for column in sheet.columns if column not in taken]
     reasons = {column: "--drop" for column in rest if column in dropped}
+    # A lone feature that happens to count upwards is still the feature.
+    lone = len(rest) <= 1 + (taken[0] is None)
     for column in rest:
         if column in dropped or column in kept:
             continue
         if column.missing[0] and column.missing.all():
             reasons[column] = "empty"
-        elif is_id(column) and (sheet.label is None or column.name):
-            # A lone feature that happens to count upwards is still the feature.
-            if len(rest) > 1 + (taken[0] is None) or not counts_rows(column):
-                reasons[column] = "an id"
+        elif (column.name or sheet.label is None) and is_id(column) and not (lone and counts_rows(column)):
+            reasons[column] = "an id"
     for reason in dict.fromkeys(reasons.values()):
         left_out(sheet, [column for column, why in reasons.items() if why == reason], reason)
     return [column for column in rest if column not in reasons]
@@ -80,8 +80,8 @@ def cell_problems(sheet: Sheet, numeric: Sequence[Column], rows: Mask) -> list[s
             marks = any(mark in word for mark in ".,") and not any(map(str.isalpha, word))
             return [
                 f"On {sheet.place(row)}, {column} has {word}, which is not a number "
-                f"({counted(int(bad.sum()), 'such cell')} in that column). Correct it, or treat it as missing "
-                f"with --na {word}{', or name the decimal mark with --decimal' * marks}."
+                f"({counted(int(bad.sum()), 'such cell')} in that column). Correct it, or treat it as "
+                f"missing with --na {word}{', or name the decimal mark with --decimal' * marks}."
             ]
         if (huge := np.abs(column.numbers) > MAX_MAGNITUDE).any() and (huge & rows).any():
             row = int(np.argmax(huge & rows))
@@ -121,7 +121,7 @@ def complete_rows(
 
 def fitted_feature(column: Column, rows: Index) -> Feature:
     """What must be remembered of a column to treat it the same way in another file."""
-    feature = Feature(column.name, column.position)
+    feature = Feature(column.name, column.position, binary=column.has_at_most(2))
     if not column.is_text:
         numbers = numbers_of(column)
         numbers = numbers if len(rows) == len(numbers) else numbers[rows]

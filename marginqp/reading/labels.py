@@ -29,12 +29,12 @@ def select_classes(sheet: Sheet, label: Column, options: Options) -> tuple[Selec
             f"The label ({label}) has only one class, {values[0]!r}, and training needs two. Name another "
             "column with --label, or score this file with --test or marginqp predict."
         )
-    if sheet.guessed_no_header and len(values) > 2 and places[0] >= 0 and counts[places[0]] == 1:
-        if counts.sum() > 3 * len(values) and (counts == 1).sum() == 1:
-            raise InputError(
-                f"The label {values[places[0]]!r} occurs only on {sheet.place(0)}, which may be a header. "
-                "Say so with --header or --no-header."
-            )
+    first_is_odd = len(values) > 2 and np.flatnonzero(counts == 1).tolist() == [places[0]]
+    if sheet.guessed_no_header and first_is_odd and counts.sum() > 3 * len(values):
+        raise InputError(
+            f"The label {values[places[0]]!r} occurs only on {sheet.place(0)}, which may be a header. "
+            "Say so with --header or --no-header."
+        )
     if not options.positive and not options.negative:
         if len(values) == 2:
             return Selection((str(values[1]),), (str(values[0]),)), label_array(values)
@@ -76,6 +76,14 @@ def signs(sheet: Sheet, label: Column, selection: Selection) -> NDArray[np.int8]
     return np.append(positive.astype(np.int8) - negative, 0).astype(np.int8)[places]
 
 
+def holds_labels(column: Column, selection: Selection) -> bool:
+    """Whether the column has only labels of the two classes, or with `partial` at least one of them."""
+    if not selection.partial and not column.has_at_most(2):
+        return False
+    known = _members(column.levels[0], (*selection.positive, *selection.negative))
+    return bool(known.any() and (known.all() or selection.partial))
+
+
 def _chosen(values: Sequence[Value], options: Options, side: str) -> Mask:
     texts = set(map(str, values))
     for asked in getattr(options, side):
@@ -115,7 +123,7 @@ def _refuse_lookalikes(values: Sequence[Value], named: Mask) -> None:
     for value, chosen in zip(values, named, strict=True):
         if not chosen and (twin := spellings.get(str(value).casefold())):
             raise InputError(
-                f"The labels {twin!r} and {value!r} differ only in case. Put each in --positive or --negative."
+                f"The labels {twin!r} and {value!r} differ only in case. Give each to --positive/--negative."
             )
 
 

@@ -59,7 +59,7 @@ def read_libsvm(text: bytes, options: Options) -> Sheet:
         cells = X.tocoo()
         at = np.argmax((np.diff(cells.row) == 0) & (np.diff(cells.col) == 0))
         raise InputError(
-            f"The index {cells.col[at] + (not zero_based)} occurs twice on {place(cells.row[at])}. Delete one."
+            f"The index {cells.col[at] + (not zero_based)} is twice on {place(cells.row[at])}. Delete one."
         )
     distinct = {label: code for code, label in enumerate(dict.fromkeys(rows.labels))}
     codes = np.fromiter(map(distinct.__getitem__, rows.labels), np.intp)

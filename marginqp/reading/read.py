@@ -76,10 +76,10 @@ def read(
 
 
 def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
-    label, weights, columns = assign_roles(sheet, options)
+    label, weights, columns = _assign_roles(sheet, options)
     selection, classes = select_classes(sheet, label, options)
     y = signs(sheet, label, selection)
-    rows = selected_rows(sheet, label, y)
+    rows = _selected_rows(sheet, label, y)
     problems = features.id_doubts(sheet, columns, options) if columns else []
     textual = [column for column in columns if column.is_text]
     if options.text == "error":
@@ -123,7 +123,7 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
     return data
 
 
-def assign_roles(sheet: Sheet, options: Options) -> tuple[Column, Column | None, list[Column]]:
+def _assign_roles(sheet: Sheet, options: Options) -> tuple[Column, Column | None, list[Column]]:
     """The label, the weights and the feature columns."""
     label, weights = sheet.label, sheet.weights
     if sheet.matrix is not None:
@@ -144,7 +144,7 @@ def assign_roles(sheet: Sheet, options: Options) -> tuple[Column, Column | None,
     return label, weights, [column for column in columns if column is not label]
 
 
-def selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
+def _selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
     """All rows but those of the classes that were not selected."""
     others = (y == 0) & ~label.missing
     if others.any():

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -126,9 +125,8 @@ class Sheet:
         if isinstance(key, str) and (column := self.by_name(key.strip())):
             return column
         count = len(self.columns)
-        if isinstance(key, Integral) or re.fullmatch(r"\s*-?[0-9]+\s*", str(key)):
-            if -count <= int(key) < count:
-                return self.columns[int(key)]
+        if re.fullmatch(r"\s*-?[0-9]{1,9}\s*", str(key)) and -count <= int(key) < count:
+            return self.columns[int(key)]
         names = f"one of {listed((repr(c.name) for c in self.columns), 12)}, or " if self.named else ""
         raise InputError(
             f"{option} {key}: there is no such column. Give {names}a position from 0 to {count - 1} "

@@ -1,0 +1,155 @@
+"""Version 1 of the file format. Every later release must go on reading it."""
+
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+import scipy.sparse as sp
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from marginqp.core.arrays import Matrix, dense, is_dense
+from marginqp.core.dataset import MAX_FEATURES
+from marginqp.core.errors import require_memory
+from marginqp.core.schema import Schema
+from marginqp.results.solution import Status
+
+FORMAT = "marginqp solution"
+VERSION = 1
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+
+
+class Array(_Part):
+    """A vector or matrix, row by row. With `at`, `values` are at those places and the rest are 0."""
+
+    shape: list[int] = Field(min_length=1, max_length=2)
+    values: list[float]
+    at: list[int] | None = None
+    sparse: bool = False
+
+    @classmethod
+    def of(cls, array: Matrix) -> Self:
+        if not is_dense(array):
+            cells = array.tocoo()
+            at = cells.row.astype(np.int64) * array.shape[1] + cells.col
+            return cls(shape=list(array.shape), values=cells.data.tolist(), at=at.tolist(), sparse=True)
+        flat = array.ravel()
+        if len(flat) <= 100 or 3 * np.count_nonzero(flat) > len(flat):
+            return cls(shape=list(array.shape), values=flat.tolist())
+        return cls(shape=list(array.shape), values=flat[flat != 0].tolist(), at=np.flatnonzero(flat).tolist())
+
+    @model_validator(mode="after")
+    def _fits_its_shape(self) -> Self:
+        size = math.prod(self.shape)
+        if not all(0 <= side <= MAX_FEATURES for side in self.shape):
+            raise ValueError(f"the shape {self.shape} is out of range")
+        if len(self.values) != (size if self.at is None else len(self.at)):
+            raise ValueError(f"there are {len(self.values)} values for the shape {self.shape}")
+        if self.at and not 0 <= min(self.at) <= max(self.at) < size:
+            raise ValueError(f"a place lies outside the shape {self.shape}")
+        return self
+
+    def array(self) -> Matrix:
+        if self.at is None:
+            return np.array(self.values).reshape(self.shape)
+        rows, columns = (1, *self.shape)[-2:]
+        places = np.divmod(np.array(self.at, np.int64), max(columns, 1))
+        matrix = sp.csr_array((np.array(self.values), places), shape=(rows, columns))
+        if self.sparse and len(self.shape) == 2:
+            return matrix
+        require_memory(8.0 * rows * columns, "The saved solution", "Load it on a larger machine.")
+        return dense(matrix).reshape(self.shape)
+
+
+class StoredKernel(_Part):
+    """A "function" is stored by its name alone."""
+
+    kind: Literal["linear", "poly", "rbf", "precomputed", "function"]
+    settings: dict[Literal["gamma", "degree", "coef0"], float] = {}
+    name: str = ""
+
+
+class StoredScaling(_Part):
+    centre: Array
+    spread: Array
+
+
+class StoredClassifier(_Part):
+    kernel: StoredKernel
+    classes: tuple[bool | int | float | str, bool | int | float | str]
+    feature_names: tuple[str, ...] | None
+    scaling: StoredScaling | None
+    origin: Array
+    offset: float
+    coefficients: Array
+    points: Array | None
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        d = self.origin.shape[-1]
+        expanded = self.kernel.kind not in ("linear", "precomputed")
+        terms = self.coefficients.shape[0] if expanded else d
+        shapes: dict[str, Any] = {
+            "origin": (self.origin.shape, [d]),
+            "coefficients": (self.coefficients.shape, [terms]),
+            "points": (self.points and self.points.shape, [terms, d] if expanded else None),
+            "feature_names": (d if self.feature_names is None else len(self.feature_names), d),
+        }
+        if self.scaling:
+            shapes["scaling"] = ([self.scaling.centre.shape, self.scaling.spread.shape], [[d], [d]])
+            if self.scaling.spread.at is not None or min(self.scaling.spread.values, default=1) <= 0:
+                raise ValueError("a spread is not positive")
+        for name, (found, needed) in shapes.items():
+            if found != needed:
+                raise ValueError(f"{name} has the size {found} and needs {needed}")
+        if self.kernel.kind in ("rbf", "poly") and "gamma" not in self.kernel.settings:
+            raise ValueError("the kernel has no gamma")
+        return self
+
+
+class StoredFormulation(_Part):
+    name: str
+    built_in: bool
+    #: As printed, for people.
+    text: str
+    intercept: bool
+    parameters: dict[str, JsonValue]
+    #: Parameters whose values JSON lacks: infinite ones as "inf" or "-inf", and any others as null.
+    special: dict[str, Literal["inf", "-inf"] | None] = {}
+
+
+class Document(_Part):
+    format: Literal["marginqp solution"]
+    version: Literal[1]
+    written_by: str
+    formulation: StoredFormulation
+    status: Status
+    message: str
+    backend: str
+    objective: float | None
+    b: float | None
+    #: As it stood when the file was written.
+    certificate: dict[str, JsonValue]
+    n: int
+    d: int
+    columns: Schema | None
+    classifier: StoredClassifier | None
+    alpha: Array | None
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.alpha and self.alpha.shape != [self.n]:
+            raise ValueError(f"alpha has the size {self.alpha.shape} for {self.n} rows")
+        schema = self.columns
+        if schema and schema.features:
+            fields = [field for field in (*schema.features, schema.label, schema.weights) if field]
+            sizes = [(len(feature.means), len(feature.categories) or 1) for feature in schema.features]
+            if any(means != width for means, width in sizes) or sum(size for size, _ in sizes) != self.d:
+                raise ValueError(f"the columns do not make {self.d} features")
+            if not all(0 <= field.position < schema.width for field in fields):
+                raise ValueError("a column lies outside the table")
+        if schema and not (schema.selection.positive or schema.selection.negative):
+            raise ValueError("neither class has a label")
+        return self

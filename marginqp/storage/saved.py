@@ -1,0 +1,283 @@
+"""`save` and `load`."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+import marginqp
+from marginqp.core.arrays import Index, Vector
+from marginqp.core.errors import InputError
+from marginqp.core.files import write_atomically
+from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel, named_kernel
+from marginqp.core.scaling import Scaling
+from marginqp.core.schema import Schema
+from marginqp.core.tables import Table, Tabular, brief, jsonable
+from marginqp.reading.source import contents
+from marginqp.results.classifier import Classifier
+from marginqp.results.solution import Solution, Status
+from marginqp.storage.document import (
+    FORMAT,
+    VERSION,
+    Array,
+    Document,
+    StoredClassifier,
+    StoredFormulation,
+    StoredKernel,
+    StoredScaling,
+)
+
+if TYPE_CHECKING:
+    from marginqp.solving.grade import Grade
+
+_KERNEL_KINDS: dict[type, Any] = {
+    Linear: "linear",
+    Polynomial: "poly",
+    RBF: "rbf",
+    Precomputed: "precomputed",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SavedSolution(Tabular):
+    """What `load` returns. `status` and `objective` are the file's word; `audit` checks them again."""
+
+    document: Document
+    classifier: Classifier | None
+
+    @property
+    def status(self) -> Status:
+        return self.document.status
+
+    @property
+    def objective(self) -> float | None:
+        return self.document.objective
+
+    @property
+    def w(self) -> Vector | None:
+        linear = self.classifier is not None and isinstance(self.classifier.kernel, Linear)
+        return self._classifier().coefficients if linear else None
+
+    @property
+    def b(self) -> float | None:
+        return self.document.b
+
+    @property
+    def alpha(self) -> Vector | None:
+        return self.document.alpha and self.document.alpha.array()
+
+    @property
+    def support(self) -> Index | None:
+        return None if self.alpha is None else np.flatnonzero(self.alpha)
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.document.columns
+
+    def decision_function(self, X: Any) -> Vector:
+        """f(x) for each row of X, in the features' own units."""
+        return self._classifier().decision_function(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The user's own label for each row of X."""
+        return self._classifier().predict(X)
+
+    def audit(self, data: Any, formulation: Any = None, tol: float = 1e-8, **options: Any) -> "Grade":
+        """A new certificate, computed from the training data and the stored point.
+
+        Parameters
+        ----------
+        data
+            The training data: a `Dataset`, or the path of its file, read with `options` as by `predict`.
+        formulation
+            Needed if it is your own, since the file holds no code. A bare family gets the stored parameters.
+        """
+        from marginqp.storage.reaudit import audit_saved
+
+        return audit_saved(self, data, formulation, tol, options)
+
+    def _classifier(self) -> Classifier:
+        if self.classifier is None:
+            raise InputError(
+                f"This solution is '{self.status}' and has no classifier. {self.document.message}"
+            )
+        return self.classifier
+
+    def tables(self) -> list[Table]:
+        rows = [
+            ("status when saved", self.status),
+            ("objective", self.objective),
+            ("trained on", f"{self.document.n:,} x {self.document.d:,}"),
+            ("w", None if self.w is None else brief(self.w)),
+            ("b", self.b),
+        ]
+        return [Table(self.document.formulation.text, (), [row for row in rows if row[1] is not None])]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.document.model_dump(mode="json")
+
+    def __repr__(self) -> str:
+        return f"SavedSolution({self.document.formulation.text}, {self.status})"
+
+
+def save(solution: Solution | SavedSolution, path: str | PathLike[str]) -> None:
+    """Write a solution as JSON, with its labels, columns and scaling. The file is whole or untouched."""
+    if isinstance(solution, SavedSolution):
+        document = solution.document
+    elif isinstance(solution, Solution):
+        try:
+            document = _document(solution)
+        except ValidationError as error:
+            raise InputError(f"This solution cannot be saved: {_first_fault(error)}.") from None
+    else:
+        raise InputError(f"save takes a solution and then a path, not {type(solution).__name__}.")
+    check_target(path)
+    with write_atomically(path) as scratch:
+        scratch.write_text(document.model_dump_json() + "\n", encoding="utf-8")
+
+
+def check_target(path: str | PathLike[str]) -> None:
+    """A solution may replace only JSON, which is never a data file."""
+    target = Path(path)
+    if target.is_dir() or not target.resolve().parent.is_dir():
+        raise InputError(f"Cannot write {path}. Name a file in an existing folder.")
+    if not target.exists():
+        return
+    if target.is_file():
+        with target.open("rb") as file:
+            start = file.read(64).lstrip()
+        if not start or start.startswith(b'{"') or start.split()[0] == b"{":
+            return
+    raise InputError(f"{path} is not a saved solution, and saving would destroy it. Choose another name.")
+
+
+def load(path: str | PathLike[str], kernel: Any = None) -> SavedSolution:
+    """Read a file that `save` wrote. Nothing in it is run or imported.
+
+    A solution with a kernel function of your own needs that function again, as `kernel`.
+    """
+    try:
+        document = _parsed(contents(Path(path)))
+        return SavedSolution(document, document.classifier and _classifier(document.classifier, kernel))
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def _parsed(raw: bytes) -> Document:
+    try:
+        found = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"It is not JSON ({error}). Give a file that --save wrote.") from None
+    if not isinstance(found, dict) or found.get("format") != FORMAT:
+        raise InputError("It is not a saved solution. Give a file that --save wrote.")
+    if isinstance(found.get("version"), int) and found["version"] > VERSION:
+        raise InputError(
+            f"It has format version {found['version']}, and this is {VERSION}. Upgrade marginqp."
+        )
+    try:
+        return Document.model_validate(found)
+    except ValidationError as error:
+        raise InputError(f"The saved solution is damaged: {_first_fault(error)}. Save it again.") from None
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(map(str, fault['loc'])) or 'the whole'}: {fault['msg']}"
+
+
+def _document(solution: Solution) -> Document:
+    data = solution.data
+    finite = solution.objective is not None and math.isfinite(solution.objective)
+    return Document(
+        format="marginqp solution",
+        version=1,
+        written_by=f"marginqp {marginqp.__version__}",
+        formulation=_stored_formulation(solution.formulation),
+        status=solution.status,
+        message=solution.message,
+        backend=solution.backend,
+        objective=solution.objective if finite else None,
+        b=solution.b,
+        certificate=solution.certificate.to_dict(),
+        n=data.n,
+        d=data.d,
+        columns=data.source and data.source.schema,
+        classifier=solution.classifier and _stored_classifier(solution.classifier),
+        alpha=None if solution.alpha is None else Array.of(solution.alpha),
+    )
+
+
+def _stored_formulation(formulation: Any) -> StoredFormulation:
+    from marginqp.formulations import CATALOGUE
+
+    plain: dict[str, Any] = {}
+    special: dict[str, Any] = {}
+    for name, value in formulation.parameters.items():
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, float) and not math.isfinite(value):
+            special[name] = jsonable(value)
+        elif value is None or isinstance(value, int | float | str):
+            plain[name] = value
+        else:
+            special[name] = None
+    return StoredFormulation(
+        name=formulation.name,
+        built_in=CATALOGUE.get(formulation.name) == formulation.family,
+        text=str(formulation),
+        intercept=formulation.intercept,
+        parameters=plain,
+        special=special,
+    )
+
+
+def _stored_classifier(classifier: Classifier) -> StoredClassifier:
+    kernel: Any = classifier.kernel
+    kind, scaling = _KERNEL_KINDS.get(type(kernel), "function"), classifier.scaling
+    return StoredClassifier(
+        kernel=StoredKernel(
+            kind=kind,
+            settings=asdict(kernel) if kind in ("poly", "rbf") else {},  # type: ignore[arg-type]
+            name=repr(kernel) if kind == "function" else "",
+        ),
+        classes=jsonable(
+            [label.decode() if isinstance(label, bytes) else label for label in classifier.classes]
+        ),
+        feature_names=classifier.feature_names,
+        scaling=scaling and StoredScaling(centre=Array.of(scaling.centre), spread=Array.of(scaling.spread)),
+        origin=Array.of(classifier.origin),
+        offset=classifier.offset,
+        coefficients=Array.of(classifier.coefficients),
+        points=None if classifier.points is None else Array.of(classifier.points),
+    )
+
+
+def _classifier(stored: StoredClassifier, function: Any) -> Classifier:
+    return Classifier(
+        _kernel(stored.kernel, function),
+        stored.coefficients.array(),
+        stored.points and stored.points.array(),
+        stored.origin.array(),
+        stored.offset,
+        np.array(stored.classes),
+        stored.feature_names,
+        stored.scaling and Scaling(stored.scaling.centre.array(), stored.scaling.spread.array()),
+    )
+
+
+def _kernel(stored: StoredKernel, function: Any) -> Kernel:
+    if stored.kind != "function":
+        if function is not None:
+            raise InputError(f"It has its own {stored.kind} kernel. Drop kernel=.")
+        return named_kernel(stored.kind, **{str(name): value for name, value in stored.settings.items()})
+    if not callable(function):
+        raise InputError(
+            f"It uses the kernel function {stored.name}, and files hold no code. "
+            "Load it from Python with mq.load(path, kernel=that_function)."
+        )
+    return as_kernel(function)
