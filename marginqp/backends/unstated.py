@@ -1,11 +1,72 @@
-"""The order in which `auto` tries backends on a formulation with no stated dual."""
+"""The backends that `auto` tries on a formulation with no stated dual, and ours among them."""
 
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
 
 from marginqp.backends.base import Backend, Request
+from marginqp.backends.cvxpy_solver import STATUSES
 from marginqp.backends.outside import CvxpyBackend
+from marginqp.core.arrays import entries
+from marginqp.modeling import cones
 from marginqp.modeling.formulation import Task
+from marginqp.modeling.lowering import Role
+from marginqp.results.candidate import Candidate
+from marginqp.solvers.general_qp import Limits, Program, solve_program
+
+#: On less data than this, Clarabel is as fast and has no compiled loops to load.
+_FEWEST_CELLS = 2000
+#: On more, a fallback that is slower than Clarabel would take minutes.
+_MOST_FALLBACK_CELLS = 300_000
 
 
 def routes(task: Task, request: Request) -> Iterator[Backend]:
-    yield from map(CvxpyBackend, ("clarabel", "highs", "scs"))
+    """Each is tried only if the ones before it gave no certified answer."""
+    sample, polyhedral = task.sample, task.lifted.program.polyhedral
+    cells = entries(sample.X).size if sample.linear else sample.n**2
+    if not polyhedral:
+        yield from map(CvxpyBackend, ("clarabel", "scs"))
+    elif cells < _FEWEST_CELLS:
+        yield from (CvxpyBackend("clarabel"), Elimination())
+    else:
+        yield from (Elimination(), CvxpyBackend("clarabel"))
+    if polyhedral and cells <= _MOST_FALLBACK_CELLS:
+        yield CvxpyBackend("osqp" if task.lifted.program.curvature.any() else "highs")
+
+
+@dataclass(frozen=True)
+class Elimination(Backend):
+    """The algorithm of `mq.InteriorPoint` on a declared LP or QP, with no call to CVXPY's compiler."""
+
+    name = "interior_point"
+
+    def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
+        began, source = time.perf_counter(), task.lifted.program
+        if not source.polyhedral:
+            yield self.declined(f"takes an LP or QP, which {task.formulation.name} is not. Try clarabel.")
+            return
+        roles = [role for role in Role if role != Role.DOMAIN]
+        equal, above = (source.where(cone=cone, roles=roles) for cone in (cones.Zero, cones.NonNegative))
+        rows = np.concatenate([np.flatnonzero(equal), np.flatnonzero(above)])
+        M, h = source.tape.matrix(source.rows.take(rows).scaled(-1.0)), source.rows.constant[rows]
+        P = sp.diags_array(source.curvature, format="csr")
+        program = Program(P, source.cost, M, h, int(equal.sum()), source.constant)
+        compile_seconds = time.perf_counter() - began
+        for accuracy in (request.tol * 1e-2, request.tol * 1e-5):
+            answer = solve_program(program, Limits(max(accuracy, 1e-15), deadline=request.deadline))
+            status, z = STATUSES[answer.status], np.zeros(len(equal))
+            z[rows] = answer.z
+            if answer.status in ("optimal", "inaccurate", "limit"):
+                candidate = task.lifted.candidate(status, answer.x, z)
+            else:
+                candidate = Candidate(status, message=f"The solver said '{status}' and gave no point.")
+            route = f"{self.name} at {accuracy:.0e} ({answer.structure})"
+            yield replace(
+                candidate, route=route, iterations=answer.iterations, compile_seconds=compile_seconds
+            )
+            if answer.status != "optimal":
+                return
+            compile_seconds = 0.0

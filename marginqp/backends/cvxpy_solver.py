@@ -1,0 +1,116 @@
+"""Our interior-point method as a CVXPY solver."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy import settings as keys
+
+from marginqp.core.errors import InputError
+from marginqp.core.progress import report
+from marginqp.modeling.internals import QpSolver, SolverSolution
+from marginqp.modeling.parameters import Range
+from marginqp.solvers.general_qp import Answer, Limits, Program, solve_program
+
+_OPTIONS = {
+    "tol": (1e-9, Range(0, 1)),
+    "time_limit": (math.inf, Range(0, math.inf, "(]")),
+    "max_iter": (200, Range(1, math.inf, "[)")),
+}
+STATUSES = {
+    "optimal": cp.OPTIMAL,
+    "inaccurate": cp.OPTIMAL_INACCURATE,
+    "limit": cp.USER_LIMIT,
+    "failed": cp.SOLVER_ERROR,
+    "infeasible": cp.INFEASIBLE,
+    "unbounded": cp.UNBOUNDED,
+}
+
+
+class InteriorPoint(QpSolver):
+    """A solver for any LP or QP: `problem.solve(solver=mq.InteriorPoint())`.
+
+    Use it where a few variables or constraints touch everything and the rest touch a row or two, as in a
+    model fitted to many rows. It finds that split and eliminates the local part. With no split it uses a
+    sparse factorisation. Its status is its own word: `mq.kkt(problem)` checks it.
+
+    Parameters
+    ----------
+    tol
+        The relative residuals and duality gap to reach; 1e-9 by default.
+    time_limit
+        Seconds, checked after each step.
+    max_iter
+        200 by default.
+
+    `problem.solve` takes the same options.
+    """
+
+    def __init__(self, **options: float) -> None:
+        super().__init__()
+        self.options = _checked({name: default for name, (default, _) in _OPTIONS.items()} | options)
+
+    def name(self) -> str:
+        return "MARGINQP"
+
+    def import_solver(self) -> None:
+        """There is nothing to install."""
+
+    def cite(self, data: Any) -> str:
+        return "@misc{marginqp, title = {marginqp: margin classifiers as convex problems}}"
+
+    def solve_via_data(
+        self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
+    ) -> tuple[Answer, float, float]:
+        began = time.perf_counter()
+        # CVXPY reads this option itself, and leaves it among the solver's.
+        options = _checked(self.options | {k: v for k, v in solver_opts.items() if k != "use_quad_obj"})
+        deadline = began + options["time_limit"]
+        limits = Limits(options["tol"], int(options["max_iter"]), deadline, print if verbose else report)
+        program = self.program(data)
+        answer = solve_program(program, limits)
+        with np.errstate(all="ignore"):
+            value = float(answer.x @ (program.P @ answer.x / 2 + program.q)) + program.offset
+        return answer, value, time.perf_counter() - began
+
+    def apply(self, problem: Any) -> tuple[Any, Any]:
+        data, inverse = super().apply(problem)
+        data[keys.OFFSET] = inverse[keys.OFFSET]  # the gap is relative to the whole objective
+        return data, inverse
+
+    def program(self, data: Any) -> Program:
+        M = sp.vstack([data[keys.A].tocsc(), data[keys.F].tocsc()], format="csc")
+        h = np.concatenate([data[keys.B], data[keys.G]])
+        return Program(data[keys.P], data[keys.Q], M, h, len(data[keys.B]), float(data[keys.OFFSET]))
+
+    def invert(self, solution: tuple[Answer, float, float], inverse_data: Any) -> SolverSolution:
+        answer, value, seconds = solution
+        status = STATUSES[answer.status]
+        facts = {
+            keys.SOLVE_TIME: seconds,
+            keys.NUM_ITERS: answer.iterations,
+            keys.EXTRA_STATS: {"structure": answer.structure},
+        }
+        multipliers, start = {}, 0
+        for constraint in (*inverse_data[self.EQ_CONSTR], *inverse_data[self.NEQ_CONSTR]):
+            rows = answer.z[start : (start := start + constraint.size)]
+            multipliers[constraint.id] = rows if constraint.size != 1 else float(rows[0])
+        if status in keys.SOLUTION_PRESENT:
+            return SolverSolution(status, value, {inverse_data[self.VAR_ID]: answer.x}, multipliers, facts)
+        extreme = {cp.INFEASIBLE: math.inf, cp.UNBOUNDED: -math.inf}.get(status)
+        return SolverSolution(status, extreme, {}, multipliers if status == cp.INFEASIBLE else {}, facts)
+
+    def __repr__(self) -> str:
+        return "InteriorPoint()"
+
+
+def _checked(options: Mapping[str, float]) -> dict[str, float]:
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise InputError(f"InteriorPoint has no option {name!r}. Its options are {', '.join(_OPTIONS)}.")
+        _OPTIONS[name][1].check(name, value)
+    return dict(options)
