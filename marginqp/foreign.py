@@ -34,6 +34,8 @@ def audit(
         return grade(answer_to, data, w, b, alpha, tol)
     if not (w is None and b is None and alpha is None):
         raise InputError("A fitted model brings its own answer. Drop w, b and alpha.")
+    if hasattr(answer_to, "audit"):  # our own estimator
+        return answer_to.audit(data, tol)
     return _grade_model(answer_to, data, tol)
 
 

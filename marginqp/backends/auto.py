@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from marginqp.backends.base import Backend, Request, guarded
 from marginqp.backends.ours import SMO, ActiveSet, InteriorPointBackend
 from marginqp.backends.outside import CvxpyBackend
+from marginqp.backends.unstated import routes
 from marginqp.core.arrays import entries
 from marginqp.core.structure import BoxDual
 from marginqp.modeling.formulation import Task

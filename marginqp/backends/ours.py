@@ -140,7 +140,7 @@ class SMO(OwnBackend):
 
     finish: bool = False
     cache_mb: float = 200.0
-    working_set: int = 384
+    working_set: int = 512
     name = "smo"
     merges_rows = True
 

@@ -72,14 +72,16 @@ class Table:
 
     def html(self) -> str:
         def line(tag: str, cells: Sequence[Any]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell_text(c))}</{tag}>" for c in cells) + "</tr>"
+            start = f'<{tag} style="text-align:left;vertical-align:top;white-space:pre-line">'
+            return "<tr>" + "".join(f"{start}{html.escape(cell_text(c))}</{tag}>" for c in cells) + "</tr>"
 
+        title = f"<p><b>{html.escape(self.title)}</b></p>" if self.title else ""
         head = f"<thead>{line('th', self.columns)}</thead>" if self.columns else ""
         body = "".join(line("td", row) for row in self.rows)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        return (
-            f"<table><caption>{html.escape(self.title)}</caption>{head}<tbody>{body}</tbody></table>{notes}"
-        )
+        grid = f"<table>{head}<tbody>{body}</tbody></table>" if self.rows else ""
+        notes = "".join(f'<p style="white-space:pre-line">{html.escape(note)}</p>' for note in self.notes)
+        # The classes keep MathJax away from dollar signs in users' text.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{grid}{notes}</div>'
 
 
 class Tabular(ABC):

@@ -137,24 +137,3 @@ def _line_search(rate: Callable[[float], float], gain: float) -> float:
     return length
 
 
-def smoothed_start(
-    problem: BoxQP, space: Features, start: Point | None, monitor: Monitor, band_rows: int
-) -> Point:
-    """Round off the kinks over a band around the margin, and narrow it until about `band_rows` are in it."""
-    width = problem.upper - problem.lower
-    band = 0.25 if start else 4.0
-    point = start or Point(
-        (problem.upper + problem.lower) / 2, np.zeros(space.d), np.zeros(len(problem.totals))
-    )
-    last = np.inf
-    for _ in range(12):
-        # Centred on the last betas, this is the method of multipliers, so the smoothing leaves no bias.
-        point = newton(
-            problem, space, Ramp(problem, width / band, point.beta), point, monitor, band / 2, most=12
-        )
-        inside = int((problem.room(point.beta) > 0).sum())
-        if inside <= band_rows or (band < 0.02 and inside > 0.7 * last):
-            break
-        band, last = band / 4, inside
-    excess = problem.residuals(point, space.scores(point))
-    return point._replace(beta=problem.feasible(point.beta, excess))

@@ -26,11 +26,11 @@ def screened(
     for _ in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf
         more = min(int((violations > 0).sum()), 2 * spare + int(chosen.sum())) + spare
-        chosen[_largest(violations, more)] = True
+        chosen[largest(violations, more)] = True
         for members in problem.members:  # each offset needs rows on both sides of it
             for movable in (point.beta < problem.upper, point.beta > problem.lower):
                 if not (members[chosen] * movable[chosen]).any():
-                    chosen[_largest(np.where(members * movable, violations, -np.inf), 1 + spare // 4)] = True
+                    chosen[largest(np.where(members * movable, violations, -np.inf), 1 + spare // 4)] = True
         rows, beta = np.flatnonzero(chosen), point.beta.copy()
         with monitor.within(rows, beta):
             part = problem.restricted(rows, beta), space.restricted(rows, beta)
@@ -46,9 +46,11 @@ def screened(
     return point
 
 
-def _largest(values: Vector, count: int) -> Index:
+def largest(values: Vector, count: int) -> Index:
+    """Where the `count` largest values are. Ties are spread over the rows, which may be sorted by class."""
     if count >= len(values):
         return np.arange(len(values))
-    # Ties are spread over the rows, which may be sorted by class.
-    order = np.arange(len(values)) * 7919 % len(values) if len(values) % 7919 else np.arange(len(values))
-    return order[np.argpartition(-values[order], count)[:count]]
+    least = np.partition(values, -count)[-count]
+    above, ties = np.flatnonzero(values > least), np.flatnonzero(values == least)
+    wanted = count - len(above)
+    return np.concatenate([above, ties[np.arange(wanted) * len(ties) // wanted]])

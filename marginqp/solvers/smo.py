@@ -13,6 +13,7 @@ from numba import njit
 from marginqp.core.arrays import Index, Vector
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.screening import largest
 from marginqp.solvers.spaces import KernelSpace, Stored, flat_rows
 
 #: A position rides in the low bits of a float, which turns an argmax into a maximum that vectorises.
@@ -78,7 +79,7 @@ def _pairs(K: Vector, stride: int, state: Any, group: Index, groups: int, accura
 @dataclass
 class Smo:
     monitor: Monitor
-    working_set: int = 384
+    working_set: int = 512
     cache_bytes: float = 2e8
     #: Multiply-adds so far: a clock that gives the same answer on every run.
     work: float = 0.0
@@ -101,11 +102,11 @@ class Smo:
             shift = problem.per_row(offsets)
             rise, fall = rise - shift, shift - fall
             rounds += 1
-            in_play = np.flatnonzero(np.maximum(rise, fall) > -SHRINK * spread)
-            if rounds > 1 and problem.n > 2 * self.working_set and len(in_play) < FRACTION * problem.n:
+            in_play = np.flatnonzero(np.maximum(rise, fall) > -spread / 4)
+            if rounds > 1 and problem.n > 2 * self.working_set and len(in_play) < problem.n / 2:
                 before = beta[in_play]
                 beta[in_play] = self._shrunk(
-                    problem, space, beta, in_play, max(accuracy, spread / DEPTH), most_work
+                    problem, space, beta, in_play, max(accuracy, spread / 50), most_work
                 )
                 changed, rounds = int((beta[in_play] != before).sum()), 0
             else:
@@ -123,7 +124,7 @@ class Smo:
         """Leave out the rows that a bound holds firmly. The kernel values among the others are the cache."""
         free = np.count_nonzero(problem.room(beta) > 0)
         store = 8 * len(rows) ** 2 <= self.cache_bytes and not isinstance(space.values, Stored)
-        store &= free * space.values.value_cost > STORE * len(rows)
+        store &= free * space.values.value_cost > 10 * len(rows)
         part = problem.restricted(rows, beta), space.restricted(rows, beta, store)
         with self.monitor.within(rows, beta):
             return self.solve(*part, beta[rows], accuracy, most_work)[0].beta
@@ -133,8 +134,11 @@ class Smo:
         if len(rise) <= 1.5 * self.working_set:
             return np.arange(len(rise)), recent
         each = (self.working_set - len(recent)) // 2
+        least = -fall.max(), -rise.max()
         rise[recent] = fall[recent] = -np.inf
-        fresh = np.union1d(np.argpartition(rise, -each)[-each:], np.argpartition(fall, -each)[-each:])
+        # Only a row that forms a violating pair with the other side's worst is worth a place.
+        sides = [(np.flatnonzero(side > bar), side) for side, bar in zip((rise, fall), least, strict=True)]
+        fresh = np.union1d(*(rows[largest(side[rows], each)] for rows, side in sides))
         return np.union1d(fresh, recent), fresh[:: 1 if len(recent) else 2]
 
     def _improve(
@@ -162,7 +166,7 @@ class Smo:
         if not len(problem.totals):  # with no equality, a free row of zeros takes up the other half of a pair
             block, group = np.pad(block, (0, 1)), np.append(group, 0)
             state = np.column_stack([state, [0, 0, -np.inf, np.inf, 0, 0, 0, 0]])
-        goal, most = max(accuracy / 2, spread * (1e-3 if whole else INNER)), (30 if whole else 8) * size + 500
+        goal, most = max(accuracy / 2, spread * (1e-3 if whole else 0.15)), (30 if whole else 8) * size + 500
         steps = _pairs(
             flat_rows(block), block.strides[0] // 8, state, group, max(len(problem.totals), 1), goal, most
         )
@@ -171,9 +175,6 @@ class Smo:
         changed = int((beta[rows] != state[0, :size]).sum())
         beta[rows] = state[0, :size]
         return changed
-
-
-SHRINK, FRACTION, DEPTH, STORE, INNER = 0.25, 0.5, 20, 10, 0.1
 
 
 def _offsets(problem: BoxQP, rise: Vector, fall: Vector) -> tuple[Vector, float]:

@@ -6,7 +6,7 @@ from marginqp.core.arrays import Vector
 from marginqp.solvers.active_set import ActiveSet
 from marginqp.solvers.barrier import interior_point
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.newton import smoothed_start
+from marginqp.solvers.smoothing import smoothed_start
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.screening import screened
 from marginqp.solvers.smo import Smo
@@ -60,7 +60,7 @@ def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monit
     """Find the rows near the margin with smoothed Newton steps, and run the barrier on those alone."""
     spare = _spare_rows(space)
     if problem.bounded:
-        start = smoothed_start(problem, space, start, monitor, band_rows=BAND * spare + problem.n // 500)
+        start = smoothed_start(problem, space, start, monitor, band_rows=3 * spare + problem.n // 500)
     return screened(
         problem,
         space,
@@ -70,9 +70,6 @@ def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monit
         monitor,
         _SCREEN_SLACK,
     )
-
-
-BAND = 2
 
 
 def pivots_alone(problem: BoxQP, space: Space, start: Point | None, monitor: Monitor) -> Point:
@@ -86,38 +83,21 @@ def pivots_alone(problem: BoxQP, space: Space, start: Point | None, monitor: Mon
 
 def smo_then_finish(problem: BoxQP, space: KernelSpace, beta: Vector, smo: Smo, accuracy: float) -> Point:
     """SMO for as long as it is the cheaper way on, then exact steps on the rows that it leaves in doubt."""
-    n, monitor = problem.n, smo.monitor
-    point, spread = smo.solve(
-        problem,
-        space,
-        beta,
-        max(accuracy, COARSE),
-        smo.work + 2e7 + n * n * (space.values.value_cost * 3 + 60),
-    )
-    while spread > accuracy:
-        free = np.count_nonzero(problem.room(point.beta) > 0)
-        finish_cost = FINISH * (free**3 / 6 + 300 * free**2) * (1 if spread < 0.05 else 20)
-        before, spent = spread, smo.work
-        if free <= MOST_FACTORED_ROWS and finish_cost < 20 * n * free * space.values.value_cost:
-            break
-        point, spread = smo.solve(
-            problem, space, point.beta, max(accuracy, spread / 100), smo.work + finish_cost / 4
-        )
+    n, monitor, value_cost = problem.n, smo.monitor, space.values.value_cost
+    goal, budget = 2e-3, 1e7 + n * n * (3 * value_cost + 60)
+    while True:
+        goal = max(goal, accuracy)
+        point, spread = smo.solve(problem, space, beta, goal, smo.work + budget)
         if spread <= accuracy:
             return point
-        remaining = (smo.work - spent) * np.log(spread / accuracy) / max(np.log(before / spread), 1e-3)
-        if (
-            (free <= MOST_FACTORED_ROWS and remaining > finish_cost)
-            or smo.work - spent < 1e7
-            or smo.work > 1e5 * n * n
-        ):
+        free = np.count_nonzero(problem.room(point.beta) > 0)
+        factoring = free**3 / 3 + 1000 * free**2
+        finishing = factoring + min(5000 * spread * free**3, 15 * factoring)  # pivots, or else the barrier
+        if free > MOST_FACTORED_ROWS:
+            if spread > goal:
+                return point
+        elif spread > goal or finishing < 8 * n * free * value_cost + 1e8:
             break
-    if spread <= accuracy or np.count_nonzero(problem.room(point.beta) > 0) > MOST_FACTORED_ROWS:
-        return point
+        beta, goal, budget = point.beta, spread / 50, finishing / 2
     spare = 50 + n // 200 if n > 400 else n
-    return screened(
-        problem, space, point, spare, _finish(monitor, spread < 0.05), monitor, min(accuracy, 1e-10)
-    )
-
-
-COARSE, FINISH = 2e-3, 1.0
+    return screened(problem, space, point, spare, _finish(monitor, spread < 0.05), monitor, min(accuracy, 1e-10))
