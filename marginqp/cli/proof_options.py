@@ -1,15 +1,51 @@
-"""Options of `solve`."""
+"""The options of `solve` that ask for a proof or a worked table."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+from typer import Option
+
+import marginqp as mq
+from marginqp.cli.terminal import note
 from marginqp.core.tables import Tabular
 
 if TYPE_CHECKING:
     from marginqp.results.solution import Solution
 
+_PANEL = "Proof"
+
 
 @dataclass(frozen=True)
 class ProofOptions:
+    prove: Annotated[
+        bool, Option("--prove", help="Prove the optimum in exact arithmetic.", rich_help_panel=_PANEL)
+    ] = False
+    save_proof: Annotated[
+        Path | None, Option(metavar="FILE", help="Prove, and save the proof as JSON.", rich_help_panel=_PANEL)
+    ] = None
+    worked: Annotated[
+        bool, Option("--worked", help="Show the solution point by point.", rich_help_panel=_PANEL)
+    ] = False
+    save_worked: Annotated[
+        Path | None, Option(metavar="FILE", help="Save that table as .md or .tex.", rich_help_panel=_PANEL)
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.save_worked:  # before the solve, not after it
+            from marginqp.reports.worked import checked_suffix
+
+            checked_suffix(self.save_worked)
+
     def extras(self, solution: "Solution") -> list[tuple[str, Tabular]]:
-        return []
+        from marginqp.reading.source import refuse_overwrite
+
+        for path in filter(None, (self.save_proof, self.save_worked)):
+            refuse_overwrite(path, *([solution.data.source.path] if solution.data.source else []))
+        proof = mq.prove(solution) if self.prove or self.save_proof else None
+        worked = mq.worked(solution) if self.worked or self.save_worked else None
+        for result, path in ((proof, self.save_proof), (worked, self.save_worked)):
+            if result and path:
+                result.save(path)
+                note(f"saved {path}")
+        return [(name, result) for name, result in (("proof", proof), ("worked", worked)) if result]

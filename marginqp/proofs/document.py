@@ -1,13 +1,14 @@
 """The JSON form of a proof. Numbers are fractions in text, and vectors map a position to its entry."""
 
+import math
 from typing import Any
 
 from marginqp.core.dataset import Dataset
-from marginqp.core.kernels import RBF, Linear, Polynomial
+from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial
 from marginqp.proofs import checker
 from marginqp.proofs.enclosure import Plane
-from marginqp.proofs.numbers import Sparse, rational
-from marginqp.proofs.problem import ExactProblem
+from marginqp.proofs.numbers import Scaled, Sparse, rational
+from marginqp.proofs.problem import ExactProblem, Statement
 from marginqp.proofs.spaces import as_rows, nonzeros
 
 
@@ -50,3 +51,44 @@ def points(problem: ExactProblem, c: Sparse, plane: Plane | None) -> dict[str, A
     else:
         saved["coefficients"] = by_input_row(problem, direction)
     return saved | {"b": str(plane.b)}
+
+
+def statement_of(saved: dict[str, Any]) -> Statement:
+    stated, settings = saved["problem"], saved["problem"]["kernel"]
+    C, scale = checker.number(stated["C"]), rational(checker.number(stated["scale"]))
+    kernel: Kernel = Linear()
+    if settings["name"] != "linear":
+        checker.require(settings["name"] == "rbf" or settings["name"] == "polynomial", "unknown kernel")
+        gamma, coef0 = (_float(settings.get(name, "0")) for name in ("gamma", "coef0"))
+        kernel = RBF(gamma) if settings["name"] == "rbf" else Polynomial(settings["degree"], gamma, coef0)
+    hard = math.inf == C
+    checker.require(C > 0 and scale > 0 and kernel.known_valid, "the problem is not convex")
+    checker.require(stated["loss"] in (("hinge",) if hard else ("hinge", "logistic")), "unknown loss")
+    checker.require(not stated["maximin"] or (hard and scale == 1), "maximin has no C and no scale")
+    intercept, maximin = bool(stated["intercept"]), bool(stated["maximin"])
+    return Statement(None if hard else rational(C), kernel, intercept, stated["loss"], scale, maximin)
+
+
+def dual_point_of(problem: ExactProblem, entries: dict[str, str]) -> Sparse:
+    return {i: problem.y[i] * value for i, value in _by_problem_row(problem, entries).items()}
+
+
+def plane_of(problem: ExactProblem, saved: dict[str, Any]) -> Plane | None:
+    if "b" not in saved:
+        return None
+    if isinstance(problem.statement.kernel, Linear):
+        direction = {j: rational(value) for j, value in checker.vector(saved["w"]).items()}
+    else:
+        direction = _by_problem_row(problem, saved["coefficients"])
+    return Plane(Scaled.of(direction), rational(checker.number(saved["b"])))
+
+
+def _by_problem_row(problem: ExactProblem, entries: dict[str, str]) -> Sparse:
+    position = {row: i for i, row in enumerate(problem.rows.tolist())}
+    return {position[row]: rational(value) for row, value in checker.vector(entries).items() if value}
+
+
+def _float(text: str) -> float:
+    value = checker.number(text)
+    checker.require(float(value) == value, "a kernel's setting is not a float64")
+    return float(value)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Context
 from fractions import Fraction
 from numbers import Rational as AnyRational
 from typing import Any, NamedTuple, TypeAlias
@@ -31,6 +32,11 @@ def rational(value: Any) -> Rational:
 
 def fraction(value: Rational) -> Fraction:
     return Fraction(int(value.p), int(value.q))
+
+
+def public(bound: Rational | float) -> Any:
+    """A Fraction, or the float that stands for an infinite bound."""
+    return bound if isinstance(bound, float) else fraction(bound)
 
 
 def over_common(values: Sequence[Rational]) -> tuple[list[int], int]:
@@ -105,23 +111,30 @@ def as_text(value: Fraction | float) -> str:
 
 def decimal_text(value: Fraction | float, rounding: str = "ROUND_HALF_EVEN", digits: int = 17) -> str:
     """`value` to some significant digits. A bound is rounded outwards, so that what is shown is true."""
-    from decimal import Context
-
     if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    return f"{Context(digits, rounding).divide(value.numerator, value.denominator):g}"
+        return f"{value + 0:.{digits}g}"
+    context = Context(digits, rounding)
+    rounded = context.normalize(context.divide(value.numerator, value.denominator))
+    return f"{rounded:f}" if -5 < rounded.adjusted() < digits else f"{rounded:e}"
 
 
-def short_text(value: Fraction | float, longest: int = 24) -> str:
-    """The fraction if it is short, and otherwise its first decimals after a tilde."""
-    if isinstance(value, float) or len(text := as_text(value)) > longest:
-        return str(value) if value == math.inf else "~" + decimal_text(value, digits=10)
-    return text
+def short_text(value: Fraction | float, digits: int = 10) -> str:
+    """The fraction if it is short, and otherwise its first digits after a tilde."""
+    if isinstance(value, float):
+        return decimal_text(value, digits=digits)
+    text = as_text(value)
+    return text if len(text) <= 2 * digits else "~" + decimal_text(value, digits=digits)
 
 
-def root_text(square: Fraction) -> str:
+def root_text(square: Fraction, digits: int = 10) -> str:
     """The root of a fraction as a student writes it: 1/2, 1/sqrt(8), sqrt(5/4)."""
     low, high = root_bounds(rational(square))
-    if low == high or len(as_text(square)) > 24:
-        return short_text(fraction(low))
-    return f"1/sqrt({square.denominator})" if square.numerator == 1 else f"sqrt({square})"
+    if low == high or len(as_text(square)) > digits:
+        return short_text(fraction(low), digits)
+    if (top := math.isqrt(square.numerator)) ** 2 == square.numerator:
+        return f"{top}/sqrt({square.denominator})"
+    return f"sqrt({square})"
+
+
+def interval_text(lower: Fraction, upper: Fraction | float) -> str:
+    return f"in [{decimal_text(lower, 'ROUND_FLOOR')}, {decimal_text(upper, 'ROUND_CEILING')}]"

@@ -1,17 +1,18 @@
 """The problem that is proved, taken from the user's own numbers with nothing rounded."""
 
 import math
+import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial
-from marginqp.proofs.numbers import ONE, ZERO, Rational, as_integers, rational
+from marginqp.proofs.numbers import ONE, ZERO, Rational, as_integers, fraction, rational, short_text
 from marginqp.proofs.spaces import Space, space_of
+from marginqp.results.solution import Solution
 
 COVERED = ("maximin", "hard_margin", "soft_margin", "hinge", "dual", "logistic", "logistic_dual")
 
@@ -29,19 +30,16 @@ class Statement:
     maximin: bool = False
 
     @classmethod
-    def of(cls, formulation: Any, kernel: Kernel) -> "Statement":
-        """`kernel` is the formulation's, with its gamma filled in."""
+    def of(cls, solution: Solution, refusal: str = "Cannot prove") -> "Statement":
+        if not isinstance(solution, Solution) or solution.formulation is None:
+            raise InputError(f"{refusal} a {type(solution).__name__}. Give the result of mq.solve.")
+        formulation, kernel = solution.formulation, solution.sample.kernel
         # A user's own function may have the name of a built-in one.
-        module = formulation.family.declare.__module__
-        if formulation.name not in COVERED or not module.startswith("marginqp.formulations."):
+        built_in = sys.modules.get("marginqp.formulations")
+        if formulation.name not in COVERED or getattr(built_in, formulation.name, None) != formulation.family:
             raise InputError(
-                f"Cannot prove {formulation}: proofs cover the built-in {', '.join(COVERED)}. "
+                f"{refusal} {formulation}: only the built-in {', '.join(COVERED)} are covered. "
                 "For any other formulation, rely on the solution's certificate."
-            )
-        if not (type(kernel) in (Linear, Polynomial, RBF) and kernel.known_valid):
-            raise InputError(
-                f"Cannot prove with the kernel {kernel!r}: the bounds need a kernel that is exactly positive "
-                "semidefinite. Use the linear kernel, RBF, or a polynomial with coef0 >= 0."
             )
         given, name = formulation.parameters, formulation.name
         if given.get("lam") is not None:
@@ -63,9 +61,21 @@ class Statement:
         return self.C is None
 
     @property
+    def provable(self) -> bool:
+        """Weak duality needs a kernel that is positive semidefinite exactly, and not only up to rounding."""
+        return type(self.kernel) in (Linear, Polynomial, RBF) and self.kernel.known_valid
+
+    @property
     def rational(self) -> bool:
         """Whether the optimum is a fraction."""
         return self.loss == "hinge" and not isinstance(self.kernel, RBF)
+
+    def __str__(self) -> str:
+        name = "maximin" if self.maximin else "hard margin"
+        if self.C is not None:
+            name = f"{self.loss} loss with C = {short_text(fraction(self.C))}"
+        scale = "" if self.scale == 1 else f", times {short_text(fraction(self.scale))}"
+        return f"{name}{scale}, kernel {self.kernel!r}, {'with' if self.intercept else 'no'} intercept"
 
 
 class ExactProblem:

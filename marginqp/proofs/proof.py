@@ -20,14 +20,16 @@ from marginqp.proofs.numbers import (
     Scaled,
     Sparse,
     as_text,
-    decimal_text,
     fraction,
+    interval_text,
+    public,
     root_text,
     short_text,
 )
 from marginqp.proofs.problem import ExactProblem
 
 Fractions = tuple[Fraction, ...]
+CUT_SHORT = "These are the exact values; ~ marks a long fraction that is rounded for display."
 _SHOWN = 8
 
 
@@ -78,7 +80,7 @@ class Proof(Tabular):
             bounds = reported(statement, evidence.lower, evidence.upper)
         else:
             bounds = (ZERO, ZERO) if statement.maximin else (math.inf, math.inf)
-        self.lower, self.upper = map(_public, bounds)
+        self.lower, self.upper = map(public, bounds)
 
     @property
     def gap(self) -> float:
@@ -134,7 +136,7 @@ class Proof(Tabular):
         else:
             known = self._problem.statement.hard and evidence.ray is None
             bounds = margin_bounds(evidence.lower, evidence.upper) if known else None
-        return bounds and (_public(bounds[0]), _public(bounds[1]))
+        return bounds and (public(bounds[0]), public(bounds[1]))
 
     @cached_property
     def hull_weights(self) -> Fractions | None:
@@ -167,40 +169,40 @@ class Proof(Tabular):
     def tables(self) -> list[Table]:
         if self._evidence.ray is not None:
             rows = [("separable", "no"), ("hull weights", _by_row_text(self.hull_weights or ()))]
-            lines = [] if self.common_point is None else [f"common point = {_vector_text(self.common_point)}"]
-            return [Table(f"Proof for {self.title}: the class hulls meet, exactly", (), rows, lines)]
-        rows = [("optimum", self._optimum_text())]
+            rows += [] if self.common_point is None else [("common point", _vector_text(self.common_point))]
+            return [Table(f"Proof for {self.title}: the class hulls meet, exactly", (), rows)]
+        rows = [("optimum", self.optimum_text())]
         if self._problem.statement.hard:
             rows.append(("separable", "yes" if self._evidence.plane else "not shown"))
         if self._optimum is None:
             rows.append(("relative width", f"{self.gap:.1e}"))
-            rows += [("margin", _interval_text(*self.margin_bounds))] if self.margin_bounds else []
+            rows += [("margin", interval_text(*self.margin_bounds))] if self.margin_bounds else []
             kind = "rational" if self._problem.statement.rational else "ball"
             title = f"Proof for {self.title}: an enclosure, in {kind} arithmetic"
             return [Table(title, (), rows, [self.note] if self.note else [])]
-        rows.append(("alpha", _by_row_text(self.alpha or ())))
-        return [Table(f"Proof for {self.title}: the exact optimum", (), rows, [self.plane_text()])]
+        rows += [("plane", self.plane_text()), ("alpha", _by_row_text(self.alpha or ()))]
+        notes = [CUT_SHORT] if any("~" in text for _, text in rows) else []
+        return [Table(f"Proof for {self.title}: the exact optimum", (), rows, notes)]
 
     def plane_text(self) -> str:
         """The exact plane in a line, such as "w = (-2, 2), b = 1, margin 1/sqrt(8)". Empty if not exact."""
         if self.b is None or self.b_interval is None:
             return ""
         low, high = self.b_interval
-        parts = [] if self.w is None else [f"w = {_vector_text(self.w)}"]
+        parts = [] if self.w is None else [_equation("w", _vector_text(self.w))]
         others = "" if low == high else f" (or any in [{short_text(low)}, {short_text(high)}])"
         margin = f"margin {root_text(1 / self.squared_norm)}" if self.squared_norm else "no margin, as w = 0"
-        return ", ".join([*parts, f"b = {short_text(self.b)}{others}", margin])
+        return ", ".join([*parts, _equation("b", short_text(self.b) + others), margin])
 
     def __repr__(self) -> str:
         if self._evidence.ray is not None:
             return f"Proof({self.title}, not separable)"
-        plane = f", {self.plane_text()}" if self.exact else ""
-        return f"Proof({self.title}, optimum {self._optimum_text()}{plane})"
+        return f"Proof({self.title}, {'exact ' if self.exact else ''}optimum {self.optimum_text()})"
 
-    def _optimum_text(self) -> str:
+    def optimum_text(self) -> str:
         if self.squared_norm and self._problem.statement.maximin:
             return root_text(1 / self.squared_norm)
-        return short_text(self.lower) if self.exact else _interval_text(self.lower, self.upper)
+        return short_text(self.lower) if self.exact else interval_text(self.lower, self.upper)
 
     @property
     def _linear(self) -> bool:
@@ -217,15 +219,15 @@ class Proof(Tabular):
         return _filled({rows[i]: value for i, value in values.items()}, self._problem.data.n)
 
 
-def _public(bound: Any) -> Any:
-    return bound if isinstance(bound, float) else fraction(bound)
-
-
 def _filled(values: Sparse, size: int) -> Fractions:
     full = [Fraction(0)] * size
     for at, value in values.items():
         full[at] = fraction(value)
     return tuple(full)
+
+
+def _equation(name: str, text: str) -> str:
+    return f"{name} ~ {text.replace('~', '')}" if "~" in text else f"{name} = {text}"
 
 
 def _vector_text(values: Fractions) -> str:
@@ -237,7 +239,3 @@ def _by_row_text(values: Fractions) -> str:
     used = [row for row, value in enumerate(values) if value]
     more = f", ... {len(used):,} rows in all" if len(used) > _SHOWN else ""
     return ", ".join(f"row {row}: {short_text(values[row])}" for row in used[:_SHOWN]) + more
-
-
-def _interval_text(lower: Any, upper: Any) -> str:
-    return f"in [{decimal_text(lower, 'ROUND_FLOOR')}, {decimal_text(upper, 'ROUND_CEILING')}]"

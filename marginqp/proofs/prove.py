@@ -37,10 +37,13 @@ def prove(solution: Solution, *, exact: bool | None = None, time_limit: float = 
     time_limit
         Seconds for the exact pivots. The enclosure is always finished.
     """
-    if not isinstance(solution, Solution) or solution.formulation is None:
-        raise InputError(f"prove takes the result of mq.solve, not {type(solution).__name__}. Solve first.")
     Range(0, math.inf, "(]").check("time_limit", time_limit)
-    statement = Statement.of(solution.formulation, solution.sample.kernel)
+    statement = Statement.of(solution)
+    if not statement.provable:
+        raise InputError(
+            f"Cannot prove with the kernel {statement.kernel!r}: the bounds need one that is exactly "
+            "positive semidefinite. Use the linear kernel, RBF, or a polynomial with coef0 >= 0."
+        )
     if exact and not statement.rational:
         raise InputError(
             "With the RBF kernel or the logistic loss the optimum is not a fraction. Drop exact=True."

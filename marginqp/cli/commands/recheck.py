@@ -1,0 +1,19 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from marginqp.cli.data_options import DataFile, ReadOptions
+from marginqp.cli.runner import Outcome
+
+
+def command(
+    proof: Annotated[Path, Argument(metavar="PROOF", help="A file written by solve --save-proof.")],
+    file: DataFile,
+    reading: ReadOptions,
+) -> Outcome:
+    """Check a saved proof against a data file, with no solver."""
+    from marginqp.proofs.recheck import recheck
+
+    result = recheck(proof, reading.read(file))
+    return Outcome(result, result.passed)

@@ -1,0 +1,112 @@
+"""`recheck`: whether a saved proof holds for some data."""
+
+import json
+import math
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError, TooLargeError
+from marginqp.core.tables import Table, Tabular
+from marginqp.proofs import checker, document
+from marginqp.proofs.checker import require
+from marginqp.proofs.enclosure import dual_value, hulls_meet, primal_value, reported
+from marginqp.proofs.numbers import interval_text, public
+from marginqp.proofs.problem import ExactProblem
+
+
+@dataclass(frozen=True, repr=False)
+class Recheck(Tabular):
+    """`finding` is what the proof shows about `problem`, or why it is rejected."""
+
+    passed: bool
+    finding: str
+    problem: str | None = None
+    checked_by: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def tables(self) -> list[Table]:
+        last = "shows" if self.passed else "because"
+        rows = [("problem", self.problem), ("checked by", self.checked_by), (last, self.finding)]
+        title = "The proof holds" if self.passed else "The proof is REJECTED"
+        return [Table(title, (), [row for row in rows if row[1]])]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __repr__(self) -> str:
+        return f"Recheck({'holds' if self.passed else 'rejected'}: {self.finding})"
+
+
+def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Recheck:
+    """Check a proof's file, or its `to_dict()`, against the data. No solver runs.
+
+    A rational proof goes to the stand-alone checker. One in ball arithmetic is evaluated again with FLINT.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"The data must be a Dataset, not {type(data).__name__}. Use mq.Dataset or mq.read.")
+    saved = _loaded(proof)
+    try:
+        statement = document.statement_of(saved)
+        if statement.rational:
+            checker.check(saved, *document.plain(data))
+        else:
+            _check_with_balls(saved, ExactProblem(statement, data))
+        finding = _finding(saved)
+    except TooLargeError:
+        raise
+    except ValueError as fault:
+        return Recheck(False, str(fault))
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as fault:
+        return Recheck(False, f"an entry is missing or malformed ({fault!r})")
+    how = "the stand-alone checker, in fractions" if statement.rational else "FLINT, in ball arithmetic"
+    return Recheck(True, finding, str(statement), how)
+
+
+def _loaded(proof: Any) -> dict[str, Any]:
+    remedy = "Give a file written by Proof.save or by solve --save-proof."
+    if isinstance(proof, Tabular):
+        proof = proof.to_dict()
+    try:
+        saved = proof if isinstance(proof, dict) else json.loads(Path(proof).read_bytes())
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"Cannot read the proof {proof}: {error}. {remedy}") from None
+    if not isinstance(saved, dict) or saved.get("format") != checker.FORMAT:
+        raise InputError(f"This is not a proof. {remedy}")
+    if saved.get("version") != checker.VERSION:
+        raise InputError(
+            f"The proof has format version {saved.get('version')!r}, and this release reads version "
+            f"{checker.VERSION}. Upgrade marginqp."
+        )
+    return saved
+
+
+def _check_with_balls(saved: dict[str, Any], problem: ExactProblem) -> None:
+    digest = checker.fingerprint(*document.plain(problem.data))
+    require(saved["data_sha256"] == digest, "the proof is for other data")
+    if "hull_weights" in saved:
+        ray = document.dual_point_of(problem, saved["hull_weights"])
+        whole = sum(map(abs, ray.values())) == 1 + problem.statement.intercept
+        require(whole and hulls_meet(problem, ray), "the hull weights give no common point")
+        return
+    dual = dual_value(problem, document.dual_point_of(problem, saved["alpha"]))
+    require(dual is not None, "alpha is not feasible")
+    plane = document.plane_of(problem, saved)
+    primal = plane and primal_value(problem, plane)
+    require(plane is None or primal is not None, "the plane is not feasible")
+    lower, upper = map(public, reported(problem.statement, dual, primal))
+    require(checker.number(saved["lower"]) <= lower, "lower is too high")
+    require(checker.number(saved["upper"]) >= upper, "upper is too low")
+    require(not saved["exact"] or dual == primal, "the gap is not 0, so the optimum is not exact")
+
+
+def _finding(saved: dict[str, Any]) -> str:
+    if "hull_weights" in saved:
+        return "the data is not separable"
+    lower, upper = checker.number(saved["lower"]), checker.number(saved["upper"])
+    exact = ", and the saved point is exactly optimal" if saved["exact"] and upper < math.inf else ""
+    return f"the optimum is {interval_text(lower, upper)}{exact}"

@@ -1,0 +1,70 @@
+"""Tables as Markdown and as LaTeX. Whatever is not a `Formula` is text, and stays text."""
+
+import html
+import re
+from typing import Any
+
+from marginqp.core.tables import Table, cell_text
+
+_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\ensuremath{\sim}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break it would open an optional argument
+    "*": "{*}",
+    "`": r"\`{}",
+    '"': r"\texttt{\char34}",
+}
+
+
+class Formula(str):
+    """A number that we wrote ourselves, such as -3/4, 1/sqrt(8) or ~1.5e-7."""
+
+
+def markdown(table: Table) -> str:
+    def line(cells: Any) -> str:
+        return "| " + " | ".join(map(_markdown_cell, cells)) + " |"
+
+    grid = [line(table.columns), "|" + "---|" * len(table.columns), *map(line, table.rows)]
+    parts = [f"**{_markdown_cell(table.title)}**", "\n".join(grid), *map(_markdown_cell, table.notes)]
+    return "\n\n".join(parts) + "\n"
+
+
+def latex(table: Table, environment: str = "tabular") -> str:
+    def line(cells: Any) -> str:
+        return " & ".join(map(_latex_cell, cells)) + r" \\"
+
+    rule = r"\hline\endhead" if environment == "longtable" else r"\hline"
+    grid = [rf"\begin{{{environment}}}{{{'r' * len(table.columns)}}}", line(table.columns), rule]
+    grid += [*map(line, table.rows), rf"\end{{{environment}}}"]
+    parts = [rf"\textbf{{{_latex_cell(table.title)}}}", "\n".join(grid), *map(_latex_cell, table.notes)]
+    return "\n\n".join(parts) + "\n"
+
+
+def latex_document(table: Table) -> str:
+    return (
+        "\\documentclass{article}\n\\usepackage[landscape,margin=15mm]{geometry}\n\\usepackage{longtable}\n"
+        f"\\setlength{{\\parindent}}{{0pt}}\n\\begin{{document}}\n\\small\n{latex(table, 'longtable')}"
+        "\\end{document}\n"
+    )
+
+
+def _one_line(cell: Any) -> str:
+    return cell_text(cell).replace("\n", "\\n")
+
+
+def _markdown_cell(cell: Any) -> str:
+    text = html.escape(_one_line(cell), quote=False)
+    text = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", text)
+    # Entities keep an address from turning into a link.
+    return re.sub(r":(?=//)|@|(?<=www)\.", lambda found: f"&#{ord(found[0])};", text, flags=re.IGNORECASE)
+
+
+def _latex_cell(cell: Any) -> str:
+    if not isinstance(cell, Formula):
+        return "".join(_LATEX.get(character, character) for character in _one_line(cell))
+    text = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell)
+    return "$" + re.sub(r"sqrt\((.*?)\)", r"\\sqrt{\1}", text).replace("~", r"{\approx}") + "$"
