@@ -105,7 +105,7 @@ class Contender(Backend):
     def _objection(self, sample: Sample, C: float | None) -> str:
         if C is None:
             return "solves only the hinge-loss SVM."
-        if C == math.inf and not self.hard_margin:
+        if math.inf == C and not self.hard_margin:
             return "does not take the hard margin (hard_margin=True says that it does)."
         needs = {"K": not sample.linear, "weights": (sample.weights != 1).any()}
         needs["intercept"] = not sample.intercept

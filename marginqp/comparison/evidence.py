@@ -1,4 +1,4 @@
-"""Whether a solver's claim is false. Failing the audit is not enough: a certified reference must refute it."""
+"""Whether a solver's claim is false. Failing the audit is not enough: a reference must refute it."""
 
 import math
 from dataclasses import dataclass
@@ -44,16 +44,14 @@ class Reference:
 
 
 def right_claims(task: Task, verdict: Status) -> tuple[str, ...]:
-    """What a solver may truly say of the declared problem, given the certified verdict."""
+    """What a solver may say, given the certified verdict.
+
+    An infeasible primal has an unbounded dual, and a solver may speak of either.
+    """
     if verdict == Status.OPTIMAL:
         return ("optimal",)
-    if verdict != Status.NOT_SEPARABLE:
-        return verdict.value, "infeasible_or_unbounded"
-    stated = task.structure
-    if isinstance(stated, WidestMargin):  # the cone program has the optimum 0
-        return "optimal", *_NO_OPTIMUM
-    declared = "unbounded" if stated is not None and stated.declares_dual else "infeasible"
-    return declared, "infeasible_or_unbounded", "not_separable"
+    widest = isinstance(task.structure, WidestMargin)  # its cone program has the optimum 0
+    return ("optimal", *_NO_OPTIMUM) if widest else _NO_OPTIMUM
 
 
 def refutation(task: Task, solution: Solution, reference: Reference) -> str:

@@ -19,6 +19,7 @@ from marginqp.comparison.identity import Identity
 from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Row
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
+from marginqp.formulations import load_file
 from marginqp.modeling.formulation import Formulation, as_formulation
 from marginqp.modeling.internals import is_solver
 
@@ -191,7 +192,7 @@ def named_solvers(given: Any, modes: Any) -> dict[tuple[str, str], Backend]:
     entries = [
         (name, variant)
         for name, backend, item in zip(names, backends, listed, strict=True)
-        for variant in _variants(backend, modes, chosen=isinstance(item, Backend))
+        for variant in _variants(backend, modes, chosen=isinstance(item, Backend) or ".py:" in str(item))
     ]
     solvers: dict[tuple[str, str], Backend] = {}
     for name, backend in entries:
@@ -206,7 +207,11 @@ def mode_of(backend: Backend) -> str:
 
 
 def as_contender(given: Any) -> Backend:
-    """Anything that `solve` takes as a backend, "libsvm", "liblinear", or a plain function."""
+    """Anything that `solve` takes as a backend, "libsvm", "liblinear", a function, or "FILE.py:name"."""
+    if isinstance(given, str) and ".py:" in given:
+        path, _, name = given.rpartition(":")
+        if (given := getattr(load_file(path), name, None)) is None:
+            raise InputError(f"{path} defines no {name!r}. Name a contender or a backend in it.")
     if isinstance(given, str) and given.lower() in _SCIKIT_LEARN:
         from marginqp.comparison.libsvm import Liblinear, Libsvm
 

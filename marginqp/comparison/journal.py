@@ -55,7 +55,7 @@ class Journal:
 def open_journal(path: str | PathLike[str], grid: dict[str, Any]) -> Iterator[Journal]:
     """A new journal, or the one at `path` if it is of this very grid. Any other file is left untouched."""
     try:
-        file = Path(path).open("a+b")
+        file = Path(path).open("a+b")  # noqa: SIM115
     except OSError as error:
         raise InputError(
             f"Cannot save to {path}: {error.strerror}. Name a file in an existing folder."
@@ -82,6 +82,14 @@ def read_journal(path: str | PathLike[str]) -> Record:
         return _parsed(Path(path).read_bytes(), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def is_journal(path: Path) -> bool:
+    start = json.dumps({"format": FORMAT})[:-1].encode()
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
 
 
 def _lock(file: BinaryIO, path: Any) -> None:

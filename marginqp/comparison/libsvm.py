@@ -86,7 +86,7 @@ class Libsvm(ScikitLearn):
 
     def estimator(self, task: Task) -> Any:
         C, sample = hinge_price(task), task.sample
-        if C is None or C == math.inf or not sample.intercept:
+        if C is None or math.inf == C or not sample.intercept:
             return "solves only the hinge-loss SVM with an intercept and a finite C."
         kernel = sample.kernel
         if sample.gram is not None:

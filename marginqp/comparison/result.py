@@ -1,7 +1,6 @@
 """What `compare` returns."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marginqp.comparison.grid import Grid, Job
-from marginqp.comparison.journal import FORMAT, VERSION, Record, read_journal
+from marginqp.comparison.journal import VERSION, Record, is_journal, read_journal
 from marginqp.comparison.ranking import (
     SHIFT,
     Standing,
@@ -26,6 +25,7 @@ from marginqp.comparison.rows import COLUMNS, Row
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular, jsonable
+from marginqp.reading.source import refuse_overwrite
 
 _LISTED = 12
 FilePath = str | PathLike[str]
@@ -102,7 +102,7 @@ class Comparison(Tabular):
     def to_dict(self) -> dict[str, Any]:
         return jsonable(
             {
-                "format": FORMAT,
+                "format": "marginqp comparison results",
                 "version": VERSION,
                 "passed": self.passed,
                 "grid": self.grid,
@@ -113,17 +113,17 @@ class Comparison(Tabular):
         )
 
     def to_json(self, path: FilePath) -> None:
-        _write(path, json.dumps(self.to_dict()))
+        self._write(path, json.dumps(self.to_dict()))
 
     def to_csv(self, path: FilePath) -> None:
         """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-        _write(path, self.to_frame().map(_as_text).to_csv(index=False, lineterminator="\r\n"))
+        self._write(path, self.to_frame().map(_as_text).to_csv(index=False, lineterminator="\r\n"))
 
     def to_html(self, path: FilePath) -> None:
         """One self-contained page, with no scripts and no links to other files."""
         from marginqp.comparison.report import page
 
-        _write(path, page(self))
+        self._write(path, page(self))
 
     def script(self, row: int, path: FilePath | None = None) -> str:
         """A stand-alone Python script, data included, that repeats one run. Written to `path` if given."""
@@ -132,7 +132,7 @@ class Comparison(Tabular):
         job, grid = self._job(row)
         text = script(self.rows[row], job, *map(grid.pieces.value, job.pieces), self.machines)
         if path is not None:
-            _write(path, text)
+            self._write(path, text)
         return text
 
     def to_mps(self, row: int, path: FilePath) -> None:
@@ -140,7 +140,7 @@ class Comparison(Tabular):
         from marginqp.comparison.mps import write_mps
 
         job, grid = self._job(row)
-        require_no_saved_run(path)
+        require_writable(path, self._inputs)
         write_mps(grid.pieces.value(job.formulation), path, grid.pieces.value(job.dataset))
 
     def tables(self) -> list[Table]:
@@ -149,17 +149,12 @@ class Comparison(Tabular):
         return [table for table in tables if table.rows or table.notes]
 
     def ranking_table(self) -> Table:
-        levels = [power(accuracy) for accuracy in self.accuracies]
-        columns = [name for level in levels for name in (f"gap {level}", "time")]
+        columns = [f"solved to {power(accuracy)}" for accuracy in self.accuracies]
         lines = [
             [
-                each.backend + (" *" if each.different_problem else ""),
+                each.backend + ("*" if each.different_problem else ""),
                 each.mode,
-                *(
-                    cell
-                    for share, seconds in zip(each.success, each.seconds, strict=True)
-                    for cell in (f"{share:.0%}", duration(seconds) if share else None)
-                ),
+                *map(_solved, each.success, each.seconds),
                 each.false_claims,
                 each.stopped,
                 each.declined,
@@ -168,7 +163,9 @@ class Comparison(Tabular):
         ]
         notes = [
             "Each gap has the share of problems solved to it, and the shifted geometric mean of the time "
-            f"(shift {duration(SHIFT)}; an unsolved problem counts as {duration(self.penalty)})."
+            f"(shift {duration(SHIFT)}; an unsolved problem counts as {duration(self.penalty)}).",
+            "The last columns count the problems with a false claim; with a run that met a limit, crashed or "
+            "raised; and that the backend does not take.",
         ]
         flagged = {each.backend: each.different_problem for each in self.ranking if each.different_problem}
         notes += [f"* {name} solves a different problem: it {how}." for name, how in flagged.items()]
@@ -198,7 +195,7 @@ class Comparison(Tabular):
             ]
             for each in self.ranking
         ]
-        title = f"Time to a gap of {power(accuracy)}, by formulation"
+        title = f"Solved to {power(accuracy)}, by formulation"
         return Table(title, ["backend", "mode", *by_name], lines if len(by_name) > 1 else [])
 
     def claim_counts(self) -> Table:
@@ -232,6 +229,16 @@ class Comparison(Tabular):
             if all(row.status in ("failed", "inaccurate") for row in rows)
         ]
 
+    @property
+    def _inputs(self) -> list[FilePath]:
+        datasets = self._source.datasets.values() if self._source else ()
+        return [data.source.path for data in datasets if data.source]
+
+    def _write(self, path: FilePath, text: str) -> None:
+        require_writable(path, self._inputs)
+        with write_atomically(path) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
     def _job(self, row: int) -> tuple[Job, Grid]:
         if self._source is None:
             raise InputError(
@@ -243,20 +250,16 @@ class Comparison(Tabular):
         return self._source.jobs[row], self._source
 
 
-def require_no_saved_run(path: FilePath) -> None:
-    """An export may replace an earlier export, but never the run that it was made from."""
-    if Path(path).is_file():
-        with Path(path).open("rb") as file:
-            if file.read(200).startswith(json.dumps({"format": FORMAT, "version": VERSION})[:-2].encode()):
-                file.seek(0)
-                if file.readline().endswith(b"\n"):  # a JSON export has no line break
-                    raise InputError(f"{path} is a saved run, and is never overwritten. Name another file.")
-
-
-def _write(path: FilePath, text: str) -> None:
-    require_no_saved_run(path)
-    with write_atomically(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+def require_writable(path: FilePath, protected: Sequence[FilePath] = ()) -> None:
+    """An export may replace an earlier export, but no saved run and none of the `protected` files."""
+    target = Path(path).resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}. Name a file in an existing folder.")
+    refuse_overwrite(path, *protected)
+    if target in (Path(other).resolve() for other in protected):
+        raise InputError(f"{path} is named twice. Give each output its own file.")
+    if is_journal(target):
+        raise InputError(f"{path} is a saved run, and is never overwritten. Name another file.")
 
 
 def _as_text(cell: Any) -> Any:
@@ -269,8 +272,12 @@ def _as_text(cell: Any) -> Any:
 def _cell(standing: Standing | None) -> str | None:
     if standing is None or standing.declined == standing.problems:
         return None
-    share = standing.success[0]
-    return duration(standing.seconds[0] if share else math.inf) + (f" ({share:.0%})" if 0 < share < 1 else "")
+    return _solved(standing.success[0], standing.seconds[0])
+
+
+def _solved(share: float, seconds: float) -> str:
+    percent = min(max(round(100 * share), 1), 99 if share < 1 else 100)  # "100%" means all
+    return f"{percent}% in {duration(seconds)}" if share else "none"
 
 
 def _listing(title: str, rows: Sequence[Row], column: str, most: int) -> Table:

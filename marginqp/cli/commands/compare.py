@@ -1,0 +1,158 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import marginqp as mq
+from marginqp.cli.data_options import ReadOptions
+from marginqp.cli.model_options import ModelOptions
+from marginqp.cli.runner import Outcome
+from marginqp.cli.terminal import note
+
+if TYPE_CHECKING:
+    from marginqp.comparison.result import Comparison
+
+_grid = partial(Option, rich_help_panel="Grid", show_default=False)
+_running = partial(Option, rich_help_panel="Running")
+_output = partial(Option, rich_help_panel="Output", metavar="FILE")
+_SUITES = "quick, size, overlap, conditioning, offset, sparsity, degeneracy or ill_conditioned"
+
+
+@dataclass(frozen=True)
+class GridOptions:
+    suite: Annotated[str | None, _grid(help=f"In place of files: {_SUITES}.")] = None
+    seed: Annotated[int, _grid(help="Of the suite's data; 0 by default.")] = 0
+    formulation: Annotated[
+        list[str] | None, _grid("--formulation", "-f", help="A built-in name, or FILE.py:name. Repeat it.")
+    ] = None
+    C: Annotated[list[float] | None, _grid("-C", "--C", help="The price of slack. Repeat it.")] = None
+    backend: Annotated[
+        list[str] | None,
+        _grid("--backend", "-b", help="A name, libsvm, liblinear or FILE.py:name. Repeat it."),
+    ] = None
+    mode: Annotated[list[str] | None, _grid(help="as-shipped or driven; both by default.")] = None
+    accuracy: Annotated[list[float] | None, _grid(help="A gap; 1e-3, 1e-6 and 1e-9 by default.")] = None
+    repeats: Annotated[int, _grid(help="Of each run; 1 by default.")] = 1
+
+    def formulations(self, model: ModelOptions) -> Any:
+        """None leaves the choice to the suite."""
+        if not (self.formulation or self.C or model.param) and model == ModelOptions(param=model.param):
+            return None
+        names = _split(self.formulation) or ["soft_margin", "hinge", "dual"]
+        priced = {name: "C" in model.family(name).signature.parameters for name in names}
+        if self.C and not any(priced.values()):
+            raise mq.InputError("None of these formulations has a C. Drop -C.")
+        return [model.formulation(name, C) for name in names for C in (priced[name] and self.C) or [None]]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    time_limit: Annotated[float, _running(help="Seconds for each run.")] = 10.0
+    memory_limit: Annotated[
+        float | None, _running(help="For each run; half of what is free by default.", metavar="MIB")
+    ] = None
+    threads: Annotated[int, _running(help="For each run.")] = 1
+    workers: Annotated[int, _running(help="Runs at a time on this machine.")] = 1
+    scheduler: Annotated[str | None, _running(help="Run on this Dask cluster.", metavar="ADDRESS")] = None
+    save: Annotated[
+        Path | None, _running(help="Add each row to this file, or resume the run in it.", metavar="FILE")
+    ] = None
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    html: Annotated[Path | None, _output(help="Write the report.")] = None
+    csv: Annotated[Path | None, _output(help="Write one line for each run.")] = None
+    export: Annotated[
+        list[str] | None,
+        _output(help="One row as a script (.py), or its problem (.mps).", metavar="ROW=FILE"),
+    ] = None
+
+    def writers(self, protected: list[Path]) -> list[Callable[["Comparison"], Any]]:
+        """Checked before the runs, which may take hours."""
+        from marginqp.comparison.result import Comparison, require_writable
+
+        wanted: list[tuple[Callable[..., Any], Path | None]] = [(Comparison.to_csv, self.csv)]
+        wanted.append((Comparison.to_html, self.html))
+        for row, _, file in (text.partition("=") for text in self.export or ()):
+            write = {".py": Comparison.script, ".mps": Comparison.to_mps}.get(Path(file).suffix.lower())
+            if write is None or not row.isdecimal():
+                raise mq.InputError(f"--export takes ROW=FILE.py or ROW=FILE.mps, not {row}={file}.")
+            wanted.append((partial(write, row=int(row)), Path(file)))
+        for path in (path for _, path in wanted if path):
+            require_writable(path, protected)
+            protected = [*protected, path]
+        return [partial(write, path=path) for write, path in wanted if path]
+
+
+def command(
+    grid: GridOptions,
+    running: RunOptions,
+    output: ExportOptions,
+    reading: ReadOptions,
+    model: ModelOptions,
+    files: Annotated[
+        list[Path] | None, Argument(metavar="[FILE]...", help="Data files; else a built-in suite.")
+    ] = None,
+    load: Annotated[Path | None, _output(help="Show a saved run, and run nothing.")] = None,
+    conformance: Annotated[
+        bool, Option("--conformance", help="Test one --backend on problems with known answers.")
+    ] = False,
+) -> Outcome:
+    """Rank solvers by their time to a certified accuracy, and expose their false claims."""
+    from marginqp.comparison.result import Comparison
+
+    backends = _split(grid.backend)
+    if conformance:
+        if len(backends) != 1:
+            raise mq.InputError("--conformance tests one backend. Name it with --backend.")
+        tol = min(grid.accuracy or [1e-6])
+        tested = mq.conformance(backends[0], tol, running.time_limit, running.memory_limit)
+        return Outcome(tested, tested.passed)
+    if sum(map(bool, (files, grid.suite, load))) > 1:
+        raise mq.InputError("Give data files, --suite or --load, and only one of them.")
+    if not files and any(reading.given().values()):
+        raise mq.InputError("The options for reading apply to data files. Name one.")
+    code = [Path(name.rpartition(":")[0]) for name in backends + _split(grid.formulation) if ":" in name]
+    writers = output.writers([path for path in (*(files or ()), *code, load, running.save) if path])
+    result = Comparison.load(load) if load else _compared(grid, running, reading, model, files)
+    for write in writers:
+        write(result)
+    return Outcome(result, result.passed)
+
+
+def _compared(
+    grid: GridOptions,
+    running: RunOptions,
+    reading: ReadOptions,
+    model: ModelOptions,
+    files: list[Path] | None,
+) -> "Comparison":
+    chosen: dict[str, Any] = {"accuracies": grid.accuracy, "modes": _split(grid.mode)}
+    try:
+        return mq.compare(
+            grid.formulations(model),
+            {str(file): reading.read(file) for file in files} if files else grid.suite or "quick",
+            _split(grid.backend) or None,
+            running.time_limit,
+            running.scheduler,
+            **{name: value for name, value in chosen.items() if value},
+            repeats=grid.repeats,
+            memory_limit=running.memory_limit,
+            threads=running.threads,
+            workers=running.workers,
+            seed=grid.seed,
+            save=running.save,
+        )
+    except BaseException as error:
+        for where_saved in getattr(error, "__notes__", ()):
+            note(where_saved)
+        raise
+
+
+def _split(names: list[str] | None) -> list[str]:
+    """-b osqp,scs stands for -b osqp -b scs."""
+    return [name for given in names or () for name in ([given] if ".py" in given else given.split(","))]
