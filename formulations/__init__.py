@@ -8,7 +8,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from marginqp.core.errors import InputError
-from marginqp.formulations._files import families_in, from_file, load_file
+from marginqp.formulations._files import described, families_in, from_file, is_from_file, load_file
 from marginqp.formulations.dual import dual
 from marginqp.formulations.hard_margin import hard_margin
 from marginqp.formulations.hinge import hinge
@@ -26,7 +26,7 @@ CATALOGUE: dict[str, Family] = {
 globals().update(CATALOGUE)
 
 __all__ = ["dual", "hard_margin", "hinge", "logistic", "logistic_dual", "maximin", "soft_margin"]
-__all__ += ["CATALOGUE", "families_in", "load_file", "lookup"]
+__all__ += ["CATALOGUE", "described", "families_in", "how_to_import", "load_file", "lookup"]
 __all__ += [name for name in CATALOGUE if name not in __all__]
 
 if TYPE_CHECKING:
@@ -46,3 +46,13 @@ def lookup(name: str) -> Family:
             f"Unknown formulation {name!r}. Choose from {', '.join(CATALOGUE)}, or give FILE.py:name."
         )
     return family
+
+
+def how_to_import(family: Family) -> list[str]:
+    """Lines of code that bring the family in under its name; none if it was defined on the spot."""
+    if CATALOGUE.get(family.name) == family:
+        return [f"from marginqp.formulations import {family.name}"]
+    if not is_from_file(family):
+        return []
+    place = f"{family.declare.__code__.co_filename}:{family.name}"
+    return [f"{family.name} = mq.formulations.lookup({place!r})"]

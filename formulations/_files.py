@@ -8,10 +8,16 @@ from types import ModuleType
 from marginqp.core.errors import InputError
 from marginqp.modeling.formulation import Family
 
+_PREFIX = "marginqp_file_"
+
 
 def families_in(module: ModuleType) -> dict[str, Family]:
     """The formulations that a module defines or imports, in order."""
     return {name: value for name, value in vars(module).items() if isinstance(value, Family)}
+
+
+def is_from_file(family: Family) -> bool:
+    return family.declare.__module__.startswith(_PREFIX)
 
 
 def from_file(path: str, name: str) -> Family:
@@ -39,7 +45,7 @@ def load_file(path: str | Path) -> ModuleType:
         source = file.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a Python file.") from None
-    module = ModuleType(f"marginqp_file_{file.stem.replace('.', '_')}")
+    module = ModuleType(_PREFIX + file.stem.replace(".", "_"))
     module.__file__ = str(file)
     known = set(sys.modules)
     sys.modules[module.__name__] = module  # dataclasses look their module up while they are defined

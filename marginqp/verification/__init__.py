@@ -1,0 +1,1 @@
+"""Test that two formulations are the same problem."""

@@ -1,0 +1,182 @@
+"""Two declarations on one data set. Neither's statement is ever used: it is a derivation too."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.backends.base import Request
+from marginqp.backends.declared import Declared
+from marginqp.backends.outside import CvxpyBackend
+from marginqp.backends.settings import SETTINGS
+from marginqp.core.arrays import Vector
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError
+from marginqp.core.sample import Sample
+from marginqp.formulations import described
+from marginqp.modeling.convexity import text_of
+from marginqp.modeling.formulation import Formulation, Task
+from marginqp.modeling.internals import Compiled
+from marginqp.results.solution import Status
+from marginqp.solving.solve import run
+from marginqp.verification.grid import called
+
+#: Objectives agree within this share of their size, plus `_DUST` for those that are 0.
+_AGREEMENT = 1e-6
+_DUST = 1e-9
+#: A difference of this many tolerances is more than a solver's last digits.
+PLAINLY = 1000.0
+#: The second is for the problems that the first cannot certify.
+_WITNESSES = ("clarabel", "scs")
+
+
+class Verdict(StrEnum):
+    AGREE = "agree"
+    ZERO_W = "agree at w = 0"
+    NO_OPTIMUM = "neither has an optimum"
+    UNSETTLED = "not solved accurately"
+    SUSPECT = "differ, not certified"
+    DIFFER = "differ"
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """An optimal value on the extended line, between `lower` and `upper`."""
+
+    status: str
+    lower: float = -math.inf
+    upper: float = math.inf
+    w: Vector | None = None
+    #: For each constraint, by name: whether a multiplier of it is not 0.
+    binding: Mapping[str, bool] = field(default_factory=dict)
+
+    @property
+    def known(self) -> bool:
+        return self.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED)
+
+    @property
+    def value(self) -> float:
+        return (self.lower + self.upper) / 2
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two formulations at one setting of the parameters."""
+
+    a: Formulation
+    b: Formulation
+    setting: Mapping[str, Any]
+    objective: Callable[..., float] | None
+
+    def glance(self, data: Dataset) -> tuple[Optimum, Optimum]:
+        """One quick solve of each, on the solver's word."""
+        return _glance(self.a, data), _glance(self.b, data)
+
+    def certified(self, data: Dataset) -> tuple[Optimum, Optimum]:
+        return _certified(self.a, data), _certified(self.b, data)
+
+    def expected(self, value: float) -> float:
+        """The second's optimum, given the first's."""
+        if self.objective is None:
+            return value
+        with np.errstate(all="ignore"):
+            return float(called(self.objective, self.setting, np.float64(value)))
+
+    def apart(self, first: Optimum, second: Optimum, times: float = 1.0) -> bool:
+        """Whether the two are known, and their brackets are `times` the tolerance apart."""
+        if not (first.known and second.known):
+            return False
+        if first.status == second.status == cp.INFEASIBLE:
+            return False  # a primal and its dual can both be
+        ends = [first.lower - _DUST, first.lower, first.upper, first.upper + _DUST]
+        ends += [0.0] if ends[0] <= 0 <= ends[-1] else []
+        images = [image for image in map(self.expected, ends) if not math.isnan(image)]
+        if not images:
+            raise InputError(f"`objective` gives NaN at {first.value:g}. It must map every optimal value.")
+        for low, high in ((max(images), second.lower), (second.upper, min(images))):
+            if low < high and high - low > times * (_AGREEMENT * min(abs(low), abs(high)) + _DUST):
+                return True
+        return False
+
+    def verdict(self, data: Dataset, first: Optimum, second: Optimum) -> Verdict:
+        """What a glance shows. A difference, or an inaccurate solve, goes to the certificates."""
+        if self.apart(first, second) or not (first.known and second.known):
+            plain = self.apart(first, second, PLAINLY)
+            first, second = self.certified(data)
+            if self.apart(first, second):
+                return Verdict.DIFFER
+            if not (first.known and second.known):
+                return Verdict.SUSPECT if plain else Verdict.UNSETTLED
+        if first.status != cp.OPTIMAL or second.status != cp.OPTIMAL:
+            return Verdict.NO_OPTIMUM
+        w = first.w if first.w is not None else second.w
+        return Verdict.ZERO_W if w is not None and np.abs(w).max() < 1e-5 else Verdict.AGREE
+
+
+def _unstated(formulation: Formulation, data: Dataset) -> Task:
+    return Task(formulation, Sample.of(data, formulation.kernel, formulation.intercept), None)
+
+
+def _glance(formulation: Formulation, data: Dataset) -> Optimum:
+    try:
+        declared = Declared.plain(_unstated(formulation, data))
+    except InputError:
+        raise
+    except Exception as error:
+        cause = described(error, formulation.family.declare.__code__.co_filename)
+        raise InputError(f"{formulation} cannot be declared on {data.n} x {data.d} data: {cause}") from error
+    problem, model = declared.problem, declared.model
+    options = dict.fromkeys(SETTINGS["clarabel"].tolerances, 1e-10)
+    try:
+        with np.errstate(all="ignore"):
+            status = Compiled.of(problem, cp.CLARABEL).solve(options)[0]
+    except (cp.SolverError, ValueError):
+        return Optimum(cp.SOLVER_ERROR)
+    if status not in cp.settings.SOLUTION_PRESENT:
+        return Optimum(status, problem.value, problem.value) if problem.value is not None else Optimum(status)
+    w = model.w.value if model.uses("w") else None
+    if w is None and model.uses("alpha") and model.alpha.value is not None:
+        w = (model.alpha.value * model.y) @ model.X
+    return Optimum(status, problem.value, problem.value, w, _binding(problem))
+
+
+def _certified(formulation: Formulation, data: Dataset) -> Optimum:
+    task = _unstated(formulation, data)
+    for name in _WITNESSES:
+        solution = run(task, CvxpyBackend(name), Request(_AGREEMENT / 10, time_limit=2.0))
+        if solution.status == Status.OPTIMAL:
+            return Optimum(cp.OPTIMAL, solution.certificate.lower, solution.certificate.upper, solution.w)
+        if solution.status.certified:
+            minimises = isinstance(formulation.problem(data).objective, cp.Minimize)
+            status = cp.UNBOUNDED if solution.status == Status.UNBOUNDED else cp.INFEASIBLE
+            value = math.inf if minimises == (status == cp.INFEASIBLE) else -math.inf
+            return Optimum(status, value, value)
+    return Optimum(solution.status)
+
+
+def _binding(problem: cp.Problem) -> dict[str, bool]:
+    binding, seen = {}, Counter[str]()
+    for constraint in problem.constraints:
+        text = _text(constraint)
+        seen[text] += 1
+        parts = constraint.dual_value if isinstance(constraint.dual_value, list) else [constraint.dual_value]
+        multiplier = np.abs(np.concatenate([np.ravel(0.0 if part is None else part) for part in parts]))
+        # A barrier method leaves both a little above 0, and the smaller is the one that is meant to be 0.
+        room = np.ravel(-constraint.expr.value) if isinstance(constraint, cp.constraints.Inequality) else 0.0
+        name = text if seen[text] == 1 else f"{text} (number {seen[text]} of that form)"
+        binding[name] = bool((multiplier > np.maximum(room, 1e-6)).any())
+    return binding
+
+
+def _text(constraint: cp.Constraint) -> str:
+    """Its label, or CVXPY's text without the numbers that change from one instance to the next."""
+    if label := getattr(constraint, "label", None):
+        return label
+    text = re.sub(r"<[\dx]+ array>|\[[^\]]*\]+", "<array>", text_of(constraint))
+    return re.sub(r"(?<![\w.])(?![01]\.0\b)\d+(\.\d*)?(e[-+]?\d+)?|(?<=var)\d+", "#", text)

@@ -1,0 +1,176 @@
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+import marginqp as mq
+from marginqp.core.progress import listening
+from marginqp.core.sample import Sample
+from marginqp.formulations import dual, elastic_net, l1, l1_dual, pinball, pinball_dual, robust, soft_margin
+from marginqp.modeling.model import Conditioning, Model
+from marginqp.solvers.newton_systems import Bordered, partition
+from tests.cases import CASES, case_data, case_formulations
+
+
+def tall(n=300, d=8, density=1.0):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n, d)) * (random.random((n, d)) < density)
+    y = np.sign(X.sum(axis=1) + random.normal(size=n))
+    return mq.Dataset(X if density == 1 else sp.csr_array(X), y, random.uniform(0.5, 2, n))
+
+
+def declared(formulation, data, tied=False):
+    model = Model(Sample.of(data, formulation.kernel), Conditioning(centred=True, tied=tied))
+    problem = formulation.declare(model)
+    return cp.Problem(problem.objective, [*problem.constraints, *model.ties.values()])
+
+
+def assert_as_clarabel(problem, multipliers=True):
+    """Returns the structure that was found."""
+    value = problem.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
+    theirs = [np.copy(constraint.dual_value) for constraint in problem.constraints]
+    assert problem.solve(solver=mq.InteriorPoint(tol=1e-11)) == pytest.approx(value, rel=1e-8, abs=1e-9)
+    assert problem.status == "optimal"
+    for constraint, multiplier in zip(problem.constraints, theirs, strict=True):
+        assert np.max(constraint.violation()) < 1e-8
+        assert not multipliers or constraint.dual_value == pytest.approx(multiplier, abs=1e-4)
+    return problem.solver_stats.extra_stats["structure"]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("family", [soft_margin, pinball, l1, elastic_net, pinball_dual])
+def test_the_split_is_found(family, tied):
+    assert assert_as_clarabel(declared(family(), tall(), tied)).startswith("9 dense unknowns")
+
+
+@pytest.mark.parametrize(
+    ("formulation", "data"),
+    [
+        (pinball(), tall(400, 60, density=0.05)),
+        (soft_margin(), tall(30, 400)),
+        (l1_dual(), tall()),
+        (dual(kernel=mq.RBF(0.2)), tall(80)),
+    ],
+    ids=["sparse", "wide", "lp", "kernel"],
+)
+def test_other_shapes(formulation, data):
+    assert "dense unknowns" in assert_as_clarabel(declared(formulation, data), multipliers=False)
+
+
+def test_a_chain_has_no_split():
+    signal = np.random.default_rng(0).normal(size=3000).cumsum()
+    x = cp.Variable(3000)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - signal) + cp.norm1(cp.diff(x))), [x[0] == 1])
+    assert "no split" in assert_as_clarabel(problem)
+
+
+def test_matrix_variables_and_attributes():
+    cost = np.random.default_rng(0).random((30, 40))
+    plan = cp.Variable((30, 40), nonneg=True)
+    rows = [plan.sum(axis=1) == 4, plan.sum(axis=0) == 3, plan <= 2]  # one equality is redundant
+    problem = cp.Problem(cp.Minimize(cp.sum(cp.multiply(cost, plan)) + 5), rows)
+    assert_as_clarabel(problem, multipliers=False)
+    assert mq.kkt(problem).passed
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("name", CASES)
+def test_hard_cases(name):
+    for formulation, value in case_formulations(name):
+        if formulation.name in ("hard_margin", "soft_margin", "dual"):
+            found = declared(formulation, case_data(name)).solve(solver=mq.InteriorPoint())
+            assert found == (math.inf if math.isnan(value) else pytest.approx(value, rel=1e-7, abs=0))
+
+
+@given(st.integers(0, 2**32), st.integers(1, 40), st.integers(0, 40), st.integers(0, 4), st.booleans())
+def test_random_programs_get_the_status_that_highs_gives(seed, n, rows, equalities, curved):
+    random = np.random.default_rng(seed)
+
+    def integers(*shape):
+        return random.integers(-3, 4, shape) * (random.random(shape) < random.choice([0.1, 0.5, 1]))
+
+    x, q, root = cp.Variable(n), integers(n), integers(n // 2 + 1, n) * curved
+    G, A = integers(rows + 1, n), integers(equalities, n)
+    constraints = [G @ x <= integers(rows + 1) + random.integers(3)]
+    constraints += [A @ x == integers(equalities)] if equalities else []
+    problem = cp.Problem(cp.Minimize(q @ x + cp.sum_squares(root @ x)), constraints)
+    problem.solve(solver=mq.InteriorPoint())
+    status, certified = problem.status, problem.status == "optimal" and mq.kkt(problem, tol=1e-6).passed
+    ray = [G @ x <= 0, root @ x == 0, q @ x >= -1, *([A @ x == 0] if equalities else [])]
+    if cp.Problem(cp.Minimize(0), constraints).solve("HIGHS") == math.inf:
+        assert status == "infeasible"
+    elif cp.Problem(cp.Minimize(q @ x), ray).solve("HIGHS") < -0.5:
+        assert status == "unbounded"
+    else:
+        assert status == "optimal" and certified
+
+
+@given(st.integers(0, 2**32), st.integers(1, 90), st.integers(0, 4), st.sampled_from([0.1, 1.0]))
+def test_the_bordered_system_is_the_whole_one(seed, count, width, density):
+    random = np.random.default_rng(seed)
+    B = sp.block_diag([random.normal(size=(size, size)) for size in random.integers(1, 5, count)])
+    C = random.normal(size=(B.shape[0], 30 * width)) * (random.random((B.shape[0], 30 * width)) < density)
+    C[1::2] = -0.3 * C[: len(C) // 2 * 2 : 2]
+    K = np.block([[(B + B.T).toarray(), C], [C.T, np.zeros((30 * width,) * 2)]])
+    vector, diagonal = random.normal(size=(2, len(K)))
+    system = Bordered(sp.csr_array(K), partition(sp.csr_array(K)), np.ones(len(K)))
+    system.factor(diagonal)
+    assert system.multiply(vector) == pytest.approx(K @ vector)
+    assert (K + np.diag(diagonal)) @ system.solve(vector) == pytest.approx(vector, abs=1e-6)
+
+
+def test_infeasibility_comes_with_its_witness():
+    x = cp.Variable(2)
+    low, high = x >= 1, cp.sum(x) <= 1
+    assert cp.Problem(cp.Minimize(x[0]), [low, high]).solve(solver=mq.InteriorPoint()) == math.inf
+    assert low.dual_value == pytest.approx([1, 1]) and high.dual_value == pytest.approx(1)
+
+
+def test_edges():
+    x, solver = cp.Variable(2), mq.InteriorPoint()
+    assert cp.Problem(cp.Minimize(cp.sum_squares(x - 1))).solve(solver=solver) == pytest.approx(0, abs=1e-12)
+    assert cp.Problem(cp.Maximize(x[0])).solve(solver=solver) == math.inf
+    assert cp.Problem(cp.Maximize(x[0]), [x <= [2, math.inf]]).solve(solver=solver) == pytest.approx(2)
+    assert cp.Problem(cp.Minimize(0), [x[0] == 1, x[0] == 2]).solve(solver=solver) == math.inf
+    for beyond in (cp.norm(x) <= 1, cp.Variable(integer=True) >= x[0]):
+        with pytest.raises(cp.SolverError):
+            cp.Problem(cp.Maximize(x[0]), [beyond]).solve(solver=solver)
+    with pytest.raises(mq.InputError, match="no option 'eps'"):
+        cp.Problem(cp.Maximize(x[0])).solve(solver=solver, eps=1)
+    with pytest.raises(mq.InputError, match="tol must be"):
+        mq.InteriorPoint(tol=-1)
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize(("limit", "steps"), [({"time_limit": 1e-9}, 0), ({"max_iter": 3}, 3)])
+def test_limits(limit, steps):
+    problem = declared(pinball(), tall())
+    problem.solve(solver=mq.InteriorPoint(), **limit)
+    assert (problem.status, problem.solver_stats.num_iters) == ("user_limit", steps)
+
+
+def test_an_interrupt_gets_through():
+    def interrupt(message):
+        if "step 2" in message:
+            raise KeyboardInterrupt
+
+    with listening(interrupt), pytest.raises(KeyboardInterrupt):
+        mq.solve(l1(), tall())
+
+
+@pytest.mark.parametrize("family", [pinball, l1, pinball_dual])
+def test_auto_takes_it_for_a_declaration_with_no_statement(family):
+    own = mq.formulation(lambda m: family.declare(m))
+    solution = mq.solve(own, tall())
+    assert len(solution.route) == 1 and solution.route[0].startswith("interior_point")
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(family().problem(tall()).solve("CLARABEL"), rel=1e-7)
+    assert mq.solve(own, tall(), mq.InteriorPoint(), time_limit=60).status == "optimal"
+
+
+def test_auto_leaves_cones_to_others():
+    assert mq.solve(robust(), tall()).route[0].startswith("clarabel")

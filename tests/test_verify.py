@@ -1,0 +1,231 @@
+import math
+import os
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import marginqp as mq
+from marginqp.formulations import dual, hard_margin, hinge, l1, l1_dual, maximin, pinball, soft_margin
+from marginqp.verification import trial
+from marginqp.verification.shrinking import shrink
+
+#: MARGINQP_SEEDS=20 runs the long sweep.
+SEEDS = range(int(os.environ.get("MARGINQP_SEEDS", "1")))
+FAULTS = ["cap", "equality", "half", "sign", "lambda", "weights"]
+
+
+@mq.formulation
+def derived(m, C=1.0, tau=0.5, fault=None):
+    """The dual of the pinball loss, with one slip."""
+    a = m.alpha
+    price = C / 2 if fault == "lambda" else C  # 1 / (2 lambda) at lambda = 1 / C
+    cap = price * (np.ones(m.n) if fault == "weights" else m.weights)
+    constraints = {
+        "floor": a >= (tau if fault == "sign" else -tau) * cap,
+        "cap": a <= cap,
+        "equality": m.y @ a == 0,
+    }
+    constraints.pop(fault, None)
+    objective = cp.sum(a) - m.gram_form(a) / (1 if fault == "half" else 2)
+    return cp.Problem(cp.Maximize(objective), list(constraints.values()))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_shrunk_to_code_that_shows_it(fault, seed, capsys):
+    result = mq.verify(pinball, derived, C=[0.01, 1, 100], tau=[0, 0.5], fault=fault, seed=seed)
+    example = result.counterexample
+    assert not result.passed
+    assert example.n <= 6
+    assert not (example.X % 1).any() and np.abs(example.X).max() <= 9
+    exec(str(example), {"derived": derived})
+    first, second = map(float, capsys.readouterr().out.split())
+    assert (first, second) == pytest.approx(example.values, rel=1e-5, abs=1e-7)
+    assert first != pytest.approx(second, rel=1e-4)
+    assert any("m.weights" in hint for hint in example.hints) == (fault == "weights")
+    assert "Not the same problem" in str(result) and result.to_dict()["counterexample"]["n"] == example.n
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_right_dual_passes(seed):
+    result = mq.verify(pinball, derived, C=[0.01, 1, 100], tau=[0, 0.5], seed=seed)
+    assert result.passed and result.counterexample is None
+    assert result.never_binding == [] and result.unsettled == []
+    assert len({trial.kind for trial in result.trials}) == 6
+
+
+def test_a_statement_is_never_taken_for_its_declaration():
+    @mq.formulation
+    def uncapped(m, C=1.0):
+        return derived.declare(m, C, 0.0, "cap")
+
+    uncapped.states(lambda m, C: mq.BoxDual(upper=C * m.weights, declares_dual=True))
+    assert not mq.verify(soft_margin, uncapped).passed
+
+
+def test_two_primals_under_a_relation():
+    def by_lambda(C):
+        return hinge(lam=1 / (2 * C))
+
+    def scaled(value, C):
+        return value / C
+
+    assert mq.verify(soft_margin, by_lambda, objective=scaled, C=[0.1, 3], instances=1).passed
+    assert not mq.verify(soft_margin, lambda C: hinge(lam=1 / C), objective=scaled, C=[0.1, 3]).passed
+    assert "0.25 times" in str(mq.verify(soft_margin, by_lambda, C=4))
+
+
+def test_a_relation_holds_where_there_is_no_optimum():
+    assert mq.verify(hard_margin, maximin, objective=lambda v: (2 * v) ** -0.5, instances=12).passed
+    assert mq.verify(maximin, hard_margin, objective=lambda t: 1 / (2 * t**2), instances=12).passed
+    assert mq.verify(hard_margin, dual, C=math.inf, instances=12).passed
+    assert mq.verify(hard_margin, dual, C=1e4).counterexample.n == 2
+
+
+def test_parameters_left_out_are_swept():
+    @mq.formulation
+    def inverted(m, C=1.0):
+        return dual.declare(m, 1 / C)
+
+    assert mq.verify(soft_margin, inverted, C=1, instances=1).passed
+    assert not mq.verify(soft_margin, inverted).passed
+
+
+def test_a_bound_formulation_sets_the_other():
+    assert mq.verify(soft_margin(C=3, kernel=mq.RBF(0.1), intercept=False), dual, instances=1).passed
+    assert not mq.verify(soft_margin(C=3), dual(C=2)).passed
+
+
+def test_a_constraint_that_never_binds_is_named():
+    @mq.formulation
+    def padded(m, C=1.0):
+        problem = dual.declare(m, C)
+        spare = [cp.sum(m.alpha) <= 1e3 * C, (m.alpha >= -1).set_label("loose floor")]
+        return cp.Problem(problem.objective, problem.constraints + spare)
+
+    result = mq.verify(soft_margin, padded, instances=1)
+    assert result.passed
+    assert len(result.never_binding) == 2
+    assert "Sum(alpha" in result.never_binding[0] and result.never_binding[1] == "padded: loose floor"
+    assert "loose floor" in str(result)
+
+
+def test_an_empty_pass_says_so():
+    result = mq.verify(l1, l1_dual, C=1e-4, instances=1)
+    assert len(result.zero_w) == len(result.trials) == 6
+    assert "the pass is empty" in str(result)
+
+
+def test_a_wrong_solve_is_not_a_wrong_derivation(monkeypatch):
+    honest = trial._glance
+
+    def off(formulation, data):
+        value = honest(formulation, data).value * (1.01 if formulation.name == "dual" else 1)
+        return trial.Optimum("optimal", value, value)
+
+    monkeypatch.setattr(trial, "_glance", off)
+    assert mq.verify(soft_margin, dual, C=1, instances=1).passed
+    stunted = mq.CvxpyBackend("clarabel", {"max_iter": 2})
+    monkeypatch.setattr(trial, "CvxpyBackend", lambda name: stunted)
+    result = mq.verify(soft_margin, dual, C=1, instances=1)
+    assert result.counterexample is None and not result.passed
+    assert len(result.unsettled) == 6 and "Inconclusive" in str(result)
+
+
+def test_extreme_parameters_raise_no_alarm():
+    assert mq.verify(soft_margin, dual, C=[1e-12, 1e12], instances=1).counterexample is None
+
+
+def test_own_data_is_tried_and_shrunk():
+    @mq.formulation
+    def first_thirty(m, C=1.0):
+        loss = cp.multiply(m.weights, cp.pos(1 - m.margins))[:30]
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * cp.sum(loss)))
+
+    random = np.random.default_rng(0)
+    data = mq.Dataset(random.normal(size=(40, 2)), np.arange(40) % 2)
+    result = mq.verify(soft_margin, first_thirty, C=1, instances=1, data=data)
+    assert result.trials[-1].kind == "your data set 1" and result.counterexample.n == 31
+
+
+def test_shrinking_keeps_the_failure_and_both_classes():
+    random = np.random.default_rng(1)
+    data = mq.Dataset(100 * random.normal(size=(50, 7)), np.arange(50) % 2, random.uniform(1, 2, 50))
+    trail = shrink(data, lambda data: np.ptp(data.X) > 0)
+    assert all(np.ptp(step.X) > 0 for step in trail)
+    assert sorted(np.abs(trail[-1].X.ravel())) == [0, 1] and trail[-1].weights.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("b", "options", "message"),
+    [
+        (dual, {"gamma": [1]}, "Neither formulation has the parameter 'gamma'"),
+        (dual, {"C": []}, "no values"),
+        (dual, {"C": [-1]}, "C must be"),
+        (dual, {"seed": -1}, "seed must be"),
+        (dual, {"objective": 2}, "must be a function"),
+        (dual, {"objective": lambda value, lam: value}, "lam"),
+        (dual, {"data": np.eye(2)}, "must be a Dataset"),
+        (dual.declare, {}, "@mq.formulation"),
+        (mq.formulation(lambda m: m.beta), {}, "AttributeError.*line"),
+    ],
+)
+def test_bad_input(b, options, message):
+    with pytest.raises(mq.InputError, match=message):
+        mq.verify(soft_margin, b, **options)
+
+
+FILE = """
+import cvxpy as cp
+import marginqp as mq
+from marginqp.formulations import hinge
+
+@mq.formulation
+def mine(m, C=1.0):
+    return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ cp.pos(1 - m.margins)))
+
+@mq.formulation
+def mine_dual(m, C=1.0):
+    a = m.alpha
+    return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [a >= 0, a <= C * m.weights, m.y @ a == 0])
+
+def by_lambda(C):
+    return hinge(lam=1 / (2 * C))
+
+def scaled(value, C):
+    return value / C
+"""
+
+
+def test_command_line(cli, tmp_path, capfd):
+    file, quick = tmp_path / "idea.py", ("--instances", 1)
+    file.write_text(FILE)
+    run = cli("verify", file, "-p", "C=0.5,2", *quick, "--json")
+    assert run.code == 0 and run.json["passed"]
+    assert {trial["parameters"]["C"] for trial in run.json["pairs"][0]["trials"]} == {0.5, 2}
+    assert cli("verify", file, "mine", "by_lambda", "--objective", "scaled", "-p", "C=2", *quick).code == 0
+    assert cli("verify", "soft_margin", "dual", "--kernel", "rbf", "-p", "C=2", *quick).code == 0
+
+    run = cli("verify", file, "--no-intercept")
+    assert run.code == 1 and "Not the same problem" in run.out
+    exec(run.out[run.out.index("import marginqp") :], {})
+    assert len(set(capfd.readouterr().out.split())) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "message"),
+    [
+        ("x = 1", (), "has no formulation"),
+        (FILE, ("mine", "yours"), "has no 'yours'"),
+        (FILE, ("mine", "mine", "mine"), "compares two"),
+        (FILE + "@mq.formulation\ndef dual_again(m): ...", (), "nothing pairs with dual_again"),
+        (FILE.replace("m.gram_form(a) / 2", "-m.gram_form(a)"), (), "not convex"),
+        (FILE.replace("m.margins", "m.margin"), (), "line 8"),
+    ],
+    ids=range(6),
+)
+def test_command_line_errors(cli, tmp_path, text, names, message):
+    (tmp_path / "idea.py").write_text(text)
+    run = cli("verify", tmp_path / "idea.py", *names)
+    assert run.code == 2 and message in run.err and "Traceback" not in run.err
