@@ -102,7 +102,8 @@ class PlotOptions:
         from marginqp.reading.source import refuse_overwrite
 
         refuse_overwrite(self.plot, solution.data.source and solution.data.source.path)
-        options = {}
+        # One solve in a new process spends most of its seconds on loading compiled code.
+        options: dict[str, Any] = {"against": "steps"} if self.needs_history else {}
         if self.plot_features:
             names = solution.data.feature_names or ()
             options["features"] = [

@@ -61,7 +61,7 @@ def witness(
         ax.add_collection(LineCollection(spokes, colors=INK, lw=0.7, linestyles=":", zorder=4), autolim=False)
         name = "origin" if through_origin else "common point"
         keys += ax.plot(*point, "*", markersize=15, color=INK, markeredgecolor="white", zorder=6, label=name)
-        claim = "the ringed rows of each class average to one point, which lies in both convex hulls"
+        claim = "each class's ringed rows average to one point, in both hulls"
         if through_origin:
             claim = "with the first class mirrored through the origin, the origin is in the hull"
     notes = [f"not separable: {claim}", view.note]

@@ -67,7 +67,7 @@ def key(label: str, **look: Any) -> Line2D:
 
 
 def marker_area(n: int) -> float:
-    return float(np.clip(700 / np.sqrt(n) - 3, 3, 34))
+    return float(np.clip(450 / np.sqrt(n) - 1, 3, 34))
 
 
 def draw_classes(
@@ -81,7 +81,7 @@ def draw_classes(
     order = np.random.default_rng(0).permutation(n)
     order = order[np.argsort(strong[order], kind="stable")]
     colours = to_rgba_array(CLASS_COLOURS)[positive]
-    colours[:, 3] = np.where(strong, 0.9, 0.55 if n <= CROWD else 0.25)
+    colours[:, 3] = np.where(strong, 0.9, 0.55 if n <= 3 * CROWD else 0.3)
     dots = ax.scatter(
         xy[order, 0],
         xy[order, 1],
@@ -124,7 +124,7 @@ def caption(ax: Axes, title: Any, notes: Sequence[str], x: str, y: str, keys: Se
     parts = [part for note in notes for part in (note.rsplit("; ", 1) if len(note) > width else [note])]
     lines = [line for part in parts for line in textwrap.wrap(part, width)]
     heading = "\n".join(textwrap.wrap(short(title, 120), max(int(12 * inches), 20)))
-    ax.set_title(heading, fontsize=11, pad=7 + 11 * len(lines), **AS_TEXT)
+    ax.set_title(heading, fontsize=11, pad=9 + 11.5 * len(lines), **AS_TEXT)
     place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "xytext": (0, 5)}
     ax.annotate(
         "\n".join(lines), (0.5, 1), ha="center", va="bottom", size=8.5, color=GREY, **place, **AS_TEXT

@@ -12,6 +12,9 @@ from marginqp.core.kernels import Precomputed
 from marginqp.core.sample import Sample
 from marginqp.plots.style import short
 
+#: The largest ratio of two ranges that are still drawn to one scale.
+_TO_SCALE = 4
+
 
 @dataclass(frozen=True)
 class View:
@@ -30,7 +33,7 @@ class View:
         low, high = self.xy.min(axis=0), self.xy.max(axis=0)
         spread = np.where(high > low, high - low, (high - low).max() or 1.0)
         spread = 1.16 * np.maximum(spread, 1e-12 * np.abs(high))
-        if self.euclidean and spread.max() < 4 * spread.min():
+        if self.euclidean and spread.max() < _TO_SCALE * spread.min():
             shape = np.array([1.0, 0.7])
             spread = shape * (spread / shape).max()
             ax.set_aspect("equal")
@@ -89,16 +92,19 @@ def data_view(sample: Sample) -> View:
 def score_view(sample: Sample, scores: Vector, w: Vector | None) -> View:
     """The classifier's own direction across, so that every row keeps its true side and its true margin."""
     d = sample.data.d
-    if w is None:
-        leading, trend = principal(sample.X, 3), (scores - scores.mean())[:, None]
-        rest = leading - trend @ np.linalg.lstsq(trend, leading)[0]
-        note = f"{d:,} columns, projected on f(x) and a principal direction uncorrelated with it"
-        xy = np.column_stack([scores, principal(rest, 1)])
-        return View(xy, "decision value f(x)", "principal direction across f", note)
-    length = np.linalg.norm(w)
-    xy = np.column_stack([scores / length, principal(sample.X, 1, without=w / length)])
-    note = f"{d:,} features, projected on w and the widest direction at right angles to it"
-    return View(xy, "signed distance to the boundary", "first principal component across w", note, True)
+    across, name = scores, "decision value f(x)"
+    if w is not None:
+        length = np.linalg.norm(w)
+        across, name = scores / length, "signed distance to the boundary"
+        up = principal(sample.X, 1, without=w / length)
+        if np.ptp(up) < _TO_SCALE * np.ptp(across):
+            note = f"{d:,} features, projected on w and the widest direction at right angles to it"
+            return View(np.column_stack([across, up]), name, "first principal component across w", note, True)
+    # Right angles mean nothing here, and without its trend the cloud fills the paper.
+    leading, trend = principal(sample.X, 3), (scores - scores.mean())[:, None]
+    up = principal(leading - trend @ np.linalg.lstsq(trend, leading)[0], 1)
+    note = f"{d:,} columns, projected on f(x) and a principal direction uncorrelated with it"
+    return View(np.column_stack([across, up]), name, "principal direction across f", note)
 
 
 def principal(X: Matrix, count: int, without: Vector | None = None) -> Dense:
