@@ -30,12 +30,12 @@ def audit(
 
     The missing half is recovered, and the result's `.solution` holds both.
     """
-    if not hasattr(answer_to, "fit"):
+    if not hasattr(answer_to, "fit") and not hasattr(answer_to, "audit"):
         return grade(answer_to, data, w, b, alpha, tol)
     if not (w is None and b is None and alpha is None):
         raise InputError("A fitted model brings its own answer. Drop w, b and alpha.")
-    if hasattr(answer_to, "audit"):  # our own estimator
-        return answer_to.audit(data, tol)
+    if hasattr(answer_to, "audit"):  # our estimator, or a saved solution
+        return answer_to.audit(data, tol=tol)
     return _grade_model(answer_to, data, tol)
 
 
@@ -55,6 +55,8 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
             f"This {kind} has {len(model.classes_)} classes and {model.n_features_in_} features, and "
             f"the data has 2 and {data.d}. Give a two-class model with the data that it was fitted on."
         )
+    if model.classes_.tolist() == data.classes[::-1].tolist():  # the model's positive class is the later one
+        data = Dataset(data.X, data.labels, data.weights)
     if isinstance(model, SVC):
         return _grade_svc(model, _weighted(data, model.class_weight_), tol)
     family = logistic if isinstance(model, LogisticRegression) else soft_margin
@@ -115,4 +117,4 @@ def _class_weights(model: Any, data: Dataset) -> Any:
 def _weighted(data: Dataset, class_weights: Any) -> Dataset:
     if np.all(class_weights == 1):
         return data
-    return Dataset(data.X, data.labels, data.weights * class_weights[(data.y > 0).astype(int)])
+    return data.replace(weights=data.weights * class_weights[(data.y > 0).astype(int)])

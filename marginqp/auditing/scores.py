@@ -6,8 +6,17 @@ import numpy as np
 import scipy.sparse as sp
 from numba import njit
 
-from marginqp.core.arrays import EPS, Dense, Matrix, Vector, dense, first_equal_row, is_dense, row_storage
-from marginqp.core.arrays import squared_norms
+from marginqp.core.arrays import (
+    EPS,
+    Dense,
+    Matrix,
+    Vector,
+    dense,
+    first_equal_row,
+    is_dense,
+    row_storage,
+    squared_norms,
+)
 from marginqp.core.kernels import CANCELLATION_LIMIT, RBF, Kernel
 from marginqp.core.sample import Sample
 from marginqp.core.threads import in_parts
@@ -40,11 +49,10 @@ def kernel_scores(sample: Sample, coefficients: Vector) -> tuple[Vector, Vector]
     # Rows sorted by class would make the partial sums, and so their errors, far larger than the total.
     used = used[np.argsort(np.sin(used * 1e3))]
     scores, spread = _tiled_sums(kernel, X, X[used], coefficients[used], squares[used])
-    norms = squared_norms(X)
     if isinstance(kernel, RBF):
-        growth = 2 + np.minimum(kernel.gamma * norms, CANCELLATION_LIMIT)
+        growth = 2 + np.minimum(kernel.gamma * squared_norms(X), CANCELLATION_LIMIT)
     else:  # an inner product may cancel, so its error goes by the norms
-        sizes = (kernel.gamma * norms + kernel.coef0) ** kernel.degree  # type: ignore[attr-defined]
+        sizes = kernel.diagonal(X)
         growth, spread = 2 * np.sqrt(sizes), sizes @ squares
     return scores[copy_of], (EPS * growth * np.sqrt(spread))[copy_of]
 
@@ -88,7 +96,12 @@ def _sparse_product(values: Vector, starts: Any, columns: Any, panel: Dense, til
         for j in range(len(line)):
             line[j] = 0.0
         while k + 4 <= stop:  # four at a time, to pass over the line less often
-            a, b, c, d = panel[columns[k]], panel[columns[k + 1]], panel[columns[k + 2]], panel[columns[k + 3]]
+            a, b, c, d = (
+                panel[columns[k]],
+                panel[columns[k + 1]],
+                panel[columns[k + 2]],
+                panel[columns[k + 3]],
+            )
             p, q, r, s = values[k], values[k + 1], values[k + 2], values[k + 3]
             for j in range(len(line)):
                 line[j] += p * a[j] + q * b[j] + r * c[j] + s * d[j]

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 from scipy.special import entr
 
 from marginqp.backends.base import Request
-from marginqp.core.arrays import Index, Matrix, Vector, dense, first_equal_row, is_dense, squared_norms
-from marginqp.core.kernels import RBF, Linear, Polynomial
+from marginqp.core.arrays import Index, Matrix, Vector, dense, first_equal_row, is_dense
+from marginqp.core.kernels import Linear
 from marginqp.core.structure import BoxDual
 from marginqp.core.tiles import Tiles
 from marginqp.modeling.formulation import Task
@@ -92,11 +92,7 @@ class Numeric:
             gram = np.ascontiguousarray(kernel(X, X))
         if gram is not None:
             return Stored(gram), gram.diagonal().copy()
-        if isinstance(kernel, RBF):
-            return Tiles(kernel, X), np.ones(X.shape[0])
-        if isinstance(kernel, Polynomial):
-            return Tiles(kernel, X), (kernel.gamma * squared_norms(X) + kernel.coef0) ** kernel.degree
-        return _LinearValues(X), squared_norms(X)
+        return _LinearValues(X) if self.sample.linear else Tiles(kernel, X), kernel.diagonal(X)
 
     def warm_point(self, space: Space) -> Point | None:
         """The request's start, made feasible here. Rows at a bound follow that bound."""

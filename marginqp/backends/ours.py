@@ -10,6 +10,7 @@ import numpy as np
 
 from marginqp.backends.base import Backend, Request
 from marginqp.backends.numeric import Numeric
+from marginqp.backends.unstated import Elimination
 from marginqp.core.errors import InputError
 from marginqp.core.structure import BoxDual
 from marginqp.core.threads import own_threads
@@ -41,7 +42,11 @@ class OwnBackend(Backend):
         )
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        why = "needs a stated dual. Use auto." if task.structure is None else self.objection(task)
+        why = (
+            "needs a stated dual. Use auto or interior_point."
+            if task.structure is None
+            else self.objection(task)
+        )
         if why:
             yield self.declined(f"cannot take {task.formulation.name}: it {why}")
             return
@@ -86,6 +91,9 @@ class InteriorPointBackend(OwnBackend):
 
     def objection(self, task: Task) -> None:
         return None
+
+    def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
+        return super().attempts(task, request) if task.structure else Elimination().attempts(task, request)
 
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
         problem, monitor = numeric.problem, numeric.monitor

@@ -39,6 +39,10 @@ class Kernel:
         left, right, finish = self.pairs(X, Z)
         return finish(np.ascontiguousarray(dense(left @ right.T)), 0, 0)
 
+    def diagonal(self, X: Matrix) -> Vector:
+        """K(x, x) for each row."""
+        return np.array([self(X[[i]], X[[i]])[0, 0] for i in range(X.shape[0])])
+
     def fitted(self, X: Matrix, weights: Vector) -> "Kernel":
         """This kernel, with the settings that depend on the data filled in."""
         return self
@@ -50,6 +54,9 @@ class Linear(Kernel):
 
     def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
         return Pairs(X, Z, lambda products, *_: products)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        return squared_norms(X)
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,9 @@ class Polynomial(Kernel):
             return math.prod([base] * (self.degree - 1), start=base)
 
         return Pairs(X, Z, finish)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        return (self.gamma * squared_norms(X) + self.coef0) ** self.degree
 
     def fitted(self, X: Matrix, weights: Vector) -> Kernel:
         kernel = replace(self, gamma=_gamma_for(self.gamma, X, weights))
@@ -115,6 +125,9 @@ class RBF(Kernel):
         # Two more columns fold both norms into the one matrix product.
         left = _with_columns(X, x_sizes, np.ones(len(x_sizes)))
         return Pairs(left, _with_columns(2 * self.gamma * Z, -np.ones(len(z_sizes)), -z_sizes), finish)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        return np.ones(X.shape[0])
 
     def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, slop: float) -> None:
         near = np.flatnonzero(exponent > -45 - slop)

@@ -64,6 +64,9 @@ class Sample:
         K = self.kernel(self.X, self.X)
         return (K + K.T) / 2
 
+    def gram_diagonal(self) -> Vector:
+        return self.kernel.diagonal(self.X) if self.gram is None else self.gram.diagonal()
+
     @cached_property
     def kernel_features(self) -> tuple[Dense, Index]:
         """A factor of the Gram matrix, and the rows that span it."""

@@ -83,6 +83,7 @@ class Solution(Tabular):
     variables: Mapping[str, Any] = field(default_factory=dict)
     iterations: int | None = None
     timings: Mapping[str, float] = field(default_factory=dict)
+    timed_out: bool = False
     history: Sequence[Progress] = ()
 
     @property

@@ -45,14 +45,20 @@ def solve(
 
     A solver's exception or time-out is reported in the status, and never raised.
     """
-    TOLERANCES.check("tol", tol)
-    if time_limit is not None:
-        Range(0, math.inf, "(]").check("time_limit", time_limit)
-    request = Request(tol, None if time_limit == math.inf else time_limit, start, history)
+    request = checked_request(tol, time_limit, start, history)
     chosen, task = as_backend(backend), as_formulation(formulation).on(data)
     if start is not None and start.data.n != data.n:
         raise InputError(f"start has {start.data.n} rows and the data has {data.n}. Use the same rows.")
     return run(task, chosen, request)
+
+
+def checked_request(
+    tol: float, time_limit: float | None = None, start: Solution | None = None, history: bool = False
+) -> Request:
+    TOLERANCES.check("tol", tol)
+    if time_limit is not None:
+        Range(0, math.inf, "(]").check("time_limit", time_limit)
+    return Request(tol, None if time_limit == math.inf else time_limit, start, history)
 
 
 def run(task: Task, backend: Backend, request: Request) -> Solution:
@@ -81,7 +87,7 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
     message = solution.message
     if solution.status == Status.INACCURATE and candidate.message:
         message = f"{candidate.message} {message}"
-    if not solution.status.certified and mark >= request.deadline:
+    if timed_out := not solution.status.certified and mark >= request.deadline:
         message = f"The time limit of {request.time_limit:g} s was reached. {message}"
     return replace(
         solution,
@@ -93,6 +99,7 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
         variables=candidate.variables,
         iterations=candidate.iterations,
         timings=timings,
+        timed_out=timed_out,
         history=candidate.history,
     )
 

@@ -1,0 +1,156 @@
+"""The report of a cross-check."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from marginqp.core.tables import Table, Tabular, jsonable
+from marginqp.results.solution import Solution, Status
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One formulation on one backend."""
+
+    formulation: Any
+    backend: str
+    #: Whether the solver was given the CVXPY declaration, and not a stated dual that others share.
+    declared: bool
+    solution: Solution | None = None
+    #: Why there is no solution.
+    left_out: str = ""
+
+    @property
+    def certified(self) -> bool:
+        return self.solution is not None and self.solution.status.certified
+
+    @property
+    def text(self) -> str:
+        if self.solution is None:
+            return self.left_out
+        if self.solution.status == Status.OPTIMAL:
+            return f"{self.solution.certificate.gap:.0e}"
+        if self.certified:
+            return "witness"
+        return "too slow" if self.solution.timed_out else self.solution.status.value
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A relation between certified answers."""
+
+    statement: str
+    residual: float
+    tolerance: float
+    #: False if its two sides are the same numeric problem solved by us, which shows nothing.
+    independent: bool = True
+
+    @property
+    def holds(self) -> bool:
+        return bool(self.residual <= self.tolerance)
+
+    @property
+    def text(self) -> str:
+        return "FAILS" if not self.holds else "holds" if self.independent else "no independent evidence"
+
+
+@dataclass(frozen=True, repr=False)
+class CrossCheck(Tabular):
+    """Formulations by backends, and the identities between their certified answers."""
+
+    formulations: Sequence[Any]
+    cells: Sequence[Cell]
+    identities: Sequence[Identity]
+    #: What was not attempted, and why.
+    omissions: Sequence[str] = ()
+
+    def cells_of(self, formulation: Any) -> list[Cell]:
+        return [cell for cell in self.cells if cell.formulation is formulation]
+
+    @property
+    def uncertified(self) -> list[Any]:
+        """The formulations that no backend solved with a certificate."""
+        return [f for f in self.formulations if not any(cell.certified for cell in self.cells_of(f))]
+
+    @property
+    def disagreements(self) -> list[Identity]:
+        return [identity for identity in self.identities if not identity.holds]
+
+    @property
+    def passed(self) -> bool:
+        return not self.uncertified and not self.disagreements
+
+    def summary(self) -> str:
+        if self.disagreements:
+            return "The formulations disagree: " + "; ".join(i.statement for i in self.disagreements) + "."
+        if self.uncertified:
+            names = ", ".join(self._name(f) for f in self.uncertified)
+            return f"Not shown: no solver converged on {names}. No disagreement was found."
+        held = sum(identity.independent for identity in self.identities)
+        return (
+            f"All held: {len(self.formulations)} formulations certified by "
+            f"{sum(cell.certified for cell in self.cells)} solves, and {held} identities between them."
+        )
+
+    def notes(self) -> list[str]:
+        notes = list(self.omissions)
+        if any(cell.solution is not None and not cell.certified for cell in self.cells):
+            notes.append("A solver that did not converge is no evidence either way.")
+        for reason in ("too large", "no time"):
+            if names := dict.fromkeys(cell.backend for cell in self.cells if cell.left_out == reason):
+                notes.append(f"Left out where the table says '{reason}': {', '.join(names)}.")
+        for count, how in ((1, "only one solver"), (0, "no solver")):
+            short = [
+                self._name(f)
+                for f in self.formulations
+                if sum(c.certified and c.declared for c in self.cells_of(f)) == count
+                and f not in self.uncertified
+            ]
+            if short:
+                notes.append(f"The CVXPY declaration itself was confirmed by {how}: {', '.join(short)}.")
+        return notes
+
+    def tables(self) -> list[Table]:
+        backends = list(dict.fromkeys(cell.backend for cell in self.cells))
+        grid = []
+        for formulation in self.formulations:
+            cells = self.cells_of(formulation)
+            best = next((cell.solution for cell in cells if cell.certified), None)
+            answer = best and (best.status.value if best.objective is None else best.objective)
+            texts = {cell.backend: cell.text for cell in cells}
+            grid.append((self._name(formulation), answer, *map(texts.get, backends)))
+        kernels = {repr(f.kernel) for f in self.formulations}
+        title = "Certified duality gap" + (f", kernel {kernels.pop()}" if len(kernels) == 1 else "")
+        rows = [(i.statement, f"{i.residual:.0e}", f"{i.tolerance:.0e}", i.text) for i in self.identities]
+        return [
+            Table(title, ("formulation", "optimum", *backends), grid),
+            Table("Identities" if rows else "", ("identity", "residual", "allowed", "result"), rows),
+            Table("", (), [], [*self.notes(), self.summary()]),
+        ]
+
+    def _name(self, formulation: Any) -> str:
+        shared = len({repr(f.kernel) for f in self.formulations}) == 1
+        return str(formulation.replace(kernel=None) if shared else formulation).removesuffix("()")
+
+    def to_dict(self) -> dict[str, Any]:
+        def described(cell: Cell) -> dict[str, Any]:
+            where = {"formulation": cell.formulation, "backend": cell.backend, "declared": cell.declared}
+            if (solution := cell.solution) is None:
+                return where | {"status": None, "left_out": cell.left_out}
+            names = ("status", "claimed_status", "objective", "seconds", "message")
+            return (
+                where | {name: getattr(solution, name) for name in names} | {"gap": solution.certificate.gap}
+            )
+
+        return jsonable(
+            {
+                "passed": self.passed,
+                "summary": self.summary(),
+                "notes": self.notes(),
+                "solves": [described(cell) for cell in self.cells],
+                "identities": [asdict(identity) | {"holds": identity.holds} for identity in self.identities],
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"CrossCheck({self.summary()})"

@@ -1,0 +1,120 @@
+"""Formulations by backends: solve them all, then hold the certified answers against each other."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from marginqp.backends.base import UNSUPPORTED, Backend, Request
+from marginqp.backends.outside import CvxpyBackend
+from marginqp.backends.registry import as_backend
+from marginqp.core.arrays import entries
+from marginqp.core.dataset import Dataset
+from marginqp.core.errors import InputError, TooLargeError
+from marginqp.core.progress import report
+from marginqp.modeling.formulation import Task, as_formulation
+from marginqp.results.crosscheck import Cell, CrossCheck
+from marginqp.solving.identities import identities
+from marginqp.solving.solve import checked_request, run
+
+_DEFAULT_BACKENDS = ("auto", "clarabel", "scs", "osqp", "highs")
+#: By default, outside solvers are not given more nonzeros than this, nor more seconds in all.
+_MOST_NONZEROS = 2_500_000
+_OUTSIDE_SECONDS = 30.0
+#: A third or fourth outside solver adds little, and is run only while the whole check is this young.
+_SPARE_SECONDS = 2.0
+_OWN_SECONDS = 120.0
+
+
+def crosscheck(
+    formulations: Sequence[Any],
+    data: Dataset,
+    backends: Sequence[Any] | None = None,
+    tol: float = 1e-8,
+    time_limit: float | None = None,
+) -> CrossCheck:
+    """Check that formulations which should be the same problem have the same certified answer.
+
+    Hard-margin formulations are compared with each other, logistic ones with each other, and all the
+    others with each other. It passes when each formulation has a certified answer and no identity fails.
+
+    Parameters
+    ----------
+    backends
+        By default `auto` and at least two outside solvers for each declaration, as far as the size of the
+        data and half a minute allow. Named backends are all run, whatever the size.
+    time_limit
+        Seconds for each solve.
+    """
+    request = checked_request(tol, time_limit)
+    problems = [replace(as_formulation(given)) for given in _listed(formulations, "formulation")]
+    chosen = [
+        as_backend(name) for name in _listed(_DEFAULT_BACKENDS if backends is None else backends, "backend")
+    ]
+    tasks = [problem.on(data) for problem in problems]
+    grid = _Grid(request, rationed=backends is None)
+    for number, backend in enumerate(chosen):
+        repeats = sum(other.name == backend.name for other in chosen[:number])
+        for task in tasks:
+            grid.cells.append(
+                grid.solve(task, backend, backend.name + (f" ({repeats + 1})" if repeats else ""))
+            )
+
+    def solve_again(formulation: Any, like: Cell) -> Cell:
+        backend = next(backend for backend in chosen if like.backend.split(" (")[0] == backend.name)
+        return _Grid(request, rationed=backends is None).solve(formulation.on(data), backend, like.backend)
+
+    return CrossCheck(problems, grid.cells, list(identities(problems, grid.cells, tol, solve_again)))
+
+
+def _listed(values: Any, what: str) -> list[Any]:
+    values = [values] if isinstance(values, str) or not hasattr(values, "__iter__") else list(values)
+    if not values:
+        raise InputError(f"A cross-check needs at least one {what}.")
+    return values
+
+
+class _Grid:
+    def __init__(self, request: Request, rationed: bool) -> None:
+        self.request, self.rationed = request, rationed
+        self.cells: list[Cell] = []
+        self.outside_seconds = 0.0
+
+    def solve(self, task: Task, backend: Backend, name: str) -> Cell:
+        outside = isinstance(backend, CvxpyBackend)
+        cell = Cell(task.formulation, name, declared=outside or task.structure is None)
+        limit = self.request.time_limit
+        if self.rationed:
+            share = self._ration(task) if outside else _OWN_SECONDS
+            if isinstance(share, str):
+                return replace(cell, left_out=share)
+            limit = limit or share
+        report(f"{task.formulation} on {name}")
+        try:
+            solution = run(task, backend, replace(self.request, time_limit=limit, began=time.perf_counter()))
+        except TooLargeError:
+            return replace(cell, left_out="too large")
+        self.outside_seconds += outside * solution.seconds
+        if solution.claimed_status == UNSUPPORTED:
+            return replace(cell, left_out="cannot take it")
+        return replace(cell, solution=solution)
+
+    def _ration(self, task: Task) -> float | str:
+        """The seconds that an outside solver gets, or why it gets none."""
+        sample = task.sample
+        nonzeros = entries(sample.X).size + 4 * sample.n if sample.linear else sample.n**2
+        if nonzeros > _MOST_NONZEROS:
+            return "too large"
+        confirmed = sum(
+            cell.certified and cell.declared and cell.backend != "auto"
+            for cell in self.cells
+            if cell.formulation is task.formulation
+        )
+        enough = 1 + 2e-5 * nonzeros
+        if confirmed >= 2:
+            return (
+                min(enough, 0.5) if self.outside_seconds + 1e-5 * nonzeros < _SPARE_SECONDS else "not needed"
+            )
+        left = _OUTSIDE_SECONDS - self.outside_seconds
+        return min(2 * enough, 8.0, left) if left > math.sqrt(enough) else "no time"

@@ -1,0 +1,211 @@
+"""What must hold between the certified answers of equivalent formulations."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.structure import BoxDual, EntropyDual, WidestMargin
+from marginqp.results.crosscheck import Cell, Identity
+from marginqp.results.solution import Status
+
+#: Two answers that are each within tol may be 2 tol apart, and maximin's gap counts double when squared.
+_APART = 5
+#: (residual, tolerance), for two solutions.
+_Measure = Callable[[Any, Any], tuple[float, float]]
+
+
+def identities(
+    formulations: Sequence[Any], cells: Sequence[Cell], tol: float, solve_again: Callable[[Any, Cell], Cell]
+) -> Iterator[Identity]:
+    answers = [[c for c in cells if c.formulation is f and c.certified] for f in formulations]
+    kinds = _kinds([cells for cells in answers if cells], tol)
+    for members in kinds.values():
+        yield from _within_kind(members, tol)
+    if "hard" in kinds and "soft" in kinds:
+        yield from _soft_becomes_hard(kinds["hard"][0], kinds["soft"][0], tol, solve_again)
+
+
+def _kinds(answers: list[list[Cell]], tol: float) -> dict[str, list[list[Cell]]]:
+    kinds: dict[str, list[list[Cell]]] = {}
+    for cells in sorted(answers, key=lambda cells: _solution(cells).structure is None):
+        solution = _solution(cells)
+        if (stated := solution.structure) is not None:
+            kind = "hard" if stated.hard else "logistic" if isinstance(stated, EntropyDual) else "soft"
+        else:  # a user's own stands with the kind that it matches, and is otherwise held against the first
+            matches = (
+                k for k, known in kinds.items() if _objectives(_solution(known[0]), solution) <= _APART * tol
+            )
+            kind = next(matches, "soft" if "soft" in kinds else next(iter(kinds), "own"))
+        kinds.setdefault(kind, []).append(cells)
+    return kinds
+
+
+def _solution(cells: Sequence[Cell]) -> Any:
+    return cells[0].solution
+
+
+def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
+    names = [cells[0].formulation.name for cells in members]
+    if len(set(names)) < len(names):
+        names = [str(cells[0].formulation) for cells in members]
+    everything: list[Any] = [cell for cells in members for cell in cells]
+    pairs = [pair for a, b in combinations(members, 2) for pair in product(a, b)]
+    pairs = pairs or list(combinations(everything, 2))
+    chain = " = ".join(names) if len(names) > 1 else f"{names[0]} on every backend"
+    verdicts = {_verdict(cell.solution) for cell in everything}
+    if len(verdicts) > 1:
+        yield Identity(f"{chain}: one verdict, not {' and '.join(sorted(verdicts))}", math.inf, 0.0)
+        return
+    if verdicts != {Status.OPTIMAL}:
+        if witnessed := [c.solution for c in everything if c.solution.status == Status.NOT_SEPARABLE]:
+            residual = max(map(_witness_residual, witnessed))
+            yield Identity(f"{', '.join(names)}: not separable, and the hulls share a point", residual, tol)
+        return
+
+    first = everything[0].solution
+    widest = any(isinstance(cell.solution.structure, WidestMargin) for cell in everything)
+    if pairs:
+        what = "margin = 1 / |w|" if widest else "objective"
+        yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _APART * tol))
+    if pairs and first.structure is not None:  # otherwise w need not be unique
+        what = "w" if first.sample.linear else "f - b, over the kernel's features"
+        yield _worst(f"{chain}: {what}", pairs, lambda a, b: _planes(a, b, tol))
+        if first.structure.hard:
+            yield _worst(f"{chain}: hyperplane", pairs, lambda a, b: (_margins(a, b), math.sqrt(tol)))
+    if not (isinstance(first.structure, BoxDual) and not first.structure.ridge.any()):
+        return
+    stated = [cell for cell in everything if cell.solution.structure is not None]
+    duals = [cell for cell in stated if cell.solution.structure.declares_dual]
+    if mixed := [(primal, dual) for primal in stated if primal not in duals for dual in duals]:
+        statement = "complementary slackness: a primal's margins with the dual's alpha"
+        yield _worst(statement, mixed, lambda a, b: (_slackness(a, b), _APART * tol))
+        if first.sample.linear:
+            yield _worst(
+                "a primal's w = sum alpha y x of the dual", mixed, lambda a, b: _stationarity(a, b, tol)
+            )
+        if first.structure.hard:
+            yield _worst(
+                "sum alpha = |w|^2",
+                mixed,
+                lambda a, b: (abs(b.alpha.sum() * a.margin**2 - 1), math.sqrt(tol)),
+            )
+    if with_slack := [cell.solution for cell in stated if "xi" in cell.solution.variables]:
+        # The certificate does not vouch for a solver's own xi, so the most accurate one speaks.
+        yield Identity("xi = max(0, 1 - m)", min(map(_slack_residual, with_slack)), math.sqrt(tol))
+
+
+def _worst(statement: str, pairs: Sequence[tuple[Cell, Cell]], measure: _Measure) -> Identity:
+    results = [measure(a.solution, b.solution) for a, b in pairs]
+    residual, tolerance = max(results, key=lambda pair: (not pair[0] <= pair[1], pair[0]))
+    independent = any(
+        a.declared or b.declared or a.backend != b.backend for a, b in pairs if a.formulation is b.formulation
+    )
+    independent |= any(a.declared or b.declared for a, b in pairs)
+    return Identity(statement, float(residual), float(tolerance), independent)
+
+
+def _verdict(solution: Any) -> Status:
+    """A hard margin that states no dual is infeasible, or unbounded as a dual, where ours are not separable."""
+    return Status.OPTIMAL if solution.status == Status.OPTIMAL else Status.NOT_SEPARABLE
+
+
+def _common_value(solution: Any) -> float:
+    """The objective as |w|^2 / 2 plus the loss."""
+    stated = solution.structure
+    if isinstance(stated, WidestMargin):
+        return 1 / (2 * solution.objective**2)
+    return solution.objective / (stated.scale if stated else 1.0)
+
+
+def _objectives(a: Any, b: Any) -> float:
+    if a.objective is None or b.objective is None:
+        return 0.0 if a.objective is b.objective else math.inf
+    values = [(_common_value(a), _common_value(b))]
+    if a.structure is None or b.structure is None:  # its units are not known
+        values.append((a.objective, b.objective))
+    return min(abs(p - q) / max(abs(p), abs(q)) if p != q else 0.0 for p, q in values)
+
+
+def _reach(solution: Any, tol: float) -> float:
+    """How far w can be from the optimal one: |w - w*|^2 / 2 is at most the duality gap."""
+    gap = solution.certificate.gap if solution.structure else tol
+    return math.sqrt(2 * (2 * gap + 1e-15) * abs(_common_value(solution)))
+
+
+def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
+    if a.margins is None or b.margins is None:
+        return 0.0, 0.0
+    allowed = _reach(a, tol) + _reach(b, tol)
+    if a.w is not None and b.w is not None:
+        apart, size = np.linalg.norm(a.w - b.w), np.linalg.norm(a.w)
+    else:  # |f(x) - g(x)| <= |w - v| |phi(x)|
+        sample = a.sample if b.sample.linear else b.sample
+        difference = ((a.margins - b.margins) * a.data.y)[sample.rows]
+        apart, size = np.ptp(difference) / 2 / math.sqrt(sample.gram_diagonal().max() or 1.0), 1 / a.margin
+    size = max(size, allowed) or 1.0
+    return apart / size, allowed / size
+
+
+def _margins(a: Any, b: Any) -> float:
+    return 0.0 if b.margins is None else np.abs(a.margins - b.margins).max() / np.abs(a.margins).max()
+
+
+def _slackness(primal: Any, dual: Any) -> float:
+    stated, rows = primal.structure, primal.sample.rows
+    if stated.class_total is not None:  # its level is a variable, which the objective identity covers
+        return _objectives(primal, dual)
+    shortfall, alpha = stated.linear - primal.margins[rows], dual.alpha[rows]
+    slack = np.where(primal.slack[rows] > 0, primal.slack[rows], np.minimum(shortfall, 0))
+    bound = np.where(slack > 0, stated.upper, np.where(slack < 0, stated.lower, alpha))
+    return np.abs((bound - alpha) * slack).sum() / abs(_common_value(primal))
+
+
+def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
+    sample = primal.sample
+    signed = dual.alpha[sample.rows] * sample.y
+    allowed = _reach(primal, tol) + _reach(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
+    size = max(np.linalg.norm(primal.w), allowed) or 1.0
+    return np.linalg.norm(primal.w - signed @ sample.X) / size, allowed / size
+
+
+def _slack_residual(solution: Any) -> float:
+    rows = solution.sample.rows
+    apart = np.abs(solution.variables["xi"] - solution.slack[rows])
+    by_cost = apart @ np.nan_to_num(solution.structure.upper) / abs(_common_value(solution))
+    return float(min(apart.max() / max(1.0, solution.slack.max()), by_cost))
+
+
+def _witness_residual(solution: Any) -> float:
+    """The distance between the two classes' weighted means (squared, with a kernel), against their size."""
+    sample = solution.sample
+    signed = solution.witness.weights[sample.rows] * sample.y
+    rows = np.flatnonzero(signed)
+    X, signed = sample.X[rows], signed[rows]
+    if sample.linear:
+        return float(np.linalg.norm(signed @ X) / (np.linalg.norm(np.abs(signed) @ abs(X)) or 1.0))
+    K = sample.kernel(X, X) if sample.gram is None else sample.gram[np.ix_(rows, rows)]
+    return float(abs(signed @ K @ signed) / (np.abs(K).max() or 1.0))
+
+
+def _soft_becomes_hard(
+    hard: list[Cell], soft: list[Cell], tol: float, solve_again: Callable[[Any, Cell], Cell]
+) -> Iterator[Identity]:
+    reference, formulation = _solution(hard), soft[0].formulation
+    stated = _solution(soft).structure
+    is_hinge = isinstance(stated, BoxDual) and not (
+        stated.ridge.any() or stated.lower.any() or stated.class_total
+    )
+    if reference.alpha is None or not is_hinge or formulation.parameters.get("C") is None:
+        return
+    rows = reference.sample.rows
+    C = 2 * float((reference.alpha[rows] / reference.sample.weights).max())
+    for like in sorted(soft, key=lambda cell: not cell.declared):
+        if (cell := solve_again(formulation.replace(C=C), like)).certified:
+            statement = f"{formulation.name} = {hard[0].formulation.name} at C = {C:.3g}, twice max alpha"
+            yield _worst(
+                statement, [(other, cell) for other in hard], lambda a, b: (_objectives(a, b), _APART * tol)
+            )
+            return

@@ -1,0 +1,38 @@
+"""The cross-check of the textbook formulations, which `marginqp check` runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from marginqp.core.dataset import Dataset
+from marginqp.core.kernels import Linear, as_kernel
+from marginqp.formulations import dual, hard_margin, hinge, logistic, logistic_dual, maximin, soft_margin
+from marginqp.results.crosscheck import CrossCheck
+from marginqp.solving.crosscheck import crosscheck
+
+#: With a kernel, every row is a support vector of the logistic loss, and most are of the hard margin.
+_MOST_KERNEL_ROWS = 2000
+
+
+def check(
+    data: Dataset,
+    C: float = 1.0,
+    kernel: Any = None,
+    intercept: bool = True,
+    backends: Sequence[Any] | None = None,
+    tol: float = 1e-8,
+    time_limit: float | None = None,
+) -> CrossCheck:
+    """Cross-check the slack form, hinge and dual; maximin and the hard margin; and the logistic pair."""
+    common: dict[str, Any] = {"kernel": as_kernel(kernel), "intercept": intercept}
+    formulations = [family(C=C, **common) for family in (soft_margin, hinge, dual)]
+    omissions = []
+    if isinstance(common["kernel"], Linear) or data.n <= _MOST_KERNEL_ROWS:
+        formulations += [hard_margin(**common), maximin(**common), dual(C=math.inf, **common)]
+        formulations += [family(C=C, **common) for family in (logistic, logistic_dual)]
+    else:
+        omissions.append(
+            f"Left out with a kernel on over {_MOST_KERNEL_ROWS:,} rows: hard margin and logistic."
+        )
+    return replace(crosscheck(formulations, data, backends, tol, time_limit), omissions=omissions)
