@@ -7,17 +7,21 @@ at the size of the entry. A violated constraint is likewise charged at its multi
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from marginqp.auditing.repair import least_change
 from marginqp.core.arrays import EPS, Mask, Vector
 from marginqp.modeling.lowering import Role
 from marginqp.modeling.program import Program
 from marginqp.results.certificate import Certificate, Check
 
 _WRITTEN = (Role.CONSTRAINT, Role.ATTRIBUTE, Role.DOMAIN)
+#: A relative residual above this is a wrong answer, and not worth a repair.
+_REPAIRABLE = 1e-2
 
 
 def ratios(errors: Vector, scales: Vector) -> Vector:
@@ -34,10 +38,13 @@ def worst_of(errors: Vector, scales: Vector, tol: float) -> Check:
 
 
 class Point:
-    """x, with what the source says of it."""
+    """x, with what the source says of it.
 
-    def __init__(self, program: Program, x: Vector, tol: float) -> None:
-        self.program, self.x, self.tol = program, x, tol
+    A violation may be `tol` of its row's terms, and a residual slope `slope_tol` of those that cancel in it.
+    """
+
+    def __init__(self, program: Program, x: Vector, tol: float, slope_tol: float | None = None) -> None:
+        self.program, self.x, self.tol, self.slope_tol = program, x, tol, slope_tol or tol
         self.objective, self.written = program.source_at(x)
         self.violations = np.abs(self.written - program.inside(self.written))
 
@@ -53,12 +60,16 @@ class Point:
     def sizes(self) -> Vector:
         """For each entry, about the size at which it would matter to the rows that it is in."""
         program = self.program
-        counted = np.ones(len(self.magnitudes))
-        counted[program.bounds.rows] = program.rows.constant[program.bounds.rows] != 0
+        bounds, counted = program.bounds, np.ones(len(self.magnitudes))
+        counted[bounds.rows] = 0.0  # a generous bound says nothing of the size
         pulls = program.transposed_times(self.magnitudes * counted, abs)
         sizes = np.maximum(ratios(pulls, program.transposed_times(counted, _squared)), np.abs(self.x))
-        for place in program.places.values():  # an entry that is only in its own bounds
-            sizes[place] = np.where(pulls[place] > 0, sizes[place], sizes[place].max(initial=0.0))
+        if not (pulls > 0).all():
+            others = np.zeros(len(sizes))
+            np.maximum.at(others, bounds.columns, np.abs(bounds.levels))
+            for place in program.places.values():
+                others[place] = sizes[place].max(initial=0.0) or others[place]
+            sizes = np.where(pulls > 0, sizes, np.maximum(others, sizes))
         return sizes
 
     @cached_property
@@ -92,10 +103,12 @@ class Bracket:
     #: For each entry of x: the Lagrangian's slope without the box, and its residual where that counts.
     slopes: Vector
     residuals: Vector
+    #: For each entry with curvature: what its slope costs the lower bound.
+    drops: Vector
 
 
 def bracket(point: Point, z: Vector, tol: float, held: Mask | None = None, pinned: bool = False) -> Bracket:
-    """The bracket from z, or from z without its dust if only that passes.
+    """The bracket from z or, if it is better, from z tidied.
 
     Parameters
     ----------
@@ -106,31 +119,57 @@ def bracket(point: Point, z: Vector, tol: float, held: Mask | None = None, pinne
     """
     held = np.zeros(len(z), dtype=bool) if held is None else held
     with np.errstate(all="ignore"):
-        first = _Lagrangian(point, z, tol, held, pinned).bracket()
-        if first.certificate.passed or not point.feasibility.passed:
-            return first
-        program = point.program
-        weights = program.whole_cones(np.abs(z) * program.magnitudes(point.sizes))
-        size = abs(point.objective) + np.abs(program.cost) @ point.sizes
-        for dust in (weights <= tol * size, ~held):
-            if z[dust].any():
-                other = _Lagrangian(point, np.where(dust, 0.0, z), tol, held, pinned).bracket()
-                if other.certificate.passed:
-                    return other
-    return first
+        first = _Lagrangian(point, z, tol, held, pinned)
+        best = first.bracket()
+        if best.certificate.passed or not best.certificate.checks["dual_feasibility"].passed:
+            return best
+        for other in first.tidied(best):
+            result = other.bracket()
+            if result.certificate.passed:
+                return result
+            if math.isinf(best.certificate.gap) and result.certificate.gap < 1:
+                best = result
+    return best
 
 
 class _Lagrangian:
     def __init__(self, point: Point, given: Vector, tol: float, held: Mask, pinned: bool) -> None:
         self.point, self.program, self.tol, self.pinned = point, point.program, tol, pinned
         program, x = self.program, point.x
+        self.held = held
         self.given, self.z = given, program.inside(given, dual=True)
         self.strays = np.abs(given - self.z)
         self.lower_x, self.upper_x = program.box_without(held)
         self.z[program.bounds.rows] *= held[program.bounds.rows]
         self.slopes = program.cost + program.curvature * x - program.transposed_times(self.z)
-        self.terms = np.abs(program.cost) + program.curvature * np.abs(x)
-        self.terms += program.transposed_times(np.abs(self.z), abs)
+        self.terms = program.transposed_times(np.abs(self.z), abs) + program.curvature * np.abs(x)
+        # A slope that is small against the entry's own cost is harmless, as nothing has cancelled in that.
+        self.terms += np.abs(program.cost) * (point.tol / point.slope_tol)
+
+    def tidied(self, result: Bracket) -> Iterator["_Lagrangian"]:
+        """With the residual slopes cancelled, and with what a barrier method left of zeros removed."""
+        point, program = self.point, self.program
+        if not point.feasibility.passed:
+            return
+        if result.residuals.any() and result.residuals.max() < _REPAIRABLE:
+            yield from self._repaired(result.residuals > 0)
+        z = program.whole_cones(np.abs(self.z))
+        size = abs(point.objective) + np.abs(program.cost) @ point.sizes
+        weights = program.whole_cones(z * program.magnitudes(point.sizes))
+        for dust in (weights <= self.tol * size, z <= self.tol * z.max(initial=0.0), ~self.held):
+            if z[dust].any():
+                yield self._with(np.where(dust, 0.0, self.z))
+
+    def _repaired(self, leaning: Mask) -> Iterator["_Lagrangian"]:
+        program, current = self.program, self
+        room = program.whole_cones(np.abs(self.z)) * ~self.held
+        rows = program.matrix[:, np.flatnonzero(leaning)].T
+        for _ in range(1 if program.polyhedral else 3):
+            current = self._with(current.z + least_change(rows, current.slopes[leaning], room))
+            yield (current := self._with(current.z))
+
+    def _with(self, z: Vector) -> "_Lagrangian":
+        return _Lagrangian(self.point, z, self.tol, self.held, self.pinned)
 
     def bracket(self) -> Bracket:
         point, program, tol, z = self.point, self.program, self.tol, self.z
@@ -140,7 +179,7 @@ class _Lagrangian:
         lower = value - float(drops.sum())
         charge = float(np.abs(self.given) @ point.violations)
         upper = point.objective + charge
-        stationarity = worst_of(residuals, self.terms, point.tol)
+        stationarity = worst_of(residuals, self.terms, point.slope_tol)
         size, notes = max(abs(lower), abs(upper)), []
         width = abs(upper - lower)
         if not width <= tol * size and (floor := self._zero_scale(upper, lower)):
@@ -150,10 +189,12 @@ class _Lagrangian:
         slack = abs(point.objective - value - float((z * point.written).sum())) + float(shares.sum())
         slack += float(drops[(program.curvature == 0) & (residuals == 0)].sum())
         scale = size if notes else self._pinning(abs(point.objective))
+        curved_drops = drops * (program.curvature > 0)
+        curved = Check(float(curved_drops.sum()), scale, tol)
         checks = {
             "primal_feasibility": point.feasibility,
             "dual_feasibility": self._dual_feasibility(),
-            "stationarity": stationarity,
+            "stationarity": stationarity if not stationarity.passed or curved.passed else curved,
             "complementary_slackness": Check(slack, scale, tol),
             "duality_gap": Check(width, size, tol),
         }
@@ -171,7 +212,16 @@ class _Lagrangian:
         bounds = [program.sense * bound + 0.0 for bound in bounds][:: int(program.sense)]
         certificate = Certificate(bounds[0], bounds[1], checks, " ".join(notes))
         hidden = np.where(program.where(roles=_WRITTEN), shares, program.net_by_cone(products))
-        return Bracket(point, z, certificate, self.strays, hidden, self.slopes, ratios(residuals, self.terms))
+        return Bracket(
+            point,
+            z,
+            certificate,
+            self.strays,
+            hidden,
+            self.slopes,
+            ratios(residuals, self.terms),
+            curved_drops,
+        )
 
     def _drops(self) -> tuple[Vector, Vector]:
         """How far the Lagrangian can fall along each entry, and the slopes that are taken as residuals."""
@@ -207,10 +257,13 @@ class _Lagrangian:
         terms = abs(program.constant) + np.abs(program.cost) @ np.abs(x) + program.curvature @ x**2
         if not abs(program.value(x)) <= tol * terms:
             return 0.0
-        squares = (
-            program.curvature @ point.sizes**2 + (self.terms[curved] ** 2 / program.curvature[curved]).sum()
+        spread = np.abs(program.cost) @ point.sizes + tol * program.curvature @ point.sizes**2
+        primal = terms + spread
+        squares = (self.terms[curved] ** 2 / program.curvature[curved]).sum()
+        dual = terms + np.abs(program.rows.constant) @ np.abs(self.z) + self.tol * squares
+        return (
+            float(primal + dual) if abs(upper) <= self.tol * primal and abs(lower) <= self.tol * dual else 0.0
         )
-        return float(terms + np.abs(program.cost) @ point.sizes + tol * squares)
 
 
 def with_check(certificate: Certificate, name: str, check: Check) -> Certificate:

@@ -8,6 +8,7 @@ import numpy as np
 
 from marginqp.auditing.bracket import Bracket, Point, bracket, ratios, with_check
 from marginqp.auditing.planes import Plane, dual_plane, primal_plane
+from marginqp.auditing.rays import find_witness
 from marginqp.auditing.recovery import best_with, optimal_points
 from marginqp.auditing.slacks import Slacks
 from marginqp.core.arrays import Mask, Vector, column_sizes
@@ -32,7 +33,7 @@ class DeclaredAudit:
             return Solution(status=Status.FAILED, certificate=certificate, sample=self.sample, message=why)
         with np.errstate(all="ignore"):
             if isinstance(candidate, LiftedCandidate) and self._fits(candidate):
-                result = self._bracket(self._overwritten(candidate.x, candidate)[0], candidate.z)
+                result = self._lifted(candidate)
             else:
                 result = self._completed(candidate)
             lifted = self.task.lifted
@@ -40,6 +41,21 @@ class DeclaredAudit:
                 primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
             )
             return self._described(result, plane, self._with_other_half(result, plane, candidate))
+
+    @cached_property
+    def without_optimum(self) -> Solution | None:
+        """The verdict `infeasible` or `unbounded`, if a witness is found and confirmed."""
+        lifted = self.task.lifted
+        witness = find_witness(lifted.program, self.deadline)
+        if witness is None:
+            return None
+        return Solution(
+            status=Status(witness.verdict),
+            certificate=witness.certificate,
+            sample=self.sample,
+            message=witness.message,
+            witness=witness.named(lifted.variables),
+        )
 
     def _malformed(self, candidate: Candidate) -> str:
         nothing = candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
@@ -79,6 +95,15 @@ class DeclaredAudit:
                 x[place], given[place] = np.ravel(value), True
         return x, given
 
+    def _lifted(self, candidate: LiftedCandidate) -> Bracket:
+        x = self._overwritten(candidate.x, candidate)[0]
+        result = self._bracket(x, candidate.z)
+        if not result.certificate.passed and abs(result.point.objective) < self.tol:
+            # Where the optimum is x = 0, a solver's answer is all error, and has no scale to be judged on.
+            origin = self._bracket(np.zeros(len(x)), candidate.z)
+            return origin if origin.certificate.passed else result
+        return result
+
     def _completed(self, candidate: Candidate) -> Bracket:
         program = self.task.lifted.program
         reference, z = self._reference
@@ -103,8 +128,8 @@ class DeclaredAudit:
 
     def _bracket(self, given: Vector, z: Vector) -> Bracket:
         program = self.task.lifted.program
-        x = self._slacks.tightened(np.clip(given, *program.box))
-        result = bracket(Point(program, x, self._residual_tol), z, self.tol, pinned=True)
+        x = program.with_roots(self._slacks.tightened(np.clip(given, *program.box)))
+        result = bracket(Point(program, x, *self._residual_tols), z, self.tol, pinned=True)
         if (place := self.task.lifted.place("alpha")) is not None:
             moved = np.abs(x - given)[place]
             outside = Check.over_rows(
@@ -116,15 +141,19 @@ class DeclaredAudit:
                 )
         return result
 
+    @property
+    def _residual_tols(self) -> tuple[float, float]:
+        tol = self.tol * self._cancellation
+        return max(tol, 1e-15), max(tol * (1e-4 if self.task.lifted.program.polyhedral else 1e-2), 1e-14)
+
     @cached_property
-    def _residual_tol(self) -> float:
+    def _cancellation(self) -> float:
         """Features far from their origin swell the terms that residuals are measured against."""
         sample, model = self.sample, self.task.lifted.model
         if not sample.linear or not sample.origin.any() or (model.moved and not model.uses("X")):
-            return self.tol
+            return 1.0
         spreads = column_sizes(sample.X)
-        shares = spreads / np.maximum(np.abs(sample.origin), spreads)
-        return max(self.tol * float(shares[spreads > 0].min(initial=1.0)), 1e-15)
+        return float((spreads / np.maximum(np.abs(sample.origin), spreads))[spreads > 0].min(initial=1.0))
 
     @property
     def _intercept(self) -> slice:
@@ -169,7 +198,7 @@ class DeclaredAudit:
         shares = {
             "primal_feasibility": (ratios(point.violations, point.row_scales), blocks),
             "dual_feasibility": (result.strays, blocks),
-            "stationarity": (result.residuals, entries),
+            "stationarity": (result.residuals + result.drops, entries),
             "complementary_slackness": (result.products, blocks),
         }
         checks = dict(result.certificate.checks)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -48,7 +48,7 @@ class Plane:
 
 def primal_plane(lifted: Lifted, result: Bracket, slacks: Slacks) -> Plane:
     """alpha is the price of each margin. The interval holds w and every variable but the slacks fixed."""
-    model, program, x = lifted.model, lifted.program, result.point.x
+    model, x = lifted.model, result.point.x
     w, place = x[lifted.place("w")], lifted.place("offset")
     b = 0.0 if place is None else float(x[place][0])
     if place is None and model.moved:
@@ -57,35 +57,20 @@ def primal_plane(lifted: Lifted, result: Bracket, slacks: Slacks) -> Plane:
     if place is not None and result.certificate.passed:
         rise = _rise_along(result.point, place, slacks)
         interval = (b - _reach(lambda step: rise(-step)), b + _reach(rise))
-    plane = Plane(w, b, interval, None)
-    if model.scores is None:
-        return plane
-    return Plane(w, b, interval, _without_dust(-program.slope_in(model.scores, result.z), plane, lifted))
+    plane, alpha = Plane(w, b, interval, None), lifted.margin_prices(result.z)
+    return plane if alpha is None else replace(plane, alpha=_without_dust(alpha, plane, lifted))
 
 
 def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
-    """w is the argument of `gram_form` in feature space, and b what the equalities add to each margin."""
+    """w is the price of `m.combination`, and b what the equalities add to each margin."""
     model, program, x, z = lifted.model, lifted.program, result.point.x, result.z
     place, sample = lifted.place("alpha"), model.sample
     alpha = None if place is None else x[place]
-    met = [program.lowering.met(combination) for _, combination in model.combinations]
-    used = [
-        (pair[1], lowered)
-        for pair, lowered in zip(model.combinations, met, strict=True)
-        if lowered is not None
-    ]
-    if len(used) != 1:
+    if (priced := lifted.priced_w(x, z)) is None:
         return Plane(None, 0.0, (0.0, 0.0), alpha)
-    ((combination, lowered),) = used
-    rows, slope = program.tape.read(lowered), program.slope_in(combination, z)
-    w = rows.times(program.tape.extended(x)) + rows.constant
-    weight = slope @ w / (w @ w)
-    if (root := program.lowering.roots.get(id(lowered))) is not None:
-        # The multiplier is the better w, as the sum may cancel to nothing.
-        weight = program.curvature[program.places[root[0].id]][0]
-        w = slope / weight if weight else w
+    w, weight = priced
     b, low, high = 0.0, 0.0, 0.0
-    if place is not None and sample.intercept and weight > 0:
+    if place is not None and sample.intercept:
         y = sample.y
         equalities = program.where(cone=cones.Zero, roles=[Role.CONSTRAINT])
         added = -program.transposed_times(z * equalities)[place] / weight
@@ -96,8 +81,7 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
         b = sample.user_intercept(-w, b)
     reach = float(np.linalg.norm(column_sizes(sample.X))) if sample.linear else 1.0
     plane = Plane(w, b, (b + low, b + high), None, 1e-2 / reach if reach else math.inf)
-    alpha = None if alpha is None else _without_dust(alpha, plane, lifted)
-    return Plane(w, b, plane.interval, alpha, plane.w_floor)
+    return plane if alpha is None else replace(plane, alpha=_without_dust(alpha, plane, lifted))
 
 
 def _dual_shifts(lifted: Lifted, result: Bracket, place: slice, weight: float) -> tuple[float, float]:

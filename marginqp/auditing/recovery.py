@@ -7,28 +7,34 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 
+from marginqp.auditing.bracket import Point, ratios
 from marginqp.core.arrays import Mask, Vector
 from marginqp.modeling.internals import CVXPY_LOCK, Compiled
-from marginqp.modeling.posed import Posed
+from marginqp.modeling.posed import Posed, poses
 from marginqp.modeling.program import Program
 
 _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel")
+_PULL = 1e-3
 
 
-def solved(problem: cp.Problem, deadline: float = math.inf) -> bool:
-    """Whether Clarabel, asked for all that it can give, left a point in the problem's variables."""
-    options = dict.fromkeys(_TOLERANCES, 1e-13) | {"time_limit": max(deadline - time.perf_counter(), 1e-4)}
-    try:
-        return Compiled.of(problem, cp.CLARABEL).solve(options)[0] in cp.settings.SOLUTION_PRESENT
-    except cp.SolverError:
+def solved(problem: cp.Problem, deadline: float = math.inf, vertex: bool = False) -> bool:
+    """Whether a solver, asked for all that it can give, left a point in the problem's variables."""
+    if (seconds := deadline - time.perf_counter()) <= 0:
         return False
+    solver, options = (cp.HIGHS, {}) if vertex else (cp.CLARABEL, dict.fromkeys(_TOLERANCES, 1e-13))
+    try:
+        status = Compiled.of(problem, solver).solve(options | {"time_limit": seconds})[0]
+    except (cp.SolverError, ValueError):
+        return False
+    values = [variable.value for variable in problem.variables()]
+    return status in cp.settings.SOLUTION_PRESENT and all(np.isfinite(value).all() for value in values)
 
 
 def optimal_points(program: Program, deadline: float = math.inf) -> Iterator[tuple[Vector, Vector]]:
     """Attempts at an optimal (x, z)."""
-    posed = Posed(program)
-    if solved(posed.problem, deadline) and (point := posed.point()) is not None:
-        yield point
+    for posed in poses(program):
+        if solved(posed.problem, deadline) and (point := posed.point()) is not None:
+            yield point
 
 
 def best_with(program: Program, x: Vector, fixed: Mask, deadline: float = math.inf) -> Vector | None:
@@ -45,3 +51,17 @@ def best_with(program: Program, x: Vector, fixed: Mask, deadline: float = math.i
     x = x.copy()
     x[free] = v.value
     return x
+
+
+def hidden_multipliers(point: Point, z: Vector, known: Mask, held: Mask) -> tuple[Vector, Vector] | None:
+    """(x, z) at the least value of the Lagrangian of the held rows, with a weak pull toward the known entries.
+
+    The pull keeps that value finite when the held multipliers are slightly off.
+    """
+    program = point.program
+    size = abs(point.objective) + float(np.abs(z * held) @ point.magnitudes) or 1.0
+    pull = ratios(known * _PULL * size / known.sum(), np.where(point.sizes > 0, point.sizes, 1.0) ** 2)
+    cost = program.cost - program.transposed_times(z * held) - pull * point.x
+    posed = Posed(program, objective=(cost / size, (program.curvature + pull) / size), without=held)
+    found = posed.point() if solved(posed.problem) else None
+    return None if found is None else (found[0], found[1] * size)

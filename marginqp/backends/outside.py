@@ -10,13 +10,12 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.backends.base import Backend, Request
-from marginqp.backends.declared import Declared, Lowered, scalings
+from marginqp.backends.declared import Declared, Lowered, forms
 from marginqp.backends.settings import SETTINGS, Settings
 from marginqp.core.errors import TooLargeError, require_memory
 from marginqp.core.progress import report
 from marginqp.modeling.formulation import Task
 from marginqp.modeling.internals import Compiled
-from marginqp.modeling.posed import Posed
 from marginqp.results.candidate import Candidate
 
 #: A solver's residuals are not the audit's, so it is asked for more than `tol`, and then for more again.
@@ -59,7 +58,7 @@ class CvxpyBackend(Backend):
 
     def _driven(self, task: Task, request: Request) -> Iterator[Candidate]:
         accuracies = sorted({max(request.tol * factor, self.settings.finest) for factor in _ACCURACIES})[::-1]
-        for declared in _forms(task):
+        for declared in forms(task):
             for accuracy in accuracies:
                 candidate = self._run(declared, accuracy, request)
                 yield candidate
@@ -102,15 +101,6 @@ class CvxpyBackend(Backend):
                 cp.SOLVER_ERROR, message=f"{self.name} raised {type(error).__name__}: {error}"
             )
         return replace(candidate, route=route, iterations=iterations, compile_seconds=compile_seconds)
-
-
-def _forms(task: Task) -> Iterator[Declared | Lowered]:
-    if task.structure is not None:
-        for scaling in scalings(task):
-            yield Declared.conditioned(task, scaling)
-        return
-    began = time.perf_counter()
-    yield Lowered(task, Posed(task.lifted.program), began)
 
 
 def _require_dense_memory(problem: cp.Problem) -> None:

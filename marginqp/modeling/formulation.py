@@ -15,6 +15,7 @@ from marginqp.core.kernels import Kernel, Linear, as_kernel
 from marginqp.core.sample import Sample
 from marginqp.core.structure import StatedDual
 from marginqp.modeling.convexity import require_convex
+from marginqp.modeling.kernel_form import require_kernel_form
 from marginqp.modeling.lifted import Lifted
 from marginqp.modeling.model import Model
 from marginqp.modeling.parameters import Range
@@ -43,6 +44,12 @@ class Family:
         statement.__qualname__ = self.declare.__qualname__.removesuffix("declare") + "statement"
         self.statement = statement
         return statement
+
+    @property
+    def trusted(self) -> bool:
+        """Whether it states a dual that the package's own tests hold against the declaration."""
+        modules = [getattr(part, "__module__", None) or "" for part in (self.declare, self.statement)]
+        return all(module.startswith("marginqp.formulations.") for module in modules)
 
     def __call__(
         self, *args: Any, kernel: Any = None, intercept: bool = True, **kwargs: Any
@@ -112,7 +119,7 @@ class Formulation:
         )
 
     def on(self, data: Dataset) -> "Task":
-        sample = Sample.of(data, self.kernel, self.intercept)
+        sample = self._sample(data)
         statement = self.family.statement
         structure = statement(Model(sample), **self.parameters) if statement else None
         return Task(self, sample, structure and structure.for_rows(sample.n))
@@ -121,12 +128,18 @@ class Formulation:
         problem = self.family.declare(model, **self.parameters)
         if not isinstance(problem, cp.Problem):
             raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
-        require_convex(problem, str(self))
+        require_convex(problem, self.name)
         return problem
 
     def problem(self, data: Dataset) -> cp.Problem:
         """The plain CVXPY problem over the rows of positive weight, to inspect or extend."""
-        return self.declare(Model(Sample.of(data, self.kernel, self.intercept)))
+        return self.declare(Model(self._sample(data)))
+
+    def _sample(self, data: Dataset) -> Sample:
+        sample = Sample.of(data, self.kernel, self.intercept)
+        if not (sample.linear or self.family.trusted):
+            require_kernel_form(self.declare, sample, self.name)
+        return sample
 
     def __repr__(self) -> str:
         shown = [

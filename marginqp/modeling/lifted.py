@@ -65,10 +65,41 @@ class Lifted:
             status, w if sample.linear else None, offset, alpha, variables=self.variables(x), x=x, z=z
         )
 
+    def margin_prices(self, z: Vector) -> Vector | None:
+        """A primal's alpha: how fast the Lagrangian falls as each margin grows."""
+        if self.model.scores is not None:
+            return -self.program.slope_in(self.model.scores, z)
+        if not self.model.uses("X") or (place := self.place("w")) is None:
+            return None
+        # The declaration has formed X @ w or (y X) @ w by itself.
+        program, y, probe = self.program, self.model.y, np.zeros(self.program.size)
+        probe[place] = np.sin(np.arange(1.0, len(probe[place]) + 1))
+        scores, extended, prices = self.model.X @ probe[place], program.tape.extended(probe), []
+        for product in program.lowering.products(len(y)):
+            if (columns := program.tape.columns_of(product)) is not None:
+                signs = next(
+                    (s for s in (y, 1.0) if np.allclose(s * extended[columns], y * scores, 1e-9, 0)), None
+                )
+                prices += [] if signs is None else [-signs * program.slope_in(product, z)]
+        return np.sum(prices, axis=0) if prices else None
+
+    def priced_w(self, x: Vector, z: Vector) -> tuple[Vector, float] | None:
+        """A dual's w, and the Lagrangian's slope in `m.combination` as a multiple of it.
+
+        Where the objective squares the combination, w equals it. The slope is the better estimate, as the sum
+        may cancel to nothing.
+        """
+        program, lowering = self.program, self.program.lowering
+        used = [sum_ for _, sum_ in self.model.combinations if lowering.met(sum_) is not None]
+        if len(used) != 1:
+            return None
+        root = lowering.roots.get(id(lowering.met(used[0])))
+        weight = 1.0 if root is None else float(program.curvature[program.places[root[0].id]].max()) or 1.0
+        return program.slope_in(used[0], z) / weight, weight
+
     def variables(self, x: Vector) -> dict[str, Any]:
         """The declaration's variables by name, with b in the user's coordinates."""
-        values = self.program.values_of(x)
-        named = {v.name(): values[v.id].copy() for v in self.program.lowering.source_variables}
+        named = self.program.named(x)
         if self.model.moved and (w := self.place("w")) and (b := self.place("offset")):
             named["b"] = np.array(self.model.sample.user_intercept(x[w], x[b][0]))
         return named

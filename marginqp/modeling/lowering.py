@@ -73,6 +73,8 @@ class Lowering:
         self.source_variables: list[cp.Variable] = problem.variables()
         #: By the id of the lowered expression that is squared: its root, and a stand-in for the square.
         self.roots: dict[int, tuple[cp.Variable, cp.Variable]] = {}
+        #: By the number of each block that ties a root to what is squared: that root.
+        self.ties: dict[int, cp.Variable] = {}
         self._source_ids = {variable.id for variable in self.source_variables}
         self._own: dict[int, cp.Variable] = {}
         self._seen: dict[int, tuple[Any, cp.Expression]] = {}
@@ -93,6 +95,11 @@ class Lowering:
     def met(self, expression: cp.Expression) -> cp.Expression | None:
         """What became of a part of the problem. None if it is no part."""
         return self._seen.get(id(expression), (None, None))[1]
+
+    def products(self, size: int) -> list[cp.Expression]:
+        """The lowered matrix products of this size."""
+        made = [node for node, value in self._seen.values() if node is value]
+        return [node for node in made if type(node) is atoms.MulExpression and node.size == size]
 
     def lowered(self, node: Any) -> cp.Expression:
         if id(node) not in self._seen:
@@ -190,6 +197,7 @@ class Lowering:
             if not isinstance(inner, cp.Variable):
                 root = self._fresh(inner.shape)
                 self._add(root == inner, Role.ATOM, owner)
+                self.ties[len(self.blocks) - 1] = root
             self.roots[id(inner)] = root, cp.Variable(inner.shape)
         return self.roots[id(inner)]
 

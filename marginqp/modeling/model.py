@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -26,8 +25,6 @@ class Conditioning:
     tied: bool = False
     #: With a kernel, write `gram_form` over a factor of the Gram matrix.
     factored: bool = False
-    w_unit: Any = 1.0
-    alpha_unit: float = 1.0
 
 
 class Model:
@@ -55,7 +52,7 @@ class Model:
         self.ties: dict[str, cp.Constraint] = {}
         #: y * (X w), once the declaration has asked for the margins.
         self.scores: cp.Expression | None = None
-        #: Each argument of `gram_form`, with its sum_i a_i y_i x_i where that was formed.
+        #: Each argument of `combination`, with its result.
         self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
 
     @cached_property
@@ -76,11 +73,11 @@ class Model:
 
     @property
     def _width(self) -> int:
-        return self.sample.data.d if self.sample.linear else self._features.shape[1]
+        return (self.sample.X if self.sample.linear else self._features).shape[1]
 
     @cached_property
     def w(self) -> cp.Expression:
-        return _in_units(cp.Variable(self._width, name="w"), self.conditioning.w_unit)
+        return cp.Variable(self._width, name="w")
 
     @cached_property
     def offset(self) -> cp.Expression:
@@ -93,7 +90,7 @@ class Model:
 
     @cached_property
     def alpha(self) -> cp.Expression:
-        return _in_units(cp.Variable(self.n, name="alpha"), self.conditioning.alpha_unit)
+        return cp.Variable(self.n, name="alpha")
 
     @cached_property
     def margins(self) -> cp.Expression:
@@ -107,18 +104,25 @@ class Model:
         self.ties["alpha"] = variable == margins
         return variable
 
+    def combination(self, a: cp.Expression) -> cp.Expression:
+        """sum_i a_i y_i x_i, for a dual that needs more of it than `gram_form`."""
+        for argument, known in self.combinations:
+            if argument is a:
+                return known
+        self.combinations.append((a, self._signed_rows.T @ a))
+        return self.combinations[-1][1]
+
     def gram_form(self, a: cp.Expression) -> cp.Expression:
         """sum_ij a_i a_j y_i y_j K(x_i, x_j), which is |w|^2 at w = sum_i a_i y_i x_i."""
         if not (self.sample.linear or self.conditioning.factored):
             # The sample has tested the kernel at its own scale; CVXPY's test is absolute.
             signed = self.sample.gram_matrix(_COMPILED_COPIES) * np.outer(self.y, self.y)
             return cp.quad_form(a, cp.psd_wrap(signed))
-        combination = self._signed_rows.T @ a
-        self.combinations.append((a, combination))
+        combination = self.combination(a)
         if not self.conditioning.tied or "w" in self.ties:
             return cp.sum_squares(combination)
-        variable = _in_units(cp.Variable(self._width, name="combination"), self.conditioning.w_unit)
-        self.ties["w"] = _in_units(combination - variable, 1 / self.conditioning.w_unit) == 0
+        variable = cp.Variable(self._width, name="combination")
+        self.ties["w"] = combination == variable
         return cp.sum_squares(variable)
 
     def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
@@ -128,7 +132,7 @@ class Model:
     def tied_multiplier(self, name: str) -> Vector | None:
         """After a solve: "alpha" or "w", as the multiplier of its equality."""
         value = self.ties[name].dual_value if name in self.ties else None
-        return None if value is None else np.ravel(value) / (self.conditioning.w_unit if name == "w" else 1)
+        return None if value is None else np.ravel(value)
 
     def uses(self, name: str) -> bool:
         """Whether the declaration has asked for this attribute."""
@@ -142,7 +146,3 @@ class Model:
     @cached_property
     def _signed_rows(self) -> Matrix:
         return scale_rows(self.sample.X if self.moved else self._features, self.y)
-
-
-def _in_units(variable: cp.Expression, unit: Any) -> cp.Expression:
-    return variable if np.all(unit == 1) else cp.multiply(unit, variable)

@@ -1,37 +1,46 @@
 """A cone program as a CVXPY problem in some units, and the way back from its solved values."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from marginqp.core.arrays import Vector
+from marginqp.core.arrays import Mask, Vector
 from marginqp.modeling.internals import CVXPY_LOCK
 from marginqp.modeling.lowering import Block, Role, rebuilt
 from marginqp.modeling.program import Program
+from marginqp.modeling.units import Scales, Units
 
-
-@dataclass(frozen=True)
-class Units:
-    """What the solver sees as 1 in each variable, each row and the objective. A cone's rows share theirs."""
-
-    variables: Vector
-    rows: Vector
-    objective: float
+_RESCALINGS = 4
 
 
 class Posed:
-    def __init__(self, program: Program, units: Units | None = None) -> None:
+    """`objective`, a cost and a curvature, stands in for the program's. `without` names rows to leave out."""
+
+    def __init__(
+        self,
+        program: Program,
+        units: Units | None = None,
+        objective: tuple[Vector, Vector] | None = None,
+        without: Mask | None = None,
+    ) -> None:
         self.program, self.units = program, units
+        #: The last x that `point` read.
+        self.x: Vector | None = None
         self._seen: dict[int, Any] = {}
+        if units is not None:
+            cost, curvature = program.cost * units.variables, program.curvature * units.variables**2
+            objective = cost / units.objective, curvature / units.objective
         with CVXPY_LOCK:
             self.constraints = {
-                k: self._constraint(block, program.spans[k])
-                for k, block in enumerate(program.blocks)
-                if block.role != Role.DOMAIN
+                k: self._constraint(block, span)
+                for k, (block, span) in enumerate(zip(program.blocks, program.spans, strict=True))
+                if block.role != Role.DOMAIN and (without is None or not without[span].any())
             }
-            self.problem = cp.Problem(cp.Minimize(self._objective()), list(self.constraints.values()))
+            goal = program.lowering.objective if objective is None else self._objective(*objective)
+            self.problem = cp.Problem(cp.Minimize(goal), list(self.constraints.values()))
 
     def point(self) -> tuple[Vector, Vector] | None:
         """x and z after a solve, in the program's units. Multipliers that the solver left out are 0."""
@@ -44,15 +53,13 @@ class Posed:
         for k, constraint in self.constraints.items():
             if (multipliers := program.blocks[k].multipliers(constraint)) is not None:
                 z[program.spans[k]] = multipliers
-        return (x, z) if units is None else (x * units.variables, z * units.objective / units.rows)
+        if units is not None:
+            x, z = x * units.variables, z * units.objective / units.rows
+        self.x = x
+        return x, z
 
-    def _objective(self) -> cp.Expression:
-        program, units = self.program, self.units
-        if units is None:
-            return program.lowering.objective
-        cost = program.cost * units.variables / units.objective
-        curvature = program.curvature * units.variables**2 / units.objective
-        terms = [cp.Constant(program.constant / units.objective)]
+    def _objective(self, cost: Vector, curvature: Vector) -> cp.Expression:
+        program, terms = self.program, [cp.Constant(0.0)]
         for variable in program.lowering.variables:
             place, flat = program.places[variable.id], variable.flatten(order="C")
             terms += [cost[place] @ flat] if cost[place].any() else []
@@ -82,3 +89,27 @@ class Posed:
             else:
                 self._seen[id(node)] = node.copy([*map(self._in_units, node.args)]) if node.args else node
         return self._seen[id(node)]
+
+
+def poses(program: Program, plain: bool = True) -> Iterator[Posed]:
+    """Equivalent forms to solve in turn: as written, then in units that each solve suggests for the next."""
+    x = None
+    if plain:
+        yield (posed := Posed(program))
+        x = posed.x
+    scales, tried = Scales(program), list[tuple[float, bool]]()
+    for _ in range(_RESCALINGS):
+        guesses = [(size, False) for size in scales.objective_sizes()]
+        if x is not None and np.abs(x).max() < 1e100:
+            guesses.insert(0, (abs(program.value(x) - program.constant), True))
+        fresh = [
+            (size, informed)
+            for size, informed in guesses
+            if 1e-100 < size < 1e100
+            and not any(informed <= was and abs(math.log2(size / old)) < 3 for old, was in tried)
+        ]
+        if not fresh:
+            return
+        tried.append(fresh[0])
+        yield (posed := Posed(program, scales.units(fresh[0][0], x if fresh[0][1] else None)))
+        x = posed.x

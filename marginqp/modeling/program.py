@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from marginqp.core.arrays import Index, Mask, Vector, dense
 from marginqp.modeling import cones
 from marginqp.modeling.affine import Entries, Rows, Tape
+from marginqp.modeling.convexity import text_of
 from marginqp.modeling.internals import CVXPY_LOCK, AffAtom
 from marginqp.modeling.lowering import Block, Lowering, Role, sides
 
@@ -63,6 +64,27 @@ class Program:
         """Where x holds a variable of the source. None if the source does not use it."""
         own = self.lowering.own(variable)
         return None if own is None else self.places[own.id]
+
+    def name_of(self, block: Block) -> str:
+        """The constraint, or what it came from, in the user's terms."""
+        owner = block.owner
+        if block.role == Role.ATOM:
+            return text_of(owner)
+        if block.role != Role.CONSTRAINT:
+            return f"{text_of(block.source)} ({block.role.value} of {text_of(owner)})"
+        return owner.label or f"constraint {self.number_of(owner)}: {text_of(owner)}"
+
+    def number_of(self, constraint: cp.Constraint) -> int:
+        return self._numbers[id(constraint)]
+
+    @cached_property
+    def _numbers(self) -> dict[int, int]:
+        return {id(constraint): k for k, constraint in enumerate(self.source.constraints)}
+
+    def named(self, x: Vector) -> dict[str, Any]:
+        """Copies of the source's variables, by name."""
+        values = self.values_of(x)
+        return {variable.name(): values[variable.id].copy() for variable in self.lowering.source_variables}
 
     def value(self, x: Vector) -> float:
         return float(self.constant + (self.cost + self.curvature * x / 2) @ x)
@@ -155,6 +177,15 @@ class Program:
         np.maximum.at(lower, bounds.columns[kept & bounds.below], bounds.levels[kept & bounds.below])
         np.minimum.at(upper, bounds.columns[kept & ~bounds.below], bounds.levels[kept & ~bounds.below])
         return lower, upper
+
+    def with_roots(self, x: Vector) -> Vector:
+        """x with each root equal to the expression that it stands for."""
+        if not self.lowering.ties:
+            return x
+        x, rows = x.copy(), self.at(x)
+        for number, root in self.lowering.ties.items():
+            x[self.places[root.id]] += rows[self.spans[number]]
+        return x
 
     def values_of(self, x: Vector) -> dict[int, Any]:
         """The source's variables, by their ids."""

@@ -10,10 +10,12 @@ from marginqp.auditing.declared import DeclaredAudit
 from marginqp.auditing.separability import not_separable
 from marginqp.auditing.stated import audit_stated
 from marginqp.backends.base import UNSUPPORTED, Request
+from marginqp.core.errors import InputError
 from marginqp.core.structure import BoxDual
 from marginqp.modeling.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
+from marginqp.solving.statements import statement_holds
 
 
 class Judge:
@@ -21,19 +23,23 @@ class Judge:
 
     def __init__(self, task: Task, request: Request) -> None:
         self.task, self.request = task, request
+        self._by_statement = task.structure is not None and statement_holds(task.formulation)
 
     def verdict(self, candidate: Candidate) -> tuple[Solution, bool]:
         """The audited solution, and whether there is nothing more to ask of the backend."""
         stated = self.task.structure
+        if self._out_of_reach is not None:
+            return self._out_of_reach, True
         solution = self.audit(candidate)
-        if stated is None:
-            return solution, solution.status.certified
+        ran = candidate.has_point or candidate.claimed_status not in (UNSUPPORTED, "solver_error")
+        if not self._by_statement:
+            return self._declared_verdict(solution, ran)
+        assert stated is not None
         if solution.status == Status.OPTIMAL:
             if candidate.exact_zeros or not isinstance(stated, BoxDual):
                 return solution, True
             clean = self._without_dust(candidate, solution)
             return clean or solution, clean is not None
-        ran = candidate.has_point or candidate.claimed_status not in (UNSUPPORTED, "solver_error")
         separated = solution.margins is not None and solution.margins[self.task.sample.rows].min() > 0
         if stated.hard and ran and not separated:
             if self._witness is not None:
@@ -43,9 +49,39 @@ class Judge:
         return solution, False
 
     def audit(self, candidate: Candidate) -> Solution:
-        if self.task.structure is None:
-            return self._declared.solution(candidate)
+        if not self._by_statement:
+            # A stated dual's multipliers are at its own scale, and the declaration's are recovered.
+            stated = self.task.structure is not None and self.task.lifted.primal and candidate.w is not None
+            return self._declared.solution(replace(candidate, alpha=None) if stated else candidate)
+        assert self.task.structure is not None
         return audit_stated(self.task.sample, self.task.structure, candidate, self.request.tol)
+
+    def _declared_verdict(self, solution: Solution, ran: bool) -> tuple[Solution, bool]:
+        if solution.status == Status.OPTIMAL:
+            return solution, True
+        # Two finite bounds show that there is an optimum.
+        if ran and math.isinf(solution.certificate.gap):
+            if self._declared.without_optimum is not None:
+                return self._declared.without_optimum, True
+            if solution.status == Status.FAILED:
+                solution = replace(solution, message=f"{solution.message} No witness confirms that.")
+        return solution, False
+
+    @cached_property
+    def _out_of_reach(self) -> Solution | None:
+        """The verdict where no alpha in the stated box gives a class its `class_total`."""
+        stated, y = self.task.structure, self.task.sample.y
+        if stated is None or (total := stated.class_total) is None:
+            return None
+        reach = min(float(stated.upper[y == sign].sum()) for sign in (-1, 1))
+        if total <= reach * (1 + 1e-12):
+            return None
+        if self._declared.without_optimum is None:
+            raise InputError(
+                f"{self.task.formulation} has no solution: each class's multipliers must add up to "
+                f"{total:g}, and one class's bounds allow only {reach:g}. Lower what sets that total."
+            )
+        return self._declared.without_optimum
 
     @cached_property
     def _declared(self) -> DeclaredAudit:
