@@ -154,7 +154,8 @@ class _Lagrangian:
         if result.residuals.any() and result.residuals.max() < _REPAIRABLE:
             yield from self._repaired(result.residuals > 0)
         z = program.whole_cones(np.abs(self.z))
-        size = abs(point.objective) + np.abs(program.cost) @ point.sizes
+        size = (np.abs(program.cost) + program.curvature * point.sizes) @ point.sizes
+        size = abs(point.objective) + size if size else 1.0  # a constant objective sets no unit
         weights = program.whole_cones(z * program.magnitudes(point.sizes))
         for dust in (weights <= self.tol * size, z <= self.tol * z.max(initial=0.0), ~self.held):
             if z[dust].any():

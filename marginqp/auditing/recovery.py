@@ -54,7 +54,7 @@ def best_with(program: Program, x: Vector, fixed: Mask, deadline: float = math.i
 
 
 def hidden_multipliers(point: Point, z: Vector, known: Mask, held: Mask) -> tuple[Vector, Vector] | None:
-    """(x, z) at the least value of the Lagrangian of the held rows, with a weak pull toward the known entries.
+    """(x, z) that minimise the Lagrangian of the held rows, with a weak pull toward the known entries.
 
     The pull keeps that value finite when the held multipliers are slightly off.
     """

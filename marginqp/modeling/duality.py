@@ -34,7 +34,7 @@ def dualize(problem: cp.Problem) -> cp.Problem:
             if (holding := block.cone.dual_holding(points)) is not None:
                 constraints.append(holding)
 
-        # The Lagrangian's slope at x = 0 must vanish where there is no curvature, and costs a square elsewhere.
+        # The Lagrangian's slope must vanish where there is no curvature, and costs a square elsewhere.
         z = cp.hstack(multipliers) if rows else cp.Variable(1, name="unused")
         transposed = program.matrix[rows].T.tocsr() if rows else np.zeros((program.size, 1))
         value = program.constant - (program.rows.constant[rows] if rows else np.zeros(1)) @ z

@@ -60,7 +60,7 @@ class Family:
             names = ", ".join([*self.signature.parameters, "kernel", "intercept"])
             raise InputError(f"{self.name}: {error}. Its parameters are {names}.") from None
         bound.apply_defaults()
-        for name, allowed in self._ranges.items():
+        for name, allowed in self.ranges.items():
             if bound.arguments[name] is not None or self.signature.parameters[name].default is not None:
                 allowed.check(name, bound.arguments[name])
         if intercept not in (True, False):
@@ -68,7 +68,7 @@ class Family:
         return Formulation(self, dict(bound.arguments), as_kernel(kernel), bool(intercept))
 
     @cached_property
-    def _ranges(self) -> dict[str, Range]:
+    def ranges(self) -> dict[str, Range]:
         ranges = {"C": Range(0, math.inf, "(]")} if "C" in self.signature.parameters else {}
         for name, parameter in self.signature.parameters.items():
             hint = parameter.annotation
@@ -82,7 +82,7 @@ class Family:
 
     def __getstate__(self) -> dict[str, Any]:
         # A function pickled by value loses the globals that its postponed annotations need.
-        return {**vars(self), "_ranges": self._ranges}
+        return {**vars(self), "ranges": self.ranges}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Family) and self.declare is other.declare

@@ -34,7 +34,7 @@ def settings(a: Any, b: Any, grid: Mapping[str, Any]) -> list[dict[str, Any]]:
     for family in (side for side in (a, b) if isinstance(side, Family) and not bound):
         for name, parameter in family.signature.parameters.items():
             if name not in values and name in names[0] and name in names[1]:
-                values[name] = _samples(name, parameter.default, family._ranges.get(name))
+                values[name] = _samples(name, parameter.default, family.ranges.get(name))
     values = {name: options for name, options in values.items() if options}
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 
