@@ -45,7 +45,7 @@ def require_solution(solution: Any, *parts: str) -> None:
         if getattr(solution, part) is None:
             raise InputError(
                 f"{solution.formulation} is '{solution.status}' and has no {part} to draw. "
-                f"{solution.message or 'Choose another picture.'}"
+                f"{solution.message or 'Draw its primal form, or another picture.'}"
             )
 
 

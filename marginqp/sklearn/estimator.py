@@ -220,10 +220,12 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         solution = solve(formulation, data, self.backend, self.tol, self.time_limit)
         if solution.classifier is None:
             first, second = (labels[code] for code in data.classes)
-            remedy = " Use a soft margin, with a finite C." if solution.status == "not_separable" else ""
+            why = solution.message
+            if solution.status == "optimal":
+                why = f"It defines no w: use its primal form, or write it with m.gram_form. {why}"
             error = FitError(
-                f"{formulation} is '{solution.status}' on the classes {first!r} and {second!r}, so there "
-                f"is no classifier. {solution.message}{remedy}"
+                f"{formulation} is '{solution.status}' on the classes {first!r} and {second!r}, and gives "
+                f"no classifier. {why}"
             )
             error.solution, error.rows = solution, rows
             raise error
