@@ -47,6 +47,7 @@ from .comparison.compare import compare as compare
 from .comparison.conformance import conformance as conformance
 from .comparison.contenders import contender as contender
 from .comparison.mps import write_mps as write_mps
+from .comparison.result import Comparison as Comparison
 from .core.scaling import Scaling as Scaling
 from .modeling.duality import dualize as dualize
 from .prediction import Predictions as Predictions

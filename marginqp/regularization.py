@@ -210,4 +210,5 @@ class Path(Sequence[Solution], Tabular):
 
     def __repr__(self) -> str:
         certified = sum(solution.status.certified for solution in self)
-        return f"Path({self[0].formulation.name}, C from {self.C.min():g} to {self.C.max():g}, {certified} of {len(self)} certified)"
+        span = f"C from {self.C.min():g} to {self.C.max():g}"
+        return f"Path({self[0].formulation.name}, {span}, {certified} of {len(self)} certified)"

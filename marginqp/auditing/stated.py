@@ -13,7 +13,7 @@ from marginqp.core.arrays import EPS, Vector
 from marginqp.core.sample import Sample
 from marginqp.core.structure import BoxDual, StatedDual, WidestMargin
 from marginqp.results.candidate import Candidate
-from marginqp.results.certificate import Certificate, Check
+from marginqp.results.certificate import CHECKS, Certificate, Check
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
 
@@ -83,6 +83,8 @@ class _Audit:
     def solution(self) -> Solution:
         sample, stated, loss = self.sample, self.stated, self.loss
         plane, dual_norm, stationarity = self._linear_plane() if sample.linear else self._kernel_plane()
+        if (vanishing := self._vanishing(plane, dual_norm)) is not None:
+            return vanishing
         plane, shifts = self._with_intercept(plane)
         if (
             isinstance(stated, WidestMargin)
@@ -115,6 +117,29 @@ class _Audit:
         certificate = Certificate(float(bounds[0]), float(bounds[1]), checks)
         value = gains.sum() - dual_norm / 2 if stated.declares_dual else self._primal_value(feasible)
         return self._described(plane, shifts, certificate, float(stated.reported(value)))
+
+    def _vanishing(self, plane: _Plane, dual_norm: float) -> Solution | None:
+        """The answer w = 0 with the objective 0, where the classes' (reduced) hulls meet.
+
+        No gap is small against 0, so this one is held against the terms that cancel in sum alpha y x.
+        """
+        sample, tol = self.sample, self.tol
+        if self.stated.class_total is None or self.loss.level.any() or not self.loss.kinked:
+            return None
+        size = float(np.abs(self.dual.alpha) @ np.sqrt(sample.gram_diagonal()))
+        resolution = 1e-24 if sample.linear else 100 * EPS  # a kernel gives |w|^2, never w
+        if max(dual_norm, plane.squared_norm) > resolution * size**2:
+            return None
+        note = "The optimum is 0 to rounding, so the gap is relative to the terms that cancel."
+        exact = Check(0.0, 1.0, tol)
+        checks = dict.fromkeys(CHECKS, exact) | {
+            "dual_feasibility": self.dual.feasibility,
+            "stationarity": Check(math.sqrt(dual_norm), size, math.sqrt(tol)),
+            "duality_gap": Check(dual_norm / 2, size**2, tol),
+        }
+        lower, upper = sorted([self.stated.reported(-dual_norm / 2), 0.0])
+        zero = _Plane(np.zeros(len(plane.coefficients)), 0.0, 0.0, np.zeros(sample.n))
+        return self._described(zero, (0.0, 0.0), Certificate(lower, upper, checks, note), 0.0)
 
     def _linear_plane(self) -> tuple[_Plane, float, Check]:
         """The candidate's plane, |sum alpha y x|^2, and the check that the two agree."""

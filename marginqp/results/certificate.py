@@ -80,7 +80,9 @@ class Certificate(Tabular):
         if self.upper == self.lower:
             return 0.0
         width = abs(self.upper - self.lower)
-        return width / max(abs(self.upper), abs(self.lower)) if math.isfinite(width) else math.inf
+        # The check's scale is the objective too, unless the optimum is 0 and the note says what it is.
+        scale = self.checks["duality_gap"].scale if "duality_gap" in self.checks else 0.0
+        return width / max(abs(self.upper), abs(self.lower), scale) if math.isfinite(width) else math.inf
 
     def summary(self) -> str:
         """One line: that all held, or each condition that did not, with its rows."""

@@ -7,6 +7,13 @@ from typing import Any
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.results.solution import Solution, Status
 
+_REASONS = {
+    "n/a": "the solver cannot take that kind of problem, or cannot honour the time limit",
+    "skipped": "two outside solvers had already confirmed it",
+    "too large": "too much data for that solver by default, or for the memory",
+    "no time": "the outside solvers' half minute was used up (name the backends to run them all)",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Cell:
@@ -96,9 +103,8 @@ class CrossCheck(Tabular):
         notes = list(self.omissions)
         if any(cell.solution is not None and not cell.certified for cell in self.cells):
             notes.append("A solver that did not converge is no evidence either way.")
-        for reason in ("too large", "no time"):
-            if names := dict.fromkeys(cell.backend for cell in self.cells if cell.left_out == reason):
-                notes.append(f"Left out where the table says '{reason}': {', '.join(names)}.")
+        used = {cell.left_out for cell in self.cells}
+        notes += [f"Left out, '{reason}': {why}." for reason, why in _REASONS.items() if reason in used]
         for count, how in ((1, "only one solver"), (0, "no solver")):
             short = [
                 self._name(f)
@@ -119,7 +125,7 @@ class CrossCheck(Tabular):
             answer = best and (best.status.value if best.objective is None else best.objective)
             texts = {cell.backend: cell.text for cell in cells}
             grid.append((self._name(formulation), answer, *map(texts.get, backends)))
-        kernels = {repr(f.kernel) for f in self.formulations}
+        kernels = {repr(f.kernel).removesuffix("()") for f in self.formulations}
         title = "Certified duality gap" + (f", kernel {kernels.pop()}" if len(kernels) == 1 else "")
         rows = [(i.statement, f"{i.residual:.0e}", f"{i.tolerance:.0e}", i.text) for i in self.identities]
         return [

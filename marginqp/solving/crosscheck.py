@@ -1,6 +1,5 @@
 """Formulations by backends: solve them all, then hold the certified answers against each other."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,8 +21,8 @@ _DEFAULT_BACKENDS = ("auto", "clarabel", "scs", "osqp", "highs")
 #: By default, outside solvers are not given more nonzeros than this, nor more seconds in all.
 _MOST_NONZEROS = 2_500_000
 _OUTSIDE_SECONDS = 30.0
-#: A third or fourth outside solver adds little, and is run only while the whole check is this young.
-_SPARE_SECONDS = 2.0
+#: A third or fourth outside solver adds little, so they share this many seconds.
+_SPARE_SECONDS = 1.0
 _OWN_SECONDS = 120.0
 
 
@@ -79,7 +78,7 @@ class _Grid:
     def __init__(self, request: Request, rationed: bool) -> None:
         self.request, self.rationed = request, rationed
         self.cells: list[Cell] = []
-        self.outside_seconds = 0.0
+        self.outside_seconds = self.spare_seconds = 0.0
 
     def solve(self, task: Task, backend: Backend, name: str) -> Cell:
         outside = isinstance(backend, CvxpyBackend)
@@ -96,8 +95,9 @@ class _Grid:
         except TooLargeError:
             return replace(cell, left_out="too large")
         self.outside_seconds += outside * solution.seconds
+        self.spare_seconds += (self._confirmations(task) >= 2) * solution.seconds
         if solution.claimed_status == UNSUPPORTED:
-            return replace(cell, left_out="cannot take it")
+            return replace(cell, left_out="n/a")
         return replace(cell, solution=solution)
 
     def _ration(self, task: Task) -> float | str:
@@ -106,15 +106,13 @@ class _Grid:
         nonzeros = entries(sample.X).size + 4 * sample.n if sample.linear else sample.n**2
         if nonzeros > _MOST_NONZEROS:
             return "too large"
-        confirmed = sum(
-            cell.certified and cell.declared and cell.backend != "auto"
-            for cell in self.cells
-            if cell.formulation is task.formulation
-        )
-        enough = 1 + 2e-5 * nonzeros
-        if confirmed >= 2:
-            return (
-                min(enough, 0.5) if self.outside_seconds + 1e-5 * nonzeros < _SPARE_SECONDS else "not needed"
-            )
+        enough = 0.5 + 2e-5 * nonzeros
+        if self._confirmations(task) >= 2:
+            return 0.25 if self.spare_seconds + 1e-5 * nonzeros < _SPARE_SECONDS else "skipped"
         left = _OUTSIDE_SECONDS - self.outside_seconds
-        return min(2 * enough, 8.0, left) if left > math.sqrt(enough) else "no time"
+        return min(2 * enough, 7.0, left) if left > min(enough, 3.0) else "no time"
+
+    def _confirmations(self, task: Task) -> int:
+        """How many outside solvers have certified this formulation."""
+        mine = (cell for cell in self.cells if cell.formulation is task.formulation)
+        return sum(cell.certified and cell.backend != "auto" for cell in mine)

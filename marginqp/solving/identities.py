@@ -71,7 +71,7 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
         what = "margin = 1 / |w|" if widest else "objective"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _APART * tol))
     if pairs and first.structure is not None:  # otherwise w need not be unique
-        what = "w" if first.sample.linear else "f - b, over the kernel's features"
+        what = "w" if first.sample.linear else "f - b"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: _planes(a, b, tol))
         if first.structure.hard:
             yield _worst(f"{chain}: hyperplane", pairs, lambda a, b: (_margins(a, b), math.sqrt(tol)))
@@ -80,15 +80,16 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     stated = [cell for cell in everything if cell.solution.structure is not None]
     duals = [cell for cell in stated if cell.solution.structure.declares_dual]
     if mixed := [(primal, dual) for primal in stated if primal not in duals for dual in duals]:
-        statement = "complementary slackness: a primal's margins with the dual's alpha"
+        primal, dual = (cell.formulation.name for cell in mixed[0])
+        statement = f"{primal}'s margins, {dual}'s alpha: complementary"
         yield _worst(statement, mixed, lambda a, b: (_slackness(a, b), _APART * tol))
         if first.sample.linear:
             yield _worst(
-                "a primal's w = sum alpha y x of the dual", mixed, lambda a, b: _stationarity(a, b, tol)
+                f"{primal}'s w = {dual}'s sum alpha y x", mixed, lambda a, b: _stationarity(a, b, tol)
             )
         if first.structure.hard:
             yield _worst(
-                "sum alpha = |w|^2",
+                f"{primal}'s |w|^2 = {dual}'s sum alpha",
                 mixed,
                 lambda a, b: (abs(b.alpha.sum() * a.margin**2 - 1), math.sqrt(tol)),
             )
@@ -108,7 +109,7 @@ def _worst(statement: str, pairs: Sequence[tuple[Cell, Cell]], measure: _Measure
 
 
 def _verdict(solution: Any) -> Status:
-    """A hard margin that states no dual is infeasible, or unbounded as a dual, where ours are not separable."""
+    """With no stated dual, data that is not separable shows as infeasible or unbounded."""
     return Status.OPTIMAL if solution.status == Status.OPTIMAL else Status.NOT_SEPARABLE
 
 

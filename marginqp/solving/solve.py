@@ -96,7 +96,7 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
         claimed_status=candidate.claimed_status,
         message=message,
         route=tuple(route),
-        variables=candidate.variables,
+        variables=solution.variables or candidate.variables,
         iterations=candidate.iterations,
         timings=timings,
         timed_out=timed_out,
