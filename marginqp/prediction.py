@@ -19,7 +19,7 @@ from marginqp.core.tables import Table, Tabular, jsonable, printable
 from marginqp.reading.cells import is_number
 from marginqp.reading.held_out import HeldOut, read_held_out
 from marginqp.reading.options import Options
-from marginqp.reading.source import refuse_overwrite
+from marginqp.reading.source import refuse_overwrite, require_replaceable
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution
 
@@ -85,6 +85,7 @@ class Predictions(Tabular):
     def write_csv(self, path: str | PathLike[str]) -> None:
         """Write the row number, any ids, the prediction, the score and any true class."""
         refuse_overwrite(path, self.path)
+        require_replaceable(path, rb"row,(.*,)?prediction,score", "a file of predictions")
         names, columns = self._columns(len(self.rows))
         safe = [list(map(_inert, part)) if isinstance(part[0], str) else part for part in (names, *columns)]
         with write_atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:

@@ -29,7 +29,11 @@ def read_parquet(raw: bytes, options: Options) -> Sheet:
     if not table.num_rows or not table.num_columns:
         raise InputError("It has no rows. Check that the export succeeded.")
     named = enumerate(zip(table.column_names, table.columns, strict=True))
-    return Sheet(table.num_rows, [_arrow_column((name, at), cells, options) for at, (name, cells) in named])
+    columns = [_arrow_column((name, at), cells, options) for at, (name, cells) in named]
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    for column in columns:
+        column.is_index = column.name in index
+    return Sheet(table.num_rows, columns)
 
 
 def _arrow_column(field: tuple[str, int], cells: Any, options: Options) -> Column:

@@ -1,5 +1,6 @@
 """From the columns of a table to a matrix of numbers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -64,10 +65,13 @@ def text_problems(columns: Sequence[Column], sheet: Sheet) -> list[str]:
 
     if not columns:
         return []
+    measured = any(re.match(r"\W?\s?\d", column.words[0]) for column in columns)
     shown = ", ".join(map(example, columns[:4])) + (f" and {len(columns) - 4:,} more" * (len(columns) > 4))
     return [
         f"There is text in {shown}. Encode text columns with --text one-hot, or leave them out with "
         "--text drop or --drop COLUMN. If one of them is the label, name it with --label."
+        + " If those are numbers with units or signs, remove these from the cells."
+        * measured
     ]
 
 

@@ -27,13 +27,14 @@ _CONVINCING_ROWS = 10
 
 def is_id(column: Column) -> bool:
     """Whether the name or the values leave no doubt that this column identifies rows."""
-    rows = len(column.numbers)
+    if column.is_index:
+        return True
     if column.name is not None:
         if _ID_NAME.fullmatch(column.name):
             return True
         if _POSSIBLE_ID_NAME.fullmatch(column.name) and (column.is_text or column.is_whole):
             return _hardly_repeats(column) and (column.position == 0 or counts_rows(column))
-    return rows >= _CONVINCING_ROWS and counts_rows(column)
+    return len(column.numbers) >= _CONVINCING_ROWS and counts_rows(column)
 
 
 def counts_rows(column: Column) -> bool:
@@ -77,6 +78,7 @@ def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> C
             "No column holds just a few values, as a label does. Name it with --label, and cut a numeric "
             "one in two with --positive '>=7', for example. If the columns were not told apart "
             f"({len(sheet.columns)} found), use --delimiter."
+            + "".join(f" Note: {note}." for note in sheet.notes)
         )
     likely.sort(key=lambda column: (column not in (columns[0], columns[-1]), column not in binary))
     shown = "; ".join(f"{column} ({listed(column.levels[0], 7)})" for column in likely[:8])

@@ -29,6 +29,8 @@ class Column:
     codes: Index | None = None
     #: The Arrow column that it was made from.
     cells: Any = None
+    #: Whether the file itself calls it the index of a data frame.
+    is_index: bool = False
 
     @property
     def field(self) -> Field:

@@ -60,3 +60,16 @@ def refuse_overwrite(target: str | PathLike[str], *inputs: str | PathLike[str] |
     for given in inputs:
         if given and Path(target).exists() and Path(given).exists() and Path(target).samefile(given):
             raise InputError(f"Writing {target} would destroy the input {given}. Choose another name.")
+
+
+def require_replaceable(target: str | PathLike[str], start: bytes, kind: str) -> None:
+    """Raise unless `target` is new, empty, or an earlier output, whose first bytes match `start`."""
+    path = Path(target)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise InputError(f"Cannot write {target}. Name a file in an existing folder.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if not (head := file.read(4096)) or re.match(start, head):
+                return
+    if path.exists():
+        raise InputError(f"{target} is not {kind}, and writing would destroy it. Choose another name.")

@@ -19,7 +19,7 @@ from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, 
 from marginqp.core.scaling import Scaling
 from marginqp.core.schema import Schema
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.reading.source import contents
+from marginqp.reading.source import contents, require_replaceable
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
 from marginqp.storage.document import (
@@ -144,17 +144,7 @@ def save(solution: Solution | SavedSolution, path: str | PathLike[str]) -> None:
 
 def check_target(path: str | PathLike[str]) -> None:
     """A solution may replace only JSON, which is never a data file."""
-    target = Path(path)
-    if target.is_dir() or not target.resolve().parent.is_dir():
-        raise InputError(f"Cannot write {path}. Name a file in an existing folder.")
-    if not target.exists():
-        return
-    if target.is_file():
-        with target.open("rb") as file:
-            start = file.read(64).lstrip()
-        if not start or start.startswith(b'{"') or start.split()[0] == b"{":
-            return
-    raise InputError(f"{path} is not a saved solution, and saving would destroy it. Choose another name.")
+    require_replaceable(path, rb'\s*\{\s*["}]', "a saved solution")
 
 
 def load(path: str | PathLike[str], kernel: Any = None) -> SavedSolution:

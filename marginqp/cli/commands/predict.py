@@ -19,10 +19,7 @@ def command(
 ) -> Outcome:
     """Apply a saved solution to a file, and give the accuracy if the file has labels."""
     from marginqp.prediction import predict
-    from marginqp.reading.source import refuse_overwrite
 
-    if output is not None:
-        refuse_overwrite(output, solution, file)
     saved = mq.load(solution)
     predictions = predict(saved, file, **reading.given())
     note(f"{file}: {predictions.describe()}")
