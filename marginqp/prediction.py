@@ -14,17 +14,14 @@ from marginqp.core.arrays import Index, Vector
 from marginqp.core.dataset import counted
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
-from marginqp.core.schema import Schema, Selection
-from marginqp.core.tables import Table, Tabular, jsonable, printable
-from marginqp.reading.cells import is_number
+from marginqp.core.schema import Schema
+from marginqp.core.spreadsheet import inert
+from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.reading.held_out import HeldOut, read_held_out
-from marginqp.reading.options import Options
 from marginqp.reading.source import refuse_overwrite, require_replaceable
-from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution
 
 _ROWS_SHOWN = 10
-_FILE_OPTIONS = "label missing na format header skip delimiter decimal encoding zero_based".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +84,7 @@ class Predictions(Tabular):
         refuse_overwrite(path, self.path)
         require_replaceable(path, rb"row,(.*,)?prediction,score", "a file of predictions")
         names, columns = self._columns(len(self.rows))
-        safe = [list(map(_inert, part)) if isinstance(part[0], str) else part for part in (names, *columns)]
+        safe = [list(map(inert, part)) if isinstance(part[0], str) else part for part in (names, *columns)]
         with write_atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(safe[0])
@@ -154,25 +151,10 @@ def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predict
     if isinstance(solution, Solution):
         source = solution.data.source
     schema = source.schema if source else getattr(solution, "schema", None)
-    held_out = rows_for(classifier, schema, Path(path), options, source.decimal if source else None)
-    return Predictions(
-        Path(path).resolve(), classifier.classes, classifier.decision_function(held_out.X), held_out
+    classes, d, names = classifier.classes, len(classifier.origin), classifier.feature_names
+    if schema and schema.features and sum(len(feature.means) for feature in schema.features) != d:
+        schema = Schema(schema.selection)  # a precomputed kernel takes kernel values, not the features
+    held_out = read_held_out(
+        Path(path), schema, classes, d, names, options, source.decimal if source else None
     )
-
-
-def rows_for(
-    classifier: Classifier, schema: Schema | None, path: Path, options: Any, decimal: str | None = None
-) -> HeldOut:
-    """The rows of a file, as the classifier needs them."""
-    if unknown := [name for name in options if name not in _FILE_OPTIONS]:
-        raise InputError(f"{unknown[0]} is not an option for new rows. They are {', '.join(_FILE_OPTIONS)}.")
-    negative, positive = classifier.classes.tolist()
-    schema = schema or Schema(Selection((str(positive),), (str(negative),)))
-    d, names = len(classifier.origin), classifier.feature_names
-    return read_held_out(path, schema, d, names, Options(**options), decimal)
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text) else text
+    return Predictions(Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out)

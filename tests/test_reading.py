@@ -341,7 +341,7 @@ def test_files_of_several_blocks(tmp_path):
     np.savetxt(tmp_path / "t.csv", np.column_stack([points, y]), delimiter=",")
     assert np.array_equal(mq.read(tmp_path / "t.csv").X, points)
     dump_svmlight_file(points, y, str(tmp_path / "t.svm"))
-    assert (mq.read(tmp_path / "t.svm").X != load_svmlight_file(tmp_path / "t.svm")[0]).nnz == 0
+    assert (load_svmlight_file(tmp_path / "t.svm")[0] != mq.read(tmp_path / "t.svm").X).nnz == 0
     with (tmp_path / "t.svm").open("a") as file:
         file.write("\n1 4:x\n")
     with pytest.raises(mq.InputError, match="Line 12002 has '4:x'"):
@@ -402,4 +402,4 @@ def test_every_public_data_set():
             assert data.X.shape == shape, path.name
             if source["format"] == "libsvm":
                 points, labels = load_svmlight_file(path, zero_based=False)
-                assert (data.X != points).nnz == 0 and np.array_equal(data.labels, labels), path.name
+                assert (points != data.X).nnz == 0 and np.array_equal(data.labels, labels), path.name

@@ -79,13 +79,14 @@ class Dataset:
         """The data set of some rows, given by number or by mask."""
         return self._derived(self.X[rows], self.labels[rows], self.weights[rows], self.scaling)
 
-    def replace(self, *, X: Any = None, weights: Any = None) -> "Dataset":
-        """The same labels, with other weights or with other points. New points are taken as they are."""
+    def replace(self, *, X: Any = None, weights: Any = None, positive: Any = None) -> "Dataset":
+        """The same labels, with other points, weights or positive class. New points are taken as they are."""
         weights = self.weights if weights is None else weights
+        positive = self.classes[1] if positive is None else positive
         if X is None:
-            return self._derived(self.X, self.labels, weights, self.scaling)
+            return self._derived(self.X, self.labels, weights, self.scaling, positive)
         names = self.feature_names if np.shape(X)[1:] == (self.d,) and not hasattr(X, "columns") else None
-        return Dataset(X, self.labels, weights, feature_names=names, positive=self.classes[1])
+        return Dataset(X, self.labels, weights, feature_names=names, positive=positive)
 
     def standardized(self, scaling: Scaling | None = None) -> "Dataset":
         """Each feature at mean 0 and variance 1, or under the `scaling` of another data set.
@@ -118,9 +119,13 @@ class Dataset:
         count = int((self.y > 0).sum())
         return f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
 
-    def _derived(self, X: Matrix, labels: NDArray[Any], weights: Any, scaling: Scaling | None) -> "Dataset":
-        data = Dataset(X, labels, weights, feature_names=self.feature_names, positive=self.classes[1])
-        data.source, data.scaling = self.source, scaling
+    def _derived(
+        self, X: Matrix, labels: NDArray[Any], weights: Any, scaling: Scaling | None, positive: Any = None
+    ) -> "Dataset":
+        positive = self.classes[1] if positive is None else positive
+        data = Dataset(X, labels, weights, feature_names=self.feature_names, positive=positive)
+        data.scaling = scaling
+        data.source = self.source if positive == self.classes[1] else None
         if scaling is not None:
             data.X = scaling.mark(data.X)
         return data

@@ -1,20 +1,21 @@
 """New rows, read with the columns and classes of a training file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Matrix, Vector
 from marginqp.core.dataset import counted
 from marginqp.core.errors import InputError
-from marginqp.core.schema import Feature, Schema
+from marginqp.core.schema import Feature, Schema, Selection
 from marginqp.reading import features
 from marginqp.reading.formats import about, open_sheet
 from marginqp.reading.labels import holds_labels, signs
-from marginqp.reading.options import Options
+from marginqp.reading.options import FILE_OPTIONS, Options
 from marginqp.reading.roles import is_id
 from marginqp.reading.sheet import Column, Sheet, listed
 
@@ -37,9 +38,19 @@ class HeldOut:
 
 
 def read_held_out(
-    path: Path, schema: Schema, d: int, names: Sequence[str] | None, options: Options, decimal: str | None
+    path: Path,
+    schema: Schema | None,
+    classes: NDArray[Any],
+    d: int,
+    names: Sequence[str] | None,
+    given: Mapping[str, Any],
+    decimal: str | None = None,
 ) -> HeldOut:
-    """`d` and `names` describe the features where the schema lists none."""
+    """`classes`, `d` and `names` stand in for whatever the schema lacks. `given` holds the user's options."""
+    if unknown := [name for name in given if name not in FILE_OPTIONS]:
+        raise InputError(f"{unknown[0]} is not an option for new rows. They are {', '.join(FILE_OPTIONS)}.")
+    negative, positive = classes.tolist()
+    schema, options = schema or Schema(Selection((str(positive),), (str(negative),))), Options(**given)
     options = replace(
         options,
         missing=options.missing or schema.missing,

@@ -7,6 +7,20 @@ import numpy as np
 
 from marginqp.core.errors import InputError
 
+#: The options that also apply to new rows. Training has settled the others.
+FILE_OPTIONS = (
+    "label",
+    "missing",
+    "na",
+    "format",
+    "header",
+    "skip",
+    "delimiter",
+    "decimal",
+    "encoding",
+    "zero_based",
+)
+
 _CHOICES = {
     "missing": (None, "error", "drop", "mean"),
     "text": ("error", "drop", "one-hot"),

@@ -1,7 +1,7 @@
 """Version 1 of the file format. Every later release must go on reading it."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,43 +70,29 @@ class StoredKernel(_Part):
     settings: dict[Literal["gamma", "degree", "coef0"], float] = {}
     name: str = ""
 
+    @model_validator(mode="after")
+    def _has_gamma(self) -> Self:
+        if self.kind in ("rbf", "poly") and "gamma" not in self.settings:
+            raise ValueError("the kernel has no gamma")
+        return self
+
 
 class StoredScaling(_Part):
     centre: Array
     spread: Array
 
+    @model_validator(mode="after")
+    def _divides(self) -> Self:
+        if self.spread.at is not None or min(self.spread.values, default=1) <= 0:
+            raise ValueError("a spread is not positive")
+        return self
+
 
 class StoredClassifier(_Part):
-    kernel: StoredKernel
-    classes: tuple[bool | int | float | str, bool | int | float | str]
-    feature_names: tuple[str, ...] | None
-    scaling: StoredScaling | None
     origin: Array
     offset: float
     coefficients: Array
     points: Array | None
-
-    @model_validator(mode="after")
-    def _sizes_agree(self) -> Self:
-        d = self.origin.shape[-1]
-        expanded = self.kernel.kind not in ("linear", "precomputed")
-        terms = self.coefficients.shape[0] if expanded else d
-        shapes: dict[str, Any] = {
-            "origin": (self.origin.shape, [d]),
-            "coefficients": (self.coefficients.shape, [terms]),
-            "points": (self.points and self.points.shape, [terms, d] if expanded else None),
-            "feature_names": (d if self.feature_names is None else len(self.feature_names), d),
-        }
-        if self.scaling:
-            shapes["scaling"] = ([self.scaling.centre.shape, self.scaling.spread.shape], [[d], [d]])
-            if self.scaling.spread.at is not None or min(self.scaling.spread.values, default=1) <= 0:
-                raise ValueError("a spread is not positive")
-        for name, (found, needed) in shapes.items():
-            if found != needed:
-                raise ValueError(f"{name} has the size {found} and needs {needed}")
-        if self.kernel.kind in ("rbf", "poly") and "gamma" not in self.kernel.settings:
-            raise ValueError("the kernel has no gamma")
-        return self
 
 
 class StoredFormulation(_Part):
@@ -134,14 +120,37 @@ class Document(_Part):
     certificate: dict[str, JsonValue]
     n: int
     d: int
+    classes: tuple[bool | int | float | str, bool | int | float | str]
+    feature_names: tuple[str, ...] | None
     columns: Schema | None
+    scaling: StoredScaling | None
+    kernel: StoredKernel
     classifier: StoredClassifier | None
     alpha: Array | None
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
-        if self.alpha and self.alpha.shape != [self.n]:
-            raise ValueError(f"alpha has the size {self.alpha.shape} for {self.n} rows")
+    def _sizes_agree(self) -> Self:
+        n, d, stored = self.n, self.d, self.classifier
+        arrays = {"alpha": (self.alpha, [n])}
+        if self.scaling:
+            arrays |= {"centre": (self.scaling.centre, [d]), "spread": (self.scaling.spread, [d])}
+        if stored:
+            expanded = self.kernel.kind not in ("linear", "precomputed")
+            width = n if self.kernel.kind == "precomputed" else d
+            terms = stored.coefficients.shape[0] if expanded else width
+            arrays |= {"origin": (stored.origin, [width]), "coefficients": (stored.coefficients, [terms])}
+            arrays["points"] = (stored.points, [terms, d])
+            if expanded and stored.points is None:
+                raise ValueError("the kernel has no points")
+        for name, (array, shape) in arrays.items():
+            if array and array.shape != shape:
+                raise ValueError(f"{name} has the shape {array.shape} and needs {shape}")
+        if self.feature_names is not None and len(self.feature_names) != d:
+            raise ValueError(f"there are {len(self.feature_names)} names for {d} features")
+        return self
+
+    @model_validator(mode="after")
+    def _columns_agree(self) -> Self:
         schema = self.columns
         if schema and schema.features:
             fields = [field for field in (*schema.features, schema.label, schema.weights) if field]

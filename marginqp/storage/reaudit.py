@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from marginqp.backends.base import Request
+from marginqp.core.arrays import Vector, dense, first_equal_row
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.kernels import Precomputed
+from marginqp.core.sample import Sample, shifted
 from marginqp.core.schema import Source
 from marginqp.formulations import CATALOGUE
-from marginqp.modeling.formulation import Family, Formulation, as_formulation
-from marginqp.prediction import rows_for
+from marginqp.modeling.formulation import Family, Formulation, Task, as_formulation
+from marginqp.reading.held_out import read_held_out
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Check
 from marginqp.results.classifier import Classifier
-from marginqp.solving.grade import Grade, grade
+from marginqp.results.solution import Solution
+from marginqp.solving.grade import Grade
 from marginqp.solving.judge import Judge
 from marginqp.solving.solve import TOLERANCES
 from marginqp.storage.saved import SavedSolution
@@ -26,28 +29,21 @@ from marginqp.storage.saved import SavedSolution
 
 def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, options: Any) -> Grade:
     TOLERANCES.check("tol", tol)
-    classifier = saved._classifier()
-    data = training_data(saved, data, **options)
+    if saved.classifier is None and saved.alpha is None:
+        raise InputError(f"This solution is '{saved.status}' and has no point to audit. Solve it again.")
     problem = _formulation(saved, formulation)
-    task = problem.on(data)
-    sample, w, alpha = task.sample, saved.w, saved.alpha
-    if task.structure is not None and alpha is not None and np.array_equal(sample.origin, classifier.origin):
-        # The stored offset is measured from this origin. Far from zero, b itself has lost digits.
-        candidate = Candidate("saved", w, classifier.offset, alpha[sample.rows])
-        solution = replace(Judge(task, Request(tol)).audit(candidate), formulation=problem)
-        found = solution.certificate
-        result = Grade(found.lower, found.upper, found.checks, found.note, solution=solution)
-    else:
-        result = grade(problem, data, w, saved.b, alpha, tol)
-    if w is not None and task.structure is not None and np.array_equal(sample.origin, classifier.origin):
-        return result
-    same = _same_function(classifier, result.solution.classifier, data, tol)
-    return replace(result, checks={**result.checks, "stored_classifier": same})
+    task = problem.on(training_data(saved, data, **options))
+    solution = Judge(task, Request(tol)).audit(_candidate(saved, task))
+    found, checks = solution.certificate, dict(solution.certificate.checks)
+    if saved.classifier is not None and saved.w is None:
+        checks["stored_classifier"] = _same_function(saved.classifier, solution, tol)
+    solution = replace(solution, formulation=problem, backend="saved", claimed_status=str(saved.status))
+    return Grade(found.lower, found.upper, checks, found.note, solution=solution)
 
 
 def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
     """A data set or a file, with the classes and the scaling that the solution was fitted with."""
-    classifier, document = saved._classifier(), saved.document
+    document = saved.document
     if isinstance(data, str | PathLike):
         data = _from_file(saved, Path(data), options)
     elif not isinstance(data, Dataset) or options:
@@ -57,31 +53,51 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
             f"The solution was fitted on {document.n:,} x {document.d:,}, and this data is {data.n:,} x "
             f"{data.d:,}. Give the training data."
         )
-    if data.classes.tolist() == classifier.classes.tolist()[::-1]:
-        raw = data.X if data.scaling is None else data.scaling.undo(data.X)
-        data = Dataset(raw, data.labels, data.weights, positive=classifier.classes[1])
-    return data if classifier.scaling is None else data.standardized(classifier.scaling)
+    if data.classes.tolist() == saved.classes.tolist()[::-1]:
+        data = data.replace(positive=saved.classes[1])
+    return data if saved.scaling is None else data.standardized(saved.scaling)
 
 
 def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
-    classifier = saved._classifier()
-    rows = rows_for(classifier, saved.schema, path, options)
+    classes, names = saved.classes, saved.document.feature_names
+    rows = read_held_out(path, saved.schema, classes, saved.document.d, names, options)
     if rows.y is None:
         raise InputError(f"{path} has no labels. Give the training file, or name its label with --label.")
     used = np.flatnonzero(rows.y)
-    data = Dataset(
-        rows.X[used],
-        classifier.classes[(rows.y[used] > 0).astype(int)],
+    labels, weights = (
+        classes[(rows.y[used] > 0).astype(int)],
         None if rows.weights is None else rows.weights[used],
-        feature_names=classifier.feature_names,
-        positive=classifier.classes[1],
     )
+    data = Dataset(rows.X[used], labels, weights, feature_names=names, positive=classes[1])
     data.source = saved.schema and Source(path.resolve(), saved.schema, tuple(rows.notes))
     return data
 
 
+def _candidate(saved: SavedSolution, task: Task) -> Candidate:
+    sample, stored, w = task.sample, saved.classifier, saved.w
+    alpha = None if saved.alpha is None else saved.alpha[sample.rows]
+    if stored is None:
+        return Candidate("saved", alpha=alpha)
+    # From the stored offset and not from b, which has lost digits if the data is far from zero.
+    b = stored.offset if w is None else stored.offset + float(w @ (sample.origin - stored.origin))
+    if task.structure is not None or not task.lifted.primal:
+        return Candidate("saved", w, b, alpha)
+    # A declared primal's multipliers need not be unique, and the audit recovers its own.
+    variables = {} if sample.linear else {"w": sample.kernel_features[0].T @ _by_row(stored, sample)}
+    return Candidate("saved", w, b, variables=variables)
+
+
+def _by_row(stored: Classifier, sample: Sample) -> Vector:
+    """The coefficients, each on the training row that equals its point."""
+    if stored.points is None:
+        return stored.coefficients[sample.rows]
+    points = shifted(stored.points, sample.origin - stored.origin)
+    rows = first_equal_row(np.vstack([dense(sample.X), dense(points)]))[sample.n :]
+    return np.bincount(rows, stored.coefficients, sample.n)[: sample.n]
+
+
 def _formulation(saved: SavedSolution, given: Any) -> Formulation:
-    stored, kernel = saved.document.formulation, saved._classifier().kernel
+    stored, kernel = saved.document.formulation, saved.kernel
     if given is None:
         # Never `lookup`, which would run a file that the name points to.
         given = CATALOGUE.get(stored.name) if stored.built_in else None
@@ -91,7 +107,12 @@ def _formulation(saved: SavedSolution, given: Any) -> Formulation:
                 "FILE.py:name, or formulation= in Python."
             )
     if not isinstance(given, Family):
-        return as_formulation(given)
+        given = as_formulation(given)
+        if type(given.kernel) is not type(kernel):
+            raise InputError(
+                f"The solution has the kernel {kernel!r}, and {given} has another. Give the same."
+            )
+        return given
     lacking = [name for name, value in stored.special.items() if value is None]
     if isinstance(kernel, Precomputed) and saved.document.d != saved.document.n:
         lacking.append("kernel")
@@ -102,14 +123,15 @@ def _formulation(saved: SavedSolution, given: Any) -> Formulation:
     return given(**stored.parameters | infinite | settings)
 
 
-def _same_function(stored: Classifier, audited: Classifier | None, data: Dataset, tol: float) -> Check:
-    """Whether the function that predicts is the one that was audited."""
-    if audited is None:
+def _same_function(stored: Classifier, audited: Solution, tol: float) -> Check:
+    """Whether the kernel expansion that predicts is the one that was audited. b is audited as stored."""
+    if audited.classifier is None:
         return Check(np.nan, np.nan, tol)
-    if isinstance(stored.kernel, Precomputed) or isinstance(audited.kernel, Precomputed):
-        found, expected = (np.append(part.coefficients, part.offset) for part in (stored, audited))
-        if found.shape != expected.shape:
-            return Check(np.inf, 1.0, tol)
-    else:
-        found, expected = stored.scores(data.X), audited.scores(data.X)
+    sample = audited.sample
+    found, expected = (
+        sample.gram_matrix() @ _by_row(part, sample)
+        if part.points is None
+        else part.scores(sample.data.X) - part.offset
+        for part in (stored, audited.classifier)
+    )
     return Check(float(np.abs(found - expected).max()), max(float(np.abs(expected).max()), 1.0), tol**0.5)

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,7 +50,34 @@ class SavedSolution(Tabular):
     """What `load` returns. `status` and `objective` are the file's word; `audit` checks them again."""
 
     document: Document
-    classifier: Classifier | None
+    #: With the settings that depend on the data filled in.
+    kernel: Kernel
+
+    @cached_property
+    def classifier(self) -> Classifier | None:
+        if (stored := self.document.classifier) is None:
+            return None
+        has_features = not isinstance(self.kernel, Precomputed)
+        return Classifier(
+            self.kernel,
+            stored.coefficients.array(),
+            stored.points and stored.points.array(),
+            stored.origin.array(),
+            stored.offset,
+            self.classes,
+            self.document.feature_names if has_features else None,
+            self.scaling if has_features else None,
+        )
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The user's labels for -1 and +1."""
+        return np.array(self.document.classes)
+
+    @cached_property
+    def scaling(self) -> Scaling | None:
+        stored = self.document.scaling
+        return stored and Scaling(stored.centre.array(), stored.spread.array())
 
     @property
     def status(self) -> Status:
@@ -61,8 +89,7 @@ class SavedSolution(Tabular):
 
     @property
     def w(self) -> Vector | None:
-        linear = self.classifier is not None and isinstance(self.classifier.kernel, Linear)
-        return self._classifier().coefficients if linear else None
+        return self.classifier.coefficients if self.classifier and isinstance(self.kernel, Linear) else None
 
     @property
     def b(self) -> float | None:
@@ -154,7 +181,7 @@ def load(path: str | PathLike[str], kernel: Any = None) -> SavedSolution:
     """
     try:
         document = _parsed(contents(Path(path)))
-        return SavedSolution(document, document.classifier and _classifier(document.classifier, kernel))
+        return SavedSolution(document, _kernel(document.kernel, kernel))
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
 
@@ -182,7 +209,7 @@ def _first_fault(error: ValidationError) -> str:
 
 
 def _document(solution: Solution) -> Document:
-    data = solution.data
+    data, scaling = solution.data, solution.data.scaling
     finite = solution.objective is not None and math.isfinite(solution.objective)
     return Document(
         format="marginqp solution",
@@ -197,7 +224,11 @@ def _document(solution: Solution) -> Document:
         certificate=solution.certificate.to_dict(),
         n=data.n,
         d=data.d,
+        classes=jsonable([label.decode() if isinstance(label, bytes) else label for label in data.classes]),
+        feature_names=data.feature_names,
         columns=data.source and data.source.schema,
+        scaling=scaling and StoredScaling(centre=Array.of(scaling.centre), spread=Array.of(scaling.spread)),
+        kernel=_stored_kernel(solution.sample.kernel),
         classifier=solution.classifier and _stored_classifier(solution.classifier),
         alpha=None if solution.alpha is None else Array.of(solution.alpha),
     )
@@ -226,37 +257,18 @@ def _stored_formulation(formulation: Any) -> StoredFormulation:
     )
 
 
+def _stored_kernel(kernel: Any) -> StoredKernel:
+    kind = _KERNEL_KINDS.get(type(kernel), "function")
+    settings: Any = asdict(kernel) if kind in ("poly", "rbf") else {}
+    return StoredKernel(kind=kind, settings=settings, name=repr(kernel) if kind == "function" else "")
+
+
 def _stored_classifier(classifier: Classifier) -> StoredClassifier:
-    kernel: Any = classifier.kernel
-    kind, scaling = _KERNEL_KINDS.get(type(kernel), "function"), classifier.scaling
     return StoredClassifier(
-        kernel=StoredKernel(
-            kind=kind,
-            settings=asdict(kernel) if kind in ("poly", "rbf") else {},  # type: ignore[arg-type]
-            name=repr(kernel) if kind == "function" else "",
-        ),
-        classes=jsonable(
-            [label.decode() if isinstance(label, bytes) else label for label in classifier.classes]
-        ),
-        feature_names=classifier.feature_names,
-        scaling=scaling and StoredScaling(centre=Array.of(scaling.centre), spread=Array.of(scaling.spread)),
         origin=Array.of(classifier.origin),
         offset=classifier.offset,
         coefficients=Array.of(classifier.coefficients),
         points=None if classifier.points is None else Array.of(classifier.points),
-    )
-
-
-def _classifier(stored: StoredClassifier, function: Any) -> Classifier:
-    return Classifier(
-        _kernel(stored.kernel, function),
-        stored.coefficients.array(),
-        stored.points and stored.points.array(),
-        stored.origin.array(),
-        stored.offset,
-        np.array(stored.classes),
-        stored.feature_names,
-        stored.scaling and Scaling(stored.scaling.centre.array(), stored.scaling.spread.array()),
     )
 
 
