@@ -101,7 +101,8 @@ class PlotOptions:
             return []
         from marginqp.reading.source import refuse_overwrite
 
-        refuse_overwrite(self.plot, solution.data.source and solution.data.source.path)
+        if solution.data.source is not None:
+            refuse_overwrite(self.plot, solution.data.source.path)
         # One solve in a new process spends most of its seconds on loading compiled code.
         options: dict[str, Any] = {"against": "steps"} if self.needs_history else {}
         if self.plot_features:

@@ -30,17 +30,22 @@ def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
         raise InputError(f"Expected a path, not {type(result).__name__}. Pass what mq.path returns.")
     if show not in ("errors", "weights"):
         raise InputError(f'show must be "errors" or "weights", not {show!r}.')
-    C = np.asarray(result.C, dtype=float)
+    order = np.argsort(result.C)
+    C, solutions = np.asarray(result.C)[order], [result[k] for k in order]
     if show == "weights" and not result[0].sample.linear:
         raise InputError('With a kernel there is no w. Use show="errors".')
     ax = style.axes(ax)
     ax.set_xscale("log")
-    keys = _draw_weights(ax, C, result) if show == "weights" else _draw_errors(ax, C, result)
+    if show == "weights":
+        keys = _draw_weights(ax, C, solutions)
+    else:
+        cv_error = result.cv_error  # type: ignore[attr-defined]
+        keys = _draw_errors(ax, C, solutions, None if cv_error is None else cv_error[order])
     for name, words, dashes in (("best_C", "best C", "-"), ("hard_C", "hard margin from C", ":")):
         value = getattr(result, name)
         if value is not None and C[0] <= value <= C[-1] and np.isfinite(value):
             keys.append(ax.axvline(value, color=GREY, lw=1, ls=dashes, label=f"{words} = {value:.3g}"))
-    doubtful = np.array([not solution.status.certified for solution in result])
+    doubtful = np.array([not solution.status.certified for solution in solutions])
     note = f"all {len(C)} solutions certified"
     if doubtful.any():
         note = f"{doubtful.sum()} of {len(C)} solutions NOT CERTIFIED"
@@ -60,14 +65,14 @@ def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
     )
 
 
-def _draw_errors(ax: Axes, C: Vector, result: Any) -> list[Any]:
+def _draw_errors(ax: Axes, C: Vector, result: list[Solution], cv_error: Vector | None) -> list[Any]:
     def training_error(s: Solution) -> float:
         return float(np.average(margins_of(s) <= 0, weights=s.sample.weights))
 
-    shares = {
+    shares: dict[str, Any] = {
         "support vectors": [np.nan if s.support is None else len(s.support) / s.sample.n for s in result],
         "training error": [np.nan if s.classifier is None else training_error(s) for s in result],
-        "cross-validated error": result.cv_error,
+        "cross-validated error": cv_error,
     }
     keys = [
         ax.plot(C, values, marker=".", label=name, **style.series(number))[0]
@@ -85,13 +90,19 @@ def _draw_errors(ax: Axes, C: Vector, result: Any) -> list[Any]:
     return keys
 
 
-def _draw_weights(ax: Axes, C: Vector, result: Any) -> list[Any]:
+def _draw_weights(ax: Axes, C: Vector, result: list[Solution]) -> list[Any]:
     sample = result[0].sample
     W = np.array([np.full(sample.data.d, np.nan) if s.w is None else s.w for s in result])
     order = np.argsort(-np.abs(np.nan_to_num(W)).max(axis=0), kind="stable")
     named, others = order[:_NAMED_WEIGHTS], order[_NAMED_WEIGHTS : style.CROWD]
     keys = [
-        ax.plot(C, W[:, column], label=views.column_name(sample, column), zorder=3, **style.series(number))[0]
+        ax.plot(
+            C,
+            W[:, column],
+            label=style.short(views.column_name(sample, column, units=False), 22),
+            zorder=3,
+            **style.series(number),
+        )[0]
         for number, column in enumerate(named)
     ]
     if len(others):

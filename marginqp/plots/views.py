@@ -51,10 +51,10 @@ def user_rows(sample: Sample) -> Matrix:
     return sample.data.X if sample.n == sample.data.n else sample.data.X[sample.rows]
 
 
-def column_name(sample: Sample, column: int) -> str:
+def column_name(sample: Sample, column: int, units: bool = True) -> str:
     names = sample.data.feature_names
     name = short(names[column]) if names else f"feature {column}"
-    return name if sample.data.scaling is None else f"{name} (standardised)"
+    return f"{name} (standardised)" if units and sample.data.scaling is not None else name
 
 
 def chosen_columns(sample: Sample, features: Any) -> list[int]:

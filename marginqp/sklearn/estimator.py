@@ -61,7 +61,8 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
     C : float, default=None
         None keeps the formulation's own, which is 1 for the built-in ones.
     kernel : {"linear", "poly", "rbf", "precomputed"}, Kernel or callable, default=None
-        None is "rbf", or the kernel of a formulation whose parameters are filled in.
+        None is the kernel of a formulation whose parameters are filled in. Otherwise it is "rbf", or
+        "linear" for a formulation that cannot take a kernel.
     degree, gamma, coef0 : default=3, "scale", 0.0
         As in SVC, for a kernel that is given by name.
     formulation_params : dict, default=None
@@ -151,7 +152,6 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
 
         An answer that is not certified gives a `ConvergenceWarning`, and no answer a `FitError`.
         """
-        formulation = settings.configured(self)
         if self.decision_function_shape not in ("ovr", "ovo"):
             raise InputError(
                 f'decision_function_shape must be "ovr" or "ovo", not {self.decision_function_shape!r}.'
@@ -161,6 +161,7 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
             delattr(self, name)
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
+        formulation = settings.configured(self, X.shape[1])
         X = X if is_dense(X) else as_matrix(X)
         if isinstance(formulation.kernel, Precomputed) and X.shape[0] != X.shape[1]:
             raise InputError(f"A precomputed kernel must be a square matrix, and X has shape {X.shape}.")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
@@ -39,8 +41,8 @@ def own_parameters(model: Any) -> dict[str, Any]:
     }
 
 
-def configured(model: Any) -> Formulation:
-    """The problem that the estimator's parameters describe."""
+def configured(model: Any, d: int = 2) -> Formulation:
+    """The problem that the estimator's parameters describe, for data with `d` features."""
     family, values = opened(model)
     if model.C is not None:
         if "C" in (model.formulation_params or ()):
@@ -49,8 +51,21 @@ def configured(model: Any) -> Formulation:
     if model.fit_intercept not in (True, False):
         raise InputError(f"fit_intercept must be True or False, not {model.fit_intercept!r}.")
     values["intercept"] = values.get("intercept", True) and model.fit_intercept
-    values["kernel"] = _kernel(model, values.get("kernel", "rbf") if model.kernel is None else model.kernel)
+    given = values.get("kernel") if model.kernel is None else model.kernel
+    if given is None:
+        values["kernel"] = RBF(1)
+        given = "rbf" if family.trusted or _takes_a_kernel(family(**values), d) else Linear()
+    values["kernel"] = _kernel(model, given)
     return family(**values)
+
+
+def _takes_a_kernel(formulation: Formulation, d: int) -> bool:
+    """False for a declaration that needs the features themselves, as the L1 penalty does."""
+    try:
+        formulation.on(Dataset(np.eye(2, d), [0, 1]))
+    except ValueError as error:  # any other fault is left for the real data to show
+        return "cannot take a kernel" not in str(error)
+    return True
 
 
 def _kernel(model: Any, given: Any) -> Kernel:
