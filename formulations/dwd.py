@@ -21,5 +21,5 @@ def dwd(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
 def dwd_dual(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     """The soft-margin dual with roots: of each a_i, which keeps it positive, and of the Gram form."""
     a = m.alpha
-    objective = 2 * np.sqrt(m.weights) @ cp.sqrt(a) - cp.norm(m.X.T @ cp.multiply(m.y, a))
+    objective = 2 * np.sqrt(m.weights) @ cp.sqrt(a) - cp.norm(m.combination(a))
     return cp.Problem(cp.Maximize(objective), [a <= C * m.weights, *m.balanced(a)])

@@ -23,7 +23,7 @@ def elastic_net(m: mq.Model, C: mq.Positive = 1.0, l1_ratio: Ratio = 0.5) -> cp.
 def elastic_net_dual(m: mq.Model, C: mq.Positive = 1.0, l1_ratio: Ratio = 0.5) -> cp.Problem:
     """The soft-margin dual, with each coordinate of sum_i a_i y_i x_i moved toward 0 by up to l1_ratio."""
     a, move = m.alpha, cp.Variable(m.d, name="move")
-    shrunk = m.X.T @ cp.multiply(m.y, a) - move
+    shrunk = m.combination(a) - move
     objective = cp.sum(a) - cp.sum_squares(shrunk) / (2 * (1 - l1_ratio))
     box = [a >= 0, a <= C * m.weights, move >= -l1_ratio, move <= l1_ratio]
     return cp.Problem(cp.Maximize(objective), [*box, *m.balanced(a)])

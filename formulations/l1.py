@@ -18,5 +18,5 @@ def l1(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
 def l1_dual(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     """No feature may correlate with the signed multipliers by more than 1."""
     a = m.alpha
-    v = m.X.T @ cp.multiply(m.y, a)
+    v = m.combination(a)
     return cp.Problem(cp.Maximize(cp.sum(a)), [a >= 0, a <= C * m.weights, v >= -1, v <= 1, *m.balanced(a)])

@@ -21,6 +21,6 @@ def robust(m: mq.Model, C: mq.Positive = 1.0, radius: mq.NonNegative = 0.1) -> c
 def robust_dual(m: mq.Model, C: mq.Positive = 1.0, radius: mq.NonNegative = 0.1) -> cp.Problem:
     """The soft-margin dual, with the length of sum_i a_i y_i x_i cut by radius sum_i a_i."""
     a = m.alpha
-    length = cp.pos(cp.norm(m.X.T @ cp.multiply(m.y, a)) - radius * cp.sum(a))
+    length = cp.pos(cp.norm(m.combination(a)) - radius * cp.sum(a))
     box = [a >= 0, a <= C * m.weights]
     return cp.Problem(cp.Maximize(cp.sum(a) - cp.square(length) / 2), [*box, *m.balanced(a)])

@@ -19,7 +19,7 @@ from marginqp.solvers.general_qp import Answer, Limits, Program, solve_program
 _OPTIONS = {
     "tol": (1e-9, Range(0, 1)),
     "time_limit": (math.inf, Range(0, math.inf, "(]")),
-    "max_iter": (200, Range(1, math.inf, "[)")),
+    "max_iter": (400, Range(1, math.inf, "[)")),
 }
 STATUSES = {
     "optimal": cp.OPTIMAL,
@@ -45,7 +45,7 @@ class InteriorPoint(QpSolver):
     time_limit
         Seconds, checked after each step.
     max_iter
-        200 by default.
+        400 by default.
 
     `problem.solve` takes the same options.
     """

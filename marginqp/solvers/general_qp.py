@@ -53,7 +53,7 @@ class Answer:
 @dataclass(frozen=True)
 class Limits:
     tol: float = 1e-9
-    iterations: int = 200
+    iterations: int = 400
     #: On the clock of `time.perf_counter`.
     deadline: float = math.inf
     log: Callable[[str], None] = report
