@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from marginqp.claims.experiment import Finding, claim, close
 from marginqp.claims.trial import InconclusiveError, Trial
 from marginqp.formulations import dual, soft_margin
-from marginqp.proofs.numbers import rational
+from marginqp.proofs.arithmetic import rational
 
 
 @claim("The optimal w is unique")

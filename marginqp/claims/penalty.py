@@ -24,7 +24,9 @@ def lambda_is_one_over_two_c(t: Trial) -> Finding:
     return _same_as_lambda(t, 1 / (2 * t.C))
 
 
-@claim("A larger C narrows the margin", "it is meant weakly: |w| never falls, and the total slack never rises")
+@claim(
+    "A larger C narrows the margin", "it is meant weakly: |w| never falls, and the total slack never rises"
+)
 def larger_c_narrows(t: Trial) -> Iterator[Finding]:
     fits = t.soft, t.fit(4 * t.C)
     norms, slacks = [fit.squared_norm for fit in fits], [t.weights @ fit.slack for fit in fits]

@@ -102,4 +102,6 @@ def _judged(claim: Claim, trials: Sequence[Trial]) -> Result:
     example = smallest(first, fails)
     failures = sum(not found.holds for found in everything)
     numbers = against(findings if example is first else claim.findings(example))[0].numbers
-    return Result(claim, verdict, len(everything), failures, numbers, example)
+    return Result(
+        claim, verdict, len(everything), failures, numbers, example, bool(within) or not claim.condition
+    )

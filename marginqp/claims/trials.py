@@ -1,6 +1,6 @@
 """The trials that claims are tested on, and the search for a smaller one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -54,28 +54,30 @@ def from_data(data: Dataset, seed: int) -> list[Trial]:
 
 def smallest(trial: Trial, fails: Callable[[Trial], bool]) -> Trial:
     """A failing trial from which no row and no column can be dropped."""
-    while (smaller := next(filter(fails, _simpler(trial)), None)) is not None:
-        trial = smaller
+    before = None
+    while trial is not before:
+        before = trial
+        trial = _thinned(_thinned(trial, 0, fails), 1, fails)
+        X, y = trial.data.X, trial.data.y
+        plainer = [Trial(X, y, trial.C)] if (trial.data.weights != 1).any() else []
+        plainer += [trial.changed(X.round())] if (X.round() != X).any() else []
+        trial = next(filter(fails, plainer), trial)
     return trial
 
 
-def _simpler(trial: Trial) -> Iterator[Trial]:
-    X, y = trial.data.X, trial.data.y
-    for rows in _parts(trial.n):
-        if len(set(y[rows])) == 2:
-            yield trial.changed(rows=rows)
-    for columns in _parts(trial.d):
-        yield trial.changed(X[:, columns])
-    if (trial.data.weights != 1).any():
-        yield Trial(X, y, trial.C)
-    if (X.round() != X).any():
-        yield trial.changed(X.round())
-
-
-def _parts(size: int) -> Iterator[list[int]]:
-    """Everything but one run of positions, with the long runs first."""
-    run = size // 2
-    while run:
-        for start in range(0, size, run):
-            yield [k for k in range(size) if not start <= k < start + run]
-        run //= 2
+def _thinned(trial: Trial, axis: int, fails: Callable[[Trial], bool]) -> Trial:
+    """Drop runs of rows (axis 0) or of columns while the trial still fails, the long runs first."""
+    run = trial.data.X.shape[axis]
+    while run := run // 2:
+        start = 0
+        while start < (size := trial.data.X.shape[axis]):
+            kept = np.delete(np.arange(size), slice(start, start + run))
+            if axis:
+                smaller = trial.changed(trial.data.X[:, kept]) if len(kept) else None
+            else:
+                smaller = trial.changed(rows=kept) if len(set(trial.data.y[kept])) == 2 else None
+            if smaller and fails(smaller):
+                trial = smaller
+            else:
+                start += run
+    return trial

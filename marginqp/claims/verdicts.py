@@ -13,7 +13,7 @@ from marginqp.claims.experiment import Claim
 from marginqp.claims.trial import Trial
 from marginqp.core.errors import InputError
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.proofs.numbers import short_text
+from marginqp.proofs.arithmetic import short_text
 
 _DIGITS, _SHOWN = 4, 6
 
@@ -40,6 +40,8 @@ class Result:
     failures: int = 0
     numbers: Mapping[str, Any] = field(default_factory=dict)
     counterexample: Trial | None = None
+    #: False if no case met the claim's condition, so that the trials say nothing about the claim under it.
+    condition_met: bool = True
 
     def to_dict(self) -> dict[str, Any]:
         found, t = {name: _plain(value) for name, value in self.numbers.items()}, self.counterexample
@@ -50,10 +52,13 @@ class Result:
             "condition": self.claim.condition,
         }
         counts = {"verdict": self.verdict, "cases": self.cases, "failures": self.failures}
+        counts["condition_met"] = self.condition_met
         return jsonable(about | counts | {"numbers": found, "counterexample": example})
 
     def cells(self) -> tuple[str, ...]:
         verdict = f"holds if {self.claim.condition}" if self.verdict == Verdict.CONDITIONAL else self.verdict
+        if not self.condition_met:
+            verdict += f" here, but never tested where {self.claim.condition}"
         evidence = [] if self.counterexample is None else [_trial_text(self.counterexample)]
         evidence += [f"{name.replace('_', ' ')}: {_text(value)}" for name, value in self.numbers.items()]
         held = f"{self.cases - self.failures} of {self.cases}"

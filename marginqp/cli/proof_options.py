@@ -32,7 +32,10 @@ class ProofOptions:
     ] = None
 
     def __post_init__(self) -> None:
-        if self.save_worked:  # before the solve, not after it
+        """Refuse a wrong name before the solve, which may be long."""
+        if self.save_proof and self.save_proof.suffix.lower() != ".json":
+            raise mq.InputError(f"--save-proof writes JSON, not {self.save_proof}. End the name in .json.")
+        if self.save_worked:
             from marginqp.reports.worked import checked_suffix
 
             checked_suffix(self.save_worked)

@@ -12,7 +12,7 @@ import json
 import sys
 from decimal import Decimal
 from fractions import Fraction
-from math import inf
+from math import inf, lcm
 from pathlib import Path
 from typing import Any
 
@@ -60,13 +60,16 @@ def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[fl
     x = {i: {j: Fraction(value) for j, value in X[i].items()} for i in range(len(X)) if weights[i] > 0}
     cap = {i: inf if inf == C else C * Fraction(weights[i]) for i in x}
 
-    def score(w: Vector, i: int) -> Any:  # with a kernel, w holds the c of sum_j c_j phi(x_j)
-        if linear:
-            return dot(x[i], w)
-        return sum(c * (gamma * dot(x[i], x[j]) + coef0) ** kernel["degree"] for j, c in w.items())
+    def phi(i: int, w: Vector) -> Vector:  # with a kernel, w holds the c of sum_j c_j phi(x_j)
+        return x[i] if linear else {j: (gamma * dot(x[i], x[j]) + coef0) ** kernel["degree"] for j in w}
+
+    def scores(w: Vector, rows: Any) -> Vector:
+        unit = lcm(*(value.denominator for value in w.values()))  # whole numbers add up far faster
+        whole = {j: value * unit for j, value in w.items()}
+        return {i: Fraction(dot(phi(i, w), whole), unit) for i in rows}
 
     def half_norm(w: Vector) -> Any:
-        return Fraction(dot(w, w) if linear else sum(c * score(w, i) for i, c in w.items()), 2)
+        return Fraction(dot(w, w if linear else scores(w, w)), 2)
 
     alpha = vector(proof["hull_weights" if "hull_weights" in proof else "alpha"])
     require(all(i in x and 0 <= a <= cap[i] for i, a in alpha.items()), "a multiplier is outside its box")
@@ -83,7 +86,7 @@ def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[fl
     if "b" in proof:
         w, b = vector(proof["w" if linear else "coefficients"]), Fraction(number(proof["b"]))
         require(problem["intercept"] or b == 0, "b is not 0")
-        slack = {i: short for i in x if (short := 1 - y[i] * (score(w, i) + b)) > 0}
+        slack = {i: short for i, score in scores(w, x).items() if (short := 1 - y[i] * (score + b)) > 0}
         require(inf > C or not slack, "a point is inside the hard margin")
         primal = half_norm(w) + sum(cap[i] * short for i, short in slack.items())
     lower, upper = number(proof["lower"]), number(proof["upper"])

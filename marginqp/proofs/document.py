@@ -6,8 +6,8 @@ from typing import Any
 from marginqp.core.dataset import Dataset
 from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial
 from marginqp.proofs import checker
+from marginqp.proofs.arithmetic import Scaled, Sparse, rational
 from marginqp.proofs.enclosure import Plane
-from marginqp.proofs.numbers import Scaled, Sparse, rational
 from marginqp.proofs.problem import ExactProblem, Statement
 from marginqp.proofs.spaces import as_rows, nonzeros
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flint import arb, fmpq
 
-from marginqp.proofs.numbers import (
+from marginqp.proofs.arithmetic import (
     BITS,
     ZERO,
     Rational,

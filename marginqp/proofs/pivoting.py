@@ -13,13 +13,12 @@ from typing import Any
 from flint import fmpq, fmpz_mat, nmod_mat
 
 from marginqp.core.progress import report
-from marginqp.proofs.numbers import ONE, ZERO, Rational, Scaled, Sparse
+from marginqp.proofs.arithmetic import ONE, ZERO, Rational, Scaled, Sparse
 from marginqp.proofs.problem import ExactProblem
 
 #: An exact solve with k rows whose entries have m bits takes about k^3 m^2 steps.
 MAX_WORK = 200**3 * 128**2
 _LEAST_BITS = 48
-_MAX_CANDIDATES = 1000
 _MAX_TIDIED = 50
 _PRIME = 2**61 - 1
 
@@ -72,11 +71,13 @@ class Pivoting:
         def room(i: int) -> Rational:
             return abs(self.c[i]) if caps[i] is None else min(abs(self.c[i]), caps[i] - abs(self.c[i]))
 
-        inside = sorted(filter(self._inside, self.c), key=room, reverse=True)[:_MAX_CANDIDATES]
+        inside = sorted(filter(self._inside, self.c), key=room, reverse=True)
         if not inside:
             return []
+        bits = self.space.gram(inside[:1], inside[:1])[0][0].bit_length()
         if self.space.error:  # definite, so every row will be in the basis
-            self._require_small(len(inside), self.space.gram(inside[:1], inside[:1])[0][0].bit_length())
+            _require_small(len(inside), bits)
+        inside = inside[: 2 * _most_rows(bits)]  # pivots bring in any others that are needed
         gram = self.space.gram(inside, inside)
         # Rows that are independent modulo a prime are independent. Adding 1 makes that affine independence.
         lifted = fmpz_mat([[value + 1 for value in row] for row in gram] if self.intercept else gram)
@@ -171,15 +172,10 @@ class Pivoting:
         size, matrix = len(self.basis), self.block
         if not size:
             return []
-        self._require_small(size, max(line[k] for k, line in enumerate(matrix)).bit_length())
+        _require_small(size, max(line[k] for k, line in enumerate(matrix)).bit_length())
         if self.intercept:
             matrix, right = [*([*line, 1] for line in matrix), [1] * size + [0]], [*right, total]
         return fmpz_mat(matrix).solve(fmpz_mat(len(right), 1, right)).entries()
-
-    def _require_small(self, size: int, bits: int) -> None:
-        if size**3 * max(bits, _LEAST_BITS) ** 2 > MAX_WORK:
-            most = int((MAX_WORK / max(bits, _LEAST_BITS) ** 2) ** (1 / 3) + 1e-9)
-            raise GaveUpError(f"{size:,} rows are on the margin, and the limit for this data is {most:,}")
 
     def _room(self, step: Sparse) -> Rational | None:
         """How far c can go along `step`; None is for ever."""
@@ -208,3 +204,14 @@ class Pivoting:
 
     def _inside(self, i: int) -> bool:
         return self.can_rise[i] and self.can_fall[i]
+
+
+def _most_rows(bits: int) -> int:
+    return int((MAX_WORK / max(bits, _LEAST_BITS) ** 2) ** (1 / 3) + 1e-9)
+
+
+def _require_small(size: int, bits: int) -> None:
+    if size > (most := _most_rows(bits)):
+        raise GaveUpError(
+            f"at least {size:,} rows are on the margin, and the limit for this data is {most:,}"
+        )

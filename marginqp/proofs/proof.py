@@ -13,8 +13,7 @@ from marginqp.core.files import write_atomically
 from marginqp.core.kernels import Linear
 from marginqp.core.tables import Table, Tabular
 from marginqp.proofs import document
-from marginqp.proofs.enclosure import Plane, best_intercepts, margin_bounds, reported, shortfalls
-from marginqp.proofs.numbers import (
+from marginqp.proofs.arithmetic import (
     ZERO,
     Rational,
     Scaled,
@@ -26,6 +25,7 @@ from marginqp.proofs.numbers import (
     root_text,
     short_text,
 )
+from marginqp.proofs.enclosure import Plane, best_intercepts, margin_bounds, reported, shortfalls
 from marginqp.proofs.problem import ExactProblem
 
 Fractions = tuple[Fraction, ...]

@@ -9,8 +9,8 @@ import numpy as np
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.modeling.parameters import Range
 from marginqp.proofs import starts
+from marginqp.proofs.arithmetic import ONE, ZERO, Scaled, Sparse, shortened
 from marginqp.proofs.enclosure import best_plane, dual_value, hulls_meet, primal_value, shortfalls
-from marginqp.proofs.numbers import ZERO, Scaled, Sparse, shortened
 from marginqp.proofs.pivoting import GaveUpError, Pivoting, UnboundedError
 from marginqp.proofs.problem import ExactProblem, Statement
 from marginqp.proofs.proof import Evidence, Proof
@@ -20,8 +20,8 @@ from marginqp.results.solution import Solution, Status
 SMALL = 200
 #: A solution with a wider gap says little about the active set.
 _POOR_GAP = 1e-3
-#: An enclosure that cannot be exact is left alone once it is this narrow.
-_NARROW = 10**12
+#: An enclosure that cannot be exact is left alone once it is this narrow, or if it has more rows than this.
+_NARROW, _MOST_POLISHED = 1 - ONE / 10**12, 2000
 
 
 def prove(solution: Solution, *, exact: bool | None = None, time_limit: float = 10.0) -> Proof:
@@ -67,7 +67,7 @@ def _best_evidence(problem: ExactProblem, solution: Solution, time_limit: float,
     if statement.hard and not good and hulls_meet(problem, clash := starts.contradiction(problem)):
         return Evidence(ray=clash)
     given = None if statement.rational else _from_solution(problem, solution)
-    if given and given.upper is not None and (given.upper - given.lower) * _NARROW < given.upper:
+    if given and (problem.n > _MOST_POLISHED or (given.upper and given.lower > given.upper * _NARROW)):
         return given
     try:
         if not (good or insist or statement.hard or problem.n <= SMALL):
@@ -126,5 +126,8 @@ def _separable(problem: ExactProblem, evidence: Evidence, solution: Solution, se
     if problem.space.error:  # RBF separates any distinct points
         return not starts.contradiction(problem)
     hard = ExactProblem(Statement(None, problem.statement.kernel, problem.statement.intercept), problem.data)
-    decided = _best_evidence(hard, replace(solution, alpha=None), seconds, insist=True)
+    try:
+        decided = _best_evidence(hard, replace(solution, alpha=None), seconds, insist=True)
+    except TooLargeError:
+        return None
     return False if decided.ray is not None else True if decided.plane is not None else None

@@ -11,9 +11,9 @@ from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.tables import Table, Tabular
 from marginqp.proofs import checker, document
+from marginqp.proofs.arithmetic import interval_text, public
 from marginqp.proofs.checker import require
 from marginqp.proofs.enclosure import dual_value, hulls_meet, primal_value, reported
-from marginqp.proofs.numbers import interval_text, public
 from marginqp.proofs.problem import ExactProblem
 
 

@@ -15,7 +15,7 @@ from marginqp.core.arrays import Matrix, Vector, is_dense
 from marginqp.core.errors import TooLargeError, require_memory
 from marginqp.core.kernels import RBF, Kernel, Polynomial
 from marginqp.core.progress import report
-from marginqp.proofs.numbers import (
+from marginqp.proofs.arithmetic import (
     BITS,
     ZERO,
     Rational,
@@ -32,6 +32,8 @@ MAX_KERNEL_ENTRIES = 10_000_000
 _ENTRY_BITS, _ENTRY_FEATURES = 512, 100
 _KEPT_ENTRIES = 1_000_000
 _BLOCK_ENTRIES = 200_000
+#: FLINT's dense product is the faster one until it would hold this many cells for each value.
+_SPARSE_RATIO = 20
 
 
 def nonzeros(X: Matrix) -> tuple[Vector, list[int], list[int]]:
@@ -56,7 +58,7 @@ class Space(ABC):
     error: Rational = ZERO
 
     def __init__(self, X: Matrix) -> None:
-        count = np.count_nonzero(X) if is_dense(X) else X.nnz
+        self.count = count = np.count_nonzero(X) if is_dense(X) else X.nnz
         if count > MAX_VALUES:
             raise TooLargeError(
                 f"The data has {count:,} values that are not 0, and the limit for a proof is {MAX_VALUES:,}. "
@@ -73,9 +75,21 @@ class Space(ABC):
     def products(self, rows: Sequence[int], others: Sequence[int]) -> list[list[Any]]:
         """For each of `rows`, its dot products with `others`."""
         used = list({column for i in rows for column in self.points[i]})
+        points = self.points
+        if len(used) * len(points) > _SPARSE_RATIO * self.count:
+            by_column: dict[int, list[tuple[int, int]]] = {j: [] for j in used}
+            for k, i in enumerate(rows):
+                for j, value in points[i].items():
+                    by_column[j].append((k, value))
+            dots = [[0] * len(others) for _ in rows]
+            for at, i in enumerate(others):
+                for j, other in points[i].items():
+                    for k, value in by_column.get(j, ()):
+                        dots[k][at] += value * other
+            return dots
 
         def matrix(chosen: Sequence[int]) -> Any:
-            cells = [point.get(j, 0) for point in map(self.points.__getitem__, chosen) for j in used]
+            cells = [point.get(j, 0) for point in map(points.__getitem__, chosen) for j in used]
             return fmpz_mat(len(chosen), len(used), cells)
 
         return (matrix(rows) * matrix(others).transpose()).tolist()
@@ -132,7 +146,7 @@ class LinearSpace(Space):
 class KernelSpace(Space):
     def __init__(self, X: Matrix) -> None:
         super().__init__(X)
-        features = len({column for point in self.points for column in point})
+        features = self.count / len(self.points)
         self.limit = int(MAX_KERNEL_ENTRIES / max(features / _ENTRY_FEATURES, 1))
         self._columns: dict[int, list[Any]] = {}
 

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from marginqp.core.arrays import Vector, first_equal_row
+from marginqp.proofs.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, as_integers, rational
 from marginqp.proofs.enclosure import Plane
-from marginqp.proofs.numbers import ONE, ZERO, Rational, Scaled, Sparse, as_integers, rational
 from marginqp.proofs.problem import ExactProblem
 from marginqp.results.solution import Solution
 

@@ -13,7 +13,7 @@ from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.files import write_atomically
 from marginqp.core.kernels import Precomputed
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.proofs.numbers import fraction, root_text, short_text
+from marginqp.proofs.arithmetic import fraction, root_text, short_text
 from marginqp.proofs.problem import Statement
 from marginqp.proofs.proof import CUT_SHORT, Proof
 from marginqp.proofs.prove import SMALL, prove
@@ -21,7 +21,7 @@ from marginqp.reports.typeset import Formula, latex, latex_document, markdown
 from marginqp.results.solution import Solution
 
 Number = Fraction | float
-_DIGITS, _MOST_FEATURES = 6, 4
+_DIGITS, _MOST_FEATURES = 4, 4
 #: Points that are on the margin in decimals may miss it by this much as float64.
 _ON_MARGIN = 1e-9
 
@@ -107,8 +107,8 @@ def worked(solution: Solution) -> Worked:
         raise InputError(f"This solution is '{solution.status}' and has no point to show. {solution.message}")
     squared_norm: Any = proof.squared_norm if proof else (solution.margin or math.inf) ** -2
     points = _points(solution, statement, proof, squared_norm)
-    names = ["functional m", "geometric", "slack", "alpha", "role", "alpha (m - 1 + slack)"]
-    names += [] if statement.hard else ["(C - alpha) slack"]
+    names = ["functional", "geometric", "slack", "alpha", "role", "a(m-1+xi)"]
+    names += [] if statement.hard else ["(C-a)xi"]
     rows = []
     for point in points:
         numbers = [_text(point.slack), _text(point.alpha), point.role, _text(point.product)]
@@ -144,14 +144,15 @@ def _points(solution: Solution, statement: Statement, proof: Proof | None, squar
 
 
 def _notes(solution: Solution, proof: Proof | None) -> list[str]:
-    weighted = ["C stands for C times the row's weight."] if _weighted(solution) else []
+    key = "In the products, a is alpha, m the functional margin and xi the slack"
+    key += "; C stands for C times the row's weight." if _weighted(solution) else "."
     if proof:
-        return [proof.plane_text(), f"objective {proof.optimum_text()}", *weighted, CUT_SHORT]
+        return [proof.plane_text(), f"objective {proof.optimum_text()}", key, CUT_SHORT]
     plane = "" if solution.w is None else f"w = {brief(solution.w)}, "
     return [
         f"{plane}b = {solution.b:.6g}, margin {solution.margin:.6g}",
         f"objective {solution.objective:.10g}",
-        *weighted,
+        key,
         f"These are the solver's values, in floating point. {solution.certificate.summary()}",
     ]
 
