@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marginqp.auditing.compensated import combination, excess
-from marginqp.core.arrays import EPS, Index, Vector, dense, power_of_two
+from marginqp.auditing.compensated import combination, excess, residuals
+from marginqp.core.arrays import EPS, Dense, Index, Vector, dense, power_of_two
 from marginqp.core.sample import Sample
 from marginqp.core.structure import StatedDual
 from marginqp.results.certificate import Check
 
 #: The largest system that is solved to refine a tail.
-_MAX_TAIL_CELLS = 4_000_000
+MAX_TAIL_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,25 @@ class DualPoint:
         """
         room = _room(self.alpha, stated)
         free = np.flatnonzero(room > 1e-9 * np.abs(self.alpha))
-        if not 0 < len(free) * len(missing) <= _MAX_TAIL_CELLS:
+        if not 0 < len(free) * len(missing) <= MAX_TAIL_CELLS:
             return self
         sums = [signs[free] for signs, _ in equalities(sample, stated)]
         system = np.vstack([dense(sample.X[free]).T * sample.y[free], *sums])
         units = power_of_two(np.abs(system).max(axis=1))
         wanted = np.concatenate([missing, np.zeros(len(sums))]) / units
-        tail = np.linalg.lstsq(system / units[:, None], wanted)[0]
+        tail = least_change(system / units[:, None], wanted)
         for signs in sums:  # least squares meets the equalities only if it can meet everything
             tail -= signs * (signs @ tail) / max(signs @ signs, 1)
-        if (np.abs(tail) > np.minimum(room[free] / 2, 1e-10 * np.abs(self.alpha).max())).any():
+        if (np.abs(tail) > np.minimum(room[free] / 2, 1e-6 * np.abs(self.alpha).max())).any():
             return self
         return replace(self, tail_rows=np.append(self.tail_rows, free), tail=np.append(self.tail, tail))
+
+
+def least_change(system: Dense, wanted: Vector) -> Vector:
+    """The shortest x with system @ x nearest to `wanted`, refined once for badly conditioned rows."""
+    inverse = np.linalg.pinv(system, rcond=1e-14)
+    x = inverse @ wanted
+    return x + inverse @ residuals(wanted, np.ascontiguousarray(system), x, 0.0)
 
 
 def equalities(sample: Sample, stated: StatedDual) -> list[tuple[Vector, float]]:

@@ -1,13 +1,14 @@
 """The audit of a formulation with a stated dual. Weak duality is all that it trusts."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from marginqp.auditing.compensated import residuals
-from marginqp.auditing.dual_point import DualPoint, equalities, feasible_point
+from marginqp.auditing.dual_point import MAX_TAIL_CELLS, DualPoint, equalities, feasible_point
 from marginqp.auditing.losses import Loss, loss_of
+from marginqp.auditing.plane import Plane
 from marginqp.auditing.scores import kernel_scores
 from marginqp.core.arrays import EPS, Vector
 from marginqp.core.sample import Sample
@@ -16,30 +17,6 @@ from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import CHECKS, Certificate, Check
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
-
-
-@dataclass(frozen=True)
-class _Plane:
-    """A primal point, with what the objective needs of it."""
-
-    #: w, or with a kernel the factor of each row.
-    coefficients: Vector
-    b: float
-    squared_norm: float
-    shortfall: Vector
-    #: The rounding error in each shortfall, where they were not computed in full.
-    noise: Vector | None = None
-    #: The multiplier of `class_total`, by which every row's level rises.
-    lift: float = 0.0
-
-    def stretched(self, excess: float, level: Vector) -> "_Plane":
-        """(w, b) times 1 + excess."""
-        factor = 1 + excess
-        shortfall = self.shortfall + excess * (self.shortfall - level)
-        norm = self.squared_norm * factor**2
-        return _Plane(
-            self.coefficients * factor, self.b * factor, norm, shortfall, self.noise, self.lift * factor
-        )
 
 
 def audit_stated(sample: Sample, stated: StatedDual, candidate: Candidate, tol: float) -> Solution:
@@ -79,6 +56,8 @@ class _Audit:
     ) -> None:
         self.sample, self.stated, self.candidate, self.dual, self.tol = sample, stated, candidate, dual, tol
         self.loss: Loss = loss_of(stated)
+        #: What rounding w to float64 does to a support vector's margin.
+        self.rounding = 0.0
 
     def solution(self) -> Solution:
         sample, stated, loss = self.sample, self.stated, self.loss
@@ -86,6 +65,7 @@ class _Audit:
         if (vanishing := self._vanishing(plane, dual_norm)) is not None:
             return vanishing
         plane, shifts = self._with_intercept(plane)
+        plane = self._past_rounding(plane)
         if (
             isinstance(stated, WidestMargin)
             and (least := (loss.level - plane.shortfall).min()) > 1 + self.tol
@@ -95,7 +75,8 @@ class _Audit:
         alpha = self.dual.alpha
         bonus = loss.bonus(alpha)
         gains = loss.level * alpha + bonus
-        lower = gains.sum() - dual_norm / 2 - 4 * EPS * (np.abs(gains).sum() + dual_norm)
+        gained = gains.sum() + loss.level[self.dual.tail_rows] @ self.dual.tail
+        lower = gained - dual_norm / 2 - 4 * EPS * (np.abs(gains).sum() + dual_norm)
         if stated.class_total is None:
             lower = max(lower, 0.0)  # alpha = 0 is feasible
         feasibility = self._primal_feasibility(plane)
@@ -115,10 +96,10 @@ class _Audit:
         if self.candidate.alpha is None:
             checks |= dict.fromkeys(("dual_feasibility", "stationarity"), Check(math.nan, math.nan, self.tol))
         certificate = Certificate(float(bounds[0]), float(bounds[1]), checks)
-        value = gains.sum() - dual_norm / 2 if stated.declares_dual else self._primal_value(feasible)
+        value = gained - dual_norm / 2 if stated.declares_dual else self._primal_value(feasible)
         return self._described(plane, shifts, certificate, float(stated.reported(value)))
 
-    def _vanishing(self, plane: _Plane, dual_norm: float) -> Solution | None:
+    def _vanishing(self, plane: Plane, dual_norm: float) -> Solution | None:
         """The answer w = 0 with the objective 0, where the classes' (reduced) hulls meet.
 
         No gap is small against 0, so this one is held against the terms that cancel in sum alpha y x.
@@ -138,35 +119,38 @@ class _Audit:
             "duality_gap": Check(dual_norm / 2, size**2, tol),
         }
         lower, upper = sorted([self.stated.reported(-dual_norm / 2), 0.0])
-        zero = _Plane(np.zeros(len(plane.coefficients)), 0.0, 0.0, np.zeros(sample.n))
+        zero = Plane(np.zeros(len(plane.coefficients)), 0.0, 0.0, np.zeros(sample.n))
         return self._described(zero, (0.0, 0.0), Certificate(lower, upper, checks, note), 0.0)
 
-    def _linear_plane(self) -> tuple[_Plane, float, Check]:
+    def _linear_plane(self) -> tuple[Plane, float, Check]:
         """The candidate's plane, |sum alpha y x|^2, and the check that the two agree."""
         sample, tol = self.sample, self.tol
         combined, terms = self.dual.weight_vector(sample)
         w = combined if self.candidate.w is None else self.candidate.w
         size, mass = math.sqrt(terms @ terms), np.abs(self.dual.alpha).sum()
         apart = math.dist(w, combined) if len(w) < 64 else float(np.linalg.norm(w - combined))
-        if tol * mass / 100 < apart**2 < (1e-11 * size) ** 2:
+        if self.loss.kinked and tol * min(mass, w @ w) / 100 < apart**2 < (1e-9 * size) ** 2:
             self.dual = self.dual.refined(sample, self.stated, w - combined)
             combined = self.dual.weight_vector(sample)[0]
             apart = float(np.linalg.norm(w - combined))
         # The residual enters the gap squared, hence the root of tol. Where w is 0 it is held against the
         # terms that cancel, and against the size at which it would move a margin.
         root = math.sqrt(tol)
-        floor = (tol * min(size, mass / size) + 8 * EPS * size) / root if size else 0.0
+        floor = root * min(size, mass / size) if size else 0.0
+        if apart > root * math.sqrt(w @ w) / 100:  # alpha itself is known only to its rounding
+            floor += 8 * EPS * mass * math.sqrt(sample.gram_diagonal().max()) / root
         stationarity = Check(apart, math.sqrt(w @ w) + floor, root)
+        self.rounding = EPS * float(terms @ np.abs(w)) / mass if mass else 0.0
         b = self._given_intercept()
-        return _Plane(w, b, float(w @ w), self._shortfall(w, b)), float(combined @ combined), stationarity
+        return Plane(w, b, float(w @ w), self._shortfall(w, b)), float(combined @ combined), stationarity
 
-    def _kernel_plane(self) -> tuple[_Plane, float, Check]:
+    def _kernel_plane(self) -> tuple[Plane, float, Check]:
         y, b = self.sample.y, self._given_intercept()
         coefficients = self.dual.alpha * y
         scores, noise = kernel_scores(self.sample, coefficients)
         norm, error = max(float(coefficients @ scores), 0.0), float(np.linalg.norm(coefficients * noise))
         error += 2 * float(np.abs(self.dual.tail * scores[self.dual.tail_rows]).sum())
-        plane = _Plane(coefficients, b, norm + error, (self.loss.level - y * b) - y * scores, noise)
+        plane = Plane(coefficients, b, norm + error, (self.loss.level - y * b) - y * scores, noise)
         note = "with a kernel, w is defined as sum alpha y phi(x)"
         return plane, norm + error, Check(0.0, math.sqrt(norm), math.sqrt(self.tol), note=note)
 
@@ -177,7 +161,7 @@ class _Audit:
         y = self.sample.y
         return y * residuals(y * self.loss.level, self.sample.X, w, b)
 
-    def _with_intercept(self, plane: _Plane) -> tuple[_Plane, tuple[float, float]]:
+    def _with_intercept(self, plane: Plane) -> tuple[Plane, tuple[float, float]]:
         """Fill in a missing b, and say how far b may move either way and stay optimal for this w."""
         sample, y = self.sample, self.sample.y
         ranges = [self.loss.best_shifts(plane.shortfall, *pair) for pair in equalities(sample, self.stated)]
@@ -203,13 +187,26 @@ class _Audit:
                 lift, shortfall = lift - over, shortfall - over
         return replace(plane, b=b, shortfall=shortfall, lift=lift), (low - move, high - move)
 
-    def _primal_feasibility(self, plane: _Plane) -> Check:
+    def _past_rounding(self, plane: Plane) -> Plane:
+        """The plane, or a better one that float64 cannot tell from it."""
+        if self.rounding < 1e-5 * self.tol or not self.loss.kinked:
+            return plane
+        alpha, loss = self.dual.alpha, self.loss
+        close = np.abs(plane.shortfall) < min(64 * self.rounding, 1e-2)
+        rows = np.flatnonzero(close & (alpha > loss.lower) & (alpha < loss.upper))
+        if not 0 < len(rows) * len(plane.coefficients) <= MAX_TAIL_CELLS:
+            return plane
+        settled = plane.settled(self.sample, rows)
+        before, after = (np.abs(p.shortfall[rows]).max() for p in (plane, settled))
+        return settled if after < before else plane
+
+    def _primal_feasibility(self, plane: Plane) -> Check:
         if self.loss.walls is None:
             return Check(0.0, 1.0, self.tol, note="the slacks are recomputed from the margins")
         violation = np.where(self.loss.walls, np.maximum(plane.shortfall, 0), 0.0)
         return Check.over_rows(violation.max(), 1.0, self.tol, violation, self.sample.rows)
 
-    def _primal_value(self, plane: _Plane, cautious: bool = False) -> float:
+    def _primal_value(self, plane: Plane, cautious: bool = False) -> float:
         losses = self.loss.value(plane.shortfall)
         if cautious and plane.noise is not None and self.stated.class_total is None:
             losses = np.maximum(*(self.loss.value(plane.shortfall + sign * plane.noise) for sign in (-1, 1)))
@@ -217,14 +214,15 @@ class _Audit:
         size = plane.squared_norm / 2 + float(losses.sum())
         return size - rebate + (4 * EPS * (size + abs(rebate)) if cautious else 0.0)
 
-    def _feasible_plane(self, plane: _Plane, lower: float) -> tuple[_Plane, float]:
+    def _feasible_plane(self, plane: Plane, lower: float) -> tuple[Plane, float]:
         """The plane and its objective, stretched if rows fall just short of the margin at a high price."""
         upper = self._primal_value(plane, cautious=True)
         if upper - lower <= 1e-4 * self.tol * lower or self.stated.class_total is not None:
             return plane, upper
         level = self.loss.level
         # The cushion keeps the rows clear when the stretched w is rounded.
-        short = plane.shortfall + (4 * EPS * (1 + abs(plane.b)) if plane.noise is None else 2 * plane.noise)
+        cushion = min(4 * EPS * (1 + abs(plane.b)), self.tol / 100)
+        short = plane.shortfall + (cushion if plane.noise is None else 2 * plane.noise)
         near = (short > 0) & (short < level)
         near &= short < self.tol if self.loss.walls is None else self.loss.walls
         if not near.any():
@@ -234,7 +232,7 @@ class _Audit:
         stretched_upper = self._primal_value(stretched, cautious=True)
         return (stretched, stretched_upper) if stretched_upper < upper else (plane, upper)
 
-    def _complementarity(self, plane: _Plane, bonus: Vector, upper: float) -> Check:
+    def _complementarity(self, plane: Plane, bonus: Vector, upper: float) -> Check:
         """The products alpha_i (m_i - 1 + xi_i) + mu_i xi_i, which bound |w - w*|^2 / 2 between them.
 
         Where the loss dwarfs |w|^2, a small gap says little about w, so the scale shrinks to pin w down.
@@ -250,7 +248,7 @@ class _Audit:
         return Check.over_rows(products.sum(), scale, self.tol, products, self.sample.rows)
 
     def _described(
-        self, plane: _Plane, shifts: tuple[float, float], certificate: Certificate, objective: float
+        self, plane: Plane, shifts: tuple[float, float], certificate: Certificate, objective: float
     ) -> Solution:
         sample, loss, alpha = self.sample, self.loss, self.dual.alpha
         margins = loss.level + plane.lift - plane.shortfall

@@ -116,21 +116,27 @@ def interior_point(
     """
     barrier = _BoxBarrier(problem, space, guess)
     trail = [(np.inf, barrier.slack, barrier.multiplier)]
-    infeasibility, idle, least = 1.0, 0, np.inf
+    infeasibility, idle, least, boosts = 1.0, 0, np.inf, 0
+    may_diverge = not problem.bounded and not problem.ridge.any()
     for length in iterate(barrier):
         point, gap = barrier.point, barrier.slack @ barrier.multiplier
         monitor.step("interior point", point)
         trail = [*trail[-3:], (gap, barrier.slack, barrier.multiplier)]
         infeasibility *= 1 - length
+        if problem.bounded and length < 0.1 and infeasibility > 0.5 and (boosts := boosts + 1) < 6:
+            # The start was too bold for how far the optimum is. A heavier barrier allows long steps again.
+            barrier.multiplier = barrier.multiplier + 30 * gap / len(barrier.slack) / barrier.slack
         mass = np.abs(point.beta).sum()
         norm = abs(point.beta @ barrier.scores) if point.w is None else point.w @ point.w
-        if not problem.bounded and not problem.ridge.any() and mass > 1e12 * norm and infeasibility > 1e-6:
-            raise Unbounded
+        if may_diverge and mass > 1e9 * norm and mass * space.diagonal.max() > 1e9:
+            raise Unbounded  # at an optimum of the hard margin, the two are equal
         # Where the loss dwarfs |w|^2 the gap must be small against the latter, unless w is 0.
         scale = min(max(mass, norm), max(norm, 1e-4 * min(mass, point.beta**2 @ space.diagonal)))
         idle, least = (0, gap) if gap < 0.9 * least or infeasibility > 1e-3 else (idle + 1, least)
         if (gap <= accuracy * scale and infeasibility < 1e-6) or idle > 6:
             break
+    if may_diverge and infeasibility > 1e-6:
+        raise Unbounded
     # A bound is active if its slack is shrinking faster than its multiplier, whatever their units.
     _, slack, multiplier = next((past for past in reversed(trail) if past[0] > 30 * trail[-1][0]), trail[0])
     active = barrier.slack / slack < np.minimum(barrier.multiplier / multiplier, 0.5)

@@ -121,7 +121,7 @@ class FeatureFace(Face):
     """A QR factorisation of the rows themselves, which keeps the digits that squaring them would lose."""
 
     #: A row is dependent if every column of what is left of it is this small against that column.
-    _DEPENDENT = 1e-11
+    _DEPENDENT = 1e-13
 
     def __init__(self, problem: BoxQP, space: Features) -> None:
         super().__init__(problem, float(space.sizes.max()) or 1.0, space.d)
