@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from marginqp.comparison import memory
+from marginqp.comparison.memory import Meter
 
-#: Messages to the supervisor. The clock of the time limit stands still between PAUSE and RESUME.
+#: A message to the supervisor is (one of these, the bytes added at the peak, its content).
 PAUSE, RESUME, DONE, RAISED = "pause", "resume", "done", "raised"
 _IDLE_SECONDS = 300
 
@@ -32,30 +32,51 @@ def serve(connection: Connection, lifeline: Connection, log: str) -> None:
 
     from marginqp.comparison.measure import Bench
 
-    lock = threading.Lock()
-
-    def send(kind: str, *content: Any) -> None:
-        with lock:
-            connection.send((kind, *content))
-
-    @contextmanager
-    def pause() -> Iterator[None]:
-        send(PAUSE)
-        try:
-            yield
-        finally:
-            send(RESUME)
-
-    bench = Bench(pause)
+    limits = _Limits(connection)
+    bench = Bench(limits.paused)
     _pause_for_numba(bench)
     while connection.poll(_IDLE_SECONDS):
         method, arguments, allowance = connection.recv()
+        limits.meter.reset(allowance)
         try:
-            with memory.capped(allowance):
+            with limits.applied():
                 result = _code_changed(began) if method == "stale" else getattr(bench, method)(*arguments)
-            send(DONE, result, memory.peak())
+            connection.send((DONE, limits.meter.peak, result))
         except BaseException as error:
-            send(RAISED, "".join(traceback.format_exception_only(error)).strip(), memory.peak())
+            connection.send((RAISED, limits.meter.peak, traceback.format_exception_only(error)[0].strip()))
+
+
+class _Limits:
+    """Tells the supervisor when the limits apply: during a call, but not in its pauses."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.meter = Meter()
+        self._connection, self._lock, self._pauses = connection, threading.Lock(), 1
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        self._count(-1)
+        try:
+            yield
+        finally:
+            self._count(1)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, step: int) -> None:
+        with self._lock:
+            self._pauses += step
+            if self._pauses == 0:
+                self._connection.send((RESUME, self.meter.peak, self.meter.start()))
+            elif self._pauses == 1 and step == 1:
+                self.meter.stop()
+                self._connection.send((PAUSE, self.meter.peak, None))
 
 
 def _end_with_supervisor(lifeline: Connection) -> None:

@@ -65,12 +65,13 @@ class _Remote:
     def run(self, job: Job, pieces: Any) -> tuple[Row, dict[str, Any]]:
         from distributed import KilledWorker
 
+        future = None
         try:
-            if missing := {digest: pieces[digest] for digest in job.pieces if digest not in self.sent}:
+            if missing := {key: pieces[key] for key in job.pieces if key not in self.sent}:
                 self._on_worker(_receive, self.address, missing)
                 self.sent.update(missing)
-            key = f"marginqp-{job.blank.row}-{uuid.uuid4().hex}"
-            future = self.client.submit(_run, self.token, job, key=key, workers=[self.address])
+            task = f"marginqp-{job.blank.row}-{uuid.uuid4().hex}"
+            future = self.client.submit(_run, self.token, job, key=task, workers=[self.address])
             while True:
                 try:
                     return future.result(timeout=_CHECK_SECONDS)
@@ -82,7 +83,9 @@ class _Remote:
             raise InputError(f"{self.address} cannot run marginqp ({error}). Install it there.") from None
         except (KilledWorker, CancelledError, OSError, WorkerLost) as error:
             self.sent.clear()  # a worker that comes back at this address has none of it
-            raise WorkerLost(str(error)) from None
+            loss = WorkerLost(str(error))
+            loss.began = future is not None
+            raise loss from None
 
     def abort(self) -> None:
         with suppress(Exception):  # the worker, or the whole cluster, may be gone

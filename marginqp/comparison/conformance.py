@@ -93,16 +93,14 @@ def conformance(
     TOLERANCES.check("tol", tol)
     chosen, limits = as_contender(backend), checked_limits(time_limit, memory_limit, 1)
     pieces, cases = Pieces(), known_problems()
-    digest = pieces.add(chosen)
+    key = pieces.add(chosen)
     jobs = []
     for number, case in enumerate(cases):
         names = {"dataset": case.name, "formulation": str(case.formulation), "backend": chosen.name}
         blank = Row(
             row=number, **names, mode=mode_of(chosen), tol=tol, repeat=0, n=case.data.n, d=case.data.d
         )
-        jobs.append(
-            Job(blank, pieces.add(case.data), pieces.add(case.formulation), digest, limits, tol, True)
-        )
+        jobs.append(Job(blank, pieces.add(case.data), pieces.add(case.formulation), key, limits, tol, True))
     rows: list[Row] = []
     dispatch(jobs, pieces, LocalPool(1), lambda row, _: rows.append(row))
     trials = [

@@ -23,6 +23,9 @@ _BAR = 24
 class WorkerLost(Exception):
     """The machine went away, which says nothing of the solver that it was running."""
 
+    #: Whether the job had reached it.
+    began = True
+
 
 class Slot(Protocol):
     def run(self, job: Job, pieces: Any) -> tuple[Row, dict[str, Any]]: ...
@@ -137,7 +140,7 @@ class _Dispatcher:
                 self.events.put(None)
 
     def _retry(self, job: Job, loss: WorkerLost) -> None:
-        self.losses[job.blank.row] += 1
+        self.losses[job.blank.row] += loss.began
         if self.losses[job.blank.row] < _LOSSES:
             self.waiting.appendleft(job)
             return

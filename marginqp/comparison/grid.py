@@ -1,5 +1,6 @@
 """Which runs a comparison is made of."""
 
+import hashlib
 import math
 import os
 from collections import Counter
@@ -39,7 +40,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Job:
-    """One run, small enough to send each time. Its data and code are named by their digests."""
+    """One run, small enough to send each time. Its data and code are named by their keys in `Pieces`."""
 
     blank: Row
     dataset: str
@@ -56,25 +57,31 @@ class Job:
 
 
 class Pieces:
-    """The data sets, formulations and backends of some jobs, by digest."""
+    """The data sets, formulations and backends of some jobs, by key."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._code: dict[str, bytes] = {}
+        #: For each key, a digest that is the same in any process.
+        self.digests: dict[str, str] = {}
 
     def add(self, value: Any) -> str:
         identity = Identity(value)
-        self._values[identity.digest] = value
+        key = identity.digest
         if not isinstance(value, Dataset):
-            self._code[identity.digest] = identity.pickled()
-        return identity.digest
+            # Code may hold state that its digest cannot see, and two contenders must never be merged.
+            pickled = identity.pickled()
+            key = hashlib.sha256(pickled).hexdigest()
+            self._code[key] = pickled
+        self._values[key], self.digests[key] = value, identity.digest
+        return key
 
-    def value(self, digest: str) -> Any:
-        return self._values[digest]
+    def value(self, key: str) -> Any:
+        return self._values[key]
 
-    def __getitem__(self, digest: str) -> bytes:
+    def __getitem__(self, key: str) -> bytes:
         """Pickled. Data is pickled when it is sent, so that no second copy of it is kept."""
-        return self._code.get(digest) or Identity(self._values[digest]).pickled()
+        return self._code.get(key) or Identity(self._values[key]).pickled()
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ class Grid:
         return Pieces()
 
     @cached_property
-    def _digests(self) -> tuple[dict[Any, str], ...]:
+    def _keys(self) -> tuple[dict[Any, str], ...]:
         groups: list[Mapping[Any, Any]] = [self.datasets, self.formulations, self.solvers]
         return tuple({name: self.pieces.add(value) for name, value in group.items()} for group in groups)
 
@@ -108,7 +115,7 @@ class Grid:
         count = len(self.datasets) * len(self.formulations) * self.repeats * len(settings)
         if count > MAX_RUNS:
             raise TooLargeError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
-        datasets, formulations, solvers = self._digests
+        datasets, formulations, solvers = self._keys
         jobs: list[Job] = []
         for name, formulation, repeat, (solver, tol) in product(
             datasets, formulations, range(self.repeats), settings
@@ -126,13 +133,15 @@ class Grid:
                 d=data.d,
                 threads=self.limits.threads,
             )
-            digests = datasets[name], formulations[formulation], solvers[solver]
-            jobs.append(Job(blank, *digests, self.limits, self.accuracies[-1]))
+            keys = datasets[name], formulations[formulation], solvers[solver]
+            jobs.append(Job(blank, *keys, self.limits, self.accuracies[-1]))
         return jobs
 
     def description(self) -> dict[str, Any]:
         """Everything that two halves of one saved run must share."""
-        datasets, formulations, solvers = self._digests
+        datasets, formulations, solvers = (
+            {name: self.pieces.digests[key] for name, key in group.items()} for group in self._keys
+        )
         return {
             "datasets": [list(item) for item in datasets.items()],
             "formulations": [list(item) for item in formulations.items()],

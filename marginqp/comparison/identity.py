@@ -1,13 +1,17 @@
 """Users' data and code: a digest that tells one grid from another, and the bytes that reach a worker."""
 
+import dis
 import hashlib
+import re
+import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,7 +23,7 @@ from marginqp.core.errors import InputError
 from marginqp.modeling.formulation import Family
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None), np.generic, PurePath)
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 class Identity:
@@ -29,7 +33,7 @@ class Identity:
         self.value = value
         #: The modules that hold the user's code.
         self.modules: set[str] = set()
-        self._seen: dict[int, Any] = {}
+        self._open: set[int] = set()
         digest = hashlib.sha256()
         for part in self._parts(value):
             digest.update(part.encode(errors="replace") + b"\0" if isinstance(part, str) else part)
@@ -56,11 +60,13 @@ class Identity:
             yield repr(value)
         elif isinstance(value, np.ndarray) and value.dtype != object:
             yield from (f"{value.dtype}{value.shape}", np.ascontiguousarray(value).view(np.uint8))
-        elif id(value) not in self._seen:
-            self._seen[id(value)] = value  # kept, so that its id is not used again
-            yield getattr(value, "__qualname__", type(value).__qualname__)
-            for member in self._members(value):
+        elif id(value) not in self._open:
+            self._open.add(id(value))
+            members = self._members(value)
+            yield f"{type(value).__name__} of {len(members)}"
+            for member in members:
                 yield from self._parts(member)
+            self._open.remove(id(value))
 
     def _members(self, value: Any) -> list[Any]:
         if isinstance(value, Dataset):
@@ -78,46 +84,64 @@ class Identity:
             return sorted(map(repr, value))
         if isinstance(value, partial):
             return [value.func, value.args, value.keywords]
+        if isinstance(value, property):
+            return [value.fget]
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names]
-        if isinstance(value, FunctionType):
-            return self._function(value) if self._is_users(value) else [value.__module__]
-        if isinstance(value, type):
-            return [*value.__bases__, *_fixed(vars(value))] if self._is_users(value) else [value.__module__]
+        if isinstance(value, ModuleType):
+            return [value.__name__]
+        if isinstance(value, FunctionType | type):
+            if not self._is_users(value.__module__):
+                return [value.__module__, value.__qualname__]
+            return (
+                [*value.__bases__, *_attributes(value)] if isinstance(value, type) else self._function(value)
+            )
         if is_dataclass(value):
-            return [type(value), *(getattr(value, field.name) for field in fields(value))]
-        return [type(value), *_fixed(getattr(value, "__dict__", {}))]
+            return [type(value), *(getattr(value, field.name, None) for field in fields(value))]
+        if self._is_users(type(value).__module__):
+            return [type(value), *_attributes(value)]
+        if isinstance(value, np.ndarray) or hasattr(value, "to_numpy"):
+            return [np.asarray(value).tolist()]
+        if wrapped := getattr(value, "__wrapped__", None):
+            return [wrapped]
+        return [type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        code = function.__code__
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        used = {name: function.__globals__[name] for name in _names(code) if name in function.__globals__}
-        used |= {name: cell.cell_contents for name, cell in cells.items()}
-        return [code, function.__defaults__, function.__kwdefaults__, *_fixed(used)]
+        """Its code, and the outside values that it reads."""
+        code, read = function.__code__, _names_read(function.__code__)
+        used = [function.__globals__.get(name) for name in read["LOAD_GLOBAL"]]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # not filled yet
+                used.append(cell.cell_contents)
+        for module in [value for value in used if isinstance(value, ModuleType)]:
+            if self._is_users(module.__name__):
+                used += [vars(module).get(name) for name in read["other"]]
+        return [code, function.__defaults__, function.__kwdefaults__, *used]
 
-    def _is_users(self, code: Any) -> bool:
-        name = code.__module__ or "__main__"
-        if name == "__main__" or name not in sys.modules:
+    def _is_users(self, module: str | None) -> bool:
+        if module in (None, "__main__") or module not in sys.modules:
             return True
-        file = getattr(sys.modules[name], "__file__", None)
-        if name.partition(".")[0] == "marginqp" or not file or file.startswith(_INSTALLED):
+        file = getattr(sys.modules[module], "__file__", None)
+        if module.partition(".")[0] == "marginqp" or not file or file.startswith(_INSTALLED):
             return False
-        self.modules.add(name)
+        self.modules.add(module)
         return True
 
 
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
+def _names_read(code: CodeType) -> dict[str, list[str]]:
+    """The global names that some code reads, apart from its attribute names."""
+    names: dict[str, list[str]] = {"LOAD_GLOBAL": [], "other": []}
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.hasname:
+            names.get(step.opname, names["other"]).append(step.argval)
+        elif isinstance(step.argval, CodeType):
+            names = {kind: names[kind] + inner for kind, inner in _names_read(step.argval).items()}
+    return {kind: list(dict.fromkeys(found)) for kind, found in names.items()}
 
 
-def _fixed(namespace: Mapping[str, Any]) -> list[Any]:
-    """The settings and the code in a namespace, without its modules and dunder bookkeeping."""
-    kinds = (*_PLAIN, tuple, list, dict, np.ndarray, FunctionType, type, partial, Family)
-    return [
-        (name, value)
-        for name, value in sorted(namespace.items())
-        if isinstance(value, kinds) and (callable(value) or not name.startswith("__"))
-    ]
+def _attributes(value: Any) -> list[Any]:
+    """Without the interpreter's own bookkeeping."""
+    named = sorted(getattr(value, "__dict__", {}).items())
+    return [(k, v) for k, v in named if isinstance(v, FunctionType) or not k.startswith(("__", "_abc"))]

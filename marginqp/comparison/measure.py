@@ -5,7 +5,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,7 +52,8 @@ class _Timed(Backend):
             if candidate is None:
                 return
             self.candidates.append(candidate)
-            with self.pause():
+            ran = candidate.claimed_status not in (UNSUPPORTED, "solver_error")
+            with self.pause() if ran else nullcontext():  # the audit is no part of the solver's time
                 yield candidate
 
     def behind(self, solution: Solution) -> Candidate:
@@ -62,7 +63,7 @@ class _Timed(Backend):
 
 
 class Bench:
-    """What a worker process holds between runs. `pause` stops the clock of the hard time limit."""
+    """What a worker process holds between runs. `pause` suspends the hard limits."""
 
     def __init__(self, pause: Pause) -> None:
         self.pause = pause
@@ -74,8 +75,8 @@ class Bench:
 
     def load(self, pickled: dict[str, bytes], keep: set[str]) -> None:
         self._last = None
-        self._pieces = {digest: value for digest, value in self._pieces.items() if digest in keep}
-        self._pieces |= {digest: pickle.loads(value) for digest, value in pickled.items()}
+        self._pieces = {key: value for key, value in self._pieces.items() if key in keep}
+        self._pieces |= {key: pickle.loads(value) for key, value in pickled.items()}
 
     def measure(self, job: Job) -> tuple[Row, bool]:
         """The row, and whether the run was cold: the backend's first here, or one that loaded code."""

@@ -4,10 +4,10 @@ Everywhere, the supervisor samples the resident size. Linux also keeps the exact
 allocation that would pass the cap between two samples.
 """
 
+import math
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -22,27 +22,36 @@ def out_of_memory(text: str) -> bool:
     return bool(re.search(r"MemoryError|bad_alloc|memory allocation|out of memory", text, re.IGNORECASE))
 
 
-@contextmanager
-def capped(size: float) -> Iterator[None]:
-    """Let this process map about `size` more bytes, and start a new record of its peak."""
-    if sys.platform != "linux":
-        yield
-        return
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
-    process = psutil.Process()
-    before = process.rlimit(psutil.RLIMIT_AS)
-    cap = min(process.memory_info().vms + size + _RESERVED, 2**62)
-    cap = cap if before[0] == psutil.RLIM_INFINITY else min(cap, before[0])
-    process.rlimit(psutil.RLIMIT_AS, (int(cap), before[1]))
-    try:
-        yield
-    finally:
-        process.rlimit(psutil.RLIMIT_AS, before)
+class Meter:
+    """Caps what this process adds to its memory, over stretches of work between which nothing counts."""
 
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._linux = sys.platform == "linux"
+        self._inherited = self._process.rlimit(psutil.RLIMIT_AS) if self._linux else (0, 0)
+        self.reset(math.inf)
 
-def peak() -> int:
-    """The most bytes resident since `capped` began; without Linux's record, the bytes resident now."""
-    status = Path("/proc/self/status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if sys.platform == "linux" else None
-    return int(found[1]) * 1024 if found else psutil.Process().memory_info().rss
+    def reset(self, allowance: float) -> None:
+        self._allowance = allowance
+        #: Bytes added at the peak of the stretches so far, and bytes that they still hold.
+        self.peak = self._held = 0
+
+    def start(self) -> int:
+        """Begin a stretch. Returns the resident size at which nothing has been added."""
+        sizes = self._process.memory_info()
+        self._floor = sizes.rss - self._held
+        if self._linux:
+            with suppress(OSError):
+                Path("/proc/self/clear_refs").write_text("5")  # a new record of the peak
+            soft, hard = self._inherited
+            cap = int(min(sizes.vms + self._allowance - self._held + _RESERVED, 2**62))
+            self._process.rlimit(psutil.RLIMIT_AS, (cap if soft < 0 else min(cap, soft), hard))
+        return self._floor
+
+    def stop(self) -> None:
+        record = None
+        if self._linux:
+            self._process.rlimit(psutil.RLIMIT_AS, self._inherited)
+            record = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        self._held = self._process.memory_info().rss - self._floor
+        self.peak = max(self.peak, self._held, int(record[1]) * 1024 - self._floor if record else 0)

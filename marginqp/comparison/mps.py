@@ -15,6 +15,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.modeling import cones
 from marginqp.modeling.formulation import as_formulation
+from marginqp.modeling.lowering import Role
 from marginqp.modeling.program import Program
 
 #: HiGHS drops matrix entries up to this size, whatever its options.
@@ -58,7 +59,7 @@ def write_mps(problem: Any, path: str | PathLike[str], data: Dataset | None = No
 
 
 def _model(program: Program) -> Any:
-    general = np.ones(len(program.rows.constant), dtype=bool)
+    general = ~program.where(roles=[Role.DOMAIN])
     general[program.bounds.rows] = False
     matrix, levels = sp.csc_array(program.matrix[general]), -program.rows.constant[general]
     matrix.sum_duplicates()

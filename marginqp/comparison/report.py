@@ -63,7 +63,7 @@ def _phases(rows: list[Row]) -> Table:
         )
         counts = [row.iterations for row in runs if row.iterations is not None]
         cold = [f"{duration(r.cold_seconds)}, then {duration(r.seconds)}" for r in runs if r.cold_seconds]
-        added = max((row.peak_mib or 0) - (row.idle_mib or 0) for row in runs)
+        added = max(row.added_mib or 0 for row in runs)
         lines.append(
             [
                 *solver,

@@ -53,7 +53,7 @@ class Row:
     attempts: int = 0
     route: str = ""
     peak_mib: float | None = None
-    idle_mib: float | None = None
+    added_mib: float | None = None
     threads: int = 1
     host: str = ""
     worker: str = ""

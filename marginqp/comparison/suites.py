@@ -104,8 +104,8 @@ def _hairline(rng: Generator, street: float) -> Dataset:
 
 
 def _quick(rng: Generator) -> dict[str, Dataset]:
-    return {f"n={n}": Dataset(*_clouds(rng, n)) for n in (20, 50, 120)} | {
-        "sparse": _sparse(rng, 0.1, 60, 30)
+    return {f"n={n}": Dataset(*_clouds(rng, n)) for n in (20, 60, 180)} | {
+        "n=60, units 1e6": _changed(_separable(rng), 1e6)
     }
 
 

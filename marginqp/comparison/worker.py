@@ -46,7 +46,8 @@ class Process:
     def __init__(self, threads: int) -> None:
         self.surroundings = _surroundings(threads)
         self.loaded: set[str] = set()
-        self.peak = 0
+        #: Of the last call: the bytes resident without it, and those that it added at its peak.
+        self.floor = self.added = 0
         context = get_context("loky")  # unlike spawn, it does not run the user's script again
         self._connection, theirs = context.Pipe()
         lifeline, self._lifeline = context.Pipe(duplex=False)
@@ -85,29 +86,30 @@ class Process:
     ) -> Any:
         """`Bench.method(*arguments)`, which may take `seconds` and add `memory` bytes."""
         os.ftruncate(self._log, 0)
-        idle = self.peak = self.resident()
+        self.added, self.floor = 0, self.resident()
         # A solver that watches its own limit gets a moment to hand back what it has.
         allowed = _UNTIMED_SECONDS if seconds is None else seconds + max(1.0, seconds / 10)
-        spent, paused, pauses, mark = 0.0, 0.0, 0, time.perf_counter()
+        spent, paused, running, mark = 0.0, 0.0, False, time.perf_counter()
         try:
             self._connection.send((method, arguments, memory))
             while True:
-                kind, *content = self._connection.recv() if self._connection.poll(_SAMPLE_SECONDS) else [""]
+                if self._connection.poll(_SAMPLE_SECONDS):
+                    kind, added, content = self._connection.recv()
+                else:
+                    kind, added, content = "", self.resident() - self.floor if running else 0, None
                 passed, mark = time.perf_counter() - mark, time.perf_counter()
-                spent, paused = (spent, paused + passed) if pauses else (spent + passed, paused)
-                pauses += (kind == child.PAUSE) - (kind == child.RESUME)
-                if kind in (child.DONE, child.RAISED):
-                    self.peak = max(self.peak, content[1])
-                elif not kind:
-                    self.peak = max(self.peak, self.resident())
-                if self.peak - idle > memory:
+                spent, paused = (spent + passed, paused) if running else (spent, paused + passed)
+                running = kind == child.RESUME if kind else running
+                self.floor = content if kind == child.RESUME else self.floor
+                self.added = max(self.added, added)
+                if self.added > memory:
                     message = f"It was stopped at the memory limit of {memory / MIB:,.0f} MiB."
                     raise self._killed(Ending.MEMORY_LIMIT, message, spent)
                 if kind == child.DONE:
-                    return content[0]
+                    return content
                 if kind == child.RAISED:
-                    ended = Ending.MEMORY_LIMIT if out_of_memory(content[0]) else Ending.ERROR
-                    raise Stopped(ended, f"It raised {content[0]}", spent)
+                    ended = Ending.MEMORY_LIMIT if out_of_memory(content) else Ending.ERROR
+                    raise Stopped(ended, f"It raised {content}", spent)
                 if spent > allowed or paused > max(allowed, _UNTIMED_SECONDS):
                     message = f"It was killed after {spent + paused:.3g} s, past the time limit."
                     raise self._killed(Ending.TIME_LIMIT, message, spent)
@@ -158,11 +160,10 @@ class Worker:
         self._aborted = False
 
     def run(self, job: Job, pieces: Any) -> tuple[Row, dict[str, Any]]:
-        """The job's row, and the machine that it ran on. `pieces[digest]` gives pickled data or code."""
+        """The job's row, and the machine that it ran on. `pieces[key]` gives pickled data or code."""
         machine = this_machine()
         memory = self._default_memory if job.limits.memory is None else job.limits.memory * MIB
         process = self._ready(job, pieces)
-        idle = process.resident()
         try:
             row = self._warm_run(process, job, memory)
         except Stopped as stop:
@@ -170,7 +171,10 @@ class Worker:
             unchecked = False
         else:
             unchecked = row.status != "optimal" and row.ended in (Ending.FINISHED, Ending.TIME_LIMIT)
-        sizes = {"peak_mib": round(process.peak / MIB, 1), "idle_mib": round(idle / MIB, 1)}
+        sizes: dict[str, Any] = {
+            "peak_mib": round((process.floor + process.added) / MIB, 1),
+            "added_mib": round(process.added / MIB, 1),
+        }
         if unchecked:
             row = self._reviewed(process, job, row)
         if row.ended == Ending.MEMORY_LIMIT or process.resident() - self._floor > max(memory / 2, 512 * MIB):
@@ -228,7 +232,7 @@ class Worker:
             if missing := set(job.pieces) - process.loaded:
                 # Jobs come data set by data set, so the last one is not needed again.
                 keep = set() if job.dataset in missing else process.loaded
-                pickled = {digest: pieces[digest] for digest in set(job.pieces) - keep}
+                pickled = {key: pieces[key] for key in set(job.pieces) - keep}
                 process.call("load", pickled, keep)
                 process.loaded = keep | set(job.pieces)
                 self._floor = process.resident() if job.dataset in missing else self._floor
@@ -255,6 +259,7 @@ def _warm_process(threads: int) -> Process:
 
 def _surroundings(threads: int) -> Any:
     """What a process inherits when it starts. A spare one is used only if none of it has changed."""
+    # pytest names each test in the environment, which would cost a user's suite a new process for each.
     settings = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     return threads, os.getcwd(), list(sys.path), settings
 
