@@ -204,6 +204,9 @@ class _Lagrangian:
             bounds[0] - 4 * EPS * abs(bounds[0]) if stationarity.passed else -math.inf,
             bounds[1] + 4 * EPS * abs(bounds[1]) if point.feasibility.passed else math.inf,
         ]
+        if not program.faithful:
+            checks["stationarity"] = Check(math.nan, math.nan, tol, note="an affine atom could not be read")
+            bounds[0] = -math.inf
         sides = ("lower", "upper")[:: int(program.sense)]
         for side, name in zip(sides, ("stationarity", "primal_feasibility"), strict=True):
             if checks[name].passed and checks[name].residual:

@@ -5,6 +5,7 @@ point, and a direction that stays feasible while the objective improves at a ste
 """
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -104,6 +105,8 @@ class Ray:
 
 
 def find_witness(program: Program, deadline: float = math.inf) -> Ray | None:
+    if not program.faithful or time.perf_counter() >= deadline:
+        return None
     search = _Search(program, deadline)
     with np.errstate(all="ignore"):
         return search.contradiction() or search.escape()

@@ -9,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.backends.base import Backend, Request
+from marginqp.backends.base import UNSUPPORTED, Backend, Request
 from marginqp.backends.declared import Declared, Lowered, forms
 from marginqp.backends.settings import SETTINGS, Settings
 from marginqp.core.errors import TooLargeError, require_memory
@@ -20,6 +20,10 @@ from marginqp.results.candidate import Candidate
 
 #: A solver's residuals are not the audit's, so it is asked for more than `tol`, and then for more again.
 _ACCURACIES = (1e-2, 1e-5)
+#: An active-set method that needs more steps than 2,000 and 2 for each unknown and constraint is cycling.
+_PIVOTS = (2000, 2)
+#: Attempts that may run into the iteration limit. They are the slow ones, and a third seldom does better.
+_MOST_EXHAUSTED = 2
 
 
 @dataclass(frozen=True)
@@ -56,26 +60,49 @@ class CvxpyBackend(Backend):
         else:
             yield from self._driven(task, request)
 
+    def planned(self, task: Task, tol: float) -> Iterator[tuple[str, cp.Problem, dict[str, Any]]]:
+        """The route, problem and options of each attempt that is known before any solve.
+
+        Rescaled attempts are left out, as their units come from the answers before them.
+        """
+        declared = Declared.plain(task) if self.as_shipped else next(forms(task))
+        for accuracy in [None] if self.as_shipped else self._accuracies(tol):
+            yield self._route(declared, accuracy), declared.problem, self._options(declared, accuracy)
+
     def _driven(self, task: Task, request: Request) -> Iterator[Candidate]:
-        accuracies = sorted({max(request.tol * factor, self.settings.finest) for factor in _ACCURACIES})[::-1]
+        exhausted = 0
         for declared in forms(task):
-            for accuracy in accuracies:
+            for accuracy in self._accuracies(request.tol):
                 candidate = self._run(declared, accuracy, request)
                 yield candidate
-                if candidate.claimed_status == "unsupported":
+                exhausted += candidate.claimed_status == cp.USER_LIMIT
+                if candidate.claimed_status == UNSUPPORTED or exhausted == _MOST_EXHAUSTED:
                     return
                 if candidate.claimed_status != cp.OPTIMAL or not self.settings.tolerances:
                     break  # it would not reach a finer one either
                 declared = replace(declared, began=time.perf_counter())
 
+    def _accuracies(self, tol: float) -> list[float]:
+        return sorted({max(tol * factor, self.settings.finest) for factor in _ACCURACIES}, reverse=True)
+
+    def _route(self, declared: Declared | Lowered, accuracy: float | None) -> str:
+        tuned = accuracy is not None and self.settings.tolerances
+        return self.name + (f" at {accuracy:.0e}" if tuned else " at its defaults") + declared.note
+
+    def _options(self, declared: Declared | Lowered, accuracy: float | None) -> dict[str, Any]:
+        settings = self.settings
+        options = {} if accuracy is None else settings.for_accuracy(accuracy)
+        if accuracy is not None and settings.pivot_limit:
+            options[settings.pivot_limit] = _PIVOTS[0] + _PIVOTS[1] * _order(declared)
+        return options | dict(self.options)
+
     def _run(self, declared: Declared | Lowered, accuracy: float | None, request: Request) -> Candidate:
-        settings, problem = self.settings, declared.problem
-        tuned = accuracy is not None and settings.tolerances
-        route = self.name + (f" at {accuracy:.0e}" if tuned else " at its defaults") + declared.note
+        settings, problem, route = self.settings, declared.problem, self._route(declared, accuracy)
         report(route)
         try:
             if settings.dense:
-                _require_dense_memory(problem)
+                remedy = "Use a sparse solver such as clarabel."
+                require_memory(32.0 * _order(declared) ** 2, "Its dense factorisation", remedy)
             compiled = Compiled.of(
                 problem, self.solver.upper() if isinstance(self.solver, str) else self.solver
             )
@@ -88,12 +115,12 @@ class CvxpyBackend(Backend):
             )
         compile_seconds = time.perf_counter() - declared.began
 
-        options = {} if accuracy is None else settings.for_accuracy(accuracy)
+        options = self._options(declared, accuracy)
         if settings.time_limit and math.isfinite(left := request.seconds_left):
-            options[settings.time_limit] = max(left, 1e-4)
+            options.setdefault(settings.time_limit, max(left, 1e-4))
         try:
             with np.errstate(all="ignore"):
-                status, iterations = compiled.solve(options | dict(self.options))
+                status, iterations = compiled.solve(options)
                 candidate = declared.candidate(status)
         except Exception as error:  # another scaling may still work
             iterations = None
@@ -103,7 +130,8 @@ class CvxpyBackend(Backend):
         return replace(candidate, route=route, iterations=iterations, compile_seconds=compile_seconds)
 
 
-def _require_dense_memory(problem: cp.Problem) -> None:
-    sizes = problem.size_metrics
-    order = sizes.num_scalar_variables + sizes.num_scalar_eq_constr + sizes.num_scalar_leq_constr
-    require_memory(32.0 * order**2, "Its dense factorisation", "Use a sparse solver such as clarabel.")
+def _order(declared: Declared | Lowered) -> int:
+    """The unknowns and constraints, apart from any that atoms hide."""
+    problem = declared.problem
+    parts = [*problem.variables(), *problem.constraints]
+    return sum(part.size for part in parts)

@@ -12,6 +12,8 @@ class Settings:
     finest: float = 1e-14
     #: The option for seconds, if the solver obeys one.
     time_limit: str | None = None
+    #: The option that limits the steps of an active-set method.
+    pivot_limit: str | None = None
     always: Mapping[str, Any] = field(default_factory=dict)
     #: Whether it holds the problem in dense matrices.
     dense: bool = False
@@ -37,10 +39,10 @@ SETTINGS = {
         ("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
         finest=1e-10,
         time_limit="time_limit",
-        # Its default regularisation changes the optimum, and its active-set method can cycle.
-        always={"qp_regularization_value": 1e-13, "qp_iteration_limit": 50_000},
+        pivot_limit="qp_iteration_limit",
+        always={"qp_regularization_value": 1e-13},  # the default changes the optimum
     ),
     "piqp": Settings(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel")),
-    "daqp": Settings(("primal_tol",), always={"iter_limit": 20_000, "eta_prox": 1e-12}, dense=True),
+    "daqp": Settings(("primal_tol",), pivot_limit="iter_limit", always={"eta_prox": 1e-12}, dense=True),
     "proxqp": Settings(("eps_abs",), always={"max_iter": 200}, dense=True),
 }

@@ -1,5 +1,6 @@
 """Every use of CVXPY's non-public API."""
 
+import signal
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -88,7 +89,16 @@ class Compiled:
     def solve(self, options: dict[str, Any]) -> tuple[str, int | None]:
         """Set the problem's values, if the solver gives any. Returns its status and iteration count."""
         raw = self.chain.solve_via_data(self.problem, self.data, False, False, dict(options))
+        if _interrupted(raw):
+            signal.raise_signal(signal.SIGINT)
         solution = self.chain.invert(raw, self.inverse)
         if solution.status in cp.settings.SOLUTION_PRESENT + cp.settings.INF_OR_UNB:
             self.problem.unpack(solution)
         return solution.status, solution.attr.get(cp.settings.NUM_ITERS)
+
+
+def _interrupted(raw: Any) -> bool:
+    """OSQP and SCS catch Ctrl-C themselves, and only say so in a status that CVXPY reads as an error."""
+    info = raw.get("info") if isinstance(raw, dict) else getattr(raw, "info", None)
+    status = info.get("status") if isinstance(info, dict) else getattr(info, "status", None)
+    return isinstance(status, str) and "interrupted" in status

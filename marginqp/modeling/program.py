@@ -192,6 +192,18 @@ class Program:
         own = self.lowering.own
         return {v.id: x[self.places[own(v).id]].reshape(v.shape) for v in self.lowering.source_variables}
 
+    @cached_property
+    def faithful(self) -> bool:
+        """Whether the rows and objective, as they were read, match CVXPY's values at a scattered point."""
+        x = np.sin(np.arange(1.0, self.size + 1) ** 2)
+        values = {v.id: x[self.places[v.id]].reshape(v.shape) for v in self.lowering.variables}
+        seen: dict[int, Any] = {}
+        rows = [block.arranged([_value(side, values, seen) for side in block.sides]) for block in self.blocks]
+        expected = np.concatenate([*rows, np.ravel(_value(self.lowering.objective, values, seen))])
+        terms = abs(self.constant) + (np.abs(self.cost) + self.curvature).sum()
+        apart = np.abs(np.append(self.at(x), self.value(x)) - expected)
+        return bool((apart <= 1e-9 * np.append(self.magnitudes(np.ones(self.size)), terms)).all())
+
     def source_at(self, x: Vector) -> tuple[float, Vector]:
         """The source's own objective (in our sense) and constraints, atoms and all. Other rows are 0."""
         values, rows = self.values_of(x), np.zeros(len(self.rows.constant))
