@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marginqp.claims.experiment import Finding, claim, close
-from marginqp.claims.trial import Trial
+from marginqp.claims.trial import Trial, hinge_of
 from marginqp.core.arrays import Vector
 
 STEP, PASSES = 0.01, 400
@@ -39,13 +39,14 @@ def rule_solves_the_hard_margin(t: Trial) -> Finding | None:
 def rule_descends_the_soft_margin(t: Trial) -> Finding | None:
     w, b = t.plane
     steps = [update(w, b, x, y, 1) for x, y in zip(t.X, t.y, strict=True)]
-    dw, db = sum(new - w for new, _ in steps) / t.n, sum(new - b for _, new in steps) / t.n
+    dw: Any = sum(new - w for new, _ in steps) / t.n
+    db = sum(new - b for _, new in steps) / t.n
     margins, change = t.margins(w, b), t.margins(dw, db)
     if (margins == 1).any():
         return None
 
     def objective(h: Fraction) -> Fraction:
-        return (w + h * dw) @ (w + h * dw) / 2 + np.maximum(1 - margins - h * change, Fraction(0)).sum() / t.n
+        return (w + h * dw) @ (w + h * dw) / 2 + hinge_of(margins + h * change).sum() / t.n
 
     h = abs(margins - 1).min() / (2 + 2 * abs(change).max())  # short of every kink
     slope = (objective(h) - objective(-h)) / (2 * h)

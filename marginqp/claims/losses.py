@@ -1,5 +1,6 @@
 """Claims about slack, the hinge and the logistic loss."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from fractions import Fraction
@@ -50,7 +51,7 @@ def hinge_bounds_errors(t: Trial) -> Finding:
 @claim("The logistic loss bounds the 0-1 loss from above", "the logarithm is in base 2")
 def logistic_bounds_errors(t: Trial) -> Iterator[Finding]:
     for m in _some_margins(t):
-        for base in (np.e, 2):
+        for base in (math.e, 2):
             loss = np.logaddexp(0, -m) / np.log(base)
             yield Finding(loss >= (m <= 0), base == 2, base=base, m=m, loss=loss)
 

@@ -7,7 +7,7 @@ from flint import fmpq_mat
 from scipy.optimize import linprog
 
 from marginqp.claims.experiment import Finding, claim, close
-from marginqp.claims.trial import InconclusiveError, Trial
+from marginqp.claims.trial import InconclusiveError, Trial, hinge_of
 from marginqp.formulations import dual, soft_margin
 from marginqp.proofs.arithmetic import rational
 
@@ -22,7 +22,7 @@ def w_is_unique(t: Trial) -> Finding:
 @claim("The optimal b is unique")
 def b_is_unique(t: Trial) -> Finding:
     low, high = t.soft.b_interval
-    losses = [t.caps @ np.maximum(1 - t.margins(t.soft.w, b), 0) for b in (low, high)]
+    losses = [t.caps @ hinge_of(t.margins(t.soft.w, b)) for b in (low, high)]
     return Finding(low == high or losses[0] != losses[1], optimal_b=(low, high), loss_at_each=losses)
 
 
@@ -76,8 +76,9 @@ def support_is_the_margin(t: Trial) -> Finding:
 
 @claim("Every point on the hard margin is a support vector")
 def margin_points_support(t: Trial) -> Finding | None:
-    fit = t.hard
-    return fit and Finding((fit.alpha[fit.margins == 1] > 0).all(), alpha=fit.alpha, margins=fit.margins)
+    if (fit := t.hard) is None:
+        return None
+    return Finding((fit.alpha[fit.margins == 1] > 0).all(), alpha=fit.alpha, margins=fit.margins)
 
 
 @claim("Deleting the points that are not support vectors changes nothing", "only w is looked at")

@@ -30,6 +30,10 @@ def exactly(values: Any) -> Exact:
     return np.frompyfunc(Fraction, 1, 1)(np.asarray(values).astype(object))
 
 
+def hinge_of(margins: Exact) -> Exact:
+    return (1 - margins) * (margins < 1).astype(object)
+
+
 @dataclass(frozen=True)
 class Fit:
     """An exact optimum. `b` is the middle of `b_interval`."""
@@ -43,7 +47,7 @@ class Fit:
 
     @property
     def slack(self) -> Exact:
-        return np.maximum(1 - self.margins, Fraction(0))
+        return hinge_of(self.margins)
 
     @cached_property
     def squared_norm(self) -> Fraction:

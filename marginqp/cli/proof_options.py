@@ -43,8 +43,8 @@ class ProofOptions:
     def extras(self, solution: "Solution") -> list[tuple[str, Tabular]]:
         from marginqp.reading.source import refuse_overwrite
 
-        for path in filter(None, (self.save_proof, self.save_worked)):
-            refuse_overwrite(path, *([solution.data.source.path] if solution.data.source else []))
+        for target in filter(None, (self.save_proof, self.save_worked)):
+            refuse_overwrite(target, *([solution.data.source.path] if solution.data.source else []))
         proof = mq.prove(solution) if self.prove or self.save_proof else None
         worked = mq.worked(solution) if self.worked or self.save_worked else None
         for result, path in ((proof, self.save_proof), (worked, self.save_worked)):

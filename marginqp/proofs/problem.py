@@ -95,7 +95,9 @@ class ExactProblem:
         self.weights, unit = as_integers(data.weights[self.rows])
         #: The price of slack in row i is `price * weights[i]`.
         self.price = None if statement.C is None else statement.C * unit
-        self.caps = [None if self.price is None else self.price * weight for weight in self.weights]
+        self.caps: list[Rational] = [
+            None if self.price is None else self.price * weight for weight in self.weights
+        ]
         pairs = list(zip(self.y, self.caps, strict=True))
         self.high = [cap if sign > 0 else ZERO for sign, cap in pairs]
         self.low = [ZERO if sign > 0 else cap and -cap for sign, cap in pairs]

@@ -191,8 +191,14 @@ def _given(solution: Solution, row: int) -> list[str]:
     values = [dense(data.X[[row]])[0, j] for j in _features(solution)] + [data.weights[row]] * _weighted(
         solution
     )
-    numbers = [Formula(f"{value:.15g}") for value in (row, *values)]
+    numbers = [_given_text(value) for value in (row, *values)]
     return [*numbers, *[str(data.labels[row])] * _labelled(solution), Formula(f"{data.y[row]:+.0f}")]
+
+
+def _given_text(value: float) -> Formula:
+    """In full if it may have been typed, since 100000.1 and 100002.1 must not look alike."""
+    typed = float(f"{value:.12g}") == value
+    return Formula(f"{value:.12g}" if typed else f"~{value:.{_DIGITS}g}")
 
 
 def _text(value: Number) -> Formula:

@@ -57,9 +57,7 @@ def main():
         times = f"{solving:.3f} | {proving:.3f} | {rechecking:.3f}"
         print(f"| {name} | {formulation} | {times} | {proof.exact} | {proof.gap:.1e} | {met} |")
     seconds = list(small_problems())
-    print(
-        f"\n40 rows, no point given: median {1e3 * np.median(seconds):.1f} ms, most {1e3 * max(seconds):.1f} ms"
-    )
+    print(f"\n40 rows, no point: median {1e3 * np.median(seconds):.1f} ms, most {1e3 * max(seconds):.1f} ms")
     began = time.perf_counter()
     subprocess.run([sys.executable, "-m", "marginqp", "claims"], check=True, capture_output=True)
     print(f"marginqp claims, start-up included: {time.perf_counter() - began:.1f} s (target 30)")

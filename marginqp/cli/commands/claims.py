@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -20,8 +20,8 @@ def command(
     seed: Annotated[int, Option(help="Draws the generated data, or the rows of a large file.")] = 0,
 ) -> Outcome:
     """Put the textbook's claims to the test. A false claim is a finding, and exits with 0."""
-    chosen = claim and [
-        one for given in claim for one in (mq.claims.from_file(given) if given.endswith(".py") else [given])
-    ]
-    result = mq.claims.run(file and reading.read(file), chosen or None, seed)
+    chosen: list[Any] = []
+    for given in claim or ():
+        chosen += mq.claims.from_file(given) if given.endswith(".py") else [given]
+    result = mq.claims.run(None if file is None else reading.read(file), chosen or None, seed)
     return Outcome(result, result.passed)
