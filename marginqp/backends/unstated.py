@@ -18,7 +18,7 @@ from marginqp.results.candidate import Candidate
 from marginqp.solvers.general_qp import Limits, Program, solve_program
 
 #: On less data than this, Clarabel is as fast and has no compiled loops to load.
-_FEWEST_CELLS = 2000
+_FEWEST_CELLS = 10_000
 #: On more, a fallback that is slower than Clarabel would take minutes.
 _MOST_FALLBACK_CELLS = 300_000
 
