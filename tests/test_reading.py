@@ -55,6 +55,9 @@ SAME_TABLE = {
     "quoted decimal commas": 'a,b,kind\n"1,5",20,no\n"-0,25","35,5",yes\n3,"12,25",no\n"4,75",8,yes\n',
     "export details": "Trial 7, site B\nExported:,2024\n\n" + CLEAN,
     "title with as many commas": "Wine, red, first lot\n\n" + CLEAN,
+    "title with a comma, no header": "Trial data, part 2\n" + BODY,
+    "title just like a header": "Wine, red, first lot\n" + CLEAN,
+    "many comments": "# a long note\n" * 200 + CLEAN,
     "units under the names": "a,b,kind\ncm,kg,\n" + BODY,
     "groups over the names": "size,,\n" + CLEAN,
     "total": CLEAN + "9,75.75,Total\n",
@@ -84,6 +87,7 @@ SAME_LIBSVM = {
     "tabs and indents": "  " + LIBSVM.replace(" ", "\t"),
     "comments": "# made by hand\n" + LIBSVM.replace("\n", " # 9:9\n"),
     "title": "Heart data, 1990\n\n" + LIBSVM,
+    "title with a time": "Exported at 12:30\n" + LIBSVM,
     "query ids": LIBSVM.replace(" 1:", " qid:3 1:"),
     "unsorted": LIBSVM.replace("1:1.5 2:20", "2:20 1:1.5"),
     "from zero": LIBSVM.replace(" 1:", " 0:").replace(" 2:", " 1:"),
@@ -174,7 +178,8 @@ REFUSED = [
     (CLEAN.replace("35.5", "inf"), "line 3, column 'b' has inf"),
     (CLEAN.replace("35.5", "35,5"), "Line 3 has 4 cells"),
     (CLEAN.replace(".", ",").replace(",20,", ",20,0,"), "Line 2 has 5 cells"),
-    (CLEAN.replace("35.5,yes", '35.5,"yes'), "--label"),
+    (CLEAN.replace("35.5,yes", '35.5,"yes'), "quote on line 3 is never closed"),
+    ("?,,,,0\n1.5,2,3,4,1\n2.5,3,4,5,0\n", "first on line 1"),
     (CLEAN + CLEAN, "--label"),
     (CLEAN.replace("yes", "no"), "only one class"),
     (CLEAN.replace("no", "né").encode("cp1252"), "--encoding"),
@@ -190,6 +195,8 @@ REFUSED = [
     (table({"k": ROWS[::-1], "x": NOISE, "y": TWO}), "--drop k.*--keep k"),
     (LIBSVM + "1 1000000000000:1\n", "Line 5.*limit for an index is 100,000,000"),
     (LIBSVM + f"1 {10**30}:1\n", "limit for an index"),
+    ("1 1;2 2;3\n" + LIBSVM, "Line 1 has '1;2'"),
+    ("x,y,c\n0,0,r\n0,1,b\n1,0,b\n1,1,r\n", "Candidates"),
     (LIBSVM + "1 -3:1\n", "Line 5 has '-3:1'"),
     (LIBSVM + "1 1:nan\n", "Line 5 has '1:nan'"),
     (LIBSVM + "1 1:2 2:\n", "Line 5 has '2:'"),
@@ -285,6 +292,11 @@ def test_row_numbers_without_a_header(read):
 def test_selecting_classes(read, options, classes, signs):
     data = read(table({"x": NOISE, "class": 3 + ROWS % 4}), **options)
     assert (data.classes.tolist(), data.y.tolist()) == (classes, signs * 6)
+
+
+def test_a_selection_points_at_the_last_column(read):
+    assert read(table({"x": NOISE, "k": ROWS % 3}, header=False), positive=2, negative=0).n == 16
+    assert read(CLEAN.replace("no", "False").replace("yes", "True")).classes.tolist() == [False, True]
 
 
 def test_the_positive_class_may_come_first(read):

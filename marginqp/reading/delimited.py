@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from marginqp.core.dataset import counted
 from marginqp.core.errors import InputError
 from marginqp.reading.cells import decimal_mark, text_column
 from marginqp.reading.layout import Layout, after_lines, find_layout, records
@@ -65,11 +66,17 @@ def _is_blank(column: Column) -> bool:
 
 
 def _split(body: Any, delimiter: str, count: int, quoted: bool, row_bytes: int) -> list[Any]:
+    def on_odd_row(row: Any) -> str:
+        return "error" if row.text.replace(delimiter, "").strip() else "skip"
+
     names = [str(at) for at in range(count)]
+    block = min(max(2**20, 500 * row_bytes), 2**30)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=min(max(2**22, 500 * row_bytes), 2**30)),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=len(body) > block),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=quoted, invalid_row_handler=on_odd_row
+        ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     return table.columns
@@ -78,7 +85,7 @@ def _split(body: Any, delimiter: str, count: int, quoted: bool, row_bytes: int) 
 def _split_as_is(text: bytes, start: int, layout: Layout) -> list[Any] | None:
     """The columns of a regular file, or None if any row needs a closer look."""
     count, quoted = len(layout.first.cells), text.find(b'"', start) >= 0
-    if count < layout.width or (quoted and re.compile(b' "').search(text, start)):
+    if count < layout.width or (quoted and (text.find(b' "', start) >= 0 or text.count(b'"', start) % 2)):
         return None
     row_bytes = sum(map(len, layout.first.cells)) + count
     try:
@@ -87,33 +94,35 @@ def _split_as_is(text: bytes, start: int, layout: Layout) -> list[Any] | None:
         return None
     if any(cell.strip() for extra in columns[layout.width :] for cell in extra.unique().to_pylist()):
         return None
-    return None if _has_blank_row(columns) else columns[: layout.width]
+    return _without_blank_rows(columns[: layout.width])
 
 
-def _has_blank_row(columns: list[Any]) -> bool:
-    blank = None
+def _without_blank_rows(columns: list[Any]) -> list[Any]:
+    filled = None
     for column in columns:
-        empty = pc.invert(pc.binary_length(pc.utf8_trim_whitespace(column)).cast(pa.bool_()))
-        blank = empty if blank is None else pc.and_(blank, empty)
-        if not pc.any(blank).as_py():
-            return False
-    return True
+        here = pc.binary_length(pc.utf8_trim_whitespace(column)).cast(pa.bool_())
+        filled = here if filled is None else pc.or_(filled, here)
+        if pc.all(filled).as_py():
+            return columns
+    return [column.filter(filled) for column in columns]
 
 
 def _split_tidied(body: bytes, layout: Layout) -> list[Any]:
-    """The columns, without blank rows and trailing separators."""
+    """The columns of a file with uneven trailing separators, or with blanks before quotes."""
     page = io.StringIO()
     writer = csv.writer(page)
-    width, longest = layout.width, 0
+    width, longest, row = layout.width, 0, layout.first
     for row in records(body, layout.delimiter, layout.first.line):
         if len(row.cells) < width or row.reach > width:
             raise InputError(
-                f"Line {row.line} has {len(row.cells)} cells, and "
+                f"Line {row.line} has {counted(len(row.cells), 'cell')}, and "
                 f"{'the other rows have' if layout.names is None else 'the header has'} {width} "
                 f"(split at {layout.delimiter!r}). Complete or delete that line, and put quotes around any "
                 "cell that holds the delimiter. If the table was not recognised, use --delimiter or --skip."
             )
         longest = max(longest, writer.writerow(row.cells[:width]))
+    if row.end > row.line and body.count(b'"', after_lines(body, row.line - layout.first.line)) % 2:
+        raise InputError(f"A quote on line {row.line} is never closed. Close or delete it.")
     return _split(page.getvalue().encode(), ",", width, True, longest)
 
 

@@ -129,7 +129,8 @@ def _by_name(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label: Col
         label = find(str(schema.label.name), schema.label.position)
     elif label is None:
         label = _only_label(schema, [column for column in sheet.columns if column not in set(columns)])
-    return columns, label, schema.weights and find(str(schema.weights.name), schema.weights.position)
+    weights = find(str(schema.weights.name), schema.weights.position) if schema.weights else None
+    return columns, label, weights
 
 
 def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label: Column | None) -> _Match:
@@ -137,7 +138,7 @@ def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label:
 
     def as_in_training(columns: Sequence[Any]) -> _Match:
         assert schema.label is not None
-        weights = schema.weights and columns[schema.weights.position]
+        weights = columns[schema.weights.position] if schema.weights else None
         return [columns[feature.position] for feature in wanted], columns[schema.label.position], weights
 
     if schema.label is not None and sheet.label is None:

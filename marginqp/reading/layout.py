@@ -15,6 +15,7 @@ from marginqp.reading.options import Options
 from marginqp.reading.roles import LABEL_NAMES
 
 _DELIMITERS = "\t;|, "
+_COMMENTS = re.compile(rb"(?:#(?:[ #].*)?\n)*")
 #: Cells looked at on each side of a wide row.
 _EDGE = 20
 
@@ -71,7 +72,9 @@ def after_lines(text: bytes, count: int) -> int:
 
 
 def find_layout(text: bytes, options: Options) -> Layout:
-    skip = options.skip or 0
+    # The last of several comment lines may be the header.
+    comments = max(_COMMENTS.match(text).group().count(b"\n") - 1, 0)  # type: ignore[union-attr]
+    skip = comments if options.skip is None else options.skip
     start = after_lines(text, skip)
     head = text[start : max(after_lines(text, skip + 12), min(after_lines(text, skip + 100), start + 2**16))]
     head = head if len(head) + start == len(text) else head[: head.rfind(b"\n") + 1]
@@ -85,7 +88,12 @@ def find_layout(text: bytes, options: Options) -> Layout:
         raise InputError("It has no rows. Check that the export succeeded.")
     body = _Body(rows, options.na)
     start = next((at for at in range(len(rows)) if body.holds(at)), len(rows))
-    header = _header(rows, start, body, options)
+    lines, spaced = head.split(b"\n"), f"{delimiter} ".encode()
+    # A title may hold commas. Unlike those between the cells, they have a space after them.
+    prose = [
+        spaced in lines[row.line - skip - 1] and spaced not in lines[rows[-1].line - skip - 1] for row in rows
+    ]
+    header = _header(rows, start, body, prose, options)
     if header is not None:
         # One line under the names may hold units. Anything else there is damaged data.
         units = header + 2 == start and not any(re.search(r"^\W*\d", cell) for cell in rows[header + 1].cells)
@@ -100,7 +108,8 @@ def find_layout(text: bytes, options: Options) -> Layout:
         width = len(names)
     elif all(row.reach < width for row in rows[start:] if len(row.cells) == width):
         width -= 1
-    skipped = [row.line for at, row in enumerate(rows[:start]) if at != header]
+    skipped = [*range(1, comments + 1)] * (options.skip is None)
+    skipped += [row.line for at, row in enumerate(rows[:start]) if at != header]
     return Layout(delimiter, names, width, rows[start], skipped)
 
 
@@ -124,7 +133,8 @@ class _Body:
         later = rows[len(rows) // 2 :]
         self.width = max(Counter(row.reach for row in later).most_common(), key=lambda pair: pair[::-1])[0]
         seen = {*range(min(_EDGE, self.width)), *range(max(self.width - _EDGE, 0), self.width)}
-        self.numeric, self.textual = [], []
+        self.numeric: list[int] = []
+        self.textual: list[int] = []
         for at in sorted(seen):
             numbers, words = self._count(self.column(at, len(rows) // 2))
             if numbers or words:
@@ -153,9 +163,8 @@ class _Body:
         if is_number(row.cells[0]) and (row.filled > 1 or self.width == 1) and numbers >= words:
             return True
         if not self.is_full(row):
-            return repeats or (
-                not words and len(row.cells) >= self.width and not row.cells[0] and numbers > 0
-            )
+            has_end = len(row.cells) >= self.width > 2 and bool(row.cells[self.width - 1])
+            return repeats or (not words and (has_end or (numbers > 0 and is_missing(row.cells[0], self.na))))
         if words:
             return (repeats and words == 1) or (numbers >= words and len(row.cells) >= max(self.width, 3))
         return bool(self.numeric) or repeats or (at > 0 and self.is_full(self.rows[at - 1]))
@@ -179,21 +188,27 @@ class _Body:
         return False
 
 
-def _header(rows: Sequence[Record], start: int, body: _Body, options: Options) -> int | None:
+def _header(
+    rows: Sequence[Record], start: int, body: _Body, prose: Sequence[bool], options: Options
+) -> int | None:
     """Which of the rows holds the column names. The data seems to begin at `start`."""
     if options.header is False:
         return None
     if options.header and options.skip is not None:
         return 0
-    candidates = [at for at in range(start) if body.is_full(rows[at])]
+    candidates = [
+        at
+        for at in range(start)
+        if body.is_full(rows[at]) and not (prose[at] and rows[at].reach != body.width)
+    ]
     if not candidates:
         named = start < len(rows) and (options.header or body.has_numbers_for_names(start, options))
         return start if named else None
 
-    def merit(at: int) -> tuple[bool, bool, int]:
+    def merit(at: int) -> tuple[bool, bool, bool, int]:
         row = rows[at]
         adjoins = start == len(rows) or rows[start].line - row.end <= start - at
-        return row.reach == body.width, adjoins, len({*row.cells[: body.width]} - {""})
+        return row.reach == body.width, adjoins, not prose[at], len({*row.cells[: body.width]} - {""})
 
     return max(candidates[-2:], key=merit)
 

@@ -71,17 +71,18 @@ def read_libsvm(text: bytes, options: Options) -> Sheet:
 
 def _title_lines(text: bytes, options: Options) -> list[int]:
     """The lines of words above the data. A lone word is a label if labels are words."""
-    titles: dict[int, bytes] = {}
-    for number, line in enumerate(io.BytesIO(text), 1):
-        words = line.partition(b"#")[0].split()
-        if options.skip is not None or (words and is_number(words[0].decode()) and len(words) == 1):
-            break
-        if any(re.fullmatch(rb"-?\d+:[^:]+", word) for word in words[:3]):
-            numeric = is_number(words[0].decode().strip('"'))
-            return [number for number, title in titles.items() if numeric or len(title.split()) > 1]
-        if words:
-            titles[number] = line
-    return list(titles)
+    titles: dict[int, int] = {}
+    for number, line in enumerate(io.BytesIO(text) if options.skip is None else (), 1):
+        if not (words := line.partition(b"#")[0].decode().split(None, 2)):
+            continue
+        numeric = is_number(words[0].strip('"'))
+        has_pair = any(re.match(r"(qid|-?\d+):", word) for word in words[:2]) or re.match(
+            rb'"[^"]*"\s+\d+:', line
+        )
+        if has_pair or (numeric and (len(words) == 1 or words[1][0].isdigit())):
+            return [number for number, count in titles.items() if numeric or count > 1]
+        titles[number] = len(words)
+    return []
 
 
 def _blocks(text: bytes, rows: _Rows, skip: int) -> Iterator[list[bytes]]:

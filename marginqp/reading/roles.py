@@ -67,10 +67,19 @@ def _hardly_repeats(column: Column) -> bool:
 def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> Column:
     """The one of `columns` that is plainly the label."""
     binary = [column for column in columns if column.has_at_most(2) and len(column.levels[0]) == 2]
+    binary = [column for column in binary if column.words or column.is_whole] or binary
     chosen = _by_name(columns, binary) or _by_value(columns, options) or _by_shape(sheet, columns, binary)
     if chosen:
         return chosen
     likely = [column for column in columns if column in binary or _could_be_classes(column)]
+    selecting = options.positive or options.negative
+    if (
+        selecting
+        and likely
+        and likely[-1] is columns[-1]
+        and (len(likely) == 1 or not (binary or sheet.named))
+    ):
+        return columns[-1]
     if not likely and len(columns) > 1 and columns[-1].has_at_most(1):
         return columns[-1]  # to be refused for its single class
     if not likely:
@@ -92,7 +101,12 @@ def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> C
 def _by_name(columns: Sequence[Column], binary: Sequence[Column]) -> Column | None:
     named = [column for column in columns if (column.name or "").casefold() in LABEL_NAMES]
     # y is as often a coordinate.
-    named = [c for c in named if c.name not in ("y", "Y")] or [c for c in named if c in binary]
+    beside_x = any(column.name in ("x", "X") for column in columns)
+    named = [column for column in named if column.name not in ("y", "Y")] or [
+        column
+        for column in named
+        if column in binary and (column is columns[-1] or binary == [column] or not beside_x)
+    ]
     return named[0] if len(named) == 1 else None
 
 

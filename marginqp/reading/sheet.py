@@ -150,6 +150,8 @@ def plain_number(number: float) -> int | float:
 
 def label_array(values: Sequence[Value]) -> NDArray[Any]:
     """Numbers stay numbers unless there is text among them."""
+    if set(values) == {"False", "True"}:
+        return np.array([value == "True" for value in values])
     return np.array([str(v) for v in values] if any(isinstance(v, str) for v in values) else values)
 
 

@@ -69,7 +69,7 @@ def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
         None if rows.weights is None else rows.weights[used],
     )
     data = Dataset(rows.X[used], labels, weights, feature_names=names, positive=classes[1])
-    data.source = saved.schema and Source(path.resolve(), saved.schema, tuple(rows.notes))
+    data.source = Source(path.resolve(), saved.schema, tuple(rows.notes)) if saved.schema else None
     return data
 
 
@@ -93,7 +93,7 @@ def _by_row(stored: Classifier, sample: Sample) -> Vector:
         return stored.coefficients[sample.rows]
     points = shifted(stored.points, sample.origin - stored.origin)
     rows = first_equal_row(np.vstack([dense(sample.X), dense(points)]))[sample.n :]
-    return np.bincount(rows, stored.coefficients, sample.n)[: sample.n]
+    return np.bincount(rows, stored.coefficients, sample.n)[: sample.n].astype(float)
 
 
 def _formulation(saved: SavedSolution, given: Any) -> Formulation:
@@ -119,8 +119,13 @@ def _formulation(saved: SavedSolution, given: Any) -> Formulation:
     if lacking:
         raise InputError(f"The file cannot hold {lacking[0]}. Pass formulation={stored.name}(...) in full.")
     infinite = {name: float(value) for name, value in stored.special.items() if value}
-    settings: dict[str, Any] = {"kernel": kernel, "intercept": stored.intercept}
-    return given(**stored.parameters | infinite | settings)
+    settings: dict[str, Any] = {
+        **stored.parameters,
+        **infinite,
+        "kernel": kernel,
+        "intercept": stored.intercept,
+    }
+    return given(**settings)
 
 
 def _same_function(stored: Classifier, audited: Solution, tol: float) -> Check:

@@ -77,7 +77,7 @@ class SavedSolution(Tabular):
     @cached_property
     def scaling(self) -> Scaling | None:
         stored = self.document.scaling
-        return stored and Scaling(stored.centre.array(), stored.spread.array())
+        return Scaling(stored.centre.array(), stored.spread.array()) if stored else None
 
     @property
     def status(self) -> Status:
@@ -97,7 +97,7 @@ class SavedSolution(Tabular):
 
     @property
     def alpha(self) -> Vector | None:
-        return self.document.alpha and self.document.alpha.array()
+        return self.document.alpha.array() if self.document.alpha else None
 
     @property
     def support(self) -> Index | None:
@@ -226,10 +226,12 @@ def _document(solution: Solution) -> Document:
         d=data.d,
         classes=jsonable([label.decode() if isinstance(label, bytes) else label for label in data.classes]),
         feature_names=data.feature_names,
-        columns=data.source and data.source.schema,
-        scaling=scaling and StoredScaling(centre=Array.of(scaling.centre), spread=Array.of(scaling.spread)),
+        columns=data.source.schema if data.source else None,
+        scaling=StoredScaling(centre=Array.of(scaling.centre), spread=Array.of(scaling.spread))
+        if scaling
+        else None,
         kernel=_stored_kernel(solution.sample.kernel),
-        classifier=solution.classifier and _stored_classifier(solution.classifier),
+        classifier=_stored_classifier(solution.classifier) if solution.classifier else None,
         alpha=None if solution.alpha is None else Array.of(solution.alpha),
     )
 
