@@ -96,7 +96,11 @@ def conformance(
     key = pieces.add(chosen)
     jobs = []
     for number, case in enumerate(cases):
-        names = {"dataset": case.name, "formulation": str(case.formulation), "backend": chosen.name}
+        names: dict[str, Any] = {
+            "dataset": case.name,
+            "formulation": str(case.formulation),
+            "backend": chosen.name,
+        }
         blank = Row(
             row=number, **names, mode=mode_of(chosen), tol=tol, repeat=0, n=case.data.n, d=case.data.d
         )

@@ -10,7 +10,12 @@ import scipy.sparse as sp
 
 from marginqp.core.dataset import Dataset
 from marginqp.core.kernels import RBF, Polynomial
-from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin
+from marginqp.formulations.dual import dual
+from marginqp.formulations.hard_margin import hard_margin
+from marginqp.formulations.hinge import hinge
+from marginqp.formulations.logistic import logistic
+from marginqp.formulations.maximin import maximin
+from marginqp.formulations.soft_margin import soft_margin
 from marginqp.modeling.formulation import Formulation
 
 INF = math.inf

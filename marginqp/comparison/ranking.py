@@ -67,11 +67,12 @@ def standings(rows: Sequence[Row], accuracies: Sequence[float], penalty: float) 
     """Best first: by the share of problems solved, then by time."""
     times = [times_to_reach(rows, accuracy) for accuracy in accuracies]
     found = []
-    for solver, runs in grouped(rows, lambda row: row.solver).items():
-        levels = [list(level[solver].values()) for level in times]
+    for (backend, mode), runs in grouped(rows, lambda row: row.solver).items():
+        levels = [list(level[backend, mode].values()) for level in times]
         found.append(
             Standing(
-                *solver,
+                backend,
+                mode,
                 success=tuple(fmean(map(math.isfinite, level)) for level in levels),
                 seconds=tuple(shifted_geometric_mean(level, penalty) for level in levels),
                 problems=len(levels[0]),

@@ -24,6 +24,7 @@ from marginqp.comparison.ranking import (
 from marginqp.comparison.rows import COLUMNS, Row
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
+from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.reading.source import refuse_overwrite
 
@@ -117,7 +118,10 @@ class Comparison(Tabular):
 
     def to_csv(self, path: FilePath) -> None:
         """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-        self._write(path, self.to_frame().map(_as_text).to_csv(index=False, lineterminator="\r\n"))
+        frame = self.to_frame()
+        for name in frame.select_dtypes(exclude=["number", "bool"]):
+            frame[name] = frame[name].map(inert)
+        self._write(path, frame.to_csv(index=False, lineterminator="\r\n"))
 
     def to_html(self, path: FilePath) -> None:
         """One self-contained page, with no scripts and no links to other files."""
@@ -130,7 +134,7 @@ class Comparison(Tabular):
         from marginqp.comparison.scripts import script
 
         job, grid = self._job(row)
-        text = script(self.rows[row], job, *map(grid.pieces.value, job.pieces), self.machines)
+        text = script(self.rows[row], job, self.machines, *map(grid.pieces.value, job.pieces))
         if path is not None:
             self._write(path, text)
         return text
@@ -260,13 +264,6 @@ def require_writable(path: FilePath, protected: Sequence[FilePath] = ()) -> None
         raise InputError(f"{path} is named twice. Give each output its own file.")
     if is_journal(target):
         raise InputError(f"{path} is a saved run, and is never overwritten. Name another file.")
-
-
-def _as_text(cell: Any) -> Any:
-    risky = isinstance(cell, str) and (
-        cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r"))
-    )
-    return f"'{cell}" if risky else cell
 
 
 def _cell(standing: Standing | None) -> str | None:

@@ -53,7 +53,7 @@ if __name__ == "__main__":
 
 
 def script(
-    row: Row, job: Job, data: Dataset, formulation: Formulation, backend: Any, machines: Sequence[Any]
+    row: Row, job: Job, machines: Sequence[Any], data: Dataset, formulation: Formulation, backend: Any
 ) -> str:
     if row.ended in (Ending.DECLINED, Ending.BAD_INPUT):
         raise InputError(f"Row {row.row} ran no solver, so there is nothing to repeat. {row.message}")
@@ -117,7 +117,8 @@ def _with_scikit_learn(row: Row, task: Task, backend: Any, arrays: Arrays) -> tu
         f"y = {arrays.source(sample.y)}",
         f"weights = {arrays.source(sample.weights)}",
         f"model = {kind.__name__}({settings}).fit(X, y, sample_weight=weights)",
-        'print("iterations:", model.n_iter_, "| b:", model.intercept_, "| w:", getattr(model, "coef_", None))',
+        'print("iterations:", model.n_iter_)',
+        'print("w:", getattr(model, "coef_", None), "| b:", model.intercept_)',
     ]
     return f"from {'.'.join(kind.__module__.split('.')[:2])} import {kind.__name__}", "\n".join(lines)
 

@@ -10,7 +10,10 @@ import scipy.sparse as sp
 
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.formulations import dual, hard_margin, hinge, soft_margin
+from marginqp.formulations.dual import dual
+from marginqp.formulations.hard_margin import hard_margin
+from marginqp.formulations.hinge import hinge
+from marginqp.formulations.soft_margin import soft_margin
 from marginqp.modeling.formulation import Formulation
 
 Generator = np.random.Generator

@@ -42,10 +42,17 @@ class GridOptions:
         if not (self.formulation or self.C or model.param) and model == ModelOptions(param=model.param):
             return None
         names = _split(self.formulation) or ["soft_margin", "hinge", "dual"]
-        priced = {name: "C" in model.family(name).signature.parameters for name in names}
-        if self.C and not any(priced.values()):
-            raise mq.InputError("None of these formulations has a C. Drop -C.")
-        return [model.formulation(name, C) for name in names for C in (priced[name] and self.C) or [None]]
+        families = [model.family(name) for name in names]
+        # Each formulation gets the parameters that it has.
+        settings = [{"C": C} | model.parameters() for C in self.C] if self.C else [model.parameters()]
+        if unused := set(settings[0]).difference(*(family.signature.parameters for family in families)):
+            raise mq.InputError(f"None of these formulations has the parameter {min(unused)}. Drop it.")
+        common: dict[str, Any] = {"kernel": model.the_kernel(), "intercept": model.intercept}
+        formulations = []
+        for family in families:
+            own = [{k: v for k, v in given.items() if k in family.signature.parameters} for given in settings]
+            formulations += [family(**common, **given) for k, given in enumerate(own) if given not in own[:k]]
+        return formulations
 
 
 @dataclass(frozen=True)
