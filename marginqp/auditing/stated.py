@@ -18,6 +18,11 @@ from marginqp.results.certificate import CHECKS, Certificate, Check
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
 
+_COARSE_KERNEL = (
+    "Large terms cancel in the kernel scores, and rounding limits the gap. "
+    "Standardise the features, lower C, or raise tol."
+)
+
 
 def audit_stated(sample: Sample, stated: StatedDual, candidate: Candidate, tol: float) -> Solution:
     """Bracket the optimum from a candidate's (w, b) and alpha. Only a missing w or b is filled in."""
@@ -95,7 +100,9 @@ class _Audit:
         }
         if self.candidate.alpha is None:
             checks |= dict.fromkeys(("dual_feasibility", "stationarity"), Check(math.nan, math.nan, self.tol))
-        certificate = Certificate(float(bounds[0]), float(bounds[1]), checks)
+        coarse = plane.noise is not None and plane.noise.max() > self.tol / 10
+        coarse = coarse and not all(check.passed for check in checks.values())
+        certificate = Certificate(float(bounds[0]), float(bounds[1]), checks, _COARSE_KERNEL * bool(coarse))
         value = gained - dual_norm / 2 if stated.declares_dual else self._primal_value(feasible)
         return self._described(plane, shifts, certificate, float(stated.reported(value)))
 
@@ -267,7 +274,7 @@ class _Audit:
             certificate=certificate,
             sample=sample,
             structure=self.stated,
-            message="" if certificate.passed else certificate.summary(),
+            message="" if certificate.passed else f"{certificate.summary()} {certificate.note}".strip(),
             objective=objective,
             w=w,
             b=b,

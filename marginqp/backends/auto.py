@@ -41,6 +41,15 @@ def _stated_routes(task: Task) -> Iterator[Backend]:
         yield InteriorPointBackend()
     else:
         ours: list[Backend] = [InteriorPointBackend(), ActiveSet()] if tall or n <= _MOST_DENSE_ROWS else []
-        yield from ours if tall else [SMO(finish=True), *ours]
+        yield from ours if tall and not _small_and_tame(task) else [SMO(finish=True), *ours]
     if cells <= _MOST_COMPILED_CELLS:
         yield CvxpyBackend("clarabel")
+
+
+def _small_and_tame(task: Task) -> bool:
+    """Whether SMO will be done in a few sweeps, before the barrier has taken its dozen steps."""
+    n, d = task.sample.X.shape
+    assert task.structure is not None
+    if n > min(max(100, 8 * d), 1500):
+        return False
+    return bool(0.01 < task.structure.upper.max() * task.sample.gram_diagonal().mean() < 200)

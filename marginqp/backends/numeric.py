@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from scipy.special import entr
 
 from marginqp.backends.base import Request
-from marginqp.core.arrays import Index, Matrix, Vector, dense, first_equal_row, is_dense
+from marginqp.core.arrays import Index, Mask, Matrix, Vector, dense, first_equal_row, is_dense
 from marginqp.core.kernels import Linear
 from marginqp.core.structure import BoxDual
 from marginqp.core.tiles import Tiles
@@ -57,6 +57,7 @@ class Numeric:
         self.kinked = quadratic and not ridge.any()
         #: For each sample row, the row of the problem that stands for it. None where that is itself.
         self.merged: Index | None = None
+        self.kept: Mask | slice = slice(None)
         if merge and self.kinked and sample.gram is None and n > _SMALL:
             self._merge(first_equal_row(self.X))
         self.monitor = Monitor(request.deadline, self._measure if request.history else None)
@@ -75,12 +76,14 @@ class Numeric:
         self.problem = BoxQP(
             whole.target[kept], lower, upper, whole.ridge[kept], whole.group[kept], whole.totals
         )  # type: ignore[arg-type]
-        self.X = self.X[kept]
+        self.X, self.kept = self.X[kept], kept
 
     @cached_property
     def features(self) -> Features:
         """The rows themselves, or a factor of the Gram matrix."""
-        return Features(self.X if self.sample.linear else self.sample.kernel_features[0])
+        if self.sample.linear:
+            return Features(self.X)
+        return Features(self.sample.kernel_features[0][self.kept])
 
     def kernel_space(self) -> KernelSpace:
         return KernelSpace(*self._kernel_values)

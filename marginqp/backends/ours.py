@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
 from marginqp.backends.base import Backend, Request
 from marginqp.backends.numeric import Numeric
 from marginqp.backends.unstated import Elimination
+from marginqp.core.arrays import is_dense
 from marginqp.core.errors import InputError
 from marginqp.core.structure import BoxDual
 from marginqp.core.threads import own_threads
@@ -29,7 +29,9 @@ Stage = tuple[str, Callable[[], tuple[Point, bool]]]
 
 
 class OwnBackend(Backend):
-    merges_rows: ClassVar[bool] = False
+    def merges_rows(self, task: Task) -> bool:
+        """Looking for repeated rows repays itself with a kernel, and on sparse data, which has many."""
+        return not (task.sample.linear and is_dense(task.sample.X))
 
     @abstractmethod
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
@@ -50,7 +52,7 @@ class OwnBackend(Backend):
         if why:
             yield self.declined(f"cannot take {task.formulation.name}: it {why}")
             return
-        numeric = Numeric(task, request, self.merges_rows)
+        numeric = Numeric(task, request, self.merges_rows(task))
         for description, work in self.stages(numeric):
             route = f"{self.name} ({description})"
             with own_threads(), np.errstate(all="ignore"):
@@ -150,7 +152,6 @@ class SMO(OwnBackend):
     cache_mb: float = 200.0
     working_set: int = 512
     name = "smo"
-    merges_rows = True
 
     def __post_init__(self) -> None:
         Range(0, np.inf, "[)").check("cache_mb", self.cache_mb)
@@ -203,6 +204,9 @@ class Subgradient(OwnBackend):
             raise InputError(f'rule must be "averaged" or "classroom", not {self.rule!r}.')
         Range(0, 1).check("step", self.step)
         Range(1, np.inf, "[)").check("passes", 1 if self.passes is None else self.passes)
+
+    def merges_rows(self, task: Task) -> bool:
+        return False
 
     def objection(self, task: Task) -> str | None:
         stated = task.structure

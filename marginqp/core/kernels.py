@@ -117,9 +117,11 @@ class RBF(Kernel):
             rows, columns = slice(row, row + len(exponent)), slice(column, column + exponent.shape[1])
             x_size, z_size = x_sizes[rows].max(initial=0.0), z_sizes[columns].max(initial=0.0)
             if min(x_size, z_size) > CANCELLATION_LIMIT:
-                self._redo_near_pairs(exponent, X[rows], Z[columns], slop=1e-13 * (x_size + z_size))
-            if x_size + z_size > 150:
-                np.maximum(exponent, -300.0, out=exponent)  # subnormal values, or squares, are slow
+                far = np.flatnonzero(x_sizes[rows] > CANCELLATION_LIMIT)
+                slop = 1e-13 * (x_size + z_size)
+                exponent[far] = self._redo_near_pairs(exponent[far], X[row + far], Z[columns], slop)
+            if x_size + z_size > 35:
+                np.maximum(exponent, -70.0, out=exponent)  # smaller values breed slow subnormals
             return np.exp(exponent, out=exponent)
 
         # Two more columns fold both norms into the one matrix product.
@@ -129,12 +131,13 @@ class RBF(Kernel):
     def diagonal(self, X: Matrix) -> Vector:
         return np.ones(X.shape[0])
 
-    def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, slop: float) -> None:
+    def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, slop: float) -> Dense:
         near = np.flatnonzero(exponent > -45 - slop)
         batch = 1 + 2**20 * X.shape[0] // max(entries(X).size, 1)
         for start in range(0, len(near), batch):
             rows, columns = np.divmod(near[start : start + batch], exponent.shape[1])
             exponent[rows, columns] = -self.gamma * squared_norms(X[rows] - Z[columns])
+        return exponent
 
     def fitted(self, X: Matrix, weights: Vector) -> Kernel:
         return RBF(_gamma_for(self.gamma, X, weights))
@@ -186,12 +189,13 @@ _BY_NAME: dict[str, type[Kernel]] = {
 
 
 def named_kernel(name: str, **settings: Any) -> Kernel:
+    """By name, gamma is "scale" unless given, which suits data in any units."""
     kind = _BY_NAME.get(name.lower())
     if kind is None:
         raise InputError(f"Unknown kernel {name!r}. Choose from {', '.join(_BY_NAME)}.")
     if unused := [setting for setting in settings if not hasattr(kind, setting)]:
         raise InputError(f"The {name} kernel has no {unused[0]}. Drop it, or choose a kernel that has.")
-    return kind(**settings)
+    return kind(**({"gamma": "scale"} if kind is Polynomial else {}) | settings)
 
 
 def as_kernel(kernel: Any) -> Kernel:

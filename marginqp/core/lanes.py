@@ -80,10 +80,10 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def exp(_: Any, x: Any) -> Any:
-    """exp(x) to about one rounding for x <= 0, and exp(-500) below -500, since subnormals are slow."""
+    """exp(x) to about one rounding for x <= 0, and at least exp(-70): less breeds slow subnormals."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        floor, magic = _spread(builder, -500.0), 1.5 * 2**52
+        floor, magic = _spread(builder, -70.0), 1.5 * 2**52
         x = builder.select(builder.fcmp_ordered(">", arguments[0], floor), arguments[0], floor)
         # x = k log 2 + r. Adding `magic` rounds k into the low bits of the sum.
         rounded = _multiply_add(builder, x, 1 / math.log(2), magic)

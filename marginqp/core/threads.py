@@ -47,8 +47,7 @@ def own_threads() -> Iterator[int]:
     with _shared.lock:
         if not _shared.users:
             _shared.blas_threads = [library.num_threads for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
+            _set_blas_threads([1] * len(_shared.blas_threads))
         _shared.users += 1
     try:
         yield min(_shared.blas_threads, default=os.cpu_count() or 1)
@@ -56,8 +55,26 @@ def own_threads() -> Iterator[int]:
         with _shared.lock:
             _shared.users -= 1
             if not _shared.users:
-                for library, count in zip(_blas_libraries(), _shared.blas_threads, strict=True):
-                    library.set_num_threads(count)
+                _set_blas_threads(_shared.blas_threads)
+
+
+@contextmanager
+def blas_threads(wanted: bool) -> Iterator[None]:
+    """Within `own_threads`, lend BLAS its threads back for one large call, unless other solves are running."""
+    with _shared.lock:
+        if lent := wanted and _shared.users == 1:
+            _set_blas_threads(_shared.blas_threads)
+    try:
+        yield
+    finally:
+        if lent:
+            with _shared.lock:
+                _set_blas_threads([1] * len(_shared.blas_threads))
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        library.set_num_threads(count)
 
 
 def in_parts(work: Callable[[int, int], T], size: int, cost: float) -> list[T]:

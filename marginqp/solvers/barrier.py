@@ -92,9 +92,7 @@ def _through_features(
 
 def _through_kernel(problem: BoxQP, space: Space, point: Point, diagonal: Vector, lacking: Vector) -> _Solver:
     assert not isinstance(space, Features)
-    matrix, members = space.matrix.copy(), problem.members
-    matrix.flat[:: problem.n + 1] += diagonal
-    solve = cholesky_solver(matrix)
+    members, solve = problem.members, cholesky_solver(space.matrix, diagonal)
     along = solve(members.T) if len(members) else members.T
 
     def solver(rhs: Vector) -> tuple[Vector, None, Vector]:

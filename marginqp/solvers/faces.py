@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from marginqp.core.arrays import EPS, Dense, Index, Vector, dense
 from marginqp.solvers.problem import BoxQP, Point
-from marginqp.solvers.spaces import Features, KernelSpace, Space
+from marginqp.solvers.spaces import Features, KernelSpace, Space, cholesky
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
@@ -182,8 +182,8 @@ class KernelFace(Face):
         block.flat[:: len(rows) + 1] = self.sizes[rows]
         least = 1e3 * self._DEPENDENT * self.sizes[rows].max()
         # Pivoting halves the speed, and is needed only where rows depend on each other.
-        factor, failed = lapack.dpotrf(block.T, lower=True, clean=False)
-        if failed or factor.diagonal().min() ** 2 <= least:
+        factor = cholesky(block)
+        if factor is None or factor.diagonal().min() ** 2 <= least:
             factor, pivots, rank, _ = lapack.dpstrf(block.T, lower=True, tol=least, overwrite_a=True)
             rows, factor = rows[pivots[:rank] - 1], factor[:rank, :rank]
         self._set(rows, factor.T, np.zeros((len(rows), self.groups)))

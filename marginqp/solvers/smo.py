@@ -4,6 +4,7 @@ Pairs are chosen by the second-order rule of Fan, Chen and Lin (2005), inside a 
 block fits in the processor's cache. One kernel sum then carries the changes to the other rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +20,9 @@ from marginqp.solvers.spaces import KernelSpace, Stored, flat_rows
 #: A position rides in the low bits of a float, which turns an argmax into a maximum that vectorises.
 _POSITION = 4095
 MAX_WORKING_SET = _POSITION
+BARRIER_STEPS = 20
 #: One pair costs about this many multiply-adds for each row of the working set.
-_PAIR_COST = 24
+_PAIR_COST = 60
 
 
 @njit(cache=True, inline="always")
@@ -76,6 +78,11 @@ def _pairs(K: Vector, stride: int, state: Any, group: Index, groups: int, accura
     return steps
 
 
+def factoring_cost(rows: int) -> float:
+    """Of forming and factoring a kernel block, in the multiply-adds of `Smo.work`."""
+    return rows**3 / 2 + 1000 * rows**2
+
+
 @dataclass
 class Smo:
     monitor: Monitor
@@ -83,7 +90,8 @@ class Smo:
     cache_bytes: float = 2e8
     #: Multiply-adds so far: a clock that gives the same answer on every run.
     work: float = 0.0
-    pairs: int = 0
+    #: Solves a shrunk problem exactly, once pairs have cost as much as that does.
+    rescue: Callable[[BoxQP, KernelSpace], Point] | None = None
 
     def solve(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, accuracy: float, most_work: float
@@ -114,7 +122,7 @@ class Smo:
                 changed = self._improve(
                     problem, space, beta, rows, (gradient - shift)[rows], spread, accuracy
                 )
-            self.work += problem.n * (changed * space.values.value_cost + 300) + 3e6
+            self.work += problem.n * (changed * space.values.value_cost + 300) + 1e7
             if not changed:
                 return point, spread
 
@@ -124,10 +132,15 @@ class Smo:
         """Leave out the rows that a bound holds firmly. The kernel values among the others are the cache."""
         free = np.count_nonzero(problem.room(beta) > 0)
         store = 8 * len(rows) ** 2 <= self.cache_bytes and not isinstance(space.values, Stored)
-        store &= free * space.values.value_cost > 10 * len(rows)
+        store &= free * (space.values.value_cost - Stored.value_cost) > 5 * len(rows)
         part = problem.restricted(rows, beta), space.restricted(rows, beta, store)
+        price = BARRIER_STEPS * factoring_cost(len(rows)) if self.rescue else np.inf
         with self.monitor.within(rows, beta):
-            return self.solve(*part, beta[rows], accuracy, most_work)[0].beta
+            point, spread = self.solve(*part, beta[rows], accuracy, min(most_work, self.work + price / 4))
+            if self.rescue and spread > accuracy and self.work < most_work:
+                self.work += price
+                point = self.rescue(*part)
+        return point.beta
 
     def _select(self, rise: Vector, fall: Vector, recent: Index) -> tuple[Index, Index]:
         """The worst violators in each direction, and the newest half of the last set, against zigzags."""
@@ -170,7 +183,6 @@ class Smo:
         steps = _pairs(
             flat_rows(block), block.strides[0] // 8, state, group, max(len(problem.totals), 1), goal, most
         )
-        self.pairs += steps
         self.work += size * (steps * _PAIR_COST + (0 if whole else size * space.values.value_cost))
         changed = int((beta[rows] != state[0, :size]).sum())
         beta[rows] = state[0, :size]

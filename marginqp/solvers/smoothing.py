@@ -13,7 +13,9 @@ from marginqp.solvers.spaces import Features
 _MOST_STAGES = 14
 
 
-def smoothed_start(problem: BoxQP, space: Features, start: Point | None, monitor: Monitor, band_rows: int) -> Point:
+def smoothed_start(
+    problem: BoxQP, space: Features, start: Point | None, monitor: Monitor, band_rows: int
+) -> Point:
     """A feasible point with about `band_rows` rows inside the box, or as few as degeneracy allows."""
     band, last = 0.25, np.inf
     if start is None:
@@ -62,7 +64,7 @@ def _stage(
         part = problem.restricted(rows, beta)
         near = Ramp(part, ramp.steepness[rows], ramp.centre[rows])  # type: ignore[index]
         with monitor.within(rows, beta):
-            moved = newton(part, space.restricted(rows, beta), near, point, monitor, band / 2, most=12)
+            moved = newton(part, space.restricted(rows, beta), near, point, monitor, band / 2, most=40)
         moved_excess = problem.residuals(moved._replace(beta=beta), space.scores(moved))
         beta[rows], actual = moved.beta, ramp(moved_excess)
         wrong = np.abs(actual - beta) @ (1 / ramp.steepness) / band
@@ -70,5 +72,5 @@ def _stage(
             return moved._replace(beta=actual), moved_excess
         if wrong < len(rows) / 5:
             point, excess = moved, moved_excess
-    point = newton(problem, space, ramp, point, monitor, band / 2, most=12)
+    point = newton(problem, space, ramp, point, monitor, band / 2, most=40)
     return point, problem.residuals(point, space.scores(point))

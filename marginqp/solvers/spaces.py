@@ -1,32 +1,56 @@
 """The two ways to reach K: through explicit features, or through kernel values."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 from numba import njit
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from marginqp.core.arrays import Dense, Index, Matrix, Vector, column_sizes, dense, entries, is_dense
-from marginqp.core.arrays import row_storage, squared_norms
+from marginqp.core.arrays import (
+    Dense,
+    Index,
+    Matrix,
+    Vector,
+    column_sizes,
+    dense,
+    entries,
+    is_dense,
+    row_storage,
+    squared_norms,
+)
 from marginqp.core.gram import require_gram_memory
-from marginqp.core.threads import in_parts
+from marginqp.core.threads import blas_threads, in_parts
 from marginqp.solvers.problem import Point
 
 #: Cells of a dense block that is scaled and multiplied while still in the cache.
 _BLOCK_CELLS = 2**16
+_WORTH_THREADS = 700
 
 
-def cholesky_solver(matrix: Dense) -> Callable[[Any], Any]:
-    """rhs -> matrix^-1 rhs, for a matrix that is positive definite up to rounding."""
-    for nudge in (1e-15, 1e-12, 1e-8):
-        copy = matrix.copy()
-        copy.flat[:: len(copy) + 1] *= 1 + nudge
+def cholesky(matrix: Dense, added: Vector | float = 0.0, nudge: float = 0.0) -> Dense | None:
+    """The lower factor of matrix + diag(added), read from the upper triangle. None if it is not definite."""
+    copy = np.array(matrix, order="C")
+    copy.flat[:: len(copy) + 1] = (matrix.diagonal() + added) * (1 + nudge)
+    with blas_threads(len(copy) > _WORTH_THREADS):
         factor, failed = lapack.dpotrf(copy.T, lower=True, overwrite_a=True, clean=False)
-        if not failed:
-            return lambda rhs: lapack.dpotrs(factor, rhs, lower=True)[0]  # noqa: B023
+    return None if failed else factor
+
+
+def cholesky_solver(matrix: Dense, added: Vector | float = 0.0) -> Callable[[Any], Any]:
+    """rhs -> (matrix + diag(added))^-1 rhs, for a sum that is positive definite up to rounding."""
+    for nudge in (1e-15, 1e-12, 1e-8):
+        if (factor := cholesky(matrix, added, nudge)) is not None:
+            return partial(_back_substitute, factor)
     raise np.linalg.LinAlgError("the Newton matrix is not positive definite")
+
+
+def _back_substitute(factor: Dense, rhs: Any) -> Any:
+    if rhs.ndim > 1:
+        return np.column_stack([_back_substitute(factor, column) for column in rhs.T])
+    # LAPACK's own routine goes through matrix products, and is several times slower on one vector.
+    return blas.dtrsv(factor, blas.dtrsv(factor, rhs, lower=True), lower=True, trans=True)
 
 
 class Features:
@@ -128,7 +152,7 @@ class KernelValues(Protocol):
 class Stored:
     """Kernel values that are already in memory."""
 
-    value_cost = 8.0
+    value_cost = 25.0
 
     def __init__(self, matrix: Dense) -> None:
         self.matrix = matrix

@@ -6,10 +6,10 @@ from marginqp.core.arrays import Vector
 from marginqp.solvers.active_set import ActiveSet
 from marginqp.solvers.barrier import interior_point
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.smoothing import smoothed_start
 from marginqp.solvers.problem import BoxQP, Point
-from marginqp.solvers.screening import screened
-from marginqp.solvers.smo import Smo
+from marginqp.solvers.screening import Method, screened
+from marginqp.solvers.smo import BARRIER_STEPS, Smo, factoring_cost
+from marginqp.solvers.smoothing import smoothed_start
 from marginqp.solvers.spaces import Features, KernelSpace, Space
 
 #: The barrier stops at this relative gap; by then it has told the bounds that hold from the others.
@@ -35,7 +35,7 @@ def barrier_then_crossover(problem: BoxQP, space: Space, guess: Point | None, mo
     return point
 
 
-def _finish(monitor: Monitor, pivots_first: bool):  # type: ignore[no-untyped-def]
+def _finish(monitor: Monitor, pivots_first: bool) -> Method:
     def method(problem: BoxQP, space: Space, start: Point, wrong: int | None) -> Point:
         free = np.count_nonzero(problem.room(start.beta) > 0)
         budget = 30 + (problem.n // 3 if isinstance(space, KernelSpace) else min(free, space.d) // 2)
@@ -85,19 +85,36 @@ def smo_then_finish(problem: BoxQP, space: KernelSpace, beta: Vector, smo: Smo, 
     """SMO for as long as it is the cheaper way on, then exact steps on the rows that it leaves in doubt."""
     n, monitor, value_cost = problem.n, smo.monitor, space.values.value_cost
     goal, budget = 2e-3, 1e7 + n * n * (3 * value_cost + 60)
+    began = smo.work
+    smo.rescue = lambda part, part_space: barrier_then_crossover(part, part_space, None, monitor)
     while True:
-        goal = max(goal, accuracy)
+        goal, before = max(goal, accuracy), smo.work
         point, spread = smo.solve(problem, space, beta, goal, smo.work + budget)
         if spread <= accuracy:
             return point
         free = np.count_nonzero(problem.room(point.beta) > 0)
-        factoring = free**3 / 3 + 1000 * free**2
-        finishing = factoring + min(5000 * spread * free**3, 15 * factoring)  # pivots, or else the barrier
-        if free > MOST_FACTORED_ROWS:
-            if spread > goal:
-                return point
-        elif spread > goal or finishing < 8 * n * free * value_cost + 1e8:
+        doubtful = (
+            free
+            + np.count_nonzero(
+                problem.violations(point.beta, problem.residuals(point, space.scores(point))) > 0
+            )
+            // 2
+        )
+        finishing = BARRIER_STEPS * factoring_cost(doubtful)  # by the barrier, or else by pivots
+        finishing = (
+            min(finishing, factoring_cost(free) + 5000 * spread * free**3) if spread < 0.05 else finishing
+        )
+        # Going on pays while SMO has cost less than the finish would: at worst that doubles the time.
+        spent = 0.0 if spread <= goal else smo.work - began
+        if finishing < max(8 * n * free * value_cost + 1e8, spent) or smo.work == before:
             break
-        beta, goal, budget = point.beta, spread / 50, finishing / 2
+        if free > MOST_FACTORED_ROWS and spent > 300 * n * n * value_cost:
+            break
+        goal = spread / 50 if spread <= goal else goal
+        beta, budget = point.beta, min(finishing / 4, max(budget, spent / 2))
+    if free > MOST_FACTORED_ROWS:
+        return point
     spare = 50 + n // 200 if n > 400 else n
-    return screened(problem, space, point, spare, _finish(monitor, spread < 0.05), monitor, min(accuracy, 1e-10))
+    return screened(
+        problem, space, point, spare, _finish(monitor, spread < 0.05), monitor, min(accuracy, 1e-10)
+    )

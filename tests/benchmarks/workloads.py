@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_svmlight_file
+from sklearn.datasets import load_digits, load_svmlight_file
+from sklearn.preprocessing import scale
 
 LINEAR = ["spambase.data", "magic04.data", "a9a", "w8a", "dense 20000 x 50", "dense 200000 x 50"]
 WIDE = ["colon_alon.csv", "sofia_text.train"]
@@ -48,3 +49,14 @@ def load(name, raw=False):
         X = X.toarray()
         X = 2 * (X - X.min(axis=0)) / np.ptp(X, axis=0) - 1
     return X, np.where(y == max(y), 1.0, -1.0)
+
+
+def unseen():
+    """name -> (X, y), for sets that no solver setting was chosen on."""
+    wine = pd.read_csv(Path(os.environ["MARGINQP_DATA"]) / "winequality-white.csv", sep=";").to_numpy()
+    digits, digit = load_digits(return_X_y=True)
+    return {
+        "winequality-white, 6 and above": (scale(wine[:, :-1]), np.where(wine[:, -1] >= 6, 1.0, -1.0)),
+        "digits, odd against even": (scale(digits), np.where(digit % 2, 1.0, -1.0)),
+        "svmguide3": load("svmguide3"),
+    }
