@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import marginqp as mq
 from marginqp.formulations import CATALOGUE, dual, hard_margin, soft_margin
-from marginqp.prediction import predict
 from tests.cases import CASES, case_data, case_formulations, data_file
 
 STORED = Path(__file__).parent / "stored"
@@ -176,7 +175,7 @@ def test_labels_keep_their_type(labels):
 
 def test_version_1_still_opens():
     saved = mq.load(STORED / "solution-v1.json")
-    scored = predict(saved, STORED / "solution-v1.csv")
+    scored = mq.predict(saved, STORED / "solution-v1.csv")
     assert scored.labels.tolist() == ["low", "low", "low", "high", "high", "high"]
     assert scored.scores == pytest.approx(SCORES_V1, abs=1e-12)
     assert saved.audit(STORED / "solution-v1.csv").passed
@@ -212,7 +211,7 @@ def test_a_damaged_file_is_never_a_crash(data):
     part[key] = data.draw(st.sampled_from([None, 0, -1, 10**12, math.nan, "x", [], [1], {}]))
     Path("s.json").write_text(json.dumps(document))
     try:
-        scored = predict(mq.load("s.json"), STORED / "solution-v1.csv")
+        scored = mq.predict(mq.load("s.json"), STORED / "solution-v1.csv")
     except mq.InputError:
         return
     assert np.isfinite(scored.scores).all()
@@ -237,7 +236,7 @@ def test_new_rows_get_the_training_columns(name, rows):
     change, header, labelled = NEW_ROWS[name]
     solution = mq.solve(soft_margin(), mq.read("train.csv", scale=True))
     change(FRAME[rows]).to_csv("new.csv", index=False, header=header)
-    scored = predict(reloaded(solution), "new.csv")
+    scored = mq.predict(reloaded(solution), "new.csv")
     assert scored.scores == pytest.approx(solution.decision_function(POINTS[rows]), abs=1e-12)
     assert scored.accuracy == ((solution.predict(POINTS[rows]) == LABELS[rows]).mean() if labelled else None)
 
@@ -253,7 +252,13 @@ def test_new_rows_that_do_not_fit_are_refused():
     ]:
         frame.to_csv("new.csv", index=False, header=header)
         with pytest.raises(mq.InputError, match=message):
-            predict(solution, "new.csv")
+            mq.predict(solution, "new.csv")
+
+
+def test_a_data_set_with_other_columns_is_refused():
+    solution = mq.solve(soft_margin(), mq.read("train.csv"))
+    with pytest.raises(mq.InputError, match="not the training features"):
+        solution.predict(mq.Dataset(FRAME[["b", "a", "c"]], LABELS))
 
 
 def test_a_label_does_not_stand_in_for_a_missing_feature():
@@ -261,7 +266,7 @@ def test_a_label_does_not_stand_in_for_a_missing_feature():
     numeric.to_csv("train.csv", index=False, header=False)
     numeric.drop(columns="a").to_csv("new.csv", index=False, header=False)
     with pytest.raises(mq.InputError, match="2 columns besides the label"):
-        predict(mq.solve(soft_margin(), mq.read("train.csv")), "new.csv")
+        mq.predict(mq.solve(soft_margin(), mq.read("train.csv")), "new.csv")
 
 
 def test_files_for_a_solution_fitted_on_arrays():
@@ -269,7 +274,7 @@ def test_files_for_a_solution_fitted_on_arrays():
     np.savez("new.npz", X=POINTS[30:], y=LABELS[30:])
     FRAME[30:].to_parquet("new.parquet")
     for name in ("test.csv", "new.npz", "new.parquet"):
-        assert predict(solution, name).accuracy == (solution.predict(POINTS[30:]) == LABELS[30:]).mean()
+        assert mq.predict(solution, name).accuracy == (solution.predict(POINTS[30:]) == LABELS[30:]).mean()
 
 
 def test_categories_means_and_classes_come_from_training():
@@ -277,11 +282,11 @@ def test_categories_means_and_classes_come_from_training():
     Path("new.csv").write_text("x,town,class\n?,Rome,a\n7,Bern,b\n3,Oslo,c\n")
     data = mq.read("train.csv", positive="b", negative="a", text="one-hot", missing="mean")
     saved = reloaded(mq.solve(soft_margin(), data))
-    scored = predict(saved, "new.csv")
+    scored = mq.predict(saved, "new.csv")
     assert scored.held_out.X.tolist() == [[4, 0, 1], [7, 0, 0], [3, 1, 0]]
     assert scored.confusion.sum() == 2
     assert "not seen in training" in scored.describe()
-    assert predict(saved, "new.csv", missing="drop").rows.tolist() == [1, 2]
+    assert mq.predict(saved, "new.csv", missing="drop").rows.tolist() == [1, 2]
     assert saved.audit("train.csv").passed
 
 
@@ -295,13 +300,13 @@ def test_libsvm_test_files_keep_the_training_columns(first):
     solution = mq.solve(soft_margin(), mq.read("train"))
     for cells in ({1: 5}, {1: 5, 7: 1}):
         write("new", [(1, cells)])
-        assert predict(solution, "new").held_out.X.toarray().tolist() == [[0, 5, 0]]
+        assert mq.predict(solution, "new").held_out.X.toarray().tolist() == [[0, 5, 0]]
     Path("new").write_text(f"{first + 1}:5\n")
-    assert predict(solution, "new").scores.tolist() == solution.decision_function([[0, 5, 0]]).tolist()
+    assert mq.predict(solution, "new").scores.tolist() == solution.decision_function([[0, 5, 0]]).tolist()
     if first:
         Path("new").write_text("1 0:1\n")
         with pytest.raises(mq.InputError, match="--zero-based"):
-            predict(solution, "new")
+            mq.predict(solution, "new")
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,7 @@ class OutputOptions:
         if solution.classifier is None:
             note(f"{self.test} was not scored: this solution is '{solution.status}' and has no classifier.")
             return []
-        from marginqp.prediction import predict
-
         source = solution.data.source
-        scored = predict(solution, self.test, encoding=source and source.encoding)
+        scored = mq.predict(solution, self.test, encoding=source and source.encoding)
         note(f"{self.test}: {scored.describe()}")
         return [("test", scored if scored.accuracy is None else scored.summary())]

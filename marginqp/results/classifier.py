@@ -13,6 +13,8 @@ from marginqp.core.kernels import Kernel, Linear, Precomputed
 from marginqp.core.sample import Sample, shifted
 from marginqp.core.scaling import Scaling, scaling_of
 
+_FOR_FILES = "For a file, mq.predict(solution, path) lines the columns up."
+
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
@@ -47,7 +49,10 @@ class Classifier:
 
     def decision_function(self, X: Any) -> Vector:
         """f(x) for rows in their own units. Rows of a standardised data set are not scaled again."""
-        X = X.X if isinstance(X, Dataset) else X
+        if isinstance(X, Dataset):
+            if X.feature_names and self.feature_names and X.feature_names != self.feature_names:
+                raise InputError(f"These are not the training features in their order. {_FOR_FILES}")
+            X = X.X
         scaled_by, X = scaling_of(X), self._checked(X)
         if self.scaling is not None and scaled_by != self.scaling:
             X = self.scaling.apply(X if scaled_by is None else scaled_by.undo(X))
@@ -79,5 +84,7 @@ class Classifier:
         X = as_matrix(X)
         if X.shape[1] != len(self.origin):
             each = "training row" if isinstance(self.kernel, Precomputed) else "feature used in training"
-            raise InputError(f"X has {X.shape[1]} columns and needs {len(self.origin)}, one for each {each}.")
+            raise InputError(
+                f"X has {X.shape[1]} columns and needs {len(self.origin)}, one for each {each}. {_FOR_FILES}"
+            )
         return X

@@ -18,10 +18,8 @@ def command(
     ] = None,
 ) -> Outcome:
     """Apply a saved solution to a file, and give the accuracy if the file has labels."""
-    from marginqp.prediction import predict
-
     saved = mq.load(solution)
-    predictions = predict(saved, file, **reading.given())
+    predictions = mq.predict(saved, file, **reading.given())
     note(f"{file}: {predictions.describe()}")
     if not saved.status.certified:
         note(f"note: this solution was saved as '{saved.status}', without a certificate.")
