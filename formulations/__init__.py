@@ -8,7 +8,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from marginqp.core.errors import InputError
-from marginqp.formulations._files import described, families_in, from_file, is_from_file, load_file
+from marginqp.formulations._files import families_in, from_file, is_from_file, load_file
 from marginqp.formulations.dual import dual
 from marginqp.formulations.hard_margin import hard_margin
 from marginqp.formulations.hinge import hinge
@@ -26,7 +26,7 @@ CATALOGUE: dict[str, Family] = {
 globals().update(CATALOGUE)
 
 __all__ = ["dual", "hard_margin", "hinge", "logistic", "logistic_dual", "maximin", "soft_margin"]
-__all__ += ["CATALOGUE", "described", "families_in", "how_to_import", "load_file", "lookup"]
+__all__ += ["CATALOGUE", "families_in", "how_to_import", "load_file", "lookup"]
 __all__ += [name for name in CATALOGUE if name not in __all__]
 
 if TYPE_CHECKING:

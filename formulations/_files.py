@@ -1,11 +1,11 @@
 """Formulations from a user's own Python file."""
 
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 
 from marginqp.core.errors import InputError
+from marginqp.core.user_code import described
 from marginqp.modeling.formulation import Family
 
 _PREFIX = "marginqp_file_"
@@ -59,15 +59,6 @@ def load_file(path: str | Path) -> ModuleType:
         sys.modules.pop(module.__name__, None)
     _send_neighbours_by_value(set(sys.modules) - known, file.parent)
     return module
-
-
-def described(error: BaseException, file: str) -> str:
-    """An error in a user's code in one line, with the last line of `file` that it passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    where = f" (line {frames[-1].lineno}: {frames[-1].line})" if frames else ""
-    if isinstance(error, SystemExit):
-        return f"it exits when imported{where}. Put that under `if __name__ == '__main__':`."
-    return f"{type(error).__name__}: {error}{where}"
 
 
 def _send_neighbours_by_value(names: set[str], folder: Path) -> None:

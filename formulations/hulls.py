@@ -20,12 +20,16 @@ def hulls(m: mq.Model, mu: mq.PositiveOrInfinite = math.inf) -> cp.Problem:
     return cp.Problem(cp.Minimize(m.gram_form(a) / 2), [a >= 0, *cap, cp.sum(a) == 2, *m.balanced(a)])
 
 
-@hulls.states
-def stated(m: mq.Model, mu: float, declares_dual: bool = True) -> mq.BoxDual | None:
+def stated(m: mq.Model, mu: float, declares_dual: bool) -> mq.BoxDual | None:
     cap = mu * m.weights
     if not m.intercept or min(cap[m.y > 0].sum(), cap[m.y < 0].sum()) < 1 - 1e-14:
         return None  # one equality in place of two; or an empty hull, which takes a witness to show
     return mq.BoxDual(upper=cap, linear=0.0, class_total=1.0, scale=-1.0, declares_dual=declares_dual)
+
+
+@hulls.states
+def _(m: mq.Model, mu: float) -> mq.BoxDual | None:
+    return stated(m, mu, declares_dual=True)
 
 
 @mq.formulation

@@ -22,12 +22,16 @@ def nu_svm(m: mq.Model, nu: Share = 0.5) -> cp.Problem:
     return cp.Problem(cp.Minimize(objective), [m.margins >= rho - xi, xi >= 0])
 
 
-@nu_svm.states
-def stated(m: mq.Model, nu: float, declares_dual: bool = False) -> mq.BoxDual | None:
+def stated(m: mq.Model, nu: float, declares_dual: bool) -> mq.BoxDual | None:
     cap = m.weights / m.weights.sum()
     if not m.intercept or min(cap[m.y > 0].sum(), cap[m.y < 0].sum()) < nu / 2 * (1 - 1e-14):
         return None  # one equality in place of two; or no optimum, which takes a witness to show
     return mq.BoxDual(upper=cap, linear=0.0, class_total=nu / 2, declares_dual=declares_dual)
+
+
+@nu_svm.states
+def _(m: mq.Model, nu: float) -> mq.BoxDual | None:
+    return stated(m, nu, declares_dual=False)
 
 
 @mq.formulation

@@ -159,17 +159,23 @@ def test_an_interrupt_gets_through():
             raise KeyboardInterrupt
 
     with listening(interrupt), pytest.raises(KeyboardInterrupt):
-        mq.solve(l1(), tall())
+        mq.solve(l1(), tall(1500))
 
 
 @pytest.mark.parametrize("family", [pinball, l1, pinball_dual])
 def test_auto_takes_it_for_a_declaration_with_no_statement(family):
-    own = mq.formulation(lambda m: family.declare(m))
-    solution = mq.solve(own, tall())
+    own, data = mq.formulation(lambda m: family.declare(m)), tall(1500)
+    solution = mq.solve(own, data)
     assert len(solution.route) == 1 and solution.route[0].startswith("interior_point")
     assert solution.status == "optimal"
-    assert solution.objective == pytest.approx(family().problem(tall()).solve("CLARABEL"), rel=1e-7)
-    assert mq.solve(own, tall(), mq.InteriorPoint(), time_limit=60).status == "optimal"
+    assert solution.objective == pytest.approx(family().problem(data).solve("CLARABEL"), rel=1e-7)
+    assert mq.solve(own, data, mq.InteriorPoint(), time_limit=60).status == "optimal"
+
+
+def test_auto_gets_a_witness_after_it():
+    own = mq.formulation(lambda m: cp.Problem(cp.Minimize(cp.norm1(m.w)), [m.margins >= 1]))
+    solution = mq.solve(own, tall(1500))
+    assert solution.status in ("infeasible", "not_separable") and len(solution.route) == 1
 
 
 def test_auto_leaves_cones_to_others():

@@ -79,6 +79,8 @@ def test_two_primals_under_a_relation():
 def test_a_relation_holds_where_there_is_no_optimum():
     assert mq.verify(hard_margin, maximin, objective=lambda v: (2 * v) ** -0.5, instances=12).passed
     assert mq.verify(maximin, hard_margin, objective=lambda t: 1 / (2 * t**2), instances=12).passed
+    strict = {"objective": lambda t: math.sqrt(t) ** -4 / 2 if t else math.inf, "instances": 12}
+    assert mq.verify(maximin, hard_margin, **strict).passed
     assert mq.verify(hard_margin, dual, C=math.inf, instances=12).passed
     assert mq.verify(hard_margin, dual, C=1e4).counterexample.n == 2
 
@@ -166,6 +168,8 @@ def test_shrinking_keeps_the_failure_and_both_classes():
         (dual, {"seed": -1}, "seed must be"),
         (dual, {"objective": 2}, "must be a function"),
         (dual, {"objective": lambda value, lam: value}, "lam"),
+        (dual, {"objective": lambda value: value.real.nothing}, "`objective` raised AttributeError"),
+        (lambda C: dual(C=C / 0), {}, "ZeroDivisionError"),
         (dual, {"data": np.eye(2)}, "must be a Dataset"),
         (dual.declare, {}, "@mq.formulation"),
         (mq.formulation(lambda m: m.beta), {}, "AttributeError.*line"),

@@ -59,10 +59,8 @@ class Elimination(Backend):
             answer = solve_program(program, Limits(max(accuracy, 1e-15), deadline=request.deadline))
             status, z = STATUSES[answer.status], np.zeros(len(equal))
             z[rows] = answer.z
-            if answer.status in ("optimal", "inaccurate", "limit"):
-                candidate = task.lifted.candidate(status, answer.x, z)
-            else:
-                candidate = Candidate(status, message=f"The solver said '{status}' and gave no point.")
+            has_point = answer.status in ("optimal", "inaccurate", "limit")
+            candidate = task.lifted.candidate(status, answer.x, z) if has_point else Candidate(status)
             route = f"{self.name} at {accuracy:.0e} ({answer.structure})"
             yield replace(
                 candidate, route=route, iterations=answer.iterations, compile_seconds=compile_seconds

@@ -109,7 +109,8 @@ class _CentralPath:
         self.K, self.P, self.offset = K, P / self.cost, program.offset / self.cost / self.reach**2
         self.system = newton_system(K, block, n)
         self.refining = not self.system.exact
-        self.point, self.diagonal = np.zeros(len(self.right)), np.zeros(len(self.right))
+        self.diagonal = np.zeros(len(self.right))
+        self._move_to(np.zeros(len(self.right)))
         self.slack = np.ones(len(self.right) - self.free)
 
     def scaled(self) -> Program:
@@ -120,9 +121,8 @@ class _CentralPath:
         units = self.units * self.reach
         return replace(answer, x=answer.x * units[: self.n], z=answer.z * units[self.n :] * self.cost)
 
-    @property
-    def multiplier(self) -> Vector:
-        return self.point[self.free :]
+    def _move_to(self, point: Vector) -> None:
+        self.point, self.multiplier = point, point[self.free :]
 
     def factor(self) -> None:
         self.diagonal[self.free :] = -self.slack / self.multiplier
@@ -136,7 +136,7 @@ class _CentralPath:
         return Step(wanted - self.slack + self.diagonal[self.free :] * multiplier, multiplier, change)
 
     def advance(self, step: Step, length: float) -> None:
-        self.point = self.point + length * step.rest
+        self._move_to(self.point + length * step.rest)
         self.slack = self.slack + length * step.slack
         self.residual = self.right - self.system.multiply(self.point)
 
@@ -154,9 +154,10 @@ class _CentralPath:
 
     def _start(self, spread: float) -> None:
         """Mehrotra's start: the least-squares point, moved well inside the cone."""
-        self.point, self.slack = np.ones(len(self.right)), np.ones(len(self.right) - self.free)
+        self._move_to(np.ones(len(self.right)))
+        self.slack = np.ones(len(self.multiplier))
         self.factor()
-        self.point = self._solve(self.right)
+        self._move_to(self._solve(self.right))
         if len(self.slack):
             slack, multiplier = (v + max(-1.5 * v.min(), 1e-2) for v in (-self.multiplier, self.multiplier))
             product = slack @ multiplier / 2

@@ -79,9 +79,9 @@ class Bordered:
         self.description = f"{len(border):,} dense unknowns, {self.groups[:, 1].sum():,} local blocks"
 
         inner, outer, stored, factors = blocks.split_rows(row_storage(K), nodes, self.place, block)
-        self.B, self.D = _csr(*inner, self.local), edge[:, border].toarray()
+        self.B, self.D = _csr(inner, self.local), edge[:, border].toarray()
         # C is `spread` times `rows`, which holds once the rows that are multiples of one another.
-        self.rows, coupled = _csr(*outer, len(border)), np.flatnonzero(stored >= 0)
+        self.rows, coupled = _csr(outer, len(border)), np.flatnonzero(stored >= 0)
         entries = factors[coupled], (coupled, stored[coupled])
         self.spread = sp.csc_array(entries, shape=(len(block), self.rows.shape[0]))
         self.gather = self.spread.T
@@ -155,7 +155,8 @@ class Bordered:
         return solution[self.place]
 
 
-def _csr(values: Vector, columns: Any, starts: Index, width: int) -> Any:
+def _csr(parts: tuple[Vector, Any, Any], width: int) -> Any:
+    values, columns, starts = parts
     starts = starts.astype(np.int32) if len(values) < 2**31 else starts  # or SciPy widens the columns
     return sp.csr_array((values, columns, starts), shape=(len(starts) - 1, width))
 

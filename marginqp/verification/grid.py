@@ -3,12 +3,14 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.core.user_code import blamed_on
 from marginqp.modeling.formulation import Family, Formulation, as_formulation
 from marginqp.modeling.parameters import Range
 
@@ -69,11 +71,12 @@ def at(side: Any, setting: Mapping[str, Any]) -> Formulation:
         return side.replace(**own, **common)
     if isinstance(side, Family):
         return side(**own, **common)
-    return as_formulation(called(side, setting)).replace(**common)
+    with blamed_on(side, "The function that makes a formulation"):
+        return as_formulation(with_parameters(side, setting)()).replace(**common)
 
 
-def called(function: Callable[..., Any], setting: Mapping[str, Any], *first: Any) -> Any:
-    """A user's function of some of the parameters."""
+def with_parameters(function: Callable[..., Any], setting: Mapping[str, Any], *first: Any) -> partial[Any]:
+    """A user's function of some of the parameters, ready to call."""
     signature = inspect.signature(function)
     takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     given = {name: value for name, value in setting.items() if takes_all or name in signature.parameters}
@@ -82,4 +85,4 @@ def called(function: Callable[..., Any], setting: Mapping[str, Any], *first: Any
     except TypeError as error:
         name = getattr(function, "__name__", "The function")
         raise InputError(f"{name}{signature}: {error}. Give that parameter values to try.") from None
-    return function(*first, **given)
+    return partial(function, *first, **given)

@@ -19,7 +19,8 @@ def shrink(data: Dataset, fails: Callable[[Dataset], bool]) -> list[Dataset]:
     """Ever simpler data sets that still fail, starting with `data`."""
     kept = data.weights > 0
     points: Points = dense(data.X[kept]), data.y[kept], data.weights[kept]
-    trail, tried = [data], set()
+    trail = [data]
+    tried: set[tuple[bytes, ...]] = set()
 
     def still_fails(X: Dense, y: Vector, weights: Vector) -> bool:
         key = X.tobytes(), y.tobytes(), weights.tobytes()
@@ -31,7 +32,7 @@ def shrink(data: Dataset, fails: Callable[[Dataset], bool]) -> list[Dataset]:
 
     before = 0
     while before < (before := len(trail)):
-        for simplify in (_fewer_rows, _fewer_columns, _plainer_weights, _smaller_numbers, _few_rows):
+        for simplify in (_fewer_rows, _fewer_columns, _plainer_weights, _smaller_numbers, _fewer_pairs):
             while simpler := next((option for option in simplify(*points) if still_fails(*option)), None):
                 points = simpler
                 trail.append(Dataset(*points))
@@ -55,7 +56,7 @@ def _fewer_rows(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
         yield X[mask[place]], y[mask[place]], weights[mask[place]]
 
 
-def _few_rows(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+def _fewer_pairs(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
     """Some faults need the classes in balance, and survive the loss of a pair but not of one row."""
     pairs = ((i, j) for i, j in combinations(range(len(y)), 2) if y[i] != y[j])
     for pair in islice(pairs, 12):

@@ -19,13 +19,13 @@ from marginqp.core.arrays import Vector
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.sample import Sample
-from marginqp.formulations import described
+from marginqp.core.user_code import blamed_on
 from marginqp.modeling.convexity import text_of
 from marginqp.modeling.formulation import Formulation, Task
 from marginqp.modeling.internals import Compiled
 from marginqp.results.solution import Status
 from marginqp.solving.solve import run
-from marginqp.verification.grid import called
+from marginqp.verification.grid import with_parameters
 
 #: Objectives agree within this share of their size, plus `_DUST` for those that are 0.
 _AGREEMENT = 1e-6
@@ -85,8 +85,12 @@ class Pair:
         """The second's optimum, given the first's."""
         if self.objective is None:
             return value
-        with np.errstate(all="ignore"):
-            return float(called(self.objective, self.setting, np.float64(value)))
+        relation = with_parameters(self.objective, self.setting, np.float64(value))
+        with np.errstate(all="ignore"), blamed_on(self.objective, "`objective`"):
+            try:
+                return float(relation())
+            except (ArithmeticError, ValueError):  # such as math.sqrt just below an optimum of 0
+                return math.nan
 
     def apart(self, first: Optimum, second: Optimum, times: float = 1.0) -> bool:
         """Whether the two are known, and their brackets are `times` the tolerance apart."""
@@ -124,13 +128,8 @@ def _unstated(formulation: Formulation, data: Dataset) -> Task:
 
 
 def _glance(formulation: Formulation, data: Dataset) -> Optimum:
-    try:
+    with blamed_on(formulation.family.declare, f"{formulation}, on {data.n} x {data.d} data,"):
         declared = Declared.plain(_unstated(formulation, data))
-    except InputError:
-        raise
-    except Exception as error:
-        cause = described(error, formulation.family.declare.__code__.co_filename)
-        raise InputError(f"{formulation} cannot be declared on {data.n} x {data.d} data: {cause}") from error
     problem, model = declared.problem, declared.model
     options = dict.fromkeys(SETTINGS["clarabel"].tolerances, 1e-10)
     try:
