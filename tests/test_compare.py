@@ -54,7 +54,8 @@ def test_a_users_formulation_and_kernel_reach_the_worker():
     assert [row.objective for row in rows] == pytest.approx([mq.solve(f, blobs()).objective for f in known])
 
 
-def test_a_claim_is_false_only_on_evidence():
+@pytest.mark.parametrize("family", [soft_margin, dual])
+def test_a_claim_is_false_only_on_evidence(family):
     gives_up = mq.contender(lambda X: {"w": np.zeros(3), "b": 0, "status": "user_limit"}, name="gives_up")
     different = mq.contender(mocks.says_zero, name="different", different_problem="ignores the loss")
     nan = mq.contender(lambda X: (np.full(3, np.nan), 0), name="nan")
@@ -67,7 +68,7 @@ def test_a_claim_is_false_only_on_evidence():
         mocks.says_infeasible,
         nan,
     ]
-    result = mq.compare(soft_margin(C=1), blobs(), backends)
+    result = mq.compare(family(C=1), blobs(), backends)
     rows = {row.backend: row for row in result.rows}
     assert [row.backend for row in result.false_claims] == ["says_zero", "says_infeasible", "nan"]
     assert rows["right"].status == "optimal" and rows["right"].gap < 1e-9  # though it gave no alpha

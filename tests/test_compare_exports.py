@@ -104,6 +104,13 @@ def test_a_script_repeats_any_kind_of_row(capfd):
         result.script(len(result.rows))
 
 
+def test_a_rescaled_attempt_is_repeated_through_marginqp(capfd):
+    tiny = mq.Dataset([[0, 0], [0, 1e-6], [2e-6, 0], [3e-6, 1e-6]], [-1, -1, 1, 1])
+    result = mq.compare(hard_margin(), tiny, "osqp", modes="driven", accuracies=1e-6)
+    assert "rescaled" in result.rows[0].route
+    assert f"status: optimal | objective: {result.rows[0].objective}" in printed(result.script(0), capfd)
+
+
 @pytest.mark.parametrize("formulation", [*(f() for f in CATALOGUE.values()), dual(kernel="rbf")], ids=str)
 def test_source_builds_the_very_same_problem(formulation):
     problem, arrays, names = formulation.problem(blobs(8)), Arrays(), {}

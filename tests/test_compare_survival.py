@@ -1,6 +1,7 @@
 """Solvers that hang, crash or exhaust memory; runs that are killed; and saved runs."""
 
 import dataclasses
+import importlib
 import json
 import os
 import signal
@@ -191,6 +192,17 @@ def test_contenders_that_differ_in_hidden_state_are_both_run():
     guesses = [guess(np.random.default_rng(seed)) for seed in (0, 1)]
     first, second = mq.compare(dual(), blobs(), guesses).rows
     assert first.gap != second.gap
+
+
+def test_a_module_with_a_c_library_is_imported_and_its_edits_are_seen(tmp_path, monkeypatch):
+    file = tmp_path / "my_solver.py"
+    source = "import ctypes\nlibc = ctypes.CDLL(None)\ndef fit(X):\n    return [0, 0, 0], libc.abs({})\n"
+    file.write_text(source.format(0))
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("my_solver")
+    assert mq.compare(soft_margin(), blobs(), module.fit).rows[0].objective == 24
+    file.write_text(source.format(-10))
+    assert mq.compare(soft_margin(), blobs(), importlib.reload(module).fit).rows[0].objective == 12 * 11
 
 
 @given(st.text(), st.floats(allow_nan=False), st.none() | st.floats(allow_nan=False))

@@ -6,7 +6,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
@@ -31,42 +31,43 @@ class Identity:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        #: The modules that hold the user's code.
-        self.modules: set[str] = set()
-        self._open: set[int] = set()
-        digest = hashlib.sha256()
-        for part in self._parts(value):
-            digest.update(part.encode(errors="replace") + b"\0" if isinstance(part, str) else part)
-        self.digest = digest.hexdigest()[:32]
+        #: The user's loose files, as opposed to packages, that the value's code comes from.
+        self._scripts: set[str] = set()
+        self._known: dict[int, tuple[Any, bytes]] = {}
+        self.digest = self._hash(value).hex()[:32]
 
     def pickled(self) -> bytes:
-        """The user's code goes by value, since a worker may have no file to import it from."""
-        added = [sys.modules[name] for name in self.modules - cloudpickle.list_registry_pickle_by_value()]
-        for module in added:
+        """Code from loose files goes by value, since a worker elsewhere has no file to import it from."""
+        loose = [sys.modules[name] for name in self._scripts - cloudpickle.list_registry_pickle_by_value()]
+        for module in loose:
             cloudpickle.register_pickle_by_value(module)
+        try:
+            with suppress(Exception):  # such a file may hold a C library, and must then be imported
+                return cloudpickle.dumps(self.value, protocol=5)
+        finally:
+            for module in loose:
+                cloudpickle.unregister_pickle_by_value(module)
         try:
             return cloudpickle.dumps(self.value, protocol=5)
         except Exception as error:
             raise InputError(
                 f"{getattr(self.value, 'name', self.value)} cannot be sent to a worker process ({error}). "
-                "Create open files, locks and connections inside the function."
+                "Open files, locks and libraries inside the function, or in a module that it imports."
             ) from None
-        finally:
-            for module in added:
-                cloudpickle.unregister_pickle_by_value(module)
 
-    def _parts(self, value: Any) -> Iterator[Any]:
+    def _hash(self, value: Any) -> bytes:
         if isinstance(value, _PLAIN):
-            yield repr(value)
-        elif isinstance(value, np.ndarray) and value.dtype != object:
-            yield from (f"{value.dtype}{value.shape}", np.ascontiguousarray(value).view(np.uint8))
-        elif id(value) not in self._open:
-            self._open.add(id(value))
-            members = self._members(value)
-            yield f"{type(value).__name__} of {len(members)}"
-            for member in members:
-                yield from self._parts(member)
-            self._open.remove(id(value))
+            return hashlib.sha256(repr(value).encode()).digest()
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"a cycle"  # the value is kept, so that its id stays its own
+            digest = hashlib.sha256(type(value).__name__.encode())
+            if isinstance(value, np.ndarray) and value.dtype != object:
+                digest.update(f"{value.dtype}{value.shape}".encode())
+                digest.update(np.ascontiguousarray(value).view(np.uint8).data)
+            else:
+                digest.update(b"".join(map(self._hash, self._members(value))))
+            self._known[id(value)] = value, digest.digest()
+        return self._known[id(value)][1]
 
     def _members(self, value: Any) -> list[Any]:
         if isinstance(value, Dataset):
@@ -126,7 +127,8 @@ class Identity:
         file = getattr(sys.modules[module], "__file__", None)
         if module.partition(".")[0] == "marginqp" or not file or file.startswith(_INSTALLED):
             return False
-        self.modules.add(module)
+        if file.endswith(".py") and not sys.modules[module].__package__:
+            self._scripts.add(module)
         return True
 
 

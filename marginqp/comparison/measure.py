@@ -101,12 +101,15 @@ class Bench:
         """The last run's row, with what a certified reference adds to it."""
         assert self._last is not None
         task, candidate, solution = self._last
-        primal_only = task.structure is not None and candidate.w is not None and candidate.alpha is None
-        if primal_only and reference.alpha is not None and solution.status == Status.INACCURATE:
+        stated, primal_only = task.structure, candidate.w is not None and candidate.alpha is None
+        if stated and primal_only and reference.alpha is not None and solution.status == Status.INACCURATE:
             # Any feasible alpha gives a true bound, and the optimal one makes the gap the answer's own error.
             completed = replace(candidate, alpha=reference.alpha[task.sample.rows])
             audited = Judge(task, Request(row.tol)).audit(completed)
             solution = replace(audited, claimed_status=solution.claimed_status)
+            if stated.declares_dual:  # the objective at a borrowed alpha says nothing of this answer
+                bounds = audited.certificate
+                solution = replace(solution, objective=bounds.upper if stated.scale > 0 else bounds.lower)
             row = replace(row, **_verdict(job, task, solution))
         cleared = row.different_problem or solution.status == Status.OPTIMAL
         evidence = "" if cleared else refutation(task, solution, reference)

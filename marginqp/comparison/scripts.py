@@ -11,7 +11,7 @@ from typing import Any
 
 from marginqp.backends.base import Backend
 from marginqp.backends.outside import CvxpyBackend
-from marginqp.backends.registry import OURS
+from marginqp.backends.registry import as_backend, installed_backends
 from marginqp.comparison.grid import Job
 from marginqp.comparison.identity import Identity
 from marginqp.comparison.rows import Ending, Row
@@ -58,10 +58,11 @@ def script(
     if row.ended in (Ending.DECLINED, Ending.BAD_INPUT):
         raise InputError(f"Row {row.row} ran no solver, so there is nothing to repeat. {row.message}")
     arrays = Arrays()
-    if isinstance(backend, CvxpyBackend) and isinstance(backend.solver, str):
-        imports, body = "import cvxpy as cp", _with_cvxpy(row, job, formulation.on(data), backend, arrays)
-    elif hasattr(backend, "estimator"):
-        imports, body = _with_scikit_learn(row, formulation.on(data), backend, arrays)
+    named = isinstance(backend, CvxpyBackend) and isinstance(backend.solver, str)
+    if named and (attempt := _attempt(row, backend, formulation.on(data))):
+        imports, body = "import cvxpy as cp", _with_cvxpy(row, job, backend, *attempt, arrays)
+    elif hasattr(backend, "estimator") and (attempt := _attempt(row, backend, task := formulation.on(data))):
+        imports, body = _with_scikit_learn(task, backend, attempt[0], arrays)
     else:
         imports, body = "import marginqp as mq", _with_marginqp(job, data, formulation, backend, arrays)
     stored = row.to_dict()
@@ -79,36 +80,30 @@ def script(
     )
 
 
-def _made(row: Row, planned: Any) -> list[Any]:
-    """The attempts with the row's route; all of them for a run that was killed."""
-    attempts = list(planned)
-    return [attempt for attempt in attempts if attempt[0] == row.route] or attempts
+def _attempt(row: Row, backend: Any, task: Task) -> Any:
+    """What the solver was given, where that can be told without solving anything."""
+    planned = list(backend.planned(task, row.tol))
+    return next((rest for route, *rest in planned if route == row.route or backend.as_shipped), None)
 
 
-def _with_cvxpy(row: Row, job: Job, task: Task, backend: CvxpyBackend, arrays: Arrays) -> str:
-    parts = []
-    for _, problem, options in _made(row, backend.planned(task, row.tol)):
-        if row.ended == Ending.TIME_LIMIT and backend.settings.time_limit:
-            options = options | {backend.settings.time_limit: job.limits.seconds}
-        listed = ", ".join(f"{name!r}: {arrays.source(value)}" for name, value in options.items())
-        parts += [
-            problem_source(problem, arrays),
-            "try:",
-            f"    problem.solve(solver={backend.solver.upper()!r}, warm_start=False, verbose=True, "
-            f"**{{{listed}}})",
-            '    print("status:", problem.status, "| objective:", problem.value)',
-            "except (cp.SolverError, ValueError) as error:",
-            '    print("status: solver_error |", error)',
-            "",
-        ]
-    scaled = (
-        "" if backend.as_shipped else "# marginqp's form of the problem: it may be centred and rescaled.\n"
-    )
-    return scaled + "\n".join(parts)
+def _with_cvxpy(row: Row, job: Job, backend: Any, problem: Any, options: Any, arrays: Arrays) -> str:
+    if row.ended == Ending.TIME_LIMIT and backend.settings.time_limit:
+        options = options | {backend.settings.time_limit: job.limits.seconds}
+    listed = ", ".join(f"{name!r}: {arrays.source(value)}" for name, value in options.items())
+    lines = [
+        problem_source(problem, arrays),
+        f"options = {{{listed}}}",
+        "try:",
+        f"    problem.solve(solver={backend.solver.upper()!r}, warm_start=False, verbose=True, **options)",
+        '    print("status:", problem.status, "| objective:", problem.value)',
+        "except (cp.SolverError, ValueError) as error:",
+        '    print("status: solver_error |", error)',
+    ]
+    driven = ["# The problem as marginqp posed it, which may be centred and rescaled."]
+    return "\n".join(lines if backend.as_shipped else driven + lines)
 
 
-def _with_scikit_learn(row: Row, task: Task, backend: Any, arrays: Arrays) -> tuple[str, str]:
-    _, model = _made(row, backend.planned(task, row.tol))[0]
+def _with_scikit_learn(task: Task, backend: Any, model: Any, arrays: Arrays) -> tuple[str, str]:
     kind, sample = type(model), task.sample
     defaults = kind().get_params()
     settings = ", ".join(f"{k}={v!r}" for k, v in model.get_params().items() if v != defaults[k])
@@ -126,25 +121,28 @@ def _with_scikit_learn(row: Row, task: Task, backend: Any, arrays: Arrays) -> tu
 def _with_marginqp(
     job: Job, data: Dataset, formulation: Formulation, backend: Backend, arrays: Arrays
 ) -> str:
-    plain = CATALOGUE.get(formulation.name) == formulation.family
-    plain &= type(formulation.kernel) in (Linear, Polynomial, RBF)
-    plain &= all(isinstance(v, int | float | str | None) for v in formulation.parameters.values())
-    if plain:
-        given = "".join(f"{name}={arrays.source(value)}, " for name, value in formulation.parameters.items())
-        given += f"kernel=mq.{formulation.kernel!r}, intercept={formulation.intercept}"
-    ours = backend.name in OURS and backend == OURS[backend.name]()
-    limit = arrays.source(job.limits.seconds) if ours else None
-    parts = ", ".join(arrays.source(part) for part in (data.X, data.y, data.weights))
+    named = backend.name in installed_backends() and backend == as_backend(backend.name)
+    stoppable = named and (not isinstance(backend, CvxpyBackend) or backend.settings.time_limit)
+    limit = arrays.source(job.limits.seconds) if stoppable else None
     lines = [
-        f"formulation = mq.formulations.{formulation.name}({given})"
-        if plain
-        else _pickled("formulation", formulation),
-        f"backend = {backend.name!r}" if ours else _pickled("backend", backend),
-        f"solution = mq.solve(formulation, mq.Dataset({parts}), backend, {job.blank.tol!r}, {limit})",
+        f"data = mq.Dataset({', '.join(arrays.source(part) for part in (data.X, data.y, data.weights))})",
+        _formulation(formulation, arrays),
+        f"backend = {backend.name!r}" if named else _pickled("backend", backend),
+        f"solution = mq.solve(formulation, data, backend, tol={job.blank.tol!r}, time_limit={limit})",
         "print(solution)",
         'print("status:", solution.claimed_status, "| objective:", solution.objective)',
     ]
     return "\n".join(lines)
+
+
+def _formulation(formulation: Formulation, arrays: Arrays) -> str:
+    built_in = CATALOGUE.get(formulation.name) == formulation.family
+    plain = all(isinstance(value, int | float | str | None) for value in formulation.parameters.values())
+    if not (built_in and plain and type(formulation.kernel) in (Linear, Polynomial, RBF)):
+        return _pickled("formulation", formulation)
+    given = "".join(f"{name}={arrays.source(value)}, " for name, value in formulation.parameters.items())
+    given += f"kernel=mq.{formulation.kernel!r}, intercept={formulation.intercept}"
+    return f"formulation = mq.formulations.{formulation.name}({given})"
 
 
 def _pickled(name: str, value: Any) -> str:

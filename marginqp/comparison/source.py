@@ -14,7 +14,21 @@ from marginqp.core.errors import InputError
 
 _OPERATORS = {"MulExpression": "@", "DivExpression": "/", "Inequality": "<=", "Equality": "=="}
 #: Names that a script itself uses.
-_RESERVED = {"np", "sp", "cp", "io", "base64", "cvxpy", "arrays", "problem", "attempt", "RUN", "DATA"}
+_RESERVED = {
+    "np",
+    "sp",
+    "cp",
+    "io",
+    "base64",
+    "cvxpy",
+    "arrays",
+    "problem",
+    "options",
+    "fractions",
+    "print",
+    "RUN",
+    "DATA",
+}
 
 
 class Arrays:

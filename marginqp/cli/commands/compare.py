@@ -44,7 +44,8 @@ class GridOptions:
         names = _split(self.formulation) or ["soft_margin", "hinge", "dual"]
         families = [model.family(name) for name in names]
         # Each formulation gets the parameters that it has.
-        settings = [{"C": C} | model.parameters() for C in self.C] if self.C else [model.parameters()]
+        settings: list[dict[str, Any]] = [{"C": C} for C in self.C or ()] or [{}]
+        settings = [given | model.parameters() for given in settings]
         if unused := set(settings[0]).difference(*(family.signature.parameters for family in families)):
             raise mq.InputError(f"None of these formulations has the parameter {min(unused)}. Drop it.")
         common: dict[str, Any] = {"kernel": model.the_kernel(), "intercept": model.intercept}
@@ -102,7 +103,7 @@ def command(
     reading: ReadOptions,
     model: ModelOptions,
     files: Annotated[
-        list[Path] | None, Argument(metavar="[FILE]...", help="Data files; else a built-in suite.")
+        list[Path] | None, Argument(metavar="FILE", help="Data files; else a built-in suite.")
     ] = None,
     load: Annotated[Path | None, _output(help="Show a saved run, and run nothing.")] = None,
     conformance: Annotated[
