@@ -182,7 +182,8 @@ class _Lagrangian:
         upper = point.objective + charge
         stationarity = worst_of(residuals, self.terms, point.slope_tol)
         size, notes = max(abs(lower), abs(upper)), []
-        width = abs(upper - lower)
+        noise = EPS * float(np.abs(z) @ point.magnitudes)  # what rounding in the rows may be worth
+        width = abs(upper - lower) + 2 * noise
         if not width <= tol * size and (floor := self._zero_scale(upper, lower)):
             size = floor
             notes.append("The optimum is 0 within rounding, so the gap is relative to the terms that cancel.")
@@ -199,7 +200,7 @@ class _Lagrangian:
             "complementary_slackness": Check(slack, scale, tol),
             "duality_gap": Check(width, size, tol),
         }
-        bounds = [min(lower, upper), max(lower, upper)]
+        bounds = [min(lower, upper) - noise, max(lower, upper) + noise]
         bounds = [
             bounds[0] - 4 * EPS * abs(bounds[0]) if stationarity.passed else -math.inf,
             bounds[1] + 4 * EPS * abs(bounds[1]) if point.feasibility.passed else math.inf,

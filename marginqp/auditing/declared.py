@@ -90,6 +90,11 @@ class DeclaredAudit:
         if not isinstance(candidate, LiftedCandidate):
             variables = [v for v in lifted.program.lowering.source_variables if v.name() != "b"]
             values[:0] = [(lifted.program.place_of(v), candidate.variables.get(v.name())) for v in variables]
+            if (w := lifted.place("w")) and np.shape(candidate.alpha) == (self.sample.n,):
+                curvature = lifted.program.curvature[w]  # if it is all that w meets, alpha gives w
+                values[:0] = (
+                    [(w, lifted.model.combined(candidate.alpha) / curvature)] if curvature.all() else []
+                )
         for place, value in values:
             if place is not None and value is not None and np.size(value) == len(x[place]):
                 x[place], given[place] = np.ravel(value), True
@@ -149,8 +154,8 @@ class DeclaredAudit:
     @cached_property
     def _cancellation(self) -> float:
         """Features far from their origin swell the terms that residuals are measured against."""
-        sample, model = self.sample, self.task.lifted.model
-        if not sample.linear or not sample.origin.any() or (model.moved and not model.uses("X")):
+        sample = self.sample
+        if not self.task.lifted.far_from_origin:
             return 1.0
         spreads = column_sizes(sample.X)
         return float((spreads / np.maximum(np.abs(sample.origin), spreads))[spreads > 0].min(initial=1.0))

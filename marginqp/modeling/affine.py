@@ -129,7 +129,7 @@ class Tape:
         if isinstance(node, cp.Variable):
             return Rows.of_columns(self.places[node.id].start, node.size)
         if node.is_constant():
-            return Rows.of_constant(_flat(node.value, node.shape))
+            return Rows.of_constant(flat(node.value, node.shape))
         if isinstance(node, atoms.AddExpression):
             parts = [self._broadcast(arg, node.shape) for arg in node.args]
             columns, factors = [part.columns for part in parts], [part.factors for part in parts]
@@ -139,7 +139,7 @@ class Tape:
             return self.read(node.args[0]).scaled(-1.0)
         if isinstance(node, cp.multiply | atoms.DivExpression):
             factor, varying = node.args if node.args[0].is_constant() else node.args[::-1]
-            by = _flat(factor.value, node.shape)
+            by = flat(factor.value, node.shape)
             return self._broadcast(varying, node.shape).scaled(
                 by if isinstance(node, cp.multiply) else 1 / by
             )
@@ -164,10 +164,11 @@ class Tape:
         pool = Rows.stacked([Rows.of_constant(np.zeros(1)), *(self.read(arg) for arg in node.args)])
         starts = np.cumsum([1, *(arg.size for arg in node.args)])
         numbers = [np.arange(arg.size).reshape(arg.shape) + starts[k] for k, arg in enumerate(node.args)]
-        return pool.take(_flat(node.numeric(numbers), node.shape).astype(np.intp))
+        return pool.take(flat(node.numeric(numbers), node.shape).astype(np.intp))
 
 
-def _flat(value: Any, shape: tuple[int, ...]) -> Vector:
+def flat(value: Any, shape: tuple[int, ...]) -> Vector:
+    """A value of CVXPY's, which may be sparse or lack an axis, with one entry for each of `shape`."""
     array = np.asarray(dense(value) if sp.issparse(value) else value, dtype=float)
     return (array if array.size == math.prod(shape) else np.broadcast_to(array, shape)).ravel()
 

@@ -36,6 +36,7 @@ __all__ = [
     "MulExpression",
     "NegExpression",
     "Pnorm",
+    "Promote",
     "QpSolver",
     "QuadForm",
     "Solver",

@@ -40,7 +40,11 @@ class Lifted:
         for centred in (True, False):
             model = Model(sample, Conditioning(centred=centred, factored=True))
             with CVXPY_LOCK:
-                lifted = cls(model, Program(declare(model)))
+                problem = declare(model)
+                if model.moved and model.uses("X") and model.uses("b"):
+                    constraints = [model.centred(c).set_label(c.label) for c in problem.constraints]
+                    problem = cp.Problem(model.centred(problem.objective), constraints)
+                lifted = cls(model, Program(problem))
             # Moving the origin changes sum_i a_i y_i x_i unless y.a = 0.
             if not model.moved or all(lifted._balanced(a) for a, _ in model.combinations):
                 break
@@ -56,6 +60,15 @@ class Lifted:
     @property
     def primal(self) -> bool:
         return self.place("w") is not None
+
+    @property
+    def far_from_origin(self) -> bool:
+        """Whether the program may hold features with their offsets still in them."""
+        model = self.model
+        if not model.moved:
+            return model.sample.linear and bool(model.sample.origin.any())
+        absorbed = model.uses("b") and self.program.lowering.met(model.b) is None
+        return model.uses("X") and not absorbed
 
     def candidate(self, status: str, x: Vector, z: Vector) -> LiftedCandidate:
         sample = self.model.sample
@@ -74,7 +87,8 @@ class Lifted:
         # The declaration has formed X @ w or (y X) @ w by itself.
         program, y, probe = self.program, self.model.y, np.zeros(self.program.size)
         probe[place] = np.sin(np.arange(1.0, len(probe[place]) + 1))
-        scores, extended, prices = self.model.X @ probe[place], program.tape.extended(probe), []
+        X = self.model.X if self.far_from_origin or not self.model.moved else self.model.sample.X
+        scores, extended, prices = X @ probe[place], program.tape.extended(probe), []
         for product in program.lowering.products(len(y)):
             if (columns := program.tape.columns_of(product)) is not None:
                 signs = next(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from marginqp.core.arrays import Matrix, Vector, scale_rows
 from marginqp.core.gram import require_gram_memory
 from marginqp.core.sample import Sample
+from marginqp.modeling.internals import AddExpression, MulExpression, Promote
 
 #: CVXPY and a solver hold a dense matrix in about this many sparse copies' worth of memory.
 _COMPILED_COPIES = 16
@@ -112,6 +114,10 @@ class Model:
         self.combinations.append((a, self._signed_rows.T @ a))
         return self.combinations[-1][1]
 
+    def combined(self, alpha: Any) -> Vector:
+        """`combination` of numbers."""
+        return alpha @ self._signed_rows
+
     def gram_form(self, a: cp.Expression) -> cp.Expression:
         """sum_ij a_i a_j y_i y_j K(x_i, x_j), which is |w|^2 at w = sum_i a_i y_i x_i."""
         if not (self.sample.linear or self.conditioning.factored):
@@ -128,6 +134,26 @@ class Model:
     def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
         """The dual constraint of the intercept: [y @ a == 0], or nothing where there is no intercept."""
         return [self.y @ a == 0] if self.intercept else []
+
+    def centred(self, node: Any) -> Any:
+        """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin."""
+        args = [self.centred(arg) for arg in node.args]
+        if isinstance(node, AddExpression):
+            products = [k for k, arg in enumerate(args) if self._is_product(arg)]
+            offsets = [k for k, arg in enumerate(args) if len(arg.args) == 1 and arg.args[0] is self.b]
+            if products and offsets and isinstance(args[offsets[0]], Promote):
+                args[products[0]] = self.sample.X @ self.w
+                args[offsets[0]] = cp.promote(self.offset, node.shape)
+        return node if all(new is old for new, old in zip(args, node.args, strict=True)) else node.copy(args)
+
+    def _is_product(self, node: Any) -> bool:
+        if (
+            type(node) is not MulExpression
+            or node.args[1] is not self.w
+            or node.args[0].shape != self.X.shape
+        ):
+            return False
+        return not (node.args[0].value != self.X).sum()
 
     def tied_multiplier(self, name: str) -> Vector | None:
         """After a solve: "alpha" or "w", as the multiplier of its equality."""

@@ -14,9 +14,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.core.arrays import Index, Mask, Vector, dense
+from marginqp.core.arrays import Index, Mask, Vector
 from marginqp.modeling import cones
-from marginqp.modeling.affine import Entries, Rows, Tape
+from marginqp.modeling.affine import Entries, Rows, Tape, flat
 from marginqp.modeling.convexity import text_of
 from marginqp.modeling.internals import CVXPY_LOCK, AffAtom
 from marginqp.modeling.lowering import Block, Lowering, Role, sides
@@ -230,5 +230,5 @@ def _value(node: Any, values: Mapping[int, Any], seen: dict[int, Any]) -> Any:
         if not isinstance(node, AffAtom) and not np.isfinite(value).all():
             # Just outside the atom's domain, by an amount that the domain's own rows report.
             value = node.numeric([np.maximum(arg, 0.0) for arg in args])
-        seen[id(node)] = node, dense(value) if sp.issparse(value) else value
+        seen[id(node)] = node, flat(value, node.shape).reshape(node.shape)
     return seen[id(node)][1]

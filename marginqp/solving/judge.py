@@ -50,11 +50,17 @@ class Judge:
 
     def audit(self, candidate: Candidate) -> Solution:
         if not self._by_statement:
-            # A stated dual's multipliers are at its own scale, and the declaration's are recovered.
-            stated = self.task.structure is not None and self.task.lifted.primal and candidate.w is not None
-            return self._declared.solution(replace(candidate, alpha=None) if stated else candidate)
+            return self._declared.solution(self._for_declaration(candidate))
         assert self.task.structure is not None
         return audit_stated(self.task.sample, self.task.structure, candidate, self.request.tol)
+
+    def _for_declaration(self, candidate: Candidate) -> Candidate:
+        """Of an answer to a statement that could not be confirmed, only the declaration's own half counts."""
+        task, alpha = self.task, candidate.alpha
+        if task.structure is None or np.shape(alpha) != (task.sample.n,) or not task.lifted.primal:
+            return candidate
+        variables = {"w": task.lifted.model.combined(alpha), **candidate.variables}
+        return replace(candidate, alpha=None, variables=variables)
 
     def _declared_verdict(self, solution: Solution, ran: bool) -> tuple[Solution, bool]:
         if solution.status == Status.OPTIMAL:

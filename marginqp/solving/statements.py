@@ -75,8 +75,10 @@ def _instances() -> dict[str, Dataset]:
     random = np.random.default_rng(0)
     y = np.repeat([-1.0, 1.0], [13, 10])
     X, weights = random.normal(size=(len(y), 3)), random.uniform(0.5, 2.5, len(y))
+    mixed = X + 0.6 * y[:, None] * [1, 1, 0]
+    mixed[0], mixed[-1] = mixed[13:-1].mean(axis=0), mixed[1:13].mean(axis=0)  # each amid the other class
     return {
-        "overlapping": Dataset(X + 0.6 * y[:, None] * [1, 1, 0], y, weights),
+        "overlapping": Dataset(mixed, y, weights),
         "separable": Dataset((X + 2.5 * y[:, None]) / 4, y, weights),
     }
 
