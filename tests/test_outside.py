@@ -5,11 +5,16 @@ import signal
 import subprocess
 import sys
 
+import cvxpy as cp
 import pytest
+from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
 import marginqp as mq
 from marginqp.formulations import dual, soft_margin
+from marginqp.modeling.internals import SolverSolution
+from marginqp.solving.solve import run
 from tests.cases import assert_right, case_data, case_formulations
+from tests.restated import hinge_form
 
 _LONG_SOLVE = """
 import signal, sys
@@ -59,3 +64,11 @@ def test_the_planned_attempts_are_those_that_are_made():
     route, problem, options = next(backend.planned(task, 1e-8))
     assert route == next(backend.attempts(task, mq.Request())).route
     assert problem.solve(solver="CLARABEL", **options) == pytest.approx(0.5)
+
+
+def test_a_solver_that_fails_does_not_inherit_the_last_answer(monkeypatch):
+    task = hinge_form().on(case_data("two-points"))
+    assert run(task, mq.CvxpyBackend("clarabel"), mq.Request()).status == "optimal"
+    failure = SolverSolution(cp.SOLVER_ERROR, None, {}, {}, {})
+    monkeypatch.setattr(SolvingChain, "invert", lambda *_: failure)
+    assert run(task, mq.CvxpyBackend("osqp"), mq.Request()).status == "failed"

@@ -24,7 +24,7 @@ _WRITTEN = (Role.CONSTRAINT, Role.ATTRIBUTE, Role.DOMAIN)
 _REPAIRABLE = 1e-2
 
 
-def ratios(errors: Vector, scales: Vector) -> Vector:
+def ratios(errors: Vector, scales: Vector | float) -> Vector:
     with np.errstate(all="ignore"):
         return np.where(errors == 0, 0.0, errors / scales)
 
@@ -142,9 +142,9 @@ class _Lagrangian:
         self.lower_x, self.upper_x = program.box_without(held)
         self.z[program.bounds.rows] *= held[program.bounds.rows]
         self.slopes = program.cost + program.curvature * x - program.transposed_times(self.z)
-        self.terms = program.transposed_times(np.abs(self.z), abs) + program.curvature * np.abs(x)
+        terms = program.transposed_times(np.abs(self.z), abs) + program.curvature * np.abs(x)
         # A slope that is small against the entry's own cost is harmless, as nothing has cancelled in that.
-        self.terms += np.abs(program.cost) * (point.tol / point.slope_tol)
+        self.terms: Vector = terms + np.abs(program.cost) * (point.tol / point.slope_tol)
 
     def tidied(self, result: Bracket) -> Iterator["_Lagrangian"]:
         """With the residual slopes cancelled, and with what a barrier method left of zeros removed."""

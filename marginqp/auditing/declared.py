@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class DeclaredAudit:
         if not isinstance(candidate, LiftedCandidate):
             variables = [v for v in lifted.program.lowering.source_variables if v.name() != "b"]
             values[:0] = [(lifted.program.place_of(v), candidate.variables.get(v.name())) for v in variables]
-            if (w := lifted.place("w")) and np.shape(candidate.alpha) == (self.sample.n,):
+            if (w := lifted.place("w")) and np.asarray(candidate.alpha).shape == (self.sample.n,):
                 curvature = lifted.program.curvature[w]  # if it is all that w meets, alpha gives w
                 values[:0] = (
                     [(w, lifted.model.combined(candidate.alpha) / curvature)] if curvature.all() else []
@@ -182,7 +183,7 @@ class DeclaredAudit:
     def _with_other_half(self, result: Bracket, plane: Plane, candidate: Candidate) -> Certificate:
         """Hold what the candidate gives beyond the declaration's own variables against what follows."""
         certificate, root = self._with_rows(result), math.sqrt(self.tol)
-        pairs = [("alpha", candidate.alpha, plane.alpha, 0.0)]
+        pairs: list[tuple[str, Any, Any, float]] = [("alpha", candidate.alpha, plane.alpha, 0.0)]
         if not self.task.lifted.primal:
             nearest = None if candidate.b is None else np.clip(candidate.b, *plane.interval)
             pairs = [("w", candidate.w, plane.w, plane.w_floor), ("b", candidate.b, nearest, 1.0)]

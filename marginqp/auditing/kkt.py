@@ -129,16 +129,15 @@ def _checked(program: Program, x: Vector, z: Vector, known: Mask, held: Mask, to
         point = Point(program, program.with_roots(np.where(known, x, found[0])), tol)
         return bracket(point, np.where(on_trial, z, found[1]), tol, on_trial)
 
-    if held.all() and known.all() and (result := attempt((x, z), held)).certificate.passed:
+    result, reference = attempt((x, z), held), None
+    if result.certificate.passed and held.all():
         return result
-    result = reference = None
     for optimum in optimal_points(program):
         if (result := attempt(optimum, held)).certificate.passed:
             return result
         reference = attempt(optimum, np.zeros(len(z), dtype=bool))
         if bracket(Point(program, optimum[0], tol), optimum[1], tol).certificate.passed:
             break
-    result = result or attempt((x, z), held)
     # Where multipliers are not unique, those of another solve need not go with the given ones.
     if held.any() and not held.all():
         found = hidden_multipliers(result.point, z, known, held)
@@ -162,7 +161,7 @@ def _reported(result: Bracket, held: Mask) -> ProblemCertificate:
         "dual_feasibility": ratios(result.strays * overall.relative, result.strays.max(initial=0.0)),
         "complementary_slackness": ratios(result.products, gap_scale),
     }
-    by_entry = result.residuals + ratios(result.drops, gap_scale)
+    by_entry = np.add(result.residuals, ratios(result.drops, gap_scale))
     grouped: dict[Any, list[int]] = {}
     for k, block in enumerate(program.blocks):
         grouped.setdefault(id(block.owner) if block.role == Role.ATOM else block, []).append(k)

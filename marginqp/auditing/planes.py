@@ -34,6 +34,7 @@ class Plane:
     w_floor: float = 0.0
 
     def margins(self, sample: Sample) -> Vector:
+        assert self.w is not None
         return sample.y * ((sample.X if sample.linear else sample.kernel_features[0]) @ self.w + self.b)
 
     def classifier(self, sample: Sample) -> Classifier:

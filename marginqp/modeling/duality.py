@@ -21,7 +21,7 @@ def dualize(problem: cp.Problem) -> cp.Problem:
     require_convex(problem, "The problem")
     program = Program(problem)
     with CVXPY_LOCK:
-        multipliers, constraints, rows, hidden = [], [], [], 0
+        multipliers, constraints, rows, hidden = [], [], list[int](), 0
         for block, span in zip(program.blocks, program.spans, strict=True):
             if block.role == Role.DOMAIN:
                 continue

@@ -14,6 +14,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.kernels import Kernel, Linear, as_kernel
 from marginqp.core.sample import Sample
 from marginqp.core.structure import StatedDual
+from marginqp.core.user_code import blamed_on
 from marginqp.modeling.convexity import require_convex
 from marginqp.modeling.kernel_form import require_kernel_form
 from marginqp.modeling.lifted import Lifted
@@ -121,11 +122,19 @@ class Formulation:
     def on(self, data: Dataset) -> "Task":
         sample = self._sample(data)
         statement = self.family.statement
-        structure = statement(Model(sample), **self.parameters) if statement else None
+        if statement is None:
+            return Task(self, sample, None)
+        with blamed_on(statement, f"The stated dual of {self}"):
+            structure = statement(Model(sample), **self.parameters)
+        if not isinstance(structure, StatedDual | None):
+            raise InputError(
+                f"The stated dual of {self.name} is a {type(structure).__name__}. Return a BoxDual or None."
+            )
         return Task(self, sample, structure and structure.for_rows(sample.n))
 
     def declare(self, model: Model) -> cp.Problem:
-        problem = self.family.declare(model, **self.parameters)
+        with blamed_on(self.family.declare, str(self)):
+            problem = self.family.declare(model, **self.parameters)
         if not isinstance(problem, cp.Problem):
             raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
         require_convex(problem, self.name)

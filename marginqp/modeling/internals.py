@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
@@ -84,11 +85,14 @@ class Compiled:
 
     @classmethod
     def of(cls, problem: cp.Problem, solver: Any) -> "Compiled":
-        with CVXPY_LOCK:
+        with CVXPY_LOCK, np.errstate(all="ignore"):
             return cls(problem, *problem.get_problem_data(solver, solver_opts={}))
 
     def solve(self, options: dict[str, Any]) -> tuple[str, int | None]:
         """Set the problem's values, if the solver gives any. Returns its status and iteration count."""
+        multipliers = [v for constraint in self.problem.constraints for v in constraint.dual_variables]
+        for variable in (*self.problem.variables(), *multipliers):
+            variable.save_value(None)  # or a solver that fails would seem to return the last one's answer
         raw = self.chain.solve_via_data(self.problem, self.data, False, False, dict(options))
         if _interrupted(raw):
             signal.raise_signal(signal.SIGINT)

@@ -35,11 +35,13 @@ def require_kernel_form(declare: Callable[[Model], cp.Problem], sample: Sample, 
     width = max(sample.data.d, 2) if sample.n * sample.data.d < 1_000_000 else 2
     stand_in = np.broadcast_to(1.0, (sample.n, width))
     model = Model(replace(sample, X=stand_in, origin=np.zeros(width), kernel=Linear(), gram=None))
-    with atoms.CVXPY_LOCK:
-        problem = declare(model)
     refusal = f"{name} cannot take a kernel, since a kernel's features have no coordinates of their own"
-    if model.uses("X"):
-        raise InputError(f"{refusal}, and it reads m.X. {_REMEDY}")
+    try:
+        with atoms.CVXPY_LOCK:
+            problem = declare(model)
+    finally:  # the cause of whatever else the stand-ins made it raise
+        if model.uses("X"):
+            raise InputError(f"{refusal}, and it reads m.X. {_REMEDY}") from None
     known = {id(combination): _Kind.VECTOR for _, combination in model.combinations}
     known |= {id(model.w): _Kind.VECTOR, id(model.scores): _Kind.INVARIANT}
 

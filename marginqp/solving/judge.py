@@ -57,7 +57,7 @@ class Judge:
     def _for_declaration(self, candidate: Candidate) -> Candidate:
         """Of an answer to a statement that could not be confirmed, only the declaration's own half counts."""
         task, alpha = self.task, candidate.alpha
-        if task.structure is None or np.shape(alpha) != (task.sample.n,) or not task.lifted.primal:
+        if task.structure is None or np.asarray(alpha).shape != (task.sample.n,) or not task.lifted.primal:
             return candidate
         variables = {"w": task.lifted.model.combined(alpha), **candidate.variables}
         return replace(candidate, alpha=None, variables=variables)
