@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marginqp as mq
-from marginqp.comparison.identity import Identity
+from marginqp.comparison.identity import digest_of
 from marginqp.comparison.ranking import SHIFT, shifted_geometric_mean, standings, time_to_reach
 from marginqp.comparison.rows import Row
 from marginqp.comparison.suites import SUITES
@@ -181,7 +181,7 @@ def test_bad_input_is_named(arguments, words):
 
 @pytest.mark.parametrize("name", SUITES)
 def test_suites_are_seeded(name):
-    first, again, other = (Identity(SUITES[name].datasets(seed)).digest for seed in (0, 0, 1))
+    first, again, other = (digest_of(SUITES[name].datasets(seed)) for seed in (0, 0, 1))
     assert first == again != other
 
 

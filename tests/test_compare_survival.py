@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marginqp as mq
-from marginqp.comparison.identity import Identity
+from marginqp.comparison.identity import digest_of
 from marginqp.comparison.result import Comparison
 from marginqp.comparison.rows import Row
 from marginqp.core.progress import listening
@@ -163,7 +163,7 @@ def test_a_run_saved_in_format_1_opens():
 def test_edited_code_is_a_different_grid():
     def made(source, **names):
         exec(source, names)
-        return Identity(names["f"]).digest
+        return digest_of(names["f"])
 
     source = "def helper(x): return x * SCALE\ndef f(X): return [helper(x) + 1 for x in X]"
     assert made(source, SCALE=2) == made("\n\n" + source, SCALE=2, unused=5)
@@ -180,9 +180,9 @@ def test_the_digest_sees_settings_in_objects_and_not_unrelated_globals():
         return lambda X: value
 
     values = [Settings(1), Settings(2), mq.RBF(1.0), mq.RBF(2.0), Decimal(1), Decimal(2), blobs(), blobs(8)]
-    assert len({Identity(closed_over(value)).digest for value in values}) == len(values)
-    assert Identity(closed_over(Settings(1))).digest == Identity(closed_over(Settings(1))).digest
-    assert len({Identity(eval("lambda m: m.w", {"w": w})).digest for w in (1, 2)}) == 1
+    assert len({digest_of(closed_over(value)) for value in values}) == len(values)
+    assert digest_of(closed_over(Settings(1))) == digest_of(closed_over(Settings(1)))
+    assert len({digest_of(eval("lambda m: m.w", {"w": w})) for w in (1, 2)}) == 1
 
 
 def test_contenders_that_differ_in_hidden_state_are_both_run():

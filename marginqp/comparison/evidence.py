@@ -66,8 +66,8 @@ def refutation(task: Task, solution: Solution, reference: Reference) -> str:
         return f"It said '{claim}', and {truth}."
     if reference.status != Status.OPTIMAL:
         return ""
-    if solution.objective is None:
-        return f"It said 'optimal' and gave no usable point; {truth}."
+    if solution.objective is None:  # only the audit of a stated dual can grade every finite point
+        return f"It said 'optimal' and gave no usable point; {truth}." if task.structure else ""
     if _objective_is_off(solution.objective, reference) and _margins_are_off(solution.margins, reference):
         if math.isinf(solution.objective):
             return f"It said 'optimal' of a point that is not feasible, and {truth}."

@@ -11,12 +11,14 @@ from itertools import product
 from numbers import Integral
 from typing import Any
 
+import cloudpickle
+
 from marginqp.backends.base import Backend
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.registry import OURS, as_backend, installed_backends
 from marginqp.backends.settings import SETTINGS
 from marginqp.comparison.contenders import contender
-from marginqp.comparison.identity import Identity
+from marginqp.comparison.identity import digest_of
 from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Row
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
@@ -56,6 +58,17 @@ class Job:
         return self.dataset, self.formulation, self.backend
 
 
+def pickled(value: Any) -> bytes:
+    """Code from a script or a notebook goes by value, and code from a module by its name."""
+    try:
+        return cloudpickle.dumps(value, protocol=5)
+    except Exception as error:
+        raise InputError(
+            f"{getattr(value, 'name', value)} cannot be sent to a worker process ({error}). "
+            "Open files, locks and libraries inside the function, or in a module that it imports."
+        ) from None
+
+
 class Pieces:
     """The data sets, formulations and backends of some jobs, by key."""
 
@@ -66,14 +79,13 @@ class Pieces:
         self.digests: dict[str, str] = {}
 
     def add(self, value: Any) -> str:
-        identity = Identity(value)
-        key = identity.digest
+        key = digest = digest_of(value)
         if not isinstance(value, Dataset):
             # Code may hold state that its digest cannot see, and two contenders must never be merged.
-            pickled = identity.pickled()
-            key = hashlib.sha256(pickled).hexdigest()
-            self._code[key] = pickled
-        self._values[key], self.digests[key] = value, identity.digest
+            code = pickled(value)
+            key = hashlib.sha256(code).hexdigest()
+            self._code[key] = code
+        self._values[key], self.digests[key] = value, digest
         return key
 
     def value(self, key: str) -> Any:
@@ -81,7 +93,7 @@ class Pieces:
 
     def __getitem__(self, key: str) -> bytes:
         """Pickled. Data is pickled when it is sent, so that no second copy of it is kept."""
-        return self._code.get(key) or Identity(self._values[key]).pickled()
+        return self._code.get(key) or pickled(self._values[key])
 
 
 @dataclass(frozen=True)

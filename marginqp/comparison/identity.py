@@ -1,4 +1,4 @@
-"""Users' data and code: a digest that tells one grid from another, and the bytes that reach a worker."""
+"""A digest of users' data and code that is the same in any process, to tell one grid from another."""
 
 import dis
 import hashlib
@@ -14,122 +14,93 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.dataset import Dataset
-from marginqp.core.errors import InputError
 from marginqp.modeling.formulation import Family
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None), np.generic, PurePath)
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
-class Identity:
-    """Walks a value. Installed code counts by its name; the user's own counts by what it does."""
+def digest_of(value: Any) -> str:
+    """Installed code counts by its name. The user's own counts by what it does and what it reads."""
+    return _hash(value, {}).hex()[:32]
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        #: The user's loose files, as opposed to packages, that the value's code comes from.
-        self._scripts: set[str] = set()
-        self._known: dict[int, tuple[Any, bytes]] = {}
-        self.digest = self._hash(value).hex()[:32]
 
-    def pickled(self) -> bytes:
-        """Code from loose files goes by value, since a worker elsewhere has no file to import it from."""
-        loose = [sys.modules[name] for name in self._scripts - cloudpickle.list_registry_pickle_by_value()]
-        for module in loose:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            with suppress(Exception):  # such a file may hold a C library, and must then be imported
-                return cloudpickle.dumps(self.value, protocol=5)
-        finally:
-            for module in loose:
-                cloudpickle.unregister_pickle_by_value(module)
-        try:
-            return cloudpickle.dumps(self.value, protocol=5)
-        except Exception as error:
-            raise InputError(
-                f"{getattr(self.value, 'name', self.value)} cannot be sent to a worker process ({error}). "
-                "Open files, locks and libraries inside the function, or in a module that it imports."
-            ) from None
+def _hash(value: Any, known: dict[int, tuple[Any, bytes]]) -> bytes:
+    if isinstance(value, _PLAIN):
+        return hashlib.sha256(repr(value).encode()).digest()
+    if id(value) not in known:
+        known[id(value)] = value, b"a cycle"  # the value is kept, so that its id stays its own
+        digest = hashlib.sha256(type(value).__name__.encode())
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            digest.update(f"{value.dtype}{value.shape}".encode())
+            digest.update(np.ascontiguousarray(value).view(np.uint8).data)
+        else:
+            digest.update(b"".join(_hash(member, known) for member in _members(value)))
+        known[id(value)] = value, digest.digest()
+    return known[id(value)][1]
 
-    def _hash(self, value: Any) -> bytes:
-        if isinstance(value, _PLAIN):
-            return hashlib.sha256(repr(value).encode()).digest()
-        if id(value) not in self._known:
-            self._known[id(value)] = value, b"a cycle"  # the value is kept, so that its id stays its own
-            digest = hashlib.sha256(type(value).__name__.encode())
-            if isinstance(value, np.ndarray) and value.dtype != object:
-                digest.update(f"{value.dtype}{value.shape}".encode())
-                digest.update(np.ascontiguousarray(value).view(np.uint8).data)
-            else:
-                digest.update(b"".join(map(self._hash, self._members(value))))
-            self._known[id(value)] = value, digest.digest()
-        return self._known[id(value)][1]
 
-    def _members(self, value: Any) -> list[Any]:
-        if isinstance(value, Dataset):
-            return [value.X, value.y, value.weights]
-        if sp.issparse(value):
-            rows = value.tocsr()
-            return [rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)]
-        if isinstance(value, Family):
-            return [value.declare, value.statement]
-        if isinstance(value, Mapping):
-            return sorted(value.items(), key=lambda item: str(item[0]))
-        if isinstance(value, list | tuple):
-            return list(value)
-        if isinstance(value, set | frozenset):
-            return sorted(map(repr, value))
-        if isinstance(value, partial):
-            return [value.func, value.args, value.keywords]
-        if isinstance(value, property):
-            return [value.fget]
-        if isinstance(value, MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, CodeType):
-            return [value.co_code, value.co_consts, value.co_names]
-        if isinstance(value, ModuleType):
-            return [value.__name__]
-        if isinstance(value, FunctionType | type):
-            if not self._is_users(value.__module__):
-                return [value.__module__, value.__qualname__]
-            return (
-                [*value.__bases__, *_attributes(value)] if isinstance(value, type) else self._function(value)
-            )
-        if is_dataclass(value):
-            return [type(value), *(getattr(value, field.name, None) for field in fields(value))]
-        if self._is_users(type(value).__module__):
-            return [type(value), *_attributes(value)]
-        if isinstance(value, np.ndarray) or hasattr(value, "to_numpy"):
-            return [np.asarray(value).tolist()]
-        if wrapped := getattr(value, "__wrapped__", None):
-            return [wrapped]
-        return [type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))]
+def _members(value: Any) -> list[Any]:
+    if isinstance(value, Dataset):
+        return [value.X, value.y, value.weights]
+    if sp.issparse(value):
+        rows = value.tocsr()
+        return [rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)]
+    if isinstance(value, Family):
+        return [value.declare, value.statement]
+    if isinstance(value, Mapping):
+        return sorted(value.items(), key=lambda item: str(item[0]))
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if isinstance(value, FunctionType | type):
+        if not _is_users(value.__module__):
+            return [value.__module__, value.__qualname__]
+        return [*value.__bases__, *_attributes(value)] if isinstance(value, type) else _function(value)
+    if is_dataclass(value):
+        return [type(value), *(getattr(value, field.name, None) for field in fields(value))]
+    if _is_users(type(value).__module__):
+        return [type(value), *_attributes(value)]
+    if isinstance(value, np.ndarray) or hasattr(value, "to_numpy"):
+        return [np.asarray(value).tolist()]
+    if wrapped := getattr(value, "__wrapped__", None):
+        return [wrapped]
+    return [type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))]
 
-    def _function(self, function: FunctionType) -> list[Any]:
-        """Its code, and the outside values that it reads."""
-        code, read = function.__code__, _names_read(function.__code__)
-        used = [function.__globals__.get(name) for name in read["LOAD_GLOBAL"]]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not filled yet
-                used.append(cell.cell_contents)
-        for module in [value for value in used if isinstance(value, ModuleType)]:
-            if self._is_users(module.__name__):
-                used += [vars(module).get(name) for name in read["other"]]
-        return [code, function.__defaults__, function.__kwdefaults__, *used]
 
-    def _is_users(self, module: str | None) -> bool:
-        if module in (None, "__main__") or module not in sys.modules:
-            return True
-        file = getattr(sys.modules[module], "__file__", None)
-        if module.partition(".")[0] == "marginqp" or not file or file.startswith(_INSTALLED):
-            return False
-        if file.endswith(".py") and not sys.modules[module].__package__:
-            self._scripts.add(module)
+def _function(function: FunctionType) -> list[Any]:
+    """Its code, and the outside values that it reads."""
+    code, read = function.__code__, _names_read(function.__code__)
+    used = [function.__globals__.get(name) for name in read["LOAD_GLOBAL"]]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not filled yet
+            used.append(cell.cell_contents)
+    for module in [value for value in used if isinstance(value, ModuleType)]:
+        if _is_users(module.__name__):
+            used += [vars(module).get(name) for name in read["other"]]
+    return [code, function.__defaults__, function.__kwdefaults__, *used]
+
+
+def _is_users(module: str | None) -> bool:
+    if module in (None, "__main__") or module not in sys.modules:
         return True
+    file = getattr(sys.modules[module], "__file__", None)
+    return module.partition(".")[0] != "marginqp" and bool(file) and not str(file).startswith(_INSTALLED)
 
 
 def _names_read(code: CodeType) -> dict[str, list[str]]:

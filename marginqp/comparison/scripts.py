@@ -12,8 +12,7 @@ from typing import Any
 from marginqp.backends.base import Backend
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.registry import as_backend, installed_backends
-from marginqp.comparison.grid import Job
-from marginqp.comparison.identity import Identity
+from marginqp.comparison.grid import Job, pickled
 from marginqp.comparison.rows import Ending, Row
 from marginqp.comparison.source import Arrays, problem_source
 from marginqp.core.dataset import Dataset
@@ -60,7 +59,7 @@ def script(
     arrays = Arrays()
     named = isinstance(backend, CvxpyBackend) and isinstance(backend.solver, str)
     if named and (attempt := _attempt(row, backend, formulation.on(data))):
-        imports, body = "import cvxpy as cp", _with_cvxpy(row, job, backend, *attempt, arrays)
+        imports, body = "import cvxpy as cp", _with_cvxpy(row, job, backend, arrays, *attempt)
     elif hasattr(backend, "estimator") and (attempt := _attempt(row, backend, task := formulation.on(data))):
         imports, body = _with_scikit_learn(task, backend, attempt[0], arrays)
     else:
@@ -86,7 +85,7 @@ def _attempt(row: Row, backend: Any, task: Task) -> Any:
     return next((rest for route, *rest in planned if route == row.route or backend.as_shipped), None)
 
 
-def _with_cvxpy(row: Row, job: Job, backend: Any, problem: Any, options: Any, arrays: Arrays) -> str:
+def _with_cvxpy(row: Row, job: Job, backend: Any, arrays: Arrays, problem: Any, options: Any) -> str:
     if row.ended == Ending.TIME_LIMIT and backend.settings.time_limit:
         options = options | {backend.settings.time_limit: job.limits.seconds}
     listed = ", ".join(f"{name!r}: {arrays.source(value)}" for name, value in options.items())
@@ -146,8 +145,8 @@ def _formulation(formulation: Formulation, arrays: Arrays) -> str:
 
 
 def _pickled(name: str, value: Any) -> str:
-    text = base64.encodebytes(Identity(value).pickled()).decode()
+    text = base64.encodebytes(pickled(value)).decode()
     return (
-        f"import pickle  # the {name} is custom code, which loads under the Python version in RUN\n"
+        f"import pickle  # the {name} needs the Python version in RUN, and the modules that it uses\n"
         f'{name} = pickle.loads(base64.b64decode("""\n{text}"""))'
     )
