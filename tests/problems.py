@@ -113,6 +113,16 @@ def semidefinite():
     return cp.Problem(cp.Maximize(cp.trace(risk @ S)), [S >> 0, cp.diag(S) == 1])
 
 
+def log_determinant():
+    S = cp.Variable((3, 3), name="S", PSD=True)
+    return cp.Problem(cp.Maximize(cp.log_det(S) - cp.trace(risk[:3, :3] @ S)))
+
+
+def infinite_bounds():
+    x = vector()
+    return cp.Problem(cp.Minimize(cp.sum_squares(x - c)), [x <= [-1, np.inf, 0, 0, np.inf], x >= -np.inf])
+
+
 def exact_fit():
     """The optimum is 0."""
     x = vector()
@@ -132,5 +142,13 @@ def feasibility():
 PROBLEMS = [
     *(lasso, portfolio, risk_budget, linear_program, transport, entropy, least_norm, second_order),
     *(many_cones, explicit_cones, powers, chebyshev, robust_fit, softmax, crammer_singer, hinge),
-    *(shared_multiplier, semidefinite, exact_fit, exact_l1_fit, feasibility),
+    *(
+        shared_multiplier,
+        semidefinite,
+        log_determinant,
+        infinite_bounds,
+        exact_fit,
+        exact_l1_fit,
+        feasibility,
+    ),
 ]

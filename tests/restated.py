@@ -39,8 +39,8 @@ def cone_form(m):
 @mq.formulation
 def dual_form(m, C=1.0):
     a = m.alpha
-    cap = [a <= C * m.weights] if math.isfinite(C) else []
-    return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [a >= 0, *cap, *m.balanced(a)])
+    box = [a >= 0, a <= C * m.weights]
+    return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [*box, *m.balanced(a)])
 
 
 @mq.formulation

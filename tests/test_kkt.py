@@ -157,11 +157,21 @@ def test_bad_input(function):
     x = cp.Variable(2, name="x")
     for problem, message in [
         ("text", "cp.Problem"),
+        (cp.Problem(cp.Minimize(3)), "no variables"),
         (cp.Problem(cp.Maximize(cp.norm1(x))), r"maximises norm1\(x\)"),
         (cp.Problem(cp.Minimize(cp.Variable(boolean=True))), "whole numbers"),
     ]:
         with pytest.raises(mq.InputError, match=message):
             function(problem)
+
+
+@pytest.mark.parametrize("objective", [cp.norm1, cp.norm, cp.sum])
+def test_an_optimum_at_the_origin_passes(objective):
+    x = cp.Variable(3)
+    problem = solved(lambda: cp.Problem(cp.Minimize(objective(x)), [x >= 0]))
+    assert mq.kkt(problem).passed
+    x.value = np.full(3, 1e-3)
+    assert not mq.kkt(problem).passed
 
 
 def test_an_unsolved_problem_is_refused():

@@ -15,6 +15,7 @@ import numpy as np
 
 from marginqp.auditing.repair import least_change
 from marginqp.core.arrays import EPS, Mask, Vector
+from marginqp.modeling.cones import Semidefinite
 from marginqp.modeling.lowering import Role
 from marginqp.modeling.program import Program
 from marginqp.results.certificate import Certificate, Check
@@ -70,6 +71,8 @@ class Point:
             for place in program.places.values():
                 others[place] = sizes[place].max(initial=0.0) or others[place]
             sizes = np.where(pulls > 0, sizes, np.maximum(others, sizes))
+        if not (program.rows.constant.any() or (program.cost.any() and program.curvature.any())):
+            return np.maximum(sizes, 1.0)  # any optimum is at x = 0, and nothing sets a unit
         return sizes
 
     @cached_property
@@ -78,7 +81,8 @@ class Point:
             return np.ones(len(self.violations))
         scales = self.program.whole_cones(self.magnitudes)
         if (self.violations > self.tol * scales).any():  # a row whose terms are all nearly 0
-            scales = self.program.whole_cones(self.program.magnitudes(self.sizes))
+            wider = self.program.whole_cones(self.program.magnitudes(self.sizes))
+            return np.where(scales < 1e-2 * wider, wider, scales)
         return scales
 
     @cached_property
@@ -142,9 +146,14 @@ class _Lagrangian:
         self.lower_x, self.upper_x = program.box_without(held)
         self.z[program.bounds.rows] *= held[program.bounds.rows]
         self.slopes = program.cost + program.curvature * x - program.transposed_times(self.z)
-        terms = program.transposed_times(np.abs(self.z), abs) + program.curvature * np.abs(x)
+        sizes = np.abs(self.z)
+        for block, span in zip(program.blocks, program.spans, strict=True):
+            if isinstance(block.cone, Semidefinite):  # a matrix is only accurate as a whole
+                sizes[span] = sizes[span].max()
+        terms = program.transposed_times(sizes, abs) + program.curvature * np.abs(x)
         # A slope that is small against the entry's own cost is harmless, as nothing has cancelled in that.
-        self.terms: Vector = terms + np.abs(program.cost) * (point.tol / point.slope_tol)
+        self._allowance = np.abs(program.cost) * (point.tol / point.slope_tol)
+        self.terms: Vector = terms + self._allowance
 
     def tidied(self, result: Bracket) -> Iterator["_Lagrangian"]:
         """With the residual slopes cancelled, and with what a barrier method left of zeros removed."""
@@ -264,8 +273,9 @@ class _Lagrangian:
             return 0.0
         spread = np.abs(program.cost) @ point.sizes + tol * program.curvature @ point.sizes**2
         primal = terms + spread
-        squares = (self.terms[curved] ** 2 / program.curvature[curved]).sum()
+        squares = ((self.terms - self._allowance)[curved] ** 2 / program.curvature[curved]).sum()
         dual = terms + np.abs(program.rows.constant) @ np.abs(self.z) + self.tol * squares
+        dual += np.abs(point.x) @ np.where(curved, 0.0, self.terms - self._allowance)
         return (
             float(primal + dual) if abs(upper) <= self.tol * primal and abs(lower) <= self.tol * dual else 0.0
         )

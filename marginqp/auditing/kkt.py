@@ -119,7 +119,7 @@ def _given(program: Program) -> tuple[Vector, Vector, Mask, Mask]:
     # A constraint that is listed twice keeps only one of its two multipliers.
     listings = Counter(id(constraint) for constraint in program.source.constraints)
     for block, span in zip(program.blocks, program.spans, strict=True):
-        if listings[id(block.source)] == 1 and (multipliers := block.multipliers(block.source)) is not None:
+        if listings[id(block.owner)] == 1 and (multipliers := block.multipliers(block.owner)) is not None:
             z[span], held[span] = multipliers, True
     return x, z, known, held
 

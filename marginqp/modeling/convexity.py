@@ -14,6 +14,7 @@ def text_of(item: Any) -> str:
     """An expression or constraint on one line, with its arrays left out."""
     text = " ".join(_abridged(item).__str__().split())
     text = re.sub(r"Promote\(([^(),]+), \([\d, ]+\)\)", r"\1", text).replace(" + -", " - ")
+    text = re.sub(r"(, None)+(, False)?\)", ")", text)
     return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
 
 

@@ -66,6 +66,8 @@ def is_square(expression: cp.Expression) -> bool:
 def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[cp.Constraint]] | None:
     """CVXPY's definition of one atom by cone constraints, with no inferred bounds. None if it has none."""
     define = CANON_METHODS.get(type(atom))
+    if type(atom).__name__ in ("PerspectiveAtom", "SuppFuncAtom"):  # they hold problems of their own
+        return None
     return None if define is None else define(atom.copy(args), args)
 
 

@@ -8,7 +8,6 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.arrays import Vector
-from marginqp.core.errors import InputError
 from marginqp.core.sample import Sample
 from marginqp.modeling import cones
 from marginqp.modeling.internals import CVXPY_LOCK
@@ -48,8 +47,6 @@ class Lifted:
             # Moving the origin changes sum_i a_i y_i x_i unless y.a = 0.
             if not model.moved or all(lifted._balanced(a) for a, _ in model.combinations):
                 break
-        if not lifted.program.size:
-            raise InputError("The declaration has no variables. Write it in m.w and m.b, or in m.alpha.")
         return lifted
 
     def place(self, name: str) -> slice | None:

@@ -79,6 +79,8 @@ class Lowering:
         self._own: dict[int, cp.Variable] = {}
         self._seen: dict[int, tuple[Any, cp.Expression]] = {}
         self._owner: Any = None
+        if not self.source_variables:
+            raise InputError("The problem has no variables, so there is nothing to solve.")
         for constraint in problem.constraints:
             self._add(constraint, Role.CONSTRAINT, constraint)
         objective = problem.objective
@@ -126,7 +128,7 @@ class Lowering:
         outer, self._owner = self._owner, node if self._owner is None else self._owner
         defined = atoms.as_cones(node, args)
         if defined is None:
-            raise InputError(f"CVXPY has no cone form for {text_of(node)}, so it cannot be certified.")
+            raise InputError(f"{text_of(node)} cannot be certified. Write it with other atoms.")
         if outer is None and all(arg.is_affine() for arg in node.args):
             for constraint in atoms.own_domain(node):
                 if isinstance(constraint, cp.constraints.Inequality) and constraint.variables():
@@ -161,30 +163,32 @@ class Lowering:
         return variable
 
     def _add(self, source: cp.Constraint, role: Role, owner: Any) -> None:
+        source = _without_infinite_bounds(source)
         args = [self.lowered(arg) for arg in source.args]
         constraint = rebuilt(source, args)
         parts = sides(constraint)
         if constraint.size:
             self.blocks.append(Block(constraint, source, role, owner, *_cone_of(constraint, parts)))
 
-    def _objective(self, node: Any) -> tuple[cp.Expression, cp.Expression]:
+    def _objective(self, node: Any, owner: Any = None) -> tuple[cp.Expression, cp.Expression]:
         """The lowered objective, and the same with a stand-in for each square."""
         if node.is_affine():
             return self.lowered(node), self.lowered(node)
         if isinstance(node, atoms.AffAtom):
-            pairs = [self._objective(arg) for arg in node.args]
+            pairs = [self._objective(arg, owner) for arg in node.args]
             return node.copy([pair[0] for pair in pairs]), node.copy([pair[1] for pair in pairs])
         if atoms.is_square(node):
             inner = node.args[0]
             if isinstance(inner, atoms.Pnorm) and inner.p == 2 and inner.args[0].is_affine():
-                return self._objective(cp.sum(cp.square(inner.args[0]), inner.axis, inner.keepdims))
-            root, square = self._root(inner, node)
+                return self._objective(cp.sum(cp.square(inner.args[0]), inner.axis, inner.keepdims), node)
+            root, square = self._root(inner, node if owner is None else owner)
             return cp.square(root), square
         if isinstance(node, cp.quad_over_lin) and node.args[1].is_constant() and node.shape == ():
-            (root, square), divisor = self._root(node.args[0], node), np.asarray(node.args[1].value).item()
+            root, square = self._root(node.args[0], node if owner is None else owner)
+            divisor = np.asarray(node.args[1].value).item()
             return cp.quad_over_lin(root, divisor), cp.sum(square) / divisor
         if isinstance(node, atoms.QuadForm):
-            return self._objective(_as_squares(node))
+            return self._objective(_as_squares(node), node)
         if isinstance(node, atoms.HuberAtom):
             inner, near, self._owner = self.lowered(node.args[0]), self._fresh(node.shape), node
             far, self._owner = self.lowered(2 * node.M * cp.abs(inner - near)), None
@@ -205,6 +209,20 @@ class Lowering:
 def rebuilt(constraint: cp.Constraint, args: Sequence[cp.Expression]) -> cp.Constraint:
     """A new constraint of the same kind."""
     return type(constraint)(*args, *constraint.get_data()[:-1])
+
+
+def _without_infinite_bounds(constraint: cp.Constraint) -> cp.Constraint:
+    """Entries such as x <= inf become 0 <= 1."""
+    if isinstance(constraint, cp.constraints.Inequality):
+        for sign, (bound, other) in ((1, constraint.args[::-1]), (-1, constraint.args)):
+            value = bound.value if bound.is_constant() else None
+            if (
+                value is not None
+                and not sp.issparse(value)
+                and (vacuous := np.equal(value, sign * np.inf)).any()
+            ):
+                return sign * cp.multiply(1.0 - vacuous, other) <= np.where(vacuous, 1.0, sign * value)
+    return constraint
 
 
 def _as_squares(form: Any) -> cp.Expression:
