@@ -248,6 +248,7 @@ def test_options_settle_what_is_ambiguous(read):
     assert read(LIBSVM, zero_based=True).d == 3
     assert read(CLEAN.replace("35.5", "-999"), na=-999, missing="drop").n == 3
     assert read(CLEAN.replace("no", "NA"), na="?").classes.tolist() == ["NA", "yes"]
+    assert read("1,5;no\n-9,9;no\n?;no\n2;yes\n", na=["-9,9", "?"], missing="drop").X.tolist() == [[1.5], [2]]
     assert read(CLEAN, weights="B").weights.tolist() == [20, 35.5, 12.25, 8]
 
 

@@ -92,13 +92,20 @@ def _all_numbers(cells: Any, decimal: str, na: Sequence[str] | None) -> Any:
             return None
 
     if decimal == ",":
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-        cells = pc.replace_substring(cells, ",", ".")
+        cells = pa.chunked_array(list(map(_marks_swapped, cells.chunks)), pa.string())
     if not any(map(is_number, na or ())) and (numbers := converted(cells)) is not None:
         return numbers
-    marks = "|".join(rf"\Q{mark.replace(decimal, '.')}\E" for mark in (MISSING if na is None else na))
+    if decimal == "," and any("," in mark or "." in mark for mark in na or ()):
+        return None
+    marks = "|".join(rf"\Q{mark}\E" for mark in (MISSING if na is None else na))
     return converted(pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), f"^(?:{marks}|)$", "nan"))
+
+
+def _marks_swapped(chunk: Any) -> Any:
+    """Commas for points and points for commas, several times faster than Arrow's own replacement."""
+    valid, offsets, letters = chunk.buffers()
+    swapped = pa.py_buffer(letters.to_pybytes().translate(bytes.maketrans(b".,", b",.")))
+    return pa.Array.from_buffers(pa.string(), len(chunk), [valid, offsets, swapped], offset=chunk.offset)
 
 
 def decimal_mark(columns: Sequence[Any], delimiter: str, otherwise: str | None) -> str:
