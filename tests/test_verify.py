@@ -47,6 +47,13 @@ def test_a_planted_fault_is_shrunk_to_code_that_shows_it(fault, seed, capsys):
     assert "Not the same problem" in str(result) and result.to_dict()["counterexample"]["n"] == example.n
 
 
+def test_shrinking_leaves_a_dead_end():
+    example = mq.verify(
+        pinball, derived, C=[0.01, 1, 100], tau=[0, 0.5], fault="equality", seed=4
+    ).counterexample
+    assert np.abs(example.X).max() <= 4  # small changes alone end at the points 0 and 14
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_right_dual_passes(seed):
     result = mq.verify(pinball, derived, C=[0.01, 1, 100], tau=[0, 0.5], seed=seed)

@@ -32,7 +32,7 @@ def shrink(data: Dataset, fails: Callable[[Dataset], bool]) -> list[Dataset]:
 
     before = 0
     while before < (before := len(trail)):
-        for simplify in (_fewer_rows, _fewer_columns, _plainer_weights, _smaller_numbers, _fewer_pairs):
+        for simplify in _SIMPLIFICATIONS:
             while simpler := next((option for option in simplify(*points) if still_fails(*option)), None):
                 points = simpler
                 trail.append(Dataset(*points))
@@ -90,3 +90,22 @@ def _smaller_numbers(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
     for option in options:
         if size(option) < size(X):
             yield option + 0.0, y, weights
+
+
+def _fresh_start(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+    """Where no small change keeps the failure, a few unrelated points on a line often show it."""
+    if len(y) > 4 or np.abs(X).max() > 4:
+        random = np.random.default_rng(0)
+        for n in np.repeat([2, 3, 4], 5):
+            labels = np.append([-1.0, 1.0], random.choice([-1.0, 1.0], n - 2))
+            yield random.integers(-4, 5, (n, 1)).astype(float), labels, np.resize(weights, n)
+
+
+_SIMPLIFICATIONS = (
+    _fewer_rows,
+    _fewer_columns,
+    _plainer_weights,
+    _smaller_numbers,
+    _fewer_pairs,
+    _fresh_start,
+)
