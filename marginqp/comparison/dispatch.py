@@ -23,8 +23,10 @@ _BAR = 24
 class WorkerLost(Exception):
     """The machine went away, which says nothing of the solver that it was running."""
 
-    #: Whether the job had reached it.
-    began = True
+    def __init__(self, message: str = "", began: bool = False) -> None:
+        super().__init__(message)
+        #: Whether the job had reached it.
+        self.began = began
 
 
 class Slot(Protocol):
