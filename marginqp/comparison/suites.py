@@ -108,7 +108,7 @@ def _hairline(rng: Generator, street: float) -> Dataset:
 
 def _quick(rng: Generator) -> dict[str, Dataset]:
     return {f"n={n}": Dataset(*_clouds(rng, n)) for n in (20, 60, 180)} | {
-        "n=60, units 1e6": _changed(_separable(rng), 1e6)
+        "n=10, units 1e6": _changed(_separable(rng, 10), 1e6)
     }
 
 
