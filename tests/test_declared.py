@@ -242,6 +242,17 @@ def test_an_optimum_of_zero_is_certified_as_such(name):
     assert abs(solution.objective) < 1e-12
 
 
+@pytest.mark.parametrize("C", [1, 1e7])
+@pytest.mark.parametrize("tol", [1e-8, 1e-3])
+def test_a_tiny_optimum_is_not_taken_for_zero(C, tol):
+    data = case_data("mega-units")
+    for restated, built_in in ((entropy_form, formulations.logistic), (dual_form, formulations.dual)):
+        solution, known = mq.solve(restated(C), data, "clarabel", tol), mq.solve(built_in(C), data)
+        assert solution.status != "optimal" or solution.objective == pytest.approx(
+            known.objective, 2 * tol, 0
+        )
+
+
 @pytest.mark.parametrize(
     ("objective", "constraint", "shown"),
     [
@@ -265,3 +276,13 @@ def test_the_error_shows_what_is_not_convex(objective, constraint, shown):
     with pytest.raises(mq.InputError, match=f"mine is not convex.*{shown}") as error:
         mq.solve(mine, DATA)
     assert len(str(error.value)) < 500
+
+
+def test_a_loss_that_reaches_zero_is_certified():
+    @mq.formulation
+    def bare(m):
+        return cp.Problem(cp.Minimize(cp.sum(cp.pos(1 - m.margins))))
+
+    for seed in range(4):
+        solution = mq.solve(bare, blobs(apart=4, seed=seed), "clarabel")
+        assert (solution.status, solution.objective) == ("optimal", 0)

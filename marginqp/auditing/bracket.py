@@ -162,6 +162,8 @@ class _Lagrangian:
             return
         if result.residuals.any() and result.residuals.max() < _REPAIRABLE:
             yield from self._repaired(result.residuals > 0)
+        if not point.x.any():  # the origin is optimal only if every slope cancels
+            yield from self._repaired((result.residuals > 0) | (program.curvature > 0))
         z = program.whole_cones(np.abs(self.z))
         size = (np.abs(program.cost) + program.curvature * point.sizes) @ point.sizes
         size = abs(point.objective) + size if size else 1.0  # a constant objective sets no unit
@@ -193,7 +195,7 @@ class _Lagrangian:
         size, notes = max(abs(lower), abs(upper)), []
         noise = EPS * float(np.abs(z) @ point.magnitudes)  # what rounding in the rows may be worth
         width = abs(upper - lower) + 2 * noise
-        if not width <= tol * size and (floor := self._zero_scale(upper, lower)):
+        if not width < tol * size and (floor := self._zero_scale(upper, lower)):
             size = floor
             notes.append("The optimum is 0 within rounding, so the gap is relative to the terms that cancel.")
         shares = program.net_by_cone(z * point.written)
@@ -266,19 +268,23 @@ class _Lagrangian:
 
     def _zero_scale(self, upper: float, lower: float) -> float:
         """What to measure the gap against if each part of the objective is 0 or cancels. Otherwise 0."""
-        program, point, tol = self.program, self.point, self.point.tol
-        x, curved = np.where(np.abs(point.x) <= tol * point.sizes, 0.0, point.x), program.curvature > 0
+        program, point, zero = self.program, self.point, self.point.slope_tol
+        x, curved = np.where(np.abs(point.x) <= zero * point.sizes, 0.0, point.x), program.curvature > 0
         terms = abs(program.constant) + np.abs(program.cost) @ np.abs(x) + program.curvature @ x**2
-        if not abs(program.value(x)) <= tol * terms:
+        slopes = self.terms - self._allowance
+        pulls = np.abs(self.slopes - program.curvature * point.x)
+        if point.objective and not abs(program.value(x)) <= zero * terms:
             return 0.0
-        spread = np.abs(program.cost) @ point.sizes + tol * program.curvature @ point.sizes**2
-        primal = terms + spread
-        squares = ((self.terms - self._allowance)[curved] ** 2 / program.curvature[curved]).sum()
-        dual = terms + np.abs(program.rows.constant) @ np.abs(self.z) + self.tol * squares
-        dual += np.abs(point.x) @ np.where(curved, 0.0, self.terms - self._allowance)
-        return (
-            float(primal + dual) if abs(upper) <= self.tol * primal and abs(lower) <= self.tol * dual else 0.0
+        if (pulls > zero * slopes)[curved & (x == 0)].any():  # a small optimum, which x has yet to reach
+            return 0.0
+        primal = terms + np.abs(program.cost) @ point.sizes + zero * program.curvature @ point.sizes**2
+        dual = (
+            terms
+            + np.abs(program.rows.constant) @ np.abs(self.z)
+            + np.abs(point.x[~curved]) @ slopes[~curved]
         )
+        dual += zero * (slopes[curved] ** 2 / program.curvature[curved]).sum()
+        return float(primal + dual) if abs(upper) <= zero * primal and abs(lower) <= zero * dual else 0.0
 
 
 def with_check(certificate: Certificate, name: str, check: Check) -> Certificate:
