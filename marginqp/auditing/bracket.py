@@ -165,7 +165,7 @@ class _Lagrangian:
         if not point.x.any():  # the origin is optimal only if every slope cancels
             yield from self._repaired((result.residuals > 0) | (program.curvature > 0))
         z = program.whole_cones(np.abs(self.z))
-        size = (np.abs(program.cost) + program.curvature * point.sizes) @ point.sizes
+        size = float((np.abs(program.cost) + program.curvature * point.sizes) @ point.sizes)
         size = abs(point.objective) + size if size else 1.0  # a constant objective sets no unit
         weights = program.whole_cones(z * program.magnitudes(point.sizes))
         for dust in (weights <= self.tol * size, z <= self.tol * z.max(initial=0.0), ~self.held):
@@ -278,11 +278,8 @@ class _Lagrangian:
         if (pulls > zero * slopes)[curved & (x == 0)].any():  # a small optimum, which x has yet to reach
             return 0.0
         primal = terms + np.abs(program.cost) @ point.sizes + zero * program.curvature @ point.sizes**2
-        dual = (
-            terms
-            + np.abs(program.rows.constant) @ np.abs(self.z)
-            + np.abs(point.x[~curved]) @ slopes[~curved]
-        )
+        dual = terms + np.abs(program.rows.constant) @ np.abs(self.z)
+        dual += np.abs(point.x[~curved]) @ (slopes + np.abs(program.cost))[~curved]
         dual += zero * (slopes[curved] ** 2 / program.curvature[curved]).sum()
         return float(primal + dual) if abs(upper) <= zero * primal and abs(lower) <= zero * dual else 0.0
 
