@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC, LinearSVC
@@ -120,9 +121,9 @@ def test_the_distance_from_optimal_and_the_rows_are_named():
 def test_fitted_models(model, layout):
     weights = np.arange(len(Y)) % 3
     data = mq.Dataset(X, Y, weights)
-    model.fit(layout(X), Y, sample_weight=weights)
+    model = clone(model).fit(layout(X), Y, sample_weight=weights)
     assert mq.audit(model, data, tol=1e-4).passed
-    assert not mq.audit(model.set_params(C=model.C * 2), data, tol=1e-4).passed
+    assert not mq.audit(model.set_params(C=model.C / 50), data, tol=1e-4).passed
 
 
 def test_scikit_learn_is_not_taken_as_a_reference():

@@ -17,11 +17,10 @@ def test_exact_backends_get_every_case_right(name, backend):
         assert_right(name, mq.solve(formulation, case_data(name), backend), objective)
 
 
-@pytest.mark.parametrize(
-    ("backend", "least"),
-    [("clarabel", 95), ("osqp", 78), ("scs", 95), ("highs", 80), ("piqp", 90), ("daqp", 80), ("proxqp", 70)]
-    + [("smo", 88), ("subgradient", 9)],
-)
+LEAST_CERTIFIED = {"clarabel": 95, "osqp": 78, "scs": 95, "highs": 80, "piqp": 90, "daqp": 80, "proxqp": 70}
+
+
+@pytest.mark.parametrize(("backend", "least"), (LEAST_CERTIFIED | {"smo": 88, "subgradient": 9}).items())
 def test_no_backend_gives_a_wrong_verdict(backend, least):
     if backend not in mq.installed_backends():
         pytest.skip(f"{backend} is not installed")

@@ -53,10 +53,10 @@ def test_labels_cannot_drive_the_terminal(cli, tmp_path):
 
 
 def test_help_loads_nothing_slow():
-    code = "import sys, marginqp.cli as c\ntry: c.main(['--help'])\nfinally: print({'numpy', 'cvxpy'} & {*sys.modules})"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith(
-        "set()\n"
-    )
+    command = [sys.executable, "-X", "importtime", "-m", "marginqp", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "typer" in imports
+    assert "numpy" not in imports
 
 
 def test_every_public_name_loads():

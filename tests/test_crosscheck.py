@@ -69,7 +69,7 @@ SEPARABLE = [soft_margin(C=0.5), dual(C=0.5), hard_margin(), maximin(), dual(C=m
     [
         (1, lambda s: {"objective": s.objective * 1.001}, "dual: objective"),
         (1, lambda s: {"w": s.w * 1.001}, "dual: w"),
-        (1, lambda s: {"alpha": s.alpha[::-1]}, "complementary"),
+        (1, lambda s: {"alpha": s.alpha + 0.1}, "complementary"),
         (1, lambda s: {"alpha": s.alpha * 0.99}, "sum alpha y x"),
         (0, lambda s: {"variables": {"xi": s.slack + 0.01}}, "xi = max"),
         (3, lambda s: {"objective": s.objective * 1.001}, "margin = 1 / |w|"),

@@ -18,6 +18,8 @@ class _BoxBarrier:
     """One slack and one multiplier for each finite bound: slack = side * (beta[row] - bound)."""
 
     def __init__(self, problem: BoxQP, space: Space, guess: Point | None) -> None:
+        if not isinstance(space, Features):  # stored first, so that a matrix too large is refused at once
+            space = space.stored()
         self.problem, self.space = problem, space
         below, above = np.isfinite(problem.lower), np.isfinite(problem.upper)
         self.rows = np.concatenate([np.flatnonzero(below), np.flatnonzero(above)])

@@ -227,10 +227,13 @@ class KernelSpace:
     def restricted(self, rows: Index, beta: Vector, store: bool = True) -> "KernelSpace":
         """The space of some rows, in ascending order, with the others held at `beta`."""
         part = KernelSpace(self.values, self.diagonal[rows], self.rows[rows])
-        if store:
-            part = KernelSpace(Stored(part.matrix), part.diagonal)
         part.remember(beta[rows], self.scores_at(beta)[rows])
-        return part
+        return part.stored() if store else part
+
+    def stored(self) -> "KernelSpace":
+        space = KernelSpace(Stored(self.matrix), self.diagonal)
+        space.remember(self._beta, self._scores)
+        return space
 
 
 Space = Features | KernelSpace
