@@ -14,7 +14,7 @@ from marginqp.core.kernels import Precomputed
 from marginqp.core.progress import report
 from marginqp.core.structure import BoxDual
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.formulations import dual
+from marginqp.formulations.dual import dual
 from marginqp.modeling.formulation import Family, Formulation, as_formulation
 from marginqp.modeling.parameters import Range
 from marginqp.results.solution import Solution, Status

@@ -45,7 +45,7 @@ class DualPoint:
         wanted = np.concatenate([missing, np.zeros(len(sums))]) / units
         tail = least_change(system / units[:, None], wanted)
         for signs in sums:  # least squares meets the equalities only if it can meet everything
-            tail -= signs * (signs @ tail) / max(signs @ signs, 1)
+            tail -= signs * (signs @ tail) / max(float(signs @ signs), 1.0)
         if (np.abs(tail) > np.minimum(room[free] / 2, 1e-6 * np.abs(self.alpha).max())).any():
             return self
         return replace(self, tail_rows=np.append(self.tail_rows, free), tail=np.append(self.tail, tail))

@@ -16,6 +16,7 @@ from marginqp.core.arrays import (
     is_dense,
     row_storage,
     squared_norms,
+    sums_by,
 )
 from marginqp.core.kernels import CANCELLATION_LIMIT, RBF, Kernel
 from marginqp.core.sample import Sample
@@ -44,7 +45,7 @@ def kernel_scores(sample: Sample, coefficients: Vector) -> tuple[Vector, Vector]
         first = first_equal_row(X)
         distinct = first == np.arange(sample.n)
         X, copy_of = X[distinct], (np.cumsum(distinct) - 1)[first]
-        coefficients, squares = np.bincount(copy_of, coefficients), np.bincount(copy_of, squares)  # type: ignore[assignment]
+        coefficients, squares = sums_by(copy_of, coefficients), sums_by(copy_of, squares)
     used = np.flatnonzero(squares)
     # Rows sorted by class would make the partial sums, and so their errors, far larger than the total.
     used = used[np.argsort(np.sin(used * 1e3))]

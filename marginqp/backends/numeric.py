@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from scipy.special import entr
 
 from marginqp.backends.base import Request
-from marginqp.core.arrays import Index, Mask, Matrix, Vector, dense, first_equal_row, is_dense
+from marginqp.core.arrays import Index, Mask, Matrix, Vector, dense, first_equal_row, is_dense, sums_by
 from marginqp.core.kernels import Linear
 from marginqp.core.structure import BoxDual
 from marginqp.core.tiles import Tiles
@@ -72,10 +72,10 @@ class Numeric:
         if kept.all():
             return
         self.merged = (np.cumsum(kept) - 1)[first]
-        lower, upper = np.bincount(self.merged, whole.lower), np.bincount(self.merged, whole.upper)
+        lower, upper = sums_by(self.merged, whole.lower), sums_by(self.merged, whole.upper)
         self.problem = BoxQP(
             whole.target[kept], lower, upper, whole.ridge[kept], whole.group[kept], whole.totals
-        )  # type: ignore[arg-type]
+        )
         self.X, self.kept = self.X[kept], kept
 
     @cached_property
@@ -108,7 +108,7 @@ class Numeric:
             if 0 < ratio < np.inf:
                 alpha = np.where(alpha == start.structure.upper, self.stated.upper, alpha * ratio)
         beta = alpha * sample.y
-        beta = problem.feasible(beta if self.merged is None else np.bincount(self.merged, beta))  # type: ignore[arg-type]
+        beta = problem.feasible(beta if self.merged is None else sums_by(self.merged, beta))
         w = space.weight_vector(beta)
         if w is not None and sample.linear and start.w is not None and len(start.w) == sample.data.d:
             w = start.w[self.columns]
@@ -122,7 +122,7 @@ class Numeric:
             w = np.zeros(sample.data.d)
             w[self.columns] = point.w
         # With no row inside the box, b is an interval, and the audit takes its middle.
-        unique = len(point.offsets) == 1 and point.w is not None and (problem.room(point.beta) > 0).any()
+        unique = len(point.offsets) == 1 and sample.linear and problem.inside(point.beta) > 0
         return Candidate(
             status,
             w,

@@ -12,7 +12,8 @@ from marginqp.claims.verdicts import Report, Result, Verdict
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
-from marginqp.formulations._files import described, load_file
+from marginqp.core.user_code import described
+from marginqp.formulations import load_file
 
 
 def claims_in(namespace: Mapping[str, Any]) -> list[Claim]:

@@ -48,6 +48,11 @@ def power_of_two(size: Any) -> Any:
     return np.ldexp(1.0, np.frexp(size)[1] - (np.asarray(size) != 0))
 
 
+def sums_by(labels: Index, values: Vector, count: int = 0) -> Vector:
+    """The sum of the values that carry each label."""
+    return np.asarray(np.bincount(labels, values, count), dtype=float)
+
+
 def row_storage(X: Matrix) -> tuple[Vector, Any, Any]:
     """(values, row starts, columns) for compiled loops. A dense matrix has None for its columns.
 

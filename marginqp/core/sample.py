@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -107,8 +107,11 @@ def _exact_origin(X: Matrix) -> Vector:
     if is_dense(X):
         columns = np.flatnonzero(_narrow(X[:: 1 + n // 16])[0])
     else:
-        first = X.indices[: X.indptr[1]] if np.diff(X.indptr).min() else X.indices[:0]
-        columns = first[np.bincount(X.indices, minlength=d)[first] == n] if len(first) else first
+        # Only a column with no zero can be narrow, and a few rows rule out nearly all.
+        some = (X.indices[X.indptr[i] : X.indptr[i + 1]] for i in range(0, n, 1 + n // 16))
+        columns = reduce(np.intersect1d, some)
+        if len(columns):
+            columns = columns[np.bincount(X.indices, minlength=d)[columns] == n]
     if len(columns):
         narrow, middle = _narrow(dense(X if len(columns) == d else X[:, columns]))
         origin[columns[narrow]] = middle[narrow]

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_CORES = os.cpu_count() or 1
 #: Multiply-adds below which waking a second thread costs more than it saves.
 _WORTH_A_THREAD = 1_000_000
 
@@ -23,7 +24,7 @@ class _Shared:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="marginqp")
+        self.pool = ThreadPoolExecutor(_CORES, thread_name_prefix="marginqp")
         self.users = 0
         self.blas_threads: list[int] = []
 
@@ -50,7 +51,7 @@ def own_threads() -> Iterator[int]:
             _set_blas_threads([1] * len(_shared.blas_threads))
         _shared.users += 1
     try:
-        yield min(_shared.blas_threads, default=os.cpu_count() or 1)
+        yield min(_shared.blas_threads, default=_CORES)
     finally:
         with _shared.lock:
             _shared.users -= 1
@@ -60,7 +61,7 @@ def own_threads() -> Iterator[int]:
 
 @contextmanager
 def blas_threads(wanted: bool) -> Iterator[None]:
-    """Within `own_threads`, lend BLAS its threads back for one large call, unless other solves are running."""
+    """Within `own_threads`, lend BLAS its threads back for one large call, unless other solves run."""
     with _shared.lock:
         if lent := wanted and _shared.users == 1:
             _set_blas_threads(_shared.blas_threads)

@@ -1,10 +1,11 @@
 """The interior-point method for the box QP: O(n d^2) a step on features, O(n^3) on kernel values."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from marginqp.core.arrays import Vector
+from marginqp.core.arrays import Vector, sums_by
 from marginqp.solvers.mehrotra import Step, iterate
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point, Unbounded
@@ -46,7 +47,7 @@ class _BoxBarrier:
             self.multiplier *= np.minimum(1.0, 10 * nearest / self.slack)
 
     def _by_row(self, values: Vector) -> Vector:
-        return np.bincount(self.rows, values, self.problem.n)  # type: ignore[return-value]
+        return sums_by(self.rows, values, self.problem.n)
 
     def factor(self) -> None:
         problem, beta = self.problem, self.point.beta
@@ -54,7 +55,7 @@ class _BoxBarrier:
         self.stiffness = self.multiplier / self.slack
         diagonal = problem.ridge + self._by_row(self.stiffness)
         lacking = problem.totals - problem.members @ beta
-        build = _through_features if isinstance(self.space, Features) else _through_kernel
+        build: Any = _through_features if isinstance(self.space, Features) else _through_kernel
         self.solve = build(problem, self.space, self.point, diagonal, lacking)
 
     def direction(self, products: Vector | float) -> Step:
@@ -70,7 +71,7 @@ class _BoxBarrier:
             None if old is None else old + length * new
             for old, new in zip(self.point, step.rest, strict=True)
         )
-        self.point = Point(*moved)  # type: ignore[arg-type]
+        self.point = Point(*moved)
         self.target = self.target - self.problem.per_row(length * step.rest[2])
         self.scores = self.space.scores(self.point)
 

@@ -73,7 +73,7 @@ def newton(
         descent = np.concatenate([space.weight_vector(beta) - w, problem.members @ beta - problem.totals])
         step = _newton_step(problem, space, slope.curvature(beta), descent)
         d_w, d_offsets = step[: space.d], step[space.d :]
-        if not (gain := descent @ step) > 0:
+        if not (gain := float(descent @ step)) > 0:
             break
         d_scores = space.times(d_w)
         change = d_scores + problem.per_row(d_offsets)
@@ -135,5 +135,3 @@ def _line_search(rate: Callable[[float], float], gain: float) -> float:
             share = low_rate / (low_rate - high_rate)
             length = low + (high - low) * min(max(share, 0.1), 0.9) * (1.0 if low else 0.5**attempt)
     return length
-
-

@@ -64,9 +64,13 @@ class BoxQP:
     def room(self, beta: Vector) -> Vector:
         return np.minimum(beta - self.lower, self.upper - beta)
 
+    def inside(self, beta: Vector) -> int:
+        """How many rows are strictly inside the box."""
+        return int(np.count_nonzero((beta > self.lower) & (beta < self.upper)))
+
     def restricted(self, rows: Index, beta: Vector) -> "BoxQP":
         """The problem in some rows, with the others held at `beta`."""
-        part = BoxQP(*(getattr(self, name)[rows] for name in _PER_ROW), self.totals)
+        part = BoxQP(**{name: getattr(self, name)[rows] for name in _PER_ROW}, totals=self.totals)
         return replace(part, totals=part.members @ beta[rows] + self.shortage(beta))
 
     def shortage(self, beta: Vector) -> Vector:
@@ -97,7 +101,7 @@ class BoxQP:
     ) -> tuple[float, float]:
         """(primal, dual), given |w|^2 and beta' K beta."""
         beta = point.beta
-        dual = self.target @ beta - (dual_norm + self.ridge @ beta**2) / 2
+        dual = float(self.target @ beta - (dual_norm + self.ridge @ beta**2) / 2)
         fitted = scores + self.per_row(point.offsets)
         if not self.bounded and not self.ridge.any():  # the hard margin: stretch w until it is feasible
             least = (fitted / self.target).min()
@@ -105,7 +109,7 @@ class BoxQP:
         excess = self.target - fitted
         best = np.clip(np.nan_to_num(excess / self.ridge), self.lower, self.upper)
         loss = best @ (excess - self.ridge * best / 2)
-        return primal_norm / 2 + self.totals @ point.offsets + loss, dual
+        return float(primal_norm / 2 + self.totals @ point.offsets + loss), dual
 
 
 _PER_ROW = ("target", "lower", "upper", "ridge", "group")

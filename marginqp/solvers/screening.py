@@ -25,7 +25,8 @@ def screened(
     wrong = None
     for _ in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf
-        more = min(int((violations > 0).sum()), 2 * spare + int(chosen.sum())) + spare
+        more = min(int((violations > 0).sum()), 2 * spare + int(chosen.sum()))
+        more += spare if wrong is None else spare // 4
         chosen[largest(violations, more)] = True
         for members in problem.members:  # each offset needs rows on both sides of it
             for movable in (point.beta < problem.upper, point.beta > problem.lower):

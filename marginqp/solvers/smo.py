@@ -26,9 +26,14 @@ _PAIR_COST = 60
 
 
 @njit(cache=True, inline="always")
+def _bits(value: float) -> Any:
+    return np.float64(value).view(np.int64)
+
+
+@njit(cache=True, inline="always")
 def _key(value: float, position: int) -> int:
     """An integer that sorts as `value` does."""
-    bits: Any = np.float64(value).view(np.int64)
+    bits = _bits(value)
     return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~_POSITION) | position
 
 
@@ -53,9 +58,9 @@ def _pairs(K: Vector, stride: int, state: Any, group: Index, groups: int, accura
                 apart = highest - residual[k] + fall[k]
                 apart = apart if apart > 0 else 0.0
                 curvature = own + diagonal[k] - 2 * row_i[k]
-                gain: Any = np.float64(apart * apart / (curvature if curvature > floor else floor))
-                best = max(best, (gain.view(np.int64) & ~_POSITION) | k)
-                widest = max(widest, np.float64(apart).view(np.int64))
+                gain = apart * apart / (curvature if curvature > floor else floor)
+                best = max(best, (_bits(gain) & ~_POSITION) | k)
+                widest = max(widest, _bits(apart))
             if np.int64(widest).view(np.float64) <= accuracy:
                 break
             j = best & _POSITION
@@ -130,7 +135,7 @@ class Smo:
         self, problem: BoxQP, space: KernelSpace, beta: Vector, rows: Index, accuracy: float, most_work: float
     ) -> Vector:
         """Leave out the rows that a bound holds firmly. The kernel values among the others are the cache."""
-        free = np.count_nonzero(problem.room(beta) > 0)
+        free = problem.inside(beta)
         store = 8 * len(rows) ** 2 <= self.cache_bytes and not isinstance(space.values, Stored)
         store &= free * (space.values.value_cost - Stored.value_cost) > 5 * len(rows)
         part = problem.restricted(rows, beta), space.restricted(rows, beta, store)

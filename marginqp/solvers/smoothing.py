@@ -26,7 +26,7 @@ def smoothed_start(
         # Centred on the last betas, this is the method of multipliers, so the smoothing leaves no bias.
         ramp = Ramp(problem, width / band, point.beta)
         point, excess = _stage(problem, space, ramp, point, excess, band, monitor)
-        inside = np.count_nonzero(problem.room(point.beta) > 0)
+        inside = problem.inside(point.beta)
         if inside <= band_rows or (band < 0.02 and inside > 0.7 * last):
             break
         band, last = band / 4, inside
@@ -37,8 +37,8 @@ def _first_guess(problem: BoxQP, space: Features, monitor: Monitor) -> tuple[Poi
     """A point and a band to begin with. With many rows, the widest bands are solved on a sample of them."""
     middle = (problem.upper + problem.lower) / 2
     point = Point(middle, np.zeros(space.d), np.zeros(len(problem.totals)))
-    size = max(1500, 30 * space.d, problem.n // 25)
-    if problem.n < 3 * size or len(problem.totals) > 1:
+    size = max(1500, 25 * space.d, problem.n // 25)
+    if problem.n < 4 * size or len(problem.totals) > 1:
         return point, 4.0
     rows = np.sort(np.random.default_rng(0).choice(problem.n, size, replace=False))
     share = size / problem.n
@@ -64,7 +64,7 @@ def _stage(
         part = problem.restricted(rows, beta)
         near = Ramp(part, ramp.steepness[rows], ramp.centre[rows])  # type: ignore[index]
         with monitor.within(rows, beta):
-            moved = newton(part, space.restricted(rows, beta), near, point, monitor, band / 2, most=40)
+            moved = newton(part, space.restricted(rows, beta), near, point, monitor, band, most=40)
         moved_excess = problem.residuals(moved._replace(beta=beta), space.scores(moved))
         beta[rows], actual = moved.beta, ramp(moved_excess)
         wrong = np.abs(actual - beta) @ (1 / ramp.steepness) / band
@@ -72,5 +72,5 @@ def _stage(
             return moved._replace(beta=actual), moved_excess
         if wrong < len(rows) / 5:
             point, excess = moved, moved_excess
-    point = newton(problem, space, ramp, point, monitor, band / 2, most=40)
+    point = newton(problem, space, ramp, point, monitor, band, most=40)
     return point, problem.residuals(point, space.scores(point))

@@ -25,7 +25,7 @@ from marginqp.core.threads import blas_threads, in_parts
 from marginqp.solvers.problem import Point
 
 #: Cells of a dense block that is scaled and multiplied while still in the cache.
-_BLOCK_CELLS = 2**16
+_BLOCK_CELLS = 2**14
 _WORTH_THREADS = 700
 
 
@@ -60,7 +60,7 @@ class Features:
         self.X, self.n, self.d = X, X.shape[0], X.shape[1]
         self.base = np.zeros(self.d) if base is None else base
         self._transposed = X.T
-        self._threaded = is_dense(X) and X.size > 2**22
+        self._threaded = is_dense(X) and X.size > 2**21
 
     @cached_property
     def diagonal(self) -> Vector:
@@ -103,12 +103,11 @@ class Features:
             if not is_dense(self.X):
                 _add_outer_products(*self._storage, members, rows[first:stop], weights, total)
                 return total
-            height = max(256, _BLOCK_CELLS // order)
-            for at in range(first, stop, height):
-                some = rows[at : min(at + height, stop)]
-                block = np.concatenate([self.X.take(some, axis=0), members[:, some].T], axis=1)
-                block *= np.sqrt(weights[some])[:, None]
-                total += block.T @ block
+            block = np.empty((min(stop - first, max(256, _BLOCK_CELLS // order)) or 1, order))
+            for at in range(first, stop, len(block)):
+                some = rows[at : min(at + len(block), stop)]
+                _weigh_rows(self._storage[0], members, some, weights, block)
+                total += block[: len(some)].T @ block[: len(some)]
             return total
 
         row_cost = d * d / 8 if is_dense(self.X) else 2 * (entries(self.X).size / self.n) ** 2
@@ -121,6 +120,17 @@ class Features:
     @cached_property
     def _storage(self) -> tuple[Vector, Any, Any]:
         return row_storage(self.X)
+
+
+@njit(cache=True, nogil=True)
+def _weigh_rows(values: Vector, members: Dense, rows: Index, weights: Vector, block: Dense) -> None:
+    d = block.shape[1] - len(members)
+    for at in range(len(rows)):
+        row, line, root = values[rows[at] * d :], block[at], np.sqrt(weights[rows[at]])
+        for j in range(d):
+            line[j] = root * row[j]
+        for g in range(len(members)):
+            line[d + g] = root * members[g, rows[at]]
 
 
 @njit(cache=True, nogil=True)

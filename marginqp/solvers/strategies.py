@@ -37,7 +37,7 @@ def barrier_then_crossover(problem: BoxQP, space: Space, guess: Point | None, mo
 
 def _finish(monitor: Monitor, pivots_first: bool) -> Method:
     def method(problem: BoxQP, space: Space, start: Point, wrong: int | None) -> Point:
-        free = np.count_nonzero(problem.room(start.beta) > 0)
+        free = problem.inside(start.beta)
         budget = 30 + (problem.n // 3 if isinstance(space, KernelSpace) else min(free, space.d) // 2)
         if pivots_first if wrong is None else wrong < budget / 3:
             pivoting = ActiveSet(problem, space, start, monitor)
@@ -53,14 +53,14 @@ def _spare_rows(space: Features) -> int:
 
 
 def worth_screening(problem: BoxQP, space: Features) -> bool:
-    return problem.n >= 6 * _spare_rows(space)
+    return problem.n >= 3 * _spare_rows(space) + 600
 
 
 def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monitor: Monitor) -> Point:
     """Find the rows near the margin with smoothed Newton steps, and run the barrier on those alone."""
     spare = _spare_rows(space)
     if problem.bounded:
-        start = smoothed_start(problem, space, start, monitor, band_rows=3 * spare + problem.n // 500)
+        start = smoothed_start(problem, space, start, monitor, band_rows=2 * spare + problem.n // 500)
     return screened(
         problem,
         space,
@@ -92,7 +92,7 @@ def smo_then_finish(problem: BoxQP, space: KernelSpace, beta: Vector, smo: Smo, 
         point, spread = smo.solve(problem, space, beta, goal, smo.work + budget)
         if spread <= accuracy:
             return point
-        free = np.count_nonzero(problem.room(point.beta) > 0)
+        free = problem.inside(point.beta)
         doubtful = (
             free
             + np.count_nonzero(

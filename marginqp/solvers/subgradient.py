@@ -84,7 +84,7 @@ def averaged(problem: BoxQP, space: Features, monitor: Monitor, passes: int) -> 
             *storage, random.permutation(n), (np.array(problem.target), lower, upper), steps, w, b, taken
         )
         latest, share = (taken, w, np.full(intercept, b)), 2 / (done + 2)
-        mean = Point(*(old + share * (new - old) for old, new in zip(mean, latest, strict=True)))  # type: ignore[operator]
+        mean = Point(*(old + share * (new - old) for old, new in zip(mean, latest, strict=True)))
         monitor.step(
             "subgradient", mean._replace(beta=problem.feasible(mean.beta)) if monitor.measure else mean
         )

@@ -141,7 +141,7 @@ def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
         return 0.0, 0.0
     allowed = _reach(a, tol) + _reach(b, tol)
     if a.w is not None and b.w is not None:
-        apart, size = np.linalg.norm(a.w - b.w), np.linalg.norm(a.w)
+        apart, size = float(np.linalg.norm(a.w - b.w)), float(np.linalg.norm(a.w))
     else:  # |f(x) - g(x)| <= |w - v| |phi(x)|
         sample = a.sample if b.sample.linear else b.sample
         difference = ((a.margins - b.margins) * a.data.y)[sample.rows]
@@ -169,7 +169,7 @@ def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
     signed = dual.alpha[sample.rows] * sample.y
     allowed = _reach(primal, tol) + _reach(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
     size = max(np.linalg.norm(primal.w), allowed) or 1.0
-    return np.linalg.norm(primal.w - signed @ sample.X) / size, allowed / size
+    return float(np.linalg.norm(primal.w - signed @ sample.X) / size), float(allowed / size)
 
 
 def _slack_residual(solution: Any) -> float:
