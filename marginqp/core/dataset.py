@@ -12,13 +12,15 @@ from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.scaling import Scaling
 from marginqp.core.schema import Source
 
+#: A larger array that is already in our layout is read in place, so that the data is not held twice.
+LARGEST_COPY = 2**28
 MAX_FEATURES = 100_000_000
 #: Squares of larger values overflow.
 MAX_MAGNITUDE = 1e150
 
 
 class Dataset:
-    """Points with two labels and optional weights. The arrays are private, read-only copies.
+    """Points with two labels and optional weights. The arrays are read-only copies (views, above 256 MiB).
 
     Parameters
     ----------
@@ -163,7 +165,10 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
         )
     if not is_dense(X):
         X = sp.csr_array(X)
-        X = sp.csr_array((_floats(X.data, name), X.indices.copy(), X.indptr.copy()), shape=X.shape)
+        X = sp.csr_array(
+            (np.require(_floats(X.data, name), requirements="O"), X.indices.copy(), X.indptr.copy()),
+            shape=X.shape,
+        )
         X.sum_duplicates()
         X.eliminate_zeros()
     values = entries(X)
@@ -190,6 +195,8 @@ def _floats(values: Any, name: str) -> Vector:
         array = np.asarray(np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"it has type {array.dtype}")
+        if array.nbytes > LARGEST_COPY:
+            return np.ascontiguousarray(array, dtype=np.float64).view()
         return np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(

@@ -38,7 +38,7 @@ def true_gap(result, ours):
 
 
 def against(cases, names, groups):
-    """A row for each (label, formulation, X, y, peers), with a ratio to the fastest of each group of peers."""
+    """A row for each (label, formulation, X, y, peers), with a ratio to each group's fastest peer."""
     ratios = {group: [] for group in groups}
 
     def rows():

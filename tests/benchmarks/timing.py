@@ -16,7 +16,7 @@ def timed(fit):
 def race(contenders, repeats=7):
     """name -> (median seconds, result, setting), for name -> {setting: fit}.
 
-    A first run of each setting warms it up and picks the fastest. It counts only if it was too slow to repeat.
+    A first run of each setting warms it up and picks the fastest. It counts if too slow to repeat.
     """
     best = {}
     for name, settings in contenders.items():
