@@ -50,9 +50,10 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
         raise InputError(f"This {kind} is not fitted. Call fit first.")
     if not isinstance(data, Dataset):
         raise InputError("The data must be a Dataset. Use mq.Dataset(X, y).")
-    if len(model.classes_) != 2 or model.n_features_in_ != data.d:
+    features = model.shape_fit_[1] if isinstance(model, SVC) else model.n_features_in_
+    if len(model.classes_) != 2 or features != data.d:
         raise InputError(
-            f"This {kind} has {len(model.classes_)} classes and {model.n_features_in_} features, and "
+            f"This {kind} has {len(model.classes_)} classes and {features} features, and "
             f"the data has 2 and {data.d}. Give a two-class model with the data that it was fitted on."
         )
     if model.classes_.tolist() == data.classes[::-1].tolist():  # the model's positive class is the later one
@@ -62,11 +63,13 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
     family = logistic if isinstance(model, LogisticRegression) else soft_margin
     if getattr(model, "loss", None) == "squared_hinge":
         family = lookup("squared_hinge")
-    ratio = getattr(model, "l1_ratio", None)
+    ratio = np.any(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", None)))
     penalty = getattr(model, "penalty", "l2")
     if ratio or penalty not in ("l2", "deprecated") or getattr(model, "multi_class", "") == "crammer_singer":
         raise InputError(f"Only a {kind} with the plain L2 penalty can be audited. Refit it with that.")
-    problem = family(C=float(np.ravel(getattr(model, "C_", model.C))[0]), intercept=model.fit_intercept)
+    problem = family(
+        C=float(np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0]), intercept=model.fit_intercept
+    )
     result = grade(
         problem, _weighted(data, _class_weights(model, data)), model.coef_, model.intercept_, tol=tol
     )

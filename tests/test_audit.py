@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.svm import SVC, LinearSVC
 
 import marginqp as mq
@@ -111,12 +111,12 @@ def test_the_distance_from_optimal_and_the_rows_are_named():
     [
         SVC(kernel="linear", C=2, tol=1e-9),
         SVC(class_weight="balanced", tol=1e-9),
+        SVC(kernel=lambda A, B: sp.csr_array(A @ B.T).toarray(), tol=1e-9),
         SVC(kernel="poly", degree=2, coef0=1, tol=1e-9),
         LogisticRegression(C=3, tol=1e-12, max_iter=5000, class_weight="balanced"),
         LinearSVC(loss="hinge", fit_intercept=False, tol=1e-9, max_iter=10**6),
         LinearSVC(fit_intercept=False, tol=1e-9),
     ],
-    ids=str,
 )
 def test_fitted_models(model, layout):
     weights = np.arange(len(Y)) % 3
@@ -177,3 +177,23 @@ def test_the_exact_judge_sees_a_wrong_verdict():
     assert extremes.fault(solution, proof) is None
     assert extremes.fault(replace(solution, objective=4.001), proof) == "wrong optimal"
     assert extremes.fault(replace(solution, status=mq.Status.NOT_SEPARABLE), proof) == "wrong not_separable"
+
+
+def test_a_model_that_chose_its_own_C():
+    model = LogisticRegressionCV(Cs=[0.1, 1], l1_ratios=[0], tol=1e-10, max_iter=1000).fit(X, Y)
+    assert mq.audit(model, mq.Dataset(X, Y), tol=1e-6).passed
+
+
+def test_a_kernel_answer_with_w_zero():
+    points = np.eye(4)[np.arange(120) % 4]
+    solution = mq.solve(dual(C=1000, kernel=mq.RBF(0.3)), mq.Dataset(points, np.arange(120) < 8))
+    assert (solution.status, solution.objective) == ("optimal", pytest.approx(16_000))
+
+
+@pytest.mark.parametrize("backend", ["auto", "smo"])
+def test_alpha_and_b_alone_reproduce_a_kernel_objective(backend):
+    data, kernel = mq.Dataset(*dense(1200, 6)), mq.RBF(2)
+    solution = mq.solve(dual(C=1000, kernel=kernel), data, backend)
+    scores = kernel(data.X, data.X) @ (solution.alpha * data.y)
+    loss = np.maximum(0, 1 - data.y * (scores + solution.b)).sum()
+    assert (solution.alpha * data.y) @ scores / 2 + 1000 * loss == pytest.approx(solution.objective, rel=2e-8)

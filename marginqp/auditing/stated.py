@@ -13,6 +13,7 @@ from marginqp.auditing.scores import kernel_scores
 from marginqp.core.arrays import EPS, Vector
 from marginqp.core.sample import Sample
 from marginqp.core.structure import BoxDual, StatedDual, WidestMargin
+from marginqp.core.threads import own_threads
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import CHECKS, Certificate, Check
 from marginqp.results.classifier import Classifier
@@ -28,7 +29,7 @@ def audit_stated(sample: Sample, stated: StatedDual, candidate: Candidate, tol: 
     """Bracket the optimum from a candidate's (w, b) and alpha. Only a missing w or b is filled in."""
     if problem := _malformed(sample, candidate):
         return _without_point(sample, stated, tol, problem)
-    with np.errstate(all="ignore"):
+    with own_threads(), np.errstate(all="ignore"):
         given = np.zeros(sample.n) if candidate.alpha is None else candidate.alpha
         dual = feasible_point(given, sample, stated, tol)
         if dual is None:
@@ -245,6 +246,8 @@ class _Audit:
         Where the loss dwarfs |w|^2, a small gap says little about w, so the scale shrinks to pin w down.
         """
         shortfall = plane.shortfall
+        if plane.noise is not None:  # the gap pays for rounding; here it would drown a small scale
+            shortfall = np.where(np.abs(shortfall) <= 8 * plane.noise, 0.0, shortfall)
         losses = self.loss.value(shortfall)
         if not math.isfinite(upper):
             losses, upper = np.where(np.isinf(losses), 0.0, losses), plane.squared_norm / 2

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from marginqp.backends.base import Backend, Request, guarded
-from marginqp.backends.ours import SMO, ActiveSet, InteriorPointBackend
+from marginqp.backends.ours import SMO, ActiveSet, CoordinateDescent, InteriorPointBackend
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.unstated import routes
-from marginqp.core.arrays import entries
+from marginqp.core.arrays import entries, is_dense
 from marginqp.core.structure import BoxDual
 from marginqp.modeling.formulation import Task
 from marginqp.results.candidate import Candidate
@@ -23,11 +23,8 @@ class Auto(Backend):
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
         for backend in _stated_routes(task) if task.structure else routes(task, request):
-            if (
-                request.time_limit is None
-                or not isinstance(backend, CvxpyBackend)
-                or backend.settings.time_limit
-            ):
+            stoppable = not isinstance(backend, CvxpyBackend) or backend.settings.time_limit
+            if stoppable or request.time_limit is None:
                 yield from guarded(backend, task, request)
 
 
@@ -35,13 +32,18 @@ def _stated_routes(task: Task) -> Iterator[Backend]:
     sample, stated = task.sample, task.structure
     n, d = sample.X.shape
     cells = entries(sample.X).size if sample.linear else n * n
-    # A step on features costs d^3 / 3 besides the rows, which sparse text with many words cannot repay.
-    tall = sample.linear and d <= max(n, 30) and d**3 <= 2000 * cells + 1e9
     if not isinstance(stated, BoxDual) or (sample.linear and stated.ridge.min() > 0):
         yield InteriorPointBackend()
     else:
-        ours: list[Backend] = [InteriorPointBackend(), ActiveSet()] if tall or n <= _MOST_DENSE_ROWS else []
-        yield from ours if tall and not _small_and_tame(task) else [SMO(finish=True), *ours]
+        tall = sample.linear and d <= min(max(n, 30), _MOST_DENSE_ROWS)
+        # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
+        costly = not tall or (not is_dense(sample.X) and d**3 > 150 * cells + 1e8)
+        if sample.linear and costly and n > 200 and not stated.hard:
+            yield CoordinateDescent()
+        if not tall or _small_and_tame(task):
+            yield SMO(finish=True)
+        if tall or n <= _MOST_DENSE_ROWS:
+            yield from (InteriorPointBackend(), ActiveSet())
     if cells <= _MOST_COMPILED_CELLS:
         yield CvxpyBackend("clarabel")
 

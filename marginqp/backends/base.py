@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from marginqp.core.errors import InputError
+from marginqp.core.errors import InputError, TooLargeError
 from marginqp.modeling.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution
@@ -52,8 +52,14 @@ class Backend(ABC):
 
 def guarded(backend: Backend, task: Task, request: Request) -> Iterator[Candidate]:
     """The backend's attempts, with an exception turned into a result. Bad input still raises."""
+    answered = False
     try:
-        yield from backend.attempts(task, request)
+        for candidate in backend.attempts(task, request):
+            answered = True
+            yield candidate
+    except TooLargeError:
+        if not answered:  # otherwise only a fallback was too large, and the answer so far stands
+            raise
     except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # a panic in a Rust solver is not an Exception

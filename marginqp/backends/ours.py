@@ -26,6 +26,8 @@ from marginqp.solvers.spaces import Features, Space
 
 #: A description, and the work. It returns its point, and whether it takes that for the optimum.
 Stage = tuple[str, Callable[[], tuple[Point, bool]]]
+#: A second route is not tried on a system larger than this.
+_MOST_FALLBACK_ORDER = 2000
 
 
 class OwnBackend(Backend):
@@ -39,44 +41,44 @@ class OwnBackend(Backend):
 
     def objection(self, task: Task) -> str | None:
         """Why it cannot take a task that has a stated dual."""
-        return (
-            None if isinstance(task.structure, BoxDual) else "takes only quadratic duals. Use interior_point."
-        )
+        quadratic = isinstance(task.structure, BoxDual)
+        return None if quadratic else "takes only quadratic duals. Use interior_point."
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        why = (
-            "needs a stated dual. Use auto or interior_point."
-            if task.structure is None
-            else self.objection(task)
-        )
+        why = self.objection(task) if task.structure else "needs a stated dual. Use auto or interior_point."
         if why:
             yield self.declined(f"cannot take {task.formulation.name}: it {why}")
             return
+        candidates = self._candidates(task, request)
+        while True:
+            with own_threads(), np.errstate(all="ignore"):  # neither may be held across a yield
+                candidate = next(candidates, None)
+            if candidate is None:
+                return
+            yield candidate
+
+    def _candidates(self, task: Task, request: Request) -> Iterator[Candidate]:
         numeric = Numeric(task, request, self.merges_rows(task))
         for description, work in self.stages(numeric):
             route = f"{self.name} ({description})"
-            with own_threads(), np.errstate(all="ignore"):
-                try:
-                    point, converged = work()
-                    claim = ("optimal", "") if converged else ("user_limit", "It ran out of steps.")
-                    candidate = numeric.candidate(point, route, *claim)
-                except OutOfTime as stop:
-                    candidate = numeric.candidate(stop.point, route, "user_limit")
-                except Unbounded:
-                    candidate = Candidate("unbounded", message="The dual seems to be unbounded.", route=route)
-            yield candidate
-
-
-def is_tall(numeric: Numeric) -> bool:
-    """Whether a system in the features is smaller than one in the rows."""
-    return numeric.sample.linear and numeric.X.shape[1] <= max(numeric.problem.n, 30)
+            try:
+                point, converged = work()
+            except OutOfTime as stop:
+                yield numeric.candidate(stop.point, route, "user_limit")
+            except Unbounded:
+                yield Candidate("unbounded", message="The dual seems to be unbounded.", route=route)
+            else:
+                claim = ("optimal", "") if converged else ("user_limit", "It ran out of steps.")
+                yield numeric.candidate(point, route, *claim)
 
 
 def _natural_spaces(numeric: Numeric) -> Iterator[Space]:
-    """The faster space, then features if that was not it: they keep more digits."""
-    if not (is_tall(numeric) and numeric.kinked):
+    """The space with the smaller system, then features if that was not it: they keep more digits."""
+    n, d = numeric.X.shape
+    tall = numeric.kinked and numeric.sample.linear and d <= max(n, 30)
+    if not tall:
         yield numeric.kernel_space()
-    if numeric.kinked and (is_tall(numeric) or min(numeric.X.shape) <= 2000 >= numeric.features.d):
+    if tall or (numeric.kinked and (d if numeric.sample.linear else n) <= _MOST_FALLBACK_ORDER):
         yield numeric.features
 
 
@@ -101,19 +103,14 @@ class InteriorPointBackend(OwnBackend):
         problem, monitor = numeric.problem, numeric.monitor
         if numeric.smooth and (numeric.sample.linear or not isinstance(numeric.stated, BoxDual)):
             yield "Newton", partial(self._newton, numeric)
-        if not isinstance(numeric.stated, BoxDual):
-            return
+            if not isinstance(numeric.stated, BoxDual) or problem.n > _MOST_FALLBACK_ORDER:
+                return
         for space in _natural_spaces(numeric):
             if self.screening and isinstance(space, Features) and strategies.worth_screening(problem, space):
-                start = numeric.warm_point(space)
-                yield (
-                    "screening, barrier, crossover",
-                    _exact(strategies.screened_barrier, problem, space, start, monitor),
-                )
-            yield (
-                "barrier, crossover",
-                _exact(strategies.barrier_then_crossover, problem, space, None, monitor),
-            )
+                work = _exact(strategies.screened_barrier, problem, space, numeric.warm_point(space), monitor)
+                yield "screening, barrier, crossover", work
+            work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor)
+            yield "barrier, crossover", work
 
     def _newton(self, numeric: Numeric) -> tuple[Point, bool]:
         problem, space = numeric.problem, numeric.features
@@ -161,6 +158,7 @@ class SMO(OwnBackend):
         problem, space = numeric.problem, numeric.kernel_space()
         smo = Smo(numeric.monitor, int(self.working_set), 1e6 * self.cache_mb)
         beta = (numeric.warm_point(space) or strategies.cold_point(problem, space)).beta
+        tol = numeric.request.tol
         sweep = 3e7 + problem.n**2 * (space.values.value_cost + 20)
 
         def run(accuracy: float, sweeps: float, finish: bool) -> tuple[Point, bool]:
@@ -170,15 +168,33 @@ class SMO(OwnBackend):
             else:
                 point, spread = smo.solve(problem, space, beta, accuracy, sweeps * sweep)
             beta = point.beta
+            # A margin that is short by `accuracy` costs C times that, which a large C makes count.
+            if spread <= accuracy and problem.bounded and accuracy >= tol / 5:
+                gap = problem.gap(point, space.scores(point))
+                if gap > tol:
+                    return run(max(accuracy * tol / gap / 4, min(1e-14, tol / 10)), sweeps, finish)
             return point, spread <= accuracy
 
-        accuracy = numeric.request.tol / 5
+        accuracy = tol / 5
         if numeric.stated.hard and not (self.finish and problem.n < 500):
             # A pause, in which the audit can look for a witness: without one, SMO would never end.
             yield "pairs", partial(run, accuracy, 2, False)
         for factor in (1, 1e-3):
             description = "pairs, exact finish" if self.finish else "pairs"
             yield description, partial(run, max(accuracy * factor, 1e-15), 500, self.finish)
+
+
+@dataclass(frozen=True)
+class CoordinateDescent(OwnBackend):
+    """The first thing that `auto` tries on the linear kernel with many features."""
+
+    name = "coordinate descent"
+
+    def stages(self, numeric: Numeric) -> Iterator[Stage]:
+        problem, space = numeric.problem, numeric.features
+        start = numeric.warm_point(space) or strategies.cold_point(problem, space)
+        arguments = problem, space, numeric.kernel_space, start, numeric.monitor, numeric.request.tol / 2
+        yield "exact finish if needed", _exact(strategies.descent_then_finish, *arguments)
 
 
 @dataclass(frozen=True)
@@ -191,7 +207,8 @@ class Subgradient(OwnBackend):
         "averaged" converges for any C. "classroom" is the fixed-step rule as taught, with the given `step`;
         it ignores C and the weights, and descends the soft margin with C = 1 / n.
     passes
-        Over all rows. By default about two million steps' worth, from 20 to 2,000.
+        Over all rows. By default about two million steps' worth, from 20 to 2,000; at a `tol` of 1e-4
+        or more, from a tenth of that to ten times as many, until it is reached.
     """
 
     rule: str = "averaged"
@@ -216,20 +233,20 @@ class Subgradient(OwnBackend):
 
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
         problem, sample = numeric.problem, numeric.sample
+        space, monitor = numeric.features, numeric.monitor
         passes = int(self.passes or np.clip(2e6 / problem.n, 20, 2000))
 
-        def classroom() -> tuple[Point, bool]:
+        def unfinished(rule: Callable[..., Point], *settings: object) -> tuple[Point, bool]:
+            return rule(problem, space, monitor, *settings), False
+
+        if self.rule == "classroom":
             # The rule as taught depends on the origin, so it runs on the user's own coordinates.
-            moved = sample.linear and sample.origin.any()
-            origin = sample.origin[numeric.columns] if moved else np.zeros(numeric.features.d)
-            return subgradient.classroom(
-                problem, numeric.features, origin, numeric.monitor, self.step, passes
-            ), False
-
-        def averaged() -> tuple[Point, bool]:
-            return subgradient.averaged(problem, numeric.features, numeric.monitor, passes), False
-
-        yield self.rule, classroom if self.rule == "classroom" else averaged
+            origin = sample.origin[numeric.columns] if sample.linear else np.zeros(space.d)
+            yield self.rule, partial(unfinished, subgradient.classroom, origin, self.step, passes)
+            return
+        within_reach = self.passes is None and numeric.request.tol >= 1e-4
+        for count in (passes // 10, passes, 10 * passes) if within_reach else (passes,):
+            yield f"{self.rule}, {count} passes", partial(unfinished, subgradient.averaged, count)
 
 
 def _exact(strategy: Callable[..., Point], *arguments: object) -> Callable[[], tuple[Point, bool]]:

@@ -59,20 +59,6 @@ def own_threads() -> Iterator[int]:
                 _set_blas_threads(_shared.blas_threads)
 
 
-@contextmanager
-def blas_threads(wanted: bool) -> Iterator[None]:
-    """Within `own_threads`, lend BLAS its threads back for one large call, unless other solves run."""
-    with _shared.lock:
-        if lent := wanted and _shared.users == 1:
-            _set_blas_threads(_shared.blas_threads)
-    try:
-        yield
-    finally:
-        if lent:
-            with _shared.lock:
-                _set_blas_threads([1] * len(_shared.blas_threads))
-
-
 def _set_blas_threads(counts: list[int]) -> None:
     for library, count in zip(_blas_libraries(), counts, strict=True):
         library.set_num_threads(count)

@@ -67,12 +67,10 @@ class _BoxBarrier:
     def advance(self, step: Step, length: float) -> None:
         self.slack = self.slack + length * step.slack
         self.multiplier = self.multiplier + length * step.multiplier
-        moved = (
-            None if old is None else old + length * new
-            for old, new in zip(self.point, step.rest, strict=True)
-        )
-        self.point = Point(*moved)
-        self.target = self.target - self.problem.per_row(length * step.rest[2])
+        (beta, w, offsets), (d_beta, d_w, d_offsets) = self.point, step.rest
+        w = None if w is None else w + length * d_w
+        self.point = Point(beta + length * d_beta, w, offsets + length * d_offsets)
+        self.target = self.target - self.problem.per_row(length * d_offsets)
         self.scores = self.space.scores(self.point)
 
 

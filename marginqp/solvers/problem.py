@@ -96,6 +96,12 @@ class BoxQP:
                 beta[order] += sign * np.clip(amount - (np.cumsum(room[order]) - room[order]), 0, room[order])
         return np.minimum(np.maximum(beta, self.lower), self.upper)
 
+    def gap(self, point: Point, scores: Vector) -> float:
+        """At a feasible point: relative to the objective, or to |w|^2 where the loss dwarfs that."""
+        norm = abs(float(point.beta @ scores))
+        primal, dual = self.objectives(point, scores, norm, norm)
+        return (primal - dual) / (min(abs(primal), max(1e3 * norm, 1e-4 * abs(primal))) or 1e-300)
+
     def objectives(
         self, point: Point, scores: Vector, primal_norm: float, dual_norm: float
     ) -> tuple[float, float]:

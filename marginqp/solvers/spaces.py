@@ -21,20 +21,18 @@ from marginqp.core.arrays import (
     squared_norms,
 )
 from marginqp.core.gram import require_gram_memory
-from marginqp.core.threads import blas_threads, in_parts
+from marginqp.core.threads import in_parts
 from marginqp.solvers.problem import Point
 
 #: Cells of a dense block that is scaled and multiplied while still in the cache.
 _BLOCK_CELLS = 2**14
-_WORTH_THREADS = 700
 
 
 def cholesky(matrix: Dense, added: Vector | float = 0.0, nudge: float = 0.0) -> Dense | None:
     """The lower factor of matrix + diag(added), read from the upper triangle. None if it is not definite."""
     copy = np.array(matrix, order="C")
     copy.flat[:: len(copy) + 1] = (matrix.diagonal() + added) * (1 + nudge)
-    with blas_threads(len(copy) > _WORTH_THREADS):
-        factor, failed = lapack.dpotrf(copy.T, lower=True, overwrite_a=True, clean=False)
+    factor, failed = lapack.dpotrf(copy.T, lower=True, overwrite_a=True, clean=False)
     return None if failed else factor
 
 
@@ -103,7 +101,7 @@ class Features:
             if not is_dense(self.X):
                 _add_outer_products(*self._storage, members, rows[first:stop], weights, total)
                 return total
-            block = np.empty((min(stop - first, max(256, _BLOCK_CELLS // order)) or 1, order))
+            block = np.empty((min(stop - first, max(256, 3 * order, _BLOCK_CELLS // order)) or 1, order))
             for at in range(first, stop, len(block)):
                 some = rows[at : min(at + len(block), stop)]
                 _weigh_rows(self._storage[0], members, some, weights, block)

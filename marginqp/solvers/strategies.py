@@ -1,10 +1,13 @@
 """How the algorithms hand over to each other on the way to an exact answer."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from marginqp.core.arrays import Vector
+from marginqp.core.arrays import Vector, entries, is_dense
 from marginqp.solvers.active_set import ActiveSet
 from marginqp.solvers.barrier import interior_point
+from marginqp.solvers.coordinate import coordinate_descent
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.screening import Method, screened
@@ -16,8 +19,10 @@ from marginqp.solvers.spaces import Features, KernelSpace, Space
 _CROSSOVER_GAP = 1e-7
 #: A screened row may violate its condition by this much, which is far below any certificate's notice.
 _SCREEN_SLACK = 1e-12
+#: Below this violation, SMO has put nearly every row on its right bound.
+_NEAR = 0.05
 #: The most free rows whose kernel block is factored.
-MOST_FACTORED_ROWS = 9000
+_MOST_FACTORED_ROWS = 9000
 
 
 def cold_point(problem: BoxQP, space: Space) -> Point:
@@ -61,14 +66,9 @@ def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monit
     spare = _spare_rows(space)
     if problem.bounded:
         start = smoothed_start(problem, space, start, monitor, band_rows=2 * spare + problem.n // 500)
+    method = _finish(monitor, pivots_first=False)
     return screened(
-        problem,
-        space,
-        start or cold_point(problem, space),
-        spare,
-        _finish(monitor, False),
-        monitor,
-        _SCREEN_SLACK,
+        problem, space, start or cold_point(problem, space), spare, method, monitor, _SCREEN_SLACK
     )
 
 
@@ -93,28 +93,58 @@ def smo_then_finish(problem: BoxQP, space: KernelSpace, beta: Vector, smo: Smo, 
         if spread <= accuracy:
             return point
         free = problem.inside(point.beta)
-        doubtful = (
-            free
-            + np.count_nonzero(
-                problem.violations(point.beta, problem.residuals(point, space.scores(point))) > 0
-            )
-            // 2
-        )
-        finishing = BARRIER_STEPS * factoring_cost(doubtful)  # by the barrier, or else by pivots
-        finishing = (
-            min(finishing, factoring_cost(free) + 5000 * spread * free**3) if spread < 0.05 else finishing
-        )
+        finishing = _finishing_cost(problem, space, point, spread)
         # Going on pays while SMO has cost less than the finish would: at worst that doubles the time.
         spent = 0.0 if spread <= goal else smo.work - began
         if finishing < max(8 * n * free * value_cost + 1e8, spent) or smo.work == before:
             break
-        if free > MOST_FACTORED_ROWS and spent > 300 * n * n * value_cost:
+        if free > _MOST_FACTORED_ROWS and spent > 300 * n * n * value_cost:
             break
         goal = spread / 50 if spread <= goal else goal
         beta, budget = point.beta, min(finishing / 4, max(budget, spent / 2))
-    if free > MOST_FACTORED_ROWS:
-        return point
-    spare = 50 + n // 200 if n > 400 else n
-    return screened(
-        problem, space, point, spare, _finish(monitor, spread < 0.05), monitor, min(accuracy, 1e-10)
+    return exact_finish(problem, space, point, spread, monitor, accuracy)
+
+
+def descent_then_finish(
+    problem: BoxQP,
+    features: Features,
+    kernel: Callable[[], KernelSpace],
+    start: Point,
+    monitor: Monitor,
+    accuracy: float,
+) -> Point:
+    """Coordinate descent for as long as it is the cheaper way on. Far from the end, it gives up."""
+    pass_cost, passes, point = (
+        120.0 * entries(features.X).size / (8 if is_dense(features.X) else 1),
+        150.0,
+        start,
     )
+    while True:
+        point, spread = coordinate_descent(problem, features, point, monitor, accuracy, passes)
+        if not spread:
+            return point
+        if passes * pass_cost > _finishing_cost(problem, features, point, spread) or passes > 2000:
+            break
+        passes *= 2
+    if spread > _NEAR:
+        return point
+    return exact_finish(problem, kernel(), point._replace(w=None), spread, monitor, accuracy)
+
+
+def exact_finish(
+    problem: BoxQP, space: KernelSpace, point: Point, spread: float, monitor: Monitor, accuracy: float
+) -> Point:
+    """From a point whose largest violation is `spread`, by exact steps on the rows in doubt."""
+    if problem.inside(point.beta) > _MOST_FACTORED_ROWS:
+        return point
+    spare = 50 + problem.n // 200 if problem.n > 400 else problem.n
+    method = _finish(monitor, pivots_first=spread < _NEAR)
+    return screened(problem, space, point, spare, method, monitor, min(accuracy, 1e-10))
+
+
+def _finishing_cost(problem: BoxQP, space: Space, point: Point, spread: float) -> float:
+    """By the barrier on the rows in doubt or, near the end, by pivots in proportion to what is left."""
+    free = problem.inside(point.beta)
+    violated = int((problem.violations(point.beta, problem.residuals(point, space.scores(point))) > 0).sum())
+    by_barrier = BARRIER_STEPS * factoring_cost(free + violated // 2)
+    return min(by_barrier, factoring_cost(free) + 5000 * spread * free**3) if spread < _NEAR else by_barrier

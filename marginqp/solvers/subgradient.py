@@ -50,7 +50,7 @@ def _sweep(
 
 
 def classroom(
-    problem: BoxQP, space: Features, origin: Vector, monitor: Monitor, step: float, passes: int
+    problem: BoxQP, space: Features, monitor: Monitor, origin: Vector, step: float, passes: int
 ) -> Point:
     """If m_i >= 1, w <- w - a w. Otherwise w <- w - a (w - y_i x_i) and b <- b + a y_i."""
     n, y, intercept = problem.n, np.sign(problem.target), len(problem.totals)

@@ -1,0 +1,91 @@
+"""Dual coordinate descent for the linear kernel (Hsieh and others, 2008), for many sparse features.
+
+One beta at a time cannot keep a group's total, so the totals go into an augmented Lagrangian whose
+multipliers, the offsets, move after each pass.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from marginqp.core.arrays import Index, Vector, row_storage
+from marginqp.solvers.monitor import Monitor
+from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.spaces import Features
+
+#: The weight of a total's violation, as a share of the mean |x|^2.
+_PENALTY = 0.05
+
+
+@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def _passes(
+    values: Vector, starts: Any, columns: Any, rows: Index, table: Any, state: Any, penalty: float, count: int
+) -> float:
+    """Pass over `rows` in random order, and return the last pass's largest violation.
+
+    `table` has a line for each row: beta, target, lower, upper, ridge, |x|^2, group.
+    """
+    w, offsets, excess = state
+    worst, seed = 0.0, np.uint64(len(rows))
+    for _ in range(count):
+        worst = 0.0
+        for at in range(len(rows)):
+            seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            other = at + np.int64(((seed >> np.uint64(32)) * np.uint64(len(rows) - at)) >> np.uint64(32))
+            rows[at], rows[other] = rows[other], rows[at]
+        for i in rows:
+            beta, target, lower, upper, ridge, size, group = table[i]
+            start, g = np.uint64(starts[i]), int(group)
+            length, score = np.uint64(starts[i + 1]) - start, 0.0
+            for k in range(length):
+                score += values[start + k] * w[k if columns is None else columns[start + k]]
+            pull = target - score - ridge * beta - offsets[g] - penalty * excess[g]
+            moved = min(max(beta + pull / (size + ridge + penalty + 1e-300), lower), upper)
+            if moved != beta:
+                table[i, 0], worst, step = moved, max(worst, abs(pull)), moved - beta
+                excess[g] += step
+                for k in range(length):
+                    w[k if columns is None else columns[start + k]] += step * values[start + k]
+        for g in range(len(offsets)):
+            offsets[g] += penalty * excess[g]
+    return worst
+
+
+def coordinate_descent(
+    problem: BoxQP, space: Features, start: Point, monitor: Monitor, gap: float, most_passes: float
+) -> tuple[Point, float]:
+    """A feasible point and its largest violation, or 0 once the relative gap is `gap`."""
+    groups, storage = len(problem.totals), row_storage(space.X)
+    columns = start.beta, problem.target, problem.lower, problem.upper, problem.ridge, space.diagonal
+    table = np.column_stack([*columns, problem.group])
+    # With a tiny C the totals are tiny too, and must still move the offsets by about 1.
+    penalty = (
+        max(_PENALTY * space.diagonal.mean(), 4 / (problem.upper - problem.lower).sum()) if groups else 0.0
+    )
+    w, offsets, excess = space.weight_vector(start.beta), np.zeros(2), np.zeros(2)
+    offsets[:groups] = start.offsets
+    rows, goal, spent = np.arange(problem.n), np.inf, 0.0
+    while True:
+        batch = 2 if goal == np.inf else int(min(2 + problem.n / (len(rows) + 1), 50))
+        while spent < most_passes:
+            spent += batch * (len(rows) / problem.n + 0.01)
+            worst = _passes(*storage, rows, table, (w, offsets, excess), penalty, batch)
+            monitor.step("coordinate descent", Point(table[:, 0], w, offsets[:groups]))
+            if max(worst, penalty * np.abs(excess).max()) <= goal:
+                break
+        point = Point(table[:, 0].copy(), w, offsets[:groups])
+        violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
+        spread, spent = max(float(violations.max()), penalty * np.abs(excess).max()), spent + 1
+        goal = spread / (4 if spread > 0.02 else 100)
+        if not spread > 1e3 * gap or spent >= most_passes:
+            beta = problem.feasible(point.beta)
+            point = point._replace(beta=beta, w=space.weight_vector(beta))
+            left = problem.gap(point, space.scores(point))
+            if left <= gap or spent >= most_passes or not spread > 1e-15:
+                return point, 0.0 if left <= gap else spread
+            goal = max(goal, spread * gap / left / 2)
+        else:
+            goal = max(goal, 30 * gap)
+        # Shrinking: rows that a bound holds firmly sit out until the next look at all of them.
+        rows = np.flatnonzero(violations > -spread / 2)
