@@ -2,6 +2,8 @@
 
 Blocks of one size form a group, stored as [row, column, block], so that every loop runs across the blocks
 and vectorises. A row of `groups` is (size, number of blocks, first node, first cell).
+
+Callers allocate every array, since NumPy's functions take Numba far longer to compile than plain loops do.
 """
 
 from typing import Any
@@ -11,18 +13,15 @@ from numba import njit
 
 from marginqp.core.arrays import Dense, Index, Vector
 
-#: Blocks that are inverted together, and rows in one matrix product: both stay in the cache.
-_LANES = 64
-_TILE = 256
-
 
 @njit(cache=True, nogil=True)
-def equilibrate(starts: Any, columns: Any, values: Vector, border: Index) -> Vector:
-    """Ruiz's scaling, in place: returns d such that diag(d) K diag(d) has rows of largest entry near 1.
+def equilibrate(
+    values: Vector, starts: Index, columns: Any, border: Index, scale: Vector, before: Vector
+) -> None:
+    """Ruiz's scaling of `values`, from a `scale` of ones.
 
     The border goes first and alone, as its nodes carry the units of the features.
     """
-    scale = np.ones(len(starts) - 1)
     for i in border:
         largest = 0.0
         for at in range(starts[i], starts[i + 1]):
@@ -31,7 +30,8 @@ def equilibrate(starts: Any, columns: Any, values: Vector, border: Index) -> Vec
         if largest > 0:
             scale[i] = 1 / largest
     for _ in range(2):
-        before = scale.copy()
+        for i in range(len(scale)):
+            before[i] = scale[i]
         for i in range(len(scale)):
             largest = 0.0
             for at in range(starts[i], starts[i + 1]):
@@ -41,20 +41,26 @@ def equilibrate(starts: Any, columns: Any, values: Vector, border: Index) -> Vec
     for i in range(len(scale)):
         for at in range(starts[i], starts[i + 1]):
             values[at] *= scale[i] * scale[columns[at]]
-    return scale
 
 
 @njit(cache=True, nogil=True)
-def find_blocks(starts: Any, columns: Any, order: Index, largest: int) -> Index:
-    """Each node's block, or -1 for the border.
+def find_blocks(
+    starts: Index,
+    columns: Any,
+    order: Index,
+    block: Index,
+    following: Index,
+    last: Index,
+    size: Index,
+    seen: Index,
+    met: Index,
+) -> None:
+    """Set each node's `block`, which stays -1 for the border. A block is a list, linked by `following`.
 
     Nodes come in `order`, fewest neighbours first. Each joins up the blocks of its neighbours, unless the
-    result would pass `largest`.
+    result would fill `met`.
     """
-    n = len(order)
-    block, size, seen = np.full(n, -1), np.ones(n, np.int64), np.full(n, -1)
-    following, last = np.full(n, -1), np.arange(n)  # each block is a linked list
-    met = np.empty(largest + 1, np.int64)
+    largest = len(met) - 1
     for node in order:
         total, count = 1, 0
         for at in range(starts[node], starts[node + 1]):
@@ -71,26 +77,31 @@ def find_blocks(starts: Any, columns: Any, order: Index, largest: int) -> Index:
                 last[node] = last[member]
                 while member >= 0:
                     block[member], member = node, following[member]
-    return block
 
 
 @njit(cache=True, nogil=True)
-def split_rows(K: Any, nodes: Index, place: Index, block: Index) -> Any:
-    """The rows `nodes` of K in two CSR parts: within their blocks, and toward the border.
+def split_rows(
+    K: Any,
+    nodes: Index,
+    place: Index,
+    block: Index,
+    within: Any,
+    beyond: Any,
+    stored: Index,
+    factors: Vector,
+    latest: Index,
+    earlier: Index,
+) -> int:
+    """Fill the CSR parts `within` and `beyond` the blocks, and return the number of rows in the latter.
 
-    Of the latter, a multiple of another in its block is stored once, as are the two sides of a loss such as
-    max(s, -s). So each node also gets the number of its stored row (or -1), and its factor.
+    `latest` and `earlier` link the stored rows of each block.
     """
     values, starts, columns = K
-    local, total = len(nodes), 0
-    for node in nodes:
-        total += starts[node + 1] - starts[node]
-    inner_starts, outer_starts = np.zeros(local + 1, np.int64), np.zeros(local + 1, np.int64)
-    inner, inner_columns = np.empty(total), np.empty(total, np.int32)
-    outer, outer_columns = np.empty(total), np.empty(total, np.int32)
-    stored, factors = np.full(local, -1), np.ones(local)
-    latest, earlier, count = np.full(len(place), -1), np.empty(local, np.int64), 0
-    for i, node in enumerate(nodes):
+    inner, inner_columns, inner_starts = within
+    outer, outer_columns, outer_starts = beyond
+    local, count = len(nodes), np.intp(0)
+    for i in range(local):
+        node = nodes[i]
         near, far = inner_starts[i], outer_starts[count]
         for at in range(starts[node], starts[node + 1]):
             j = place[columns[at]]
@@ -111,9 +122,7 @@ def split_rows(K: Any, nodes: Index, place: Index, block: Index) -> Any:
         else:
             earlier[count], latest[block[node]], stored[i] = latest[block[node]], count, count
             count += 1
-    near, far = inner_starts[local], outer_starts[count]
-    within = inner[:near].copy(), inner_columns[:near].copy(), inner_starts
-    return within, (outer[:far], outer_columns[:far], outer_starts[: count + 1]), stored, factors
+    return int(count)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -130,28 +139,28 @@ def _is_multiple(values: Vector, starts: Index, columns: Any, row: int, other: i
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def invert_blocks(groups: Index, cells: Vector, diagonal: Vector, inverse: Vector) -> None:
-    """Invert each block plus its part of `diagonal`, by Gauss-Jordan elimination with row exchanges."""
-    for g in range(len(groups)):
-        size, count, first, cell = groups[g, 0], groups[g, 1], groups[g, 2], groups[g, 3]
-        work, factor = np.empty((size, 2 * size, _LANES)), np.empty(_LANES)
-        for start in range(0, count, _LANES):
-            lanes = min(_LANES, count - start)
-            for i in range(size):
-                for j in range(size):
-                    source = cells[cell + (i * size + j) * count + start :]
-                    for c in range(lanes):
-                        work[i, j, c], work[i, size + j, c] = source[c], 0.0
-                source = diagonal[first + i * count + start :]
+def invert_blocks(
+    count: int, cells: Vector, diagonal: Vector, inverse: Vector, work: Any, factor: Vector
+) -> None:
+    """Invert one group's blocks plus their `diagonal`, by Gauss-Jordan elimination with row exchanges."""
+    size = len(work)
+    for start in range(0, count, len(factor)):
+        lanes = min(len(factor), count - start)
+        for i in range(size):
+            for j in range(size):
+                source = cells[(i * size + j) * count + start :]
                 for c in range(lanes):
-                    work[i, i, c] += source[c]
-                    work[i, size + i, c] = 1.0
-            _eliminate(work, factor, lanes)
-            for i in range(size):
-                for j in range(size):
-                    target = inverse[cell + (i * size + j) * count + start :]
-                    for c in range(lanes):
-                        target[c] = work[i, size + j, c]
+                    work[i, j, c], work[i, size + j, c] = source[c], 0.0
+            source = diagonal[i * count + start :]
+            for c in range(lanes):
+                work[i, i, c] += source[c]
+                work[i, size + i, c] = 1.0
+        _eliminate(work, factor, lanes)
+        for i in range(size):
+            for j in range(size):
+                target = inverse[(i * size + j) * count + start :]
+                for c in range(lanes):
+                    target[c] = work[i, size + j, c]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -197,38 +206,34 @@ def multiply_blocks(groups: Index, cells: Vector, vector: Vector, product: Vecto
 
 
 @njit(cache=True, nogil=True)
-def dense_sandwich(C: Dense, starts: Index, columns: Index, values: Vector, start: int, stop: int) -> Dense:
-    """C[start:stop]' (W C)[start:stop], with W in CSR."""
-    width = C.shape[1]
-    total, tile = np.zeros((width, width)), np.empty((max(_TILE, width), width))
-    for top in range(start, stop, len(tile)):
-        rows = min(len(tile), stop - top)
-        for i in range(rows):
-            at = starts[top + i]
+def combine_rows(C: Dense, starts: Index, columns: Index, values: Vector, top: int, tile: Dense) -> None:
+    """Fill `tile` with the rows of W C from `top` on, with W in CSR."""
+    for i in range(len(tile)):
+        at = starts[top + i]
+        weight, source = values[at], C[columns[at]]
+        for j in range(len(source)):
+            tile[i, j] = weight * source[j]
+        for at in range(starts[top + i] + 1, starts[top + i + 1]):
             weight, source = values[at], C[columns[at]]
-            for j in range(width):
-                tile[i, j] = weight * source[j]
-            for at in range(starts[top + i] + 1, starts[top + i + 1]):
-                weight, source = values[at], C[columns[at]]
-                for j in range(width):
-                    tile[i, j] += weight * source[j]
-        total += C[top : top + rows].T @ tile[:rows]
-    return total
+            for j in range(len(source)):
+                tile[i, j] += weight * source[j]
 
 
 @njit(cache=True, nogil=True)
-def sparse_sandwich(
-    C: Any, width: int, starts: Index, columns: Index, values: Vector, start: int, stop: int
-) -> Dense:
-    """The same for C in CSR, as (values, row starts, columns)."""
+def half_sandwich(
+    C: Any, starts: Index, columns: Index, values: Vector, start: int, stop: int, half: Dense
+) -> None:
+    """Add to `half` these rows' share of an H with H + H' = C' W C, for C and a symmetric W in CSR."""
     entries, rows, places = C
-    total = np.zeros((width, width))
     for i in range(start, stop):
         for at in range(starts[i], starts[i + 1]):
             j = columns[at]
+            if j > i:
+                continue
             source, where = entries[rows[j] : rows[j + 1]], places[rows[j] : rows[j + 1]]
             for left in range(rows[i], rows[i + 1]):
-                weight, target = values[at] * entries[left], total[places[left]]
-                for right in range(len(source)):
+                weight, target = values[at] * entries[left], half[places[left]]
+                for right in range(left - rows[i] if i == j else len(source)):
                     target[where[right]] += weight * source[right]
-    return total
+                if i == j:
+                    target[places[left]] += weight * entries[left] / 2

@@ -18,9 +18,8 @@ import scipy.sparse as sp
 from marginqp.core.arrays import Vector
 from marginqp.core.progress import report
 from marginqp.core.threads import own_threads
-from marginqp.solvers.blocks import equilibrate
 from marginqp.solvers.mehrotra import Step, iterate
-from marginqp.solvers.newton_systems import newton_system, partition
+from marginqp.solvers.newton_systems import equilibrate, narrowed, newton_system, partition
 
 #: An answer with a larger error than this is no answer, and the problem may have none.
 _ROUGH = 1e-5
@@ -95,7 +94,7 @@ class _CentralPath:
         self.free = n + program.equalities
         K = _saddle_matrix(program)
         block = partition(K)
-        self.units = equilibrate(K.indptr, K.indices, K.data, np.flatnonzero(block < 0))
+        self.units = equilibrate(K, np.flatnonzero(block < 0))
         self.right = self.units * np.concatenate([-program.q, program.h])
         self.reach = _distance_from_zero(self.right[n:], program.equalities)
         self.right /= self.reach
@@ -109,6 +108,8 @@ class _CentralPath:
         self.K, self.P, self.offset = K, P / self.cost, program.offset / self.cost / self.reach**2
         self.system = newton_system(K, block, n)
         self.refining = not self.system.exact
+        #: What a linear solve may leave of its right side.
+        self.allowance = 0.0
         self.diagonal = np.zeros(len(self.right))
         self._move_to(np.zeros(len(self.right)))
         self.slack = np.ones(len(self.right) - self.free)
@@ -131,13 +132,22 @@ class _CentralPath:
     def direction(self, products: Vector | float) -> Step:
         right, wanted = self.residual.copy(), products / self.multiplier
         right[self.free :] -= wanted
-        change = self._solve(right)
+        # The predictor only sets the corrector's target, so it needs no last digits.
+        change = (
+            self.system.solve(right) if np.isscalar(products) and self.system.exact else self._solve(right)
+        )
         multiplier = change[self.free :]
         return Step(wanted - self.slack + self.diagonal[self.free :] * multiplier, multiplier, change)
 
     def advance(self, step: Step, length: float) -> None:
-        self._move_to(self.point + length * step.rest)
-        self.slack = self.slack + length * step.slack
+        primal = dual = length
+        if not self.P.nnz:  # in an LP, (x, s) and z meet in no equation, so each goes as far as it can
+            primal = _farthest(self.slack, step.slack, length)
+            dual = _farthest(self.multiplier, step.multiplier, length)
+        change = dual * step.rest
+        change[: self.n] = primal * step.rest[: self.n]
+        self._move_to(self.point + change)
+        self.slack = self.slack + primal * step.slack
         self.residual = self.right - self.system.multiply(self.point)
 
     def _solve(self, right: Vector) -> Vector:
@@ -147,7 +157,7 @@ class _CentralPath:
             missing = right - self.system.multiply(solution) - self.diagonal * solution
             size = np.abs(missing).max()
             best = solution if size < least else best
-            if not 1e-15 * np.abs(right).max() < size < least / 2:
+            if not max(1e-15 * _largest(right), self.allowance) < size < least / 2:
                 break
             solution, least = solution + self.system.solve(missing), size
         return best
@@ -155,7 +165,7 @@ class _CentralPath:
     def _start(self, spread: float) -> None:
         """Mehrotra's start: the least-squares point, moved well inside the cone."""
         self._move_to(np.ones(len(self.right)))
-        self.slack = np.ones(len(self.multiplier))
+        self.slack, self.allowance = np.ones(len(self.multiplier)), 0.0
         self.factor()
         self._move_to(self._solve(self.right))
         if len(self.slack):
@@ -205,6 +215,9 @@ class _CentralPath:
             # A step of length t leaves 1 - t of each residual, unless the linear solve lost its accuracy.
             lost = (errors[:2] > 2 * (1 - length) * before) & (relative[:2] > limits.tol / 2)
             self.refining, before = self.refining or bool(lost.any()), errors[:2]
+            # Residuals this small neither widen the gap nor lag behind it.
+            harmless = min(errors[2] / np.abs(self.point).sum(), min(relative[2], 1) * sizes[:2].min())
+            self.allowance = 1e-3 * harmless if self.system.exact else 0.0
             stopped = time.perf_counter() >= limits.deadline or count >= limits.iterations
             stalled = idle >= 15 or (least < _ROUGH and unimproved >= 5) or not sizes.max() < 1e40
             if least <= limits.tol or stopped or stalled or not (length := next(steps, 0.0)):
@@ -219,16 +232,20 @@ def _largest(vector: Vector) -> float:
     return float(np.abs(vector).max(initial=0))
 
 
+def _farthest(values: Vector, change: Vector, least: float) -> float:
+    """A step length from `least` to 1 that keeps the values well above 0."""
+    return max(least, 0.95 / max(float(-(change / values).min(initial=0)), 0.95))
+
+
 def _distance_from_zero(h: Vector, equalities: int) -> float:
     """By how much x = 0 misses the constraints, or 1 if it meets them."""
     return max(_largest(h[:equalities]), float(-h[equalities:].min(initial=0))) or 1.0
 
 
 def _saddle_matrix(program: Program) -> Any:
-    M, rows = program.M, len(program.h)
-    K = sp.vstack(
-        [sp.hstack([sp.csr_array(program.P), M.T.tocsr()]), _widened(M.tocsr(), rows)], format="csr"
-    )
+    M = narrowed(program.M.tocsr())
+    left = sp.vstack([narrowed(sp.csr_array(program.P.T)), M], format="csr")
+    K = sp.vstack([left.T.tocsr(), _widened(M, len(program.h))], format="csr")
     K.eliminate_zeros()
     return K
 

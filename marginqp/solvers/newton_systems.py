@@ -20,6 +20,9 @@ _LARGEST_BLOCK = 24
 _SMALL_BORDER = 200
 #: From this share of nonzeros on, a dense product is the faster.
 _DENSE_FROM = 0.2
+#: Blocks that are inverted together, and rows in one matrix product: both stay in the cache.
+_LANES = 64
+_TILE = 512
 
 
 class NewtonSystem(Protocol):
@@ -40,7 +43,22 @@ class NewtonSystem(Protocol):
 def partition(K: Any) -> Index:
     """The block of each node of the CSR matrix K, or -1 for the border."""
     degrees = np.minimum(np.diff(K.indptr), 2**16 - 1).astype(np.uint16)  # which NumPy sorts by radix
-    return blocks.find_blocks(K.indptr, K.indices, np.argsort(degrees, kind="stable"), _LARGEST_BLOCK)
+    block, following, seen = np.full((3, len(degrees)), -1)
+    lists = following, np.arange(len(block)), np.ones_like(block), seen, np.empty(_LARGEST_BLOCK + 1, np.intp)
+    blocks.find_blocks(*row_storage(K)[1:], np.argsort(degrees, kind="stable"), block, *lists)
+    return block
+
+
+def equilibrate(K: Any, border: Index) -> Vector:
+    """Ruiz's scaling, in place: returns d such that diag(d) K diag(d) has rows of largest entry near 1."""
+    scale = np.ones(K.shape[0])
+    blocks.equilibrate(K.data, *row_storage(K)[1:], border, scale, np.empty_like(scale))
+    return scale
+
+
+def narrowed(A: Any) -> Any:
+    """A CSR matrix with 32-bit indices where they fit."""
+    return _csr((A.data, A.indices, A.indptr), A.shape[1])
 
 
 def newton_system(K: Any, block: Index, variables: int) -> NewtonSystem:
@@ -78,10 +96,10 @@ class Bordered:
         self.shift = 1e-13 * self.signs * (own[self.order] == 0)  # for dependent rows and idle variables
         self.description = f"{len(border):,} dense unknowns, {self.groups[:, 1].sum():,} local blocks"
 
-        inner, outer, stored, factors = blocks.split_rows(row_storage(K), nodes, self.place, block)
-        self.B, self.D = _csr(inner, self.local), edge[:, border].toarray()
+        self.B, self.rows, stored, factors = _split(K, nodes, self.place, block, edge.nnz)
+        self.D = edge[:, border].toarray()
         # C is `spread` times `rows`, which holds once the rows that are multiples of one another.
-        self.rows, coupled = _csr(outer, len(border)), np.flatnonzero(stored >= 0)
+        coupled = np.flatnonzero(stored >= 0)
         entries = factors[coupled], (coupled, stored[coupled])
         self.spread = sp.csc_array(entries, shape=(len(block), self.rows.shape[0]))
         self.gather = self.spread.T
@@ -122,7 +140,11 @@ class Bordered:
     def factor(self, diagonal: Vector) -> None:
         diagonal = diagonal[self.order]
         diagonal = np.where(diagonal == 0, self.shift, diagonal)
-        blocks.invert_blocks(self.groups, self.cells, diagonal, self.inverse)
+        for size, count, first, cell in self.groups:
+            work, factor = np.empty((size, 2 * size, _LANES)), np.empty(_LANES)
+            blocks.invert_blocks(
+                count, self.cells[cell:], diagonal[first:], self.inverse[cell:], work, factor
+            )
         if not len(self.D):
             return
         schur = self.D - self._through_blocks()
@@ -137,11 +159,25 @@ class Bordered:
         """C' B^-1 C"""
         pairs = self.pair_starts, self.pair_columns, self.to_pairs @ self.inverse
         C, (rows, width) = self.rows, self.rows.shape
+
+        def dense_part(start: int, stop: int) -> Dense:
+            total, tile = np.zeros((width, width)), np.empty((max(_TILE, width), width))
+            for top in range(start, stop, len(tile)):
+                weighted = tile[: stop - top]
+                blocks.combine_rows(C, *pairs, top, weighted)
+                total += C[top : top + len(weighted)].T @ weighted
+            return total
+
+        def sparse_part(start: int, stop: int) -> Dense:
+            half = np.zeros((width, width))
+            blocks.half_sandwich(stored, *pairs, start, stop, half)
+            return half + half.T
+
         if is_dense(C):
-            parts = in_parts(lambda *ends: blocks.dense_sandwich(C, *pairs, *ends), rows, rows * width**2)
+            parts = in_parts(dense_part, rows, rows * width**2)
         else:
-            stored, cost = row_storage(C), 4 * C.nnz**2 / rows
-            parts = in_parts(lambda *ends: blocks.sparse_sandwich(stored, width, *pairs, *ends), rows, cost)
+            stored = row_storage(C)
+            parts = in_parts(sparse_part, rows, 2 * C.nnz**2 / rows)
         return sum(parts[1:], parts[0])
 
     def solve(self, right: Vector) -> Vector:
@@ -157,8 +193,28 @@ class Bordered:
 
 def _csr(parts: tuple[Vector, Any, Any], width: int) -> Any:
     values, columns, starts = parts
-    starts = starts.astype(np.int32) if len(values) < 2**31 else starts  # or SciPy widens the columns
+    if len(values) < 2**31:  # both, or SciPy widens the other again
+        columns, starts = columns.astype(np.int32, copy=False), starts.astype(np.int32, copy=False)
     return sp.csr_array((values, columns, starts), shape=(len(starts) - 1, width))
+
+
+def _split(K: Any, nodes: Index, place: Index, block: Index, outward: int) -> tuple[Any, Any, Index, Vector]:
+    """The rows `nodes` of K in two parts: within their blocks, and the at most `outward` entries beyond.
+
+    Of the latter, a multiple of another in its block is stored once, as are the two sides of a loss such as
+    max(s, -s). So each node also gets the number of its stored row (or -1), and its factor.
+    """
+    local = len(nodes)
+    inner, outer = (
+        (np.empty(most), np.empty(most, np.int32), np.zeros(local + 1, np.intp))
+        for most in (K.nnz - outward, outward)
+    )
+    stored, factors, lists = np.full(local, -1), np.ones(local), np.full((2, len(place)), -1)
+    count = blocks.split_rows(row_storage(K), nodes, place, block, inner, outer, stored, factors, *lists)
+    near, far = inner[2][local], outer[2][count]
+    within = _csr((inner[0][:near], inner[1][:near], inner[2]), local)
+    beyond = _csr((outer[0][:far], outer[1][:far], outer[2][: count + 1]), len(place) - local)
+    return within, beyond, stored, factors
 
 
 def _grouped(block: Index, is_coupled: Any) -> tuple[Index, Index, Index]:
