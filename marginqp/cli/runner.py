@@ -67,12 +67,14 @@ def _show(outcome: Outcome, as_json: bool) -> None:
         return
     from rich.console import Console
 
+    from marginqp.cli.layout import show
+
     console = Console(width=None if sys.stdout.isatty() else 160)
     parts = [outcome.result, *(extra for _, extra in outcome.extras)]
     for number, table in enumerate(table for part in parts for table in part.tables()):
         if number:
             console.print()
-        console.print(table)
+        show(console, table)
 
 
 @contextmanager
