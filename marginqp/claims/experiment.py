@@ -1,7 +1,7 @@
 """A statement, and the experiment that tests it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ Experiment = Callable[[Trial], Any]
 class Claim:
     name: str
     statement: str
-    experiment: Experiment
+    experiment: Experiment = field(repr=False)
     condition: str | None = None
 
     def findings(self, trial: Trial) -> list[Finding]:

@@ -82,6 +82,18 @@ class Trial:
         self.caps = Fraction(C) * self.weights
         self._proofs: dict[float, Proof] = {}
 
+    def __str__(self) -> str:
+        def point(x: Any) -> str:
+            text = ", ".join(f"{value + 0:.15g}" for value in x)
+            return text if len(x) == 1 else f"({text})"
+
+        signs = ", ".join("+" if sign > 0 else "-" for sign in self.y)
+        weights = "" if (self.weights == 1).all() else f", weights {point(self.data.weights)}"
+        return f"x = {', '.join(map(point, self.data.X))}; y = {signs}; C = {self.C:g}{weights}"
+
+    def __repr__(self) -> str:
+        return f"Trial({self.n} x {self.d}, C={self.C:g})"
+
     @cached_property
     def X(self) -> Exact:
         return exactly(self.data.X)

@@ -29,7 +29,7 @@ class Verdict(StrEnum):
     ERROR = "error"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """`numbers` come from the counterexample if there is one, and otherwise from the largest trial."""
 
@@ -55,11 +55,15 @@ class Result:
         counts["condition_met"] = self.condition_met
         return jsonable(about | counts | {"numbers": found, "counterexample": example})
 
+    def __repr__(self) -> str:
+        held = f"held in {self.cases - self.failures} of {self.cases}"
+        return f"Result({self.claim.name}: {self.verdict}, {held})"
+
     def cells(self) -> tuple[str, ...]:
         verdict = f"holds if {self.claim.condition}" if self.verdict == Verdict.CONDITIONAL else self.verdict
         if not self.condition_met:
             verdict += f" here, but never tested where {self.claim.condition}"
-        evidence = [] if self.counterexample is None else [_trial_text(self.counterexample)]
+        evidence = [] if self.counterexample is None else [str(self.counterexample)]
         evidence += [f"{name.replace('_', ' ')}: {_text(value)}" for name, value in self.numbers.items()]
         held = f"{self.cases - self.failures} of {self.cases}"
         return f"{self.claim.statement}\n({self.claim.name})", verdict, held, "\n".join(evidence)
@@ -91,12 +95,7 @@ class Report(Tabular):
         return found[0]
 
     def tables(self) -> list[Table]:
-        columns = (
-            "claim",
-            "verdict",
-            "held in",
-            "numbers, after the smallest counterexample if there is one",
-        )
+        columns = ("claim", "verdict", "held in", "counterexample and numbers")
         notes = [f"{self._counts()}. A claim that holds was not refuted by these trials, which is no proof."]
         return [Table(f"Claims, tested on {self.source}", columns, [r.cells() for r in self.results], notes)]
 
@@ -126,13 +125,3 @@ def _text(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, int):
         return short_text(value if isinstance(value, Fraction) else float(value), _DIGITS)
     return str(value)
-
-
-def _trial_text(t: Trial) -> str:
-    def point(x: Any) -> str:
-        text = ", ".join(f"{value + 0:.15g}" for value in x)
-        return text if len(x) == 1 else f"({text})"
-
-    signs = ", ".join("+" if sign > 0 else "-" for sign in t.y)
-    weights = "" if (t.weights == 1).all() else f", weights {point(t.data.weights)}"
-    return f"x = {', '.join(map(point, t.data.X))}; y = {signs}; C = {t.C:g}{weights}"

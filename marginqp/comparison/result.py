@@ -277,9 +277,14 @@ def _solved(share: float, seconds: float) -> str:
     return f"{percent}% in {duration(seconds)}" if share else "none"
 
 
+def _shortened(message: str) -> str:
+    """Without the audit's list of residuals, which the row keeps."""
+    return message.partition(" Not certified:")[0]
+
+
 def _listing(title: str, rows: Sequence[Row], column: str, most: int) -> Table:
     """One line for each solver and problem."""
     firsts = [same[0] for same in grouped(rows, lambda row: (row.solver, row.problem)).values()]
-    lines = [[row.row, *row.solver, *row.problem, getattr(row, column)] for row in firsts[:most]]
+    lines = [[row.row, *row.solver, *row.problem, _shortened(getattr(row, column))] for row in firsts[:most]]
     notes = [f"And {len(firsts) - most} more, which the rows hold."] if len(firsts) > most else []
     return Table(title, ["row", "backend", "mode", "data set", "formulation", column], lines, notes)

@@ -23,7 +23,7 @@ class Ending(StrEnum):
     BAD_INPUT = "bad_input"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Row:
     """docs/compare.md describes each field."""
 
@@ -75,6 +75,11 @@ class Row:
 
     def to_dict(self) -> dict[str, Any]:
         return jsonable({name: value for name, value in vars(self).items() if name != "answer"})
+
+    def __repr__(self) -> str:
+        run = f"{self.backend} ({self.mode}) on {self.dataset}, {self.formulation}"
+        claim = f", falsely claimed {self.claimed_status}" if self.false_claim else ""
+        return f"Row({self.row}: {run}: {self.status}{claim}, gap={self.gap:.1e}, {self.seconds:.3g} s)"
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Row":
