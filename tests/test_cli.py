@@ -1,9 +1,15 @@
+import io
 import subprocess
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
 
 import marginqp as mq
+from marginqp.cli.layout import show
+from marginqp.core.tables import Table
 
 
 @pytest.fixture
@@ -61,3 +67,42 @@ def test_help_loads_nothing_slow():
 
 def test_every_public_name_loads():
     assert [name for name in mq.__all__ if getattr(mq, name, None) is None] == []
+
+
+def test_version(cli):
+    assert cli("--version").out == f"marginqp {mq.__version__}\n"
+
+
+def test_lists_take_commas(cli, points):
+    run = cli("check", points, "-f", "soft_margin,dual", "-b", "osqp,scs")
+    assert (run.code, "2 formulations certified by 4 solves" in run.out) == (0, True)
+    run = cli("path", points, "-C", "1,2", "-C", 4, "--cv", 0, "--json")
+    assert [point["C"] for point in run.json["points"]] == [1, 2, 4]
+    run = cli("verify", "pinball", "-C", "1,2", "-p", "tau=0,1", "--data", points, "--instances", 0, "--json")
+    tried = [
+        (trial["parameters"]["C"], trial["parameters"]["tau"]) for trial in run.json["pairs"][0]["trials"]
+    ]
+    assert (run.code, tried) == (0, [(1, 0), (1, 1), (2, 0), (2, 1)])
+    assert "-C takes numbers" in cli("path", points, "-C", "1,x").err
+
+
+def test_one_formulation_is_no_test_of_a_derivation(cli, points):
+    assert "only with itself" in cli("check", points, "-f", "dual", "-b", "osqp").err
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 14), min_size=1, max_size=4), min_size=1, max_size=14),
+    st.integers(30, 120),
+)
+@settings(max_examples=40)
+def test_a_narrow_terminal_breaks_no_word(lengths, width):
+    cells = [
+        " ".join(letter * n for n in words) for letter, words in zip("abcdefghijklmn", lengths, strict=False)
+    ]
+    code = "import this\n" + "x + " * 40 + "x"
+    page = io.StringIO()
+    show(Console(file=page, width=width), Table("", ["#"] * len(cells), [cells], [code]))
+    table, _, rest = page.getvalue().partition("import")
+    assert set(table.replace("─", "").split()) == {"#", *" ".join(cells).split()}
+    assert max(map(len, table.splitlines())) <= width
+    assert "import" + rest == code + "\n"

@@ -240,3 +240,33 @@ def test_command_line_errors(cli, tmp_path, text, names, message):
     (tmp_path / "idea.py").write_text(text)
     run = cli("verify", tmp_path / "idea.py", *names)
     assert run.code == 2 and message in run.err and "Traceback" not in run.err
+
+
+def test_a_derivation_without_weights_can_say_so():
+    blind = derived(fault="weights")
+    failed = mq.verify(pinball, blind, instances=1)
+    assert "weighted=False" in failed.counterexample.hints[0]
+    assert "\n" not in repr(failed.counterexample)
+    assert mq.verify(pinball, blind, instances=1, weighted=False).passed
+    assert not mq.verify(pinball, derived(fault="half"), instances=1, weighted=False).passed
+
+
+def test_a_matrix_parameter_is_one_value_and_fits_only_its_own_data(capsys):
+    @mq.formulation
+    def priced(m, Z=None):
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + Z[:, 0] @ cp.pos(1 - m.margins)))
+
+    @mq.formulation
+    def capped(m, Z=None, column=0):
+        a = m.alpha
+        return cp.Problem(
+            cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [a >= 0, a <= Z[:, column], m.y @ a == 0]
+        )
+
+    own = {"data": mq.Dataset([[0], [1], [2]], [1, -1, 1]), "instances": 0, "Z": np.array([[1.0, 2.0]] * 3)}
+    assert mq.verify(priced, capped, **own).passed
+    found = mq.verify(priced, capped, column=1, **own).counterexample
+    exec(str(found), {"priced": priced, "capped": capped})
+    assert list(map(float, capsys.readouterr().out.split())) == pytest.approx([2, 4])
+    with pytest.raises(mq.InputError, match="at least 1"):
+        mq.verify(priced, capped, instances=0)

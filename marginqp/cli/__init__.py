@@ -2,11 +2,27 @@
 
 import importlib
 import pkgutil
+from typing import Annotated
 
 import typer
 
+import marginqp as mq
 from marginqp.cli import commands
 from marginqp.cli.runner import as_command
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"marginqp {mq.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -17,7 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     for module in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{module.name}").command
         app.command(module.name)(as_command(command))

@@ -1,6 +1,7 @@
 """The options that say which problem to solve, and how."""
 
 from dataclasses import dataclass
+from os.path import isfile
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -41,10 +42,20 @@ class ModelOptions:
         )
 
     def parameters(self) -> dict[str, Any]:
+        return {name: _value(text) for name, text in self._assignments()}
+
+    def sweep(self, C: list[str] | None) -> dict[str, list[Any]]:
+        """The values of each parameter, for a command that takes several: -C 0.1,1 -p tau=0,0.5."""
+        values: dict[str, list[Any]] = {"C": [*numbers("-C", C)]} if C else {}
+        for name, text in self._assignments():
+            values.setdefault(name, []).extend(map(_value, text.split(",")))
+        return values
+
+    def _assignments(self) -> list[tuple[str, str]]:
         pairs = [text.partition("=") for text in self.param or ()]
         if wrong := [name for name, equals, _ in pairs if not equals]:
             raise mq.InputError(f"--param takes NAME=VALUE, not {wrong[0]!r}.")
-        return {name.strip(): _value(value) for name, _, value in pairs}
+        return [(name.strip(), value) for name, _, value in pairs]
 
     def family(self, name: str) -> "Family":
         from marginqp.formulations import lookup
@@ -57,6 +68,23 @@ class ModelOptions:
         return self.family(name)(**common | self.parameters())
 
 
+def listed(given: list[str] | None) -> list[str]:
+    """-b osqp,scs stands for -b osqp -b scs. A comma in the name of a file that exists is left alone."""
+    return [
+        name.strip()
+        for text in given or ()
+        for name in ([text] if isfile(text) or isfile(text.rpartition(":")[0]) else text.split(","))
+    ]
+
+
+def numbers(option: str, given: list[str] | None) -> list[float]:
+    try:
+        return [float(value) for text in given or () for value in text.split(",")]
+    except ValueError:
+        shown = ",".join(given or ())
+        raise mq.InputError(f"{option} takes numbers, with commas between them, not {shown!r}.") from None
+
+
 def _value(text: str) -> Any:
     for kind in (int, float):
         try:
@@ -67,11 +95,40 @@ def _value(text: str) -> Any:
 
 
 FormulationName = Annotated[
-    str, Option("--formulation", "-f", help="A built-in name, or FILE.py:name.", rich_help_panel=_PANEL)
+    str,
+    Option(
+        "--formulation",
+        "-f",
+        metavar="NAME",
+        help="A built-in name, or FILE.py:name.",
+        rich_help_panel=_PANEL,
+    ),
+]
+FormulationNames = Annotated[
+    list[str] | None,
+    Option(
+        "--formulation",
+        "-f",
+        metavar="NAME,...",
+        help="Built-in names, or FILE.py:name.",
+        rich_help_panel=_PANEL,
+    ),
+]
+Penalties = Annotated[
+    list[str] | None,
+    Option("-C", "--C", metavar="C,...", help="The prices of slack to try.", rich_help_panel=_PANEL),
 ]
 Penalty = Annotated[
     float | None, Option("-C", "--C", help="The price of slack; 1 by default.", rich_help_panel=_PANEL)
 ]
-BackendName = Annotated[str, Option("--backend", "-b", help="auto, one of ours, or a CVXPY solver.")]
+BackendName = Annotated[
+    str,
+    Option(
+        "--backend",
+        "-b",
+        metavar="NAME",
+        help="auto, interior_point, smo, active_set, subgradient, or a CVXPY solver.",
+    ),
+]
 Tolerance = Annotated[float, Option(help="The relative duality gap to certify.")]
 TimeLimit = Annotated[float | None, Option(help="Seconds for each solve.")]

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from marginqp.core.arrays import Dense, Vector, dense
 from marginqp.core.dataset import Dataset
 from marginqp.core.kernels import Kernel, Linear
@@ -27,7 +29,8 @@ class Trial:
     verdict: Verdict
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={_code(value)}" for name, value in self.parameters.items())
+        given = {k: v for k, v in self.parameters.items() if v is not None and not getattr(v, "ndim", 0)}
+        shown = ", ".join(f"{name}={_code(value)}" for name, value in given.items())
         return f"{self.kind} ({shown})" if shown else self.kind
 
 
@@ -75,6 +78,8 @@ class Counterexample:
         lines.append(f"data = mq.Dataset({_code(self.X.tolist())}, {_code(self.y.tolist())}{weights})")
         for formulation, optimum in zip(self.formulations, self.optima, strict=True):
             lines.append(f'print({_call(formulation)}.problem(data).solve("CLARABEL"))  # {_value(optimum)}')
+        if any("np.array(" in line for line in lines):
+            lines.insert(0, "import numpy as np")
         return "\n".join(lines)
 
     def summary(self) -> str:
@@ -86,8 +91,11 @@ class Counterexample:
         names = ("n", "X", "y", "weights", "parameters", "values", "expected", "hints", "code")
         return jsonable({name: getattr(self, name) for name in names})
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.code
+
+    def __repr__(self) -> str:
+        return f"Counterexample({self.summary()})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,7 +156,8 @@ class Verification(Tabular):
         kinds = dict.fromkeys(trial.kind for trial in self.trials)
         rows = [(kind, *(counts[kind, verdict] for verdict in shown)) for kind in kinds]
         notes = [f"Never binding, so not tested: {name}" for name in self.never_binding]
-        for title, trials in (("w = 0 on", self.zero_w), ("No evidence either way from", self.unsettled)):
+        empty = self.zero_w if self.counterexample is None else []
+        for title, trials in (("w = 0 on", empty), ("No evidence either way from", self.unsettled)):
             names = list(dict.fromkeys(map(repr, trials)))
             more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             notes += [f"{title}: {'; '.join(names[:_NAMED])}{more}."] if trials else []
@@ -201,6 +210,8 @@ def _call(formulation: Formulation) -> str:
 
 
 def _code(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"np.array({value.tolist()})"
     if isinstance(value, list):
         return f"[{', '.join(map(_code, value))}]"
     if isinstance(value, float):

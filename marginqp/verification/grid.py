@@ -26,6 +26,7 @@ def settings(a: Any, b: Any, grid: Mapping[str, Any]) -> list[dict[str, Any]]:
             known = ", ".join(dict.fromkeys([*names[0], *names[1], *_COMMON]))
             raise InputError(f"Neither formulation has the parameter {name!r}. They take {known}.")
         several = isinstance(given, Iterable) and not isinstance(given, str)
+        several &= getattr(given, "ndim", 1) == 1  # a matrix is one value
         values[name] = [v.item() if isinstance(v, np.generic) else v for v in (given if several else [given])]
         if not values[name]:
             raise InputError(f"{name} has no values to try. Give at least one.")
@@ -45,7 +46,7 @@ def _samples(name: str, default: Any, allowed: Range | None) -> list[Any]:
     """At C = 1 alone, C, 1 / C and C^2 all look alike. With no stated range, only the default is safe."""
     if name == "C":
         return [0.05, 1.0, 20.0]
-    if allowed is None or default in (None, inspect.Parameter.empty):
+    if allowed is None or default is None or default is inspect.Parameter.empty:
         return [] if default is inspect.Parameter.empty else [default]
     if math.isfinite(width := allowed.high - allowed.low):
         return [round(allowed.low + share * width, 12) for share in (0.2, 0.4, 0.7)]

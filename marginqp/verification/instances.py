@@ -48,11 +48,11 @@ def weighted(random: Generator) -> Dataset:
     return Dataset(X, y, random.choice([0.5, 2.0, 3.0], len(y)))
 
 
-KINDS: tuple[Callable[[Generator], Dataset], ...] = (
+UNWEIGHTED: tuple[Callable[[Generator], Dataset], ...] = (
     separable,
     overlapping,
     unbalanced,
     wide,
     duplicated,
-    weighted,
 )
+KINDS = (*UNWEIGHTED, weighted)

@@ -12,7 +12,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.progress import report
 from marginqp.verification.findings import Counterexample, Trial, Verification
 from marginqp.verification.grid import at, settings
-from marginqp.verification.instances import KINDS
+from marginqp.verification.instances import KINDS, UNWEIGHTED
 from marginqp.verification.shrinking import shrink
 from marginqp.verification.trial import PLAINLY, Optimum, Pair, Verdict
 
@@ -25,6 +25,7 @@ def verify(
     objective: Callable[..., float] | None = None,
     seed: int = 0,
     instances: int = 120,
+    weighted: bool = True,
     data: Dataset | Sequence[Dataset] = (),
     **grid: Any,
 ) -> Verification:
@@ -38,7 +39,10 @@ def verify(
     objective
         The optimum of b, from that of a and any of the parameters: `lambda value, C: value / C`.
     instances
-        The least number of seeded instances. Every setting gets at least one of each kind.
+        The least number of seeded instances. Every setting gets at least one of each kind. With 0, only
+        `data` is tried.
+    weighted
+        False leaves out the instances with row weights, for a derivation that has none.
     data
         Your own data sets, to try at every setting as well.
     grid
@@ -47,7 +51,10 @@ def verify(
 
     The declarations themselves are solved. A difference counts only if both optima are certified.
     """
-    for name, value, least in (("seed", seed, 0), ("instances", instances, 1)):
+    own = list(data) if isinstance(data, Sequence) else [data]
+    if not all(isinstance(given, Dataset) for given in own):
+        raise InputError("data must be a Dataset, or a list of them. Use mq.Dataset or mq.read.")
+    for name, value, least in (("seed", seed, 0), ("instances", instances, 0 if own else 1)):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if objective is not None and not callable(objective):
@@ -56,7 +63,7 @@ def verify(
     names = pairs[0].a.name, pairs[0].b.name
     trials: list[Trial] = []
     bound: dict[str, bool] = {}
-    for pair, kind, instance in _sweep(pairs, seed, instances, data):
+    for pair, kind, instance in _sweep(pairs, seed, instances, weighted, own):
         report(f"{pair.a} against {pair.b}: instance {len(trials) + 1}, {kind}")
         optima = pair.glance(instance)
         trials.append(Trial(kind, pair.setting, instance, pair.verdict(instance, *optima)))
@@ -68,13 +75,13 @@ def verify(
     return Verification(names, trials, None, [name for name, binding in bound.items() if not binding])
 
 
-def _sweep(pairs: list[Pair], seed: int, instances: int, own: Any) -> Iterator[tuple[Pair, str, Dataset]]:
-    own = list(own) if isinstance(own, Sequence) else [own]
-    if not all(isinstance(given, Dataset) for given in own):
-        raise InputError("data must be a Dataset, or a list of them. Use mq.Dataset or mq.read.")
+def _sweep(
+    pairs: list[Pair], seed: int, instances: int, weighted: bool, own: list[Dataset]
+) -> Iterator[tuple[Pair, str, Dataset]]:
+    kinds = KINDS if weighted else UNWEIGHTED
     random = np.random.default_rng(seed)
-    for _ in range(math.ceil(instances / (len(pairs) * len(KINDS)))):
-        for kind in KINDS:
+    for _ in range(math.ceil(instances / (len(pairs) * len(kinds)))):
+        for kind in kinds:
             yield from ((pair, kind.__name__, kind(random)) for pair in pairs)
     for number, given in enumerate(own, 1):
         yield from ((pair, f"your data set {number}", given) for pair in pairs)
@@ -103,7 +110,10 @@ def _hints(
     pair: Pair, data: Dataset, seen: list[tuple[Optimum, Optimum]], fails: Callable[[Dataset], bool]
 ) -> Iterator[str]:
     if (data.weights != 1).any() and not fails(Dataset(data.X, data.y)):
-        yield "They agree here without the weights: check where each uses m.weights."
+        yield (
+            "They agree here without the weights: check where each uses m.weights. If your derivation has "
+            "no weights, test it with weighted=False (--unweighted)."
+        )
     for formulation, optimum, other in zip((pair.a, pair.b), seen[-1], seen[-1][::-1], strict=True):
         if other.status == "optimal" != optimum.status:
             cause = "lack a constraint" if optimum.status == "unbounded" else "have a constraint too tight"

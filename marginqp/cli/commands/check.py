@@ -4,28 +4,37 @@ from typer import Option
 
 import marginqp as mq
 from marginqp.cli.data_options import OptionalDataFile, ReadOptions
-from marginqp.cli.model_options import ModelOptions, Penalty, TimeLimit, Tolerance
+from marginqp.cli.model_options import FormulationNames, ModelOptions, Penalty, TimeLimit, Tolerance, listed
 from marginqp.cli.runner import Outcome
+from marginqp.cli.terminal import note
 
 
 def command(
     reading: ReadOptions,
     model: ModelOptions,
     file: OptionalDataFile = None,
-    formulation: Annotated[
-        list[str] | None, Option("--formulation", "-f", help="Check these instead: a name, or FILE.py:name.")
-    ] = None,
+    formulation: FormulationNames = None,
     C: Penalty = None,
-    backend: Annotated[list[str] | None, Option("--backend", "-b", help="Use these backends alone.")] = None,
+    backend: Annotated[
+        list[str] | None, Option("--backend", "-b", metavar="NAME,...", help="Use these backends alone.")
+    ] = None,
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,
 ) -> Outcome:
-    """Solve the formulations on several backends, and show that they agree."""
+    """Solve the formulations on several backends, and show that they agree.
+
+    Without -f: the soft margin, hinge and dual; the hard margin and maximin; and the logistic pair.
+    """
+    backends = listed(backend) or None
     if formulation:
-        problems = [model.formulation(name, C) for name in formulation]
-        report = mq.crosscheck(problems, reading.read(file), backend or None, tol, time_limit)
+        problems = [model.formulation(name, C) for name in listed(formulation)]
+        if len(problems) == 1:
+            note(
+                "One formulation is compared only with itself. To test a derivation, add its source with -f."
+            )
+        report = mq.crosscheck(problems, reading.read(file), backends, tol, time_limit)
     else:
         soft = model.formulation("soft_margin", C)
         problem = soft.parameters["C"], soft.kernel, soft.intercept
-        report = mq.check(reading.read(file), *problem, backend or None, tol, time_limit)
+        report = mq.check(reading.read(file), *problem, backends, tol, time_limit)
     return Outcome(report, report.passed)

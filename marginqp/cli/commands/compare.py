@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 import marginqp as mq
 from marginqp.cli.data_options import ReadOptions
-from marginqp.cli.model_options import ModelOptions
+from marginqp.cli.model_options import FormulationNames, ModelOptions, Penalties, listed, numbers
 from marginqp.cli.runner import Outcome
 from marginqp.cli.terminal import note
 
@@ -25,28 +26,32 @@ _SUITES = "quick, size, overlap, conditioning, offset, sparsity, degeneracy or i
 class GridOptions:
     suite: Annotated[str | None, _grid(help=f"In place of files: {_SUITES}.")] = None
     seed: Annotated[int, _grid(help="Of the suite's data; 0 by default.")] = 0
-    formulation: Annotated[
-        list[str] | None, _grid("--formulation", "-f", help="A built-in name, or FILE.py:name. Repeat it.")
-    ] = None
-    C: Annotated[list[float] | None, _grid("-C", "--C", help="The price of slack. Repeat it.")] = None
+    formulation: FormulationNames = None
+    C: Penalties = None
     backend: Annotated[
         list[str] | None,
-        _grid("--backend", "-b", help="A name, libsvm, liblinear or FILE.py:name. Repeat it."),
+        _grid(
+            "--backend", "-b", metavar="NAME,...", help="Those of solve, libsvm, liblinear or FILE.py:name."
+        ),
     ] = None
-    mode: Annotated[list[str] | None, _grid(help="as-shipped or driven; both by default.")] = None
-    accuracy: Annotated[list[float] | None, _grid(help="A gap; 1e-3, 1e-6 and 1e-9 by default.")] = None
+    mode: Annotated[
+        list[str] | None, _grid(metavar="MODE", help="as-shipped or driven; both by default.")
+    ] = None
+    accuracy: Annotated[
+        list[str] | None, _grid(metavar="GAP,...", help="To reach; 1e-3, 1e-6 and 1e-9 by default.")
+    ] = None
     repeats: Annotated[int, _grid(help="Of each run; 1 by default.")] = 1
 
     def formulations(self, model: ModelOptions) -> Any:
         """None leaves the choice to the suite."""
         if not (self.formulation or self.C or model.param) and model == ModelOptions(param=model.param):
             return None
-        names = _split(self.formulation) or ["soft_margin", "hinge", "dual"]
+        names = listed(self.formulation) or ["soft_margin", "hinge", "dual"]
         families = [model.family(name) for name in names]
         # Each formulation gets the parameters that it has.
-        settings: list[dict[str, Any]] = [{"C": C} for C in self.C or ()] or [{}]
-        settings = [given | model.parameters() for given in settings]
-        if unused := set(settings[0]).difference(*(family.signature.parameters for family in families)):
+        values = model.sweep(self.C)
+        settings = [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
+        if unused := set(values).difference(*(family.signature.parameters for family in families)):
             raise mq.InputError(f"None of these formulations has the parameter {min(unused)}. Drop it.")
         common: dict[str, Any] = {"kernel": model.the_kernel(), "intercept": model.intercept}
         formulations = []
@@ -113,18 +118,18 @@ def command(
     """Rank solvers by their time to a certified accuracy, and expose their false claims."""
     from marginqp.comparison.result import Comparison
 
-    backends = _split(grid.backend)
+    backends = listed(grid.backend)
     if conformance:
         if len(backends) != 1:
             raise mq.InputError("--conformance tests one backend. Name it with --backend.")
-        tol = min(grid.accuracy or [1e-6])
+        tol = min(numbers("--accuracy", grid.accuracy) or [1e-6])
         tested = mq.conformance(backends[0], tol, running.time_limit, running.memory_limit)
         return Outcome(tested, tested.passed)
     if sum(map(bool, (files, grid.suite, load))) > 1:
         raise mq.InputError("Give data files, --suite or --load, and only one of them.")
     if not files and any(reading.given().values()):
         raise mq.InputError("The options for reading apply to data files. Name one.")
-    code = [Path(name.rpartition(":")[0]) for name in backends + _split(grid.formulation) if ":" in name]
+    code = [Path(name.rpartition(":")[0]) for name in backends + listed(grid.formulation) if ":" in name]
     writers = output.writers([path for path in (*(files or ()), *code, load, running.save) if path])
     result = Comparison.load(load) if load else _compared(grid, running, reading, model, files)
     for write in writers:
@@ -139,12 +144,12 @@ def _compared(
     model: ModelOptions,
     files: list[Path] | None,
 ) -> "Comparison":
-    chosen: dict[str, Any] = {"accuracies": grid.accuracy, "modes": _split(grid.mode)}
+    chosen: dict[str, Any] = {"accuracies": numbers("--accuracy", grid.accuracy), "modes": listed(grid.mode)}
     try:
         return mq.compare(
             grid.formulations(model),
             {str(file): reading.read(file) for file in files} if files else grid.suite or "quick",
-            _split(grid.backend) or None,
+            listed(grid.backend) or None,
             running.time_limit,
             running.scheduler,
             **{name: value for name, value in chosen.items() if value},
@@ -159,8 +164,3 @@ def _compared(
         for where_saved in getattr(error, "__notes__", ()):
             note(where_saved)
         raise
-
-
-def _split(names: list[str] | None) -> list[str]:
-    """-b osqp,scs stands for -b osqp -b scs."""
-    return [name for given in names or () for name in ([given] if ".py" in given else given.split(","))]

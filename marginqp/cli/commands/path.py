@@ -4,7 +4,15 @@ from typer import Option
 
 import marginqp as mq
 from marginqp.cli.data_options import OptionalDataFile, ReadOptions
-from marginqp.cli.model_options import BackendName, FormulationName, ModelOptions, TimeLimit, Tolerance
+from marginqp.cli.model_options import (
+    BackendName,
+    FormulationName,
+    ModelOptions,
+    Penalties,
+    TimeLimit,
+    Tolerance,
+    numbers,
+)
 from marginqp.cli.plot_options import PlotFile, save_plot
 from marginqp.cli.runner import Outcome
 
@@ -14,7 +22,8 @@ def command(
     model: ModelOptions,
     file: OptionalDataFile = None,
     formulation: FormulationName = "soft_margin",
-    low: Annotated[float, Option(help="The least C.")] = 1e-3,
+    C: Penalties = None,
+    low: Annotated[float, Option(help="The least C, unless -C lists them.")] = 1e-3,
     high: Annotated[float, Option(help="The largest C.")] = 1e3,
     points: Annotated[int, Option(help="How many values of C, evenly spaced in the logarithm.")] = 13,
     cv: Annotated[int, Option(help="Folds of cross-validation; 0 for none.")] = 5,
@@ -27,7 +36,7 @@ def command(
     from marginqp.reading.source import refuse_overwrite
     from marginqp.regularization import grid
 
-    problem, values = model.formulation(formulation), grid(low, high, points)
+    problem, values = model.formulation(formulation), numbers("-C", C) or grid(low, high, points)
     if plot:
         refuse_overwrite(plot, file)
     result = mq.path(

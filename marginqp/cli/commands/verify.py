@@ -1,9 +1,11 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import marginqp as mq
-from marginqp.cli.model_options import ModelOptions
+from marginqp.cli.data_options import ReadOptions
+from marginqp.cli.model_options import ModelOptions, Penalties
 from marginqp.cli.runner import Outcome
 
 
@@ -16,29 +18,36 @@ def command(
         ),
     ],
     model: ModelOptions,
+    reading: ReadOptions,
+    C: Penalties = None,
     objective: Annotated[
         str | None, Option(metavar="NAME", help="A function in the file: SECOND's optimum from FIRST's.")
     ] = None,
     seed: Annotated[int, Option(help="For the instances.")] = 0,
     instances: Annotated[int, Option(help="The least number of instances for each pair.")] = 120,
+    weighted: Annotated[
+        bool, Option("--weighted/--unweighted", help="Whether some instances have row weights.")
+    ] = True,
+    data: Annotated[list[Path] | None, Option(metavar="FILE", help="Try this data too.")] = None,
 ) -> Outcome:
-    """Test that two formulations are the same problem. Sweep a parameter with -p C=0.1,1,10."""
+    """Test that two formulations are the same problem.
+
+    Sweep parameters with -C 0.1,1,10 and -p tau=0,0.5.
+    """
     from marginqp.verification.files import verify_file
 
     file, names = (targets[0], targets[1:]) if targets[0].endswith(".py") else (None, targets)
-    grid = _grid(model)
-    result = verify_file(file, *names, objective=objective, grid=grid, seed=seed, instances=instances)
+    if not data and any(reading.given().values()):
+        raise mq.InputError("The options for reading apply to a data file. Name one with --data.")
+    options: dict[str, Any] = {"seed": seed, "instances": instances, "weighted": weighted}
+    options["data"] = [reading.read(path) for path in data or ()]
+    result = verify_file(file, *names, objective=objective, grid=_grid(model, C), **options)
     return Outcome(result, result.passed)
 
 
-def _grid(model: ModelOptions) -> dict[str, Any]:
-    """The values of each --param, which may be several, with the kernel and intercept if they were set."""
+def _grid(model: ModelOptions, C: list[str] | None) -> dict[str, Any]:
+    """The values of each parameter, with the kernel and intercept if they were set."""
     grid: dict[str, Any] = {} if model.intercept else {"intercept": False}
     if (kernel := model.the_kernel()) != mq.Linear():
         grid["kernel"] = kernel
-    for text in model.param or ():
-        name, equals, values = text.partition("=")
-        for value in values.split(","):
-            for key, parsed in ModelOptions(param=[name + equals + value]).parameters().items():
-                grid.setdefault(key, []).append(parsed)
-    return grid
+    return grid | model.sweep(C)
