@@ -20,7 +20,6 @@ from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap
-from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
@@ -45,6 +44,9 @@ __all__ = [
     "Sum",
 ]
 
+#: CVXPY 1.9 and 1.10 name this class differently.
+HuberAtom = type(cp.huber(0.0))
+
 #: Atoms that only pick and arrange the entries of their arguments.
 ARRANGING = (
     *(Concatenate, Hstack, Promote, Vstack, Wrap, broadcast_to, cp.reshape, cp.transpose),
@@ -66,7 +68,8 @@ def is_square(expression: cp.Expression) -> bool:
 def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[cp.Constraint]] | None:
     """CVXPY's definition of one atom by cone constraints, with no inferred bounds. None if it has none."""
     define = CANON_METHODS.get(type(atom))
-    if type(atom).__name__ in ("PerspectiveAtom", "SuppFuncAtom"):  # they hold problems of their own
+    # These hold problems of their own. CVXPY 1.10 renamed the first to the second.
+    if type(atom).__name__ in ("perspective", "PerspectiveAtom", "SuppFuncAtom"):
         return None
     return None if define is None else define(atom.copy(args), args)
 
