@@ -151,14 +151,16 @@ class Formulation:
         return sample
 
     def __repr__(self) -> str:
-        shown = [
-            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
-            for name, value in self.parameters.items()
-            if value is not None
-        ]
+        shown = [f"{name}={_brief(value)}" for name, value in self.parameters.items() if value is not None]
         shown += [] if isinstance(self.kernel, Linear) else [f"kernel={self.kernel!r}"]
         shown += [] if self.intercept else ["intercept=False"]
         return f"{self.name}({', '.join(shown)})"
+
+
+def _brief(value: Any) -> str:
+    if math.prod(shape := getattr(value, "shape", ())) > 6:
+        return f"<{' x '.join(map(str, shape))} array>"
+    return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
 def as_formulation(given: Any) -> Formulation:

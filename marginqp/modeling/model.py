@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.core.arrays import Matrix, Vector, scale_rows
+from marginqp.core.arrays import Index, Matrix, Vector, scale_rows
 from marginqp.core.gram import require_gram_memory
 from marginqp.core.sample import Sample
 from marginqp.modeling.internals import AddExpression, MulExpression, Promote
@@ -37,6 +37,8 @@ class Model:
     X, y, weights, n, d
         The rows of positive weight, with y in {-1, +1}. With a kernel, X holds features whose inner
         products are the kernel's values.
+    rows
+        Their row numbers in the data set, to pick from a parameter that has a value for each: `Z[m.rows]`.
     w, b, margins
         The primal variables, and y * (X w + b). With no intercept, b is 0.
     alpha
@@ -49,6 +51,7 @@ class Model:
         self.y: Vector = sample.y
         self.weights: Vector = sample.weights
         self.n: int = sample.n
+        self.rows: Index = sample.rows
         self.intercept: bool = sample.intercept
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
         self.ties: dict[str, cp.Constraint] = {}
