@@ -11,9 +11,7 @@ from marginqp.auditing.bracket import Bracket, Point
 from marginqp.auditing.slacks import Slacks
 from marginqp.core.arrays import Vector, column_sizes
 from marginqp.core.sample import Sample
-from marginqp.modeling import cones
 from marginqp.modeling.lifted import Lifted
-from marginqp.modeling.lowering import Role
 from marginqp.results.classifier import Classifier
 
 #: An interval of b shorter than this is reported as a point.
@@ -63,21 +61,15 @@ def primal_plane(lifted: Lifted, result: Bracket, slacks: Slacks) -> Plane:
 
 
 def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
-    """w is the price of `m.combination`, and b what the equalities add to each margin."""
-    model, program, x, z = lifted.model, lifted.program, result.point.x, result.z
-    place, sample = lifted.place("alpha"), model.sample
-    alpha = None if place is None else x[place]
-    if (priced := lifted.priced_w(x, z)) is None:
+    """w is the price of `m.combination(a)`, and b that of y.a. Without both prices there is no plane."""
+    model, x, z = lifted.model, result.point.x, result.z
+    sample, alpha, priced = model.sample, lifted.alpha(x), lifted.priced_w(x, z)
+    if priced is None or (b := lifted.priced_b(z) if sample.intercept else 0.0) is None:
         return Plane(None, 0.0, (0.0, 0.0), alpha)
     w, weight = priced
-    b, low, high = 0.0, 0.0, 0.0
-    if place is not None and sample.intercept:
-        y = sample.y
-        equalities = program.where(cone=cones.Zero, roles=[Role.CONSTRAINT])
-        added = -program.transposed_times(z * equalities)[place] / weight
-        b = float(added[y > 0].mean() - added[y < 0].mean()) / 2
-        if equalities.any():
-            low, high = _dual_shifts(lifted, result, place, weight)
+    b, low, high = b / weight, 0.0, 0.0
+    if sample.intercept and lifted.combines_alpha and lifted.equalities.any():
+        low, high = _dual_shifts(lifted, result, weight)
     if sample.linear and not model.moved:
         b = sample.user_intercept(-w, b)
     reach = float(np.linalg.norm(column_sizes(sample.X))) if sample.linear else 1.0
@@ -85,9 +77,10 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
     return plane if alpha is None else replace(plane, alpha=_without_dust(alpha, plane, lifted))
 
 
-def _dual_shifts(lifted: Lifted, result: Bracket, place: slice, weight: float) -> tuple[float, float]:
+def _dual_shifts(lifted: Lifted, result: Bracket, weight: float) -> tuple[float, float]:
     """How far b may move before some alpha would rather leave its bound."""
-    alpha, y = result.point.x[place], lifted.model.y
+    place, y = lifted.place("alpha"), lifted.model.y
+    alpha = result.point.x[place]
     near = _DUST * np.abs(alpha).max()
     lower, upper = (ends[place] for ends in lifted.program.box)
     can_fall, can_rise = alpha - lower > near, upper - alpha > near

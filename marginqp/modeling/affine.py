@@ -173,6 +173,11 @@ def flat(value: Any, shape: tuple[int, ...]) -> Vector:
     return (array if array.size == math.prod(shape) else np.broadcast_to(array, shape)).ravel()
 
 
+def scattered(size: int) -> Vector:
+    """A fixed point with no pattern, at which affine functions that differ take different values."""
+    return np.sin(np.arange(1.0, size + 1) ** 2)
+
+
 def _matrix_of(node: Any) -> Matrix:
     """The matrix of a linear atom, over the entries of its arguments that are not constant."""
     if isinstance(node, atoms.Sum) and node.size == 1:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from marginqp.core.arrays import Vector
+from marginqp.core.arrays import Mask, Vector
 from marginqp.core.sample import Sample
 from marginqp.modeling import cones
+from marginqp.modeling.affine import Entries, Rows, scattered
 from marginqp.modeling.internals import CVXPY_LOCK
 from marginqp.modeling.lowering import Role
 from marginqp.modeling.model import Conditioning, Model
@@ -83,7 +85,7 @@ class Lifted:
             return None
         # The declaration has formed X @ w or (y X) @ w by itself.
         program, y, probe = self.program, self.model.y, np.zeros(self.program.size)
-        probe[place] = np.sin(np.arange(1.0, len(probe[place]) + 1))
+        probe[place] = scattered(len(probe[place]))
         X = self.model.X if self.far_from_origin or not self.model.moved else self.model.sample.X
         scores, extended, prices = X @ probe[place], program.tape.extended(probe), []
         for product in program.lowering.products(len(y)):
@@ -101,12 +103,76 @@ class Lifted:
         may cancel to nothing.
         """
         program, lowering = self.program, self.program.lowering
-        used = [sum_ for _, sum_ in self.model.combinations if lowering.met(sum_) is not None]
-        if len(used) != 1:
+        if self._combination is None:
             return None
-        root = lowering.roots.get(id(lowering.met(used[0])))
+        combination = self._combination[1]
+        root = lowering.roots.get(id(lowering.met(combination)))
         weight = 1.0 if root is None else float(program.curvature[program.places[root[0].id]].max()) or 1.0
-        return program.slope_in(used[0], z) / weight, weight
+        return program.slope_in(combination, z) / weight, weight
+
+    def priced_b(self, z: Vector) -> float | None:
+        """A dual's b, times the weight of `priced_w`: the price of y.a, where w is the combination of a.
+
+        None if the equalities add something to the margins that is no intercept.
+        """
+        program, y = self.program, self.model.y
+        signs, ones = self._slope_of_argument(y), self._slope_of_argument(np.ones(len(y)))
+        if not signs.any():
+            return None
+        involved = self._slope_of_argument(np.ones(len(y)), abs) > 0
+        direct, equalities = self._rows_along(signs, involved), self.equalities
+        b = float(-program.transposed_times(z * direct) @ signs / (signs @ signs))
+        # Other equalities may hold y.a mixed with sum(a), as one total for each class does.
+        others = z * (equalities & ~direct)
+        added, basis = -program.transposed_times(others)[involved], np.column_stack([signs, ones])[involved]
+        shares = np.linalg.lstsq(basis, added)[0]
+        if np.abs(basis @ shares - added).max() <= 1e-9 * np.abs(added).max():
+            return b + float(shares[0])
+        return b if direct.any() else None
+
+    def alpha(self, x: Vector) -> Vector | None:
+        """A dual's multipliers: `m.alpha`, or else the expression that w is the combination of."""
+        if (place := self.place("alpha")) is not None:
+            return x[place]
+        if self._combination is None:
+            return None
+        return self._argument.times(self.program.tape.extended(x)) + self._argument.constant
+
+    @property
+    def combines_alpha(self) -> bool:
+        """Whether w is the combination of `m.alpha` itself."""
+        model = self.model
+        return self._combination is not None and model.uses("alpha") and self._combination[0] is model.alpha
+
+    @cached_property
+    def _combination(self) -> tuple[cp.Expression, cp.Expression] | None:
+        """The argument and result of `m.combination`, if the problem holds exactly one."""
+        used = [pair for pair in self.model.combinations if self.program.lowering.met(pair[1]) is not None]
+        return used[0] if len(used) == 1 else None
+
+    @cached_property
+    def _argument(self) -> Rows:
+        assert self._combination is not None
+        return self.program.tape.read(self.program.lowering.met(self._combination[0]))
+
+    def _slope_of_argument(self, weights: Vector, entries: Entries | None = None) -> Vector:
+        return self.program.tape.pulled_back(self._argument, weights, entries)[: self.program.size]
+
+    @cached_property
+    def equalities(self) -> Mask:
+        """The rows of the declaration's own equalities."""
+        return self.program.where(cone=cones.Zero, roles=[Role.CONSTRAINT])
+
+    def _rows_along(self, slope: Vector, involved: Mask) -> Mask:
+        """The rows whose slope in the involved entries is a multiple of this one, but for those of w."""
+        assert self._combination is not None
+        program, rows = self.program, self.program.rows
+        probe = scattered(program.size) * involved
+        probe -= slope * (slope @ probe) / (slope @ slope)
+        terms = program.times(involved + 0.0, abs)
+        along = (terms > 0) & (np.abs(program.times(probe)) <= 1e-12 * terms)
+        of_w = program.tape.columns_of(program.lowering.met(self._combination[1]))
+        return along if of_w is None else along & ~(np.isin(rows.columns, of_w) & (rows.factors != 0)).any(0)
 
     def variables(self, x: Vector) -> dict[str, Any]:
         """The declaration's variables by name, with b in the user's coordinates."""
@@ -119,7 +185,7 @@ class Lifted:
         """Whether the declaration's equalities imply y.a = 0."""
         program = self.program
         lowered = program.lowering.met(a)
-        rows = np.flatnonzero(program.where(cone=cones.Zero, roles=[Role.CONSTRAINT]))
+        rows = np.flatnonzero(self.equalities)
         if lowered is None or not 0 < len(rows) * program.size < 10_000_000:
             return lowered is None
         equalities, argument = program.rows.take(rows), program.tape.read(lowered)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import Index, Mask, Vector
 from marginqp.modeling import cones
-from marginqp.modeling.affine import Entries, Rows, Tape, flat
+from marginqp.modeling.affine import Entries, Rows, Tape, flat, scattered
 from marginqp.modeling.convexity import text_of
 from marginqp.modeling.internals import CVXPY_LOCK, AffAtom
 from marginqp.modeling.lowering import Block, Lowering, Role, sides
@@ -195,7 +195,7 @@ class Program:
     @cached_property
     def faithful(self) -> bool:
         """Whether the rows and objective, as they were read, match CVXPY's values at a scattered point."""
-        x = np.sin(np.arange(1.0, self.size + 1) ** 2)
+        x = scattered(self.size)
         values = {v.id: x[self.places[v.id]].reshape(v.shape) for v in self.lowering.variables}
         seen: dict[int, Any] = {}
         rows = [block.arranged([_value(side, values, seen) for side in block.sides]) for block in self.blocks]
