@@ -106,3 +106,11 @@ def test_a_narrow_terminal_breaks_no_word(lengths, width):
     assert set(table.replace("─", "").split()) == {"#", *" ".join(cells).split()}
     assert max(map(len, table.splitlines())) <= width
     assert "import" + rest == code + "\n"
+
+
+def test_no_parameter_is_silently_overridden(cli, points, tmp_path):
+    assert "Give C once" in cli("solve", points, "-C", 1, "-p", "C=2").err
+    assert "varies C" in cli("path", points, "-p", "C=2").err
+    own = tmp_path / "own.py"
+    own.write_text("import marginqp as mq\n@mq.formulation\ndef plus(m, gamma=1): ...\n")
+    assert "-p gamma=" in cli("solve", points, "-f", own, "--gamma", 2).err

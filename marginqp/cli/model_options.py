@@ -63,9 +63,20 @@ class ModelOptions:
         return lookup(name)
 
     def formulation(self, name: str, C: float | None = None) -> "Formulation":
+        family, given = self.family(name), self.parameters()
+        if C is not None and given.setdefault("C", C) != C:
+            raise mq.InputError("-C and -p C= disagree. Give C once.")
+        for shared in ("gamma", "degree", "coef0"):
+            if (
+                self.kernel == "linear"
+                and getattr(self, shared) is not None
+                and shared in family.signature.parameters
+            ):
+                raise mq.InputError(
+                    f"--{shared} is the kernel's. For {family.name}'s own, use -p {shared}=VALUE."
+                )
         common: dict[str, Any] = {"kernel": self.the_kernel(), "intercept": self.intercept}
-        common |= {} if C is None else {"C": C}
-        return self.family(name)(**common | self.parameters())
+        return family(**common | given)
 
 
 def listed(given: list[str] | None) -> list[str]:

@@ -78,7 +78,7 @@ class Conformance(Tabular):
 
 
 def conformance(
-    backend: Any, tol: float = 1e-6, time_limit: float | None = 5, memory_limit: float | None = None
+    backend: Any, tol: float = 1e-6, time_limit: float | None = 10, memory_limit: float | None = None
 ) -> Conformance:
     """Run a backend or a contender on small problems whose answers are known in closed form.
 

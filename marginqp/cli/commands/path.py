@@ -36,6 +36,8 @@ def command(
     from marginqp.reading.source import refuse_overwrite
     from marginqp.regularization import grid
 
+    if "C" in model.parameters():
+        raise mq.InputError("A path varies C. List its values with -C, or give --low and --high.")
     problem, values = model.formulation(formulation), numbers("-C", C) or grid(low, high, points)
     if plot:
         refuse_overwrite(plot, file)
