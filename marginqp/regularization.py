@@ -57,7 +57,7 @@ def path(
     """
     family = formulation if isinstance(formulation, Family) else as_formulation(formulation).family
     if "C" not in family.signature.parameters:
-        raise InputError(f"{family.name} has no parameter C, so it has no path. Try soft_margin.")
+        raise InputError(f"{family.name} has no parameter C, so it has no path. Use GridSearchCV.")
     values = (
         grid().tolist() if C is None else np.ravel(C if np.ndim(C) or np.isscalar(C) else list(C)).tolist()
     )

@@ -10,6 +10,7 @@ from marginqp.core.kernels import Linear, as_kernel
 from marginqp.formulations import dual, hard_margin, hinge, logistic, logistic_dual, maximin, soft_margin
 from marginqp.results.crosscheck import CrossCheck
 from marginqp.solving.crosscheck import crosscheck
+from marginqp.solving.solve import solve
 
 #: With a kernel, every row is a support vector of the logistic loss, and most are of the hard margin.
 _MOST_KERNEL_ROWS = 2000
@@ -28,11 +29,20 @@ def check(
     common: dict[str, Any] = {"kernel": as_kernel(kernel), "intercept": intercept}
     formulations = [family(C=C, **common) for family in (soft_margin, hinge, dual)]
     omissions = []
-    if isinstance(common["kernel"], Linear) or data.n <= _MOST_KERNEL_ROWS:
-        formulations += [hard_margin(**common), maximin(**common), dual(C=math.inf, **common)]
-        formulations += [family(C=C, **common) for family in (logistic, logistic_dual)]
-    else:
+    hard = [hard_margin(**common), maximin(**common), dual(C=math.inf, **common)]
+    if not isinstance(common["kernel"], Linear) and data.n > _MOST_KERNEL_ROWS:
         omissions.append(
             f"Left out with a kernel on over {_MOST_KERNEL_ROWS:,} rows: hard margin and logistic."
         )
+    else:
+        if (
+            isinstance(common["kernel"], Linear)
+            or solve(hard[2], data, tol=tol, time_limit=5).status.certified
+        ):
+            formulations += hard
+        else:
+            omissions.append(
+                "Left out: the hard margin, which in this kernel is too thin to certify in float64."
+            )
+        formulations += [family(C=C, **common) for family in (logistic, logistic_dual)]
     return replace(crosscheck(formulations, data, backends, tol, time_limit), omissions=omissions)

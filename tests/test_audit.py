@@ -197,3 +197,12 @@ def test_alpha_and_b_alone_reproduce_a_kernel_objective(backend):
     scores = kernel(data.X, data.X) @ (solution.alpha * data.y)
     loss = np.maximum(0, 1 - data.y * (scores + solution.b)).sum()
     assert (solution.alpha * data.y) @ scores / 2 + 1000 * loss == pytest.approx(solution.objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e5, 1e7])
+def test_a_rounded_kernel_gives_no_false_witness(offset):
+    cancer = case_data("cancer-raw-hard")
+    for points, y in ((offset + np.arange(4.0)[:, None], [0, 0, 1, 1]), (cancer.X[::4], cancer.y[::4])):
+        for backend in ("auto", Faulty(lambda *_: mq.Candidate("infeasible"))):
+            solution = mq.solve(hard_margin(kernel=points @ points.T), mq.Dataset(points, y), backend)
+            assert solution.status != "not_separable"

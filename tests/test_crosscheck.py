@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import marginqp as mq
-from marginqp.formulations import dual, hard_margin, hinge, maximin, soft_margin
+from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin
 from marginqp.solving.identities import identities
 from tests.benchmarks.workloads import dense
 from tests.cases import CASES, case_data, case_formulations, data_file
@@ -121,3 +121,17 @@ def test_check_says_what_size_rules_out():
     assert report.passed
     assert {"too large"} == {cell.left_out for cell in report.cells if cell.backend != "auto"}
     assert "hard margin and logistic" in str(report)
+
+
+def test_formulations_with_nothing_between_them_do_not_pass():
+    apart = mq.crosscheck([soft_margin(), logistic()], DATA, ["clarabel"])
+    assert (apart.passed, apart.disagreements) == (False, [])
+    one_alone = mq.crosscheck([soft_margin(), hinge(), logistic()], DATA, ["clarabel"])
+    assert one_alone.passed
+    assert one_alone.summary().endswith("no other formulation: logistic(C=1).")
+
+
+def test_a_hard_margin_past_float64_is_left_out_by_name():
+    report = mq.check(mq.Dataset(*dense(80, 1)), kernel="rbf", backends=["auto"])
+    assert report.passed
+    assert "too thin" in str(report)

@@ -181,3 +181,9 @@ def test_solves_in_threads_do_not_disturb_each_other():
     for first, second in zip(alone * 3, together, strict=True):
         assert (second.status, second.objective) == (first.status, pytest.approx(first.objective, rel=1e-8))
     assert [library["num_threads"] for library in threadpool_info()] == threads
+
+
+@pytest.mark.parametrize("backend", ["auto", "interior_point"])
+def test_a_smooth_loss_on_wide_data_is_solved_in_the_rows(backend):
+    solution = mq.solve(squared_hinge(C=1e4), mq.Dataset(*dense(60, 2000)), backend)
+    assert (solution.status, solution.iterations < 100) == ("optimal", True)

@@ -20,6 +20,7 @@ from marginqp.core.arrays import (
     first_equal_row,
     power_of_two,
     scale_rows,
+    squared_norms,
 )
 from marginqp.core.gram import gram_factor
 from marginqp.core.kernels import RBF, Polynomial
@@ -160,14 +161,17 @@ def _kernel_witness(sample: Sample, deadline: float) -> Vector | None:
         rows = rows[:: 1 + sample.n // _MAX_KERNEL_ROWS]
     K = sample.kernel(sample.X[rows], sample.X[rows]) if sample.gram is None else sample.gram
     y = sample.y[rows]
-    found = HullSystem(gram_factor(K)[0], y, sample.intercept).nearest(deadline)
-    if found is None or found[2] > 1e-6:
+    features, spanning = gram_factor(K)
+    centred = features - features.mean(axis=0) if sample.intercept else features
+    found = HullSystem(centred, y, sample.intercept).nearest(deadline)
+    if found is None or found[2] > _CLEARLY_APART:
         return None
     pool, weights, _ = found
     if sample.gram is not None:
-        weights = _on_all_rows(sample, pool, weights)
-        close = (weights * y) @ K @ (weights * y) <= 16 * EPS * weights @ np.abs(K) @ weights
-        return weights if close else None
+        # The factor stands for K only if its rank is plain, and rounding is slight against the points' spread.
+        rounding, spread = EPS * K.diagonal().max(), squared_norms(centred).max()
+        plain = features[spanning].diagonal().min(initial=np.inf) ** 2 > 1e4 * rounding
+        return _on_all_rows(sample, pool, weights) if plain and rounding <= 1e-12 * spread else None
     assert isinstance(sample.kernel, Polynomial)
     count = int((weights > 0).sum())
     rows = rows[pool[np.argsort(-weights)][: 2 * count + 8]]

@@ -32,10 +32,10 @@ def _stated_routes(task: Task) -> Iterator[Backend]:
     sample, stated = task.sample, task.structure
     n, d = sample.X.shape
     cells = entries(sample.X).size if sample.linear else n * n
-    if not isinstance(stated, BoxDual) or (sample.linear and stated.ridge.min() > 0):
+    tall = sample.linear and d <= min(max(n, 30), _MOST_DENSE_ROWS)
+    if not isinstance(stated, BoxDual) or (tall and stated.ridge.min() > 0):
         yield InteriorPointBackend()
     else:
-        tall = sample.linear and d <= min(max(n, 30), _MOST_DENSE_ROWS)
         # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
         costly = not tall or (not is_dense(sample.X) and d**3 > 150 * cells + 1e8)
         if sample.linear and costly and n > 200 and not stated.hard:
@@ -54,4 +54,4 @@ def _small_and_tame(task: Task) -> bool:
     assert task.structure is not None
     if n > min(max(100, 8 * d), 1500):
         return False
-    return bool(0.01 < task.structure.upper.max() * task.sample.gram_diagonal().mean() < 200)
+    return 0.01 < float(task.structure.upper.max()) * float(task.sample.gram_diagonal().mean()) < 200

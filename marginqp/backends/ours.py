@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -31,6 +31,11 @@ _MOST_FALLBACK_ORDER = 2000
 
 
 class OwnBackend(Backend):
+    @property
+    def ends_on_a_face(self) -> bool:
+        """Whether a multiplier that should be 0 is 0, and not merely on its way there."""
+        return True
+
     def merges_rows(self, task: Task) -> bool:
         """Looking for repeated rows repays itself with a kernel, and on sparse data, which has many."""
         return not (task.sample.linear and is_dense(task.sample.X))
@@ -69,7 +74,7 @@ class OwnBackend(Backend):
                 yield Candidate("unbounded", message="The dual seems to be unbounded.", route=route)
             else:
                 claim = ("optimal", "") if converged else ("user_limit", "It ran out of steps.")
-                yield numeric.candidate(point, route, *claim)
+                yield replace(numeric.candidate(point, route, *claim), exact_zeros=self.ends_on_a_face)
 
 
 def _natural_spaces(numeric: Numeric) -> Iterator[Space]:
@@ -101,7 +106,10 @@ class InteriorPointBackend(OwnBackend):
 
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
         problem, monitor = numeric.problem, numeric.monitor
-        if numeric.smooth and (numeric.sample.linear or not isinstance(numeric.stated, BoxDual)):
+        few_rows = problem.n < min(numeric.X.shape[1], _MOST_FALLBACK_ORDER)
+        if numeric.smooth and (
+            (numeric.sample.linear and not few_rows) or not isinstance(numeric.stated, BoxDual)
+        ):
             yield "Newton", partial(self._newton, numeric)
             if not isinstance(numeric.stated, BoxDual) or problem.n > _MOST_FALLBACK_ORDER:
                 return
@@ -153,6 +161,10 @@ class SMO(OwnBackend):
     def __post_init__(self) -> None:
         Range(0, np.inf, "[)").check("cache_mb", self.cache_mb)
         Range(8, MAX_WORKING_SET // 2, "[]").check("working_set", self.working_set)
+
+    @property
+    def ends_on_a_face(self) -> bool:
+        return self.finish
 
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
         problem, space = numeric.problem, numeric.kernel_space()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from marginqp.core.dataset import counted
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.results.solution import Solution, Status
 
@@ -51,6 +52,8 @@ class Identity:
     tolerance: float
     #: False if its two sides are the same numeric problem solved by us, which shows nothing.
     independent: bool = True
+    #: The formulations that it ties together.
+    between: tuple[str, ...] = ()
 
     @property
     def holds(self) -> bool:
@@ -85,7 +88,20 @@ class CrossCheck(Tabular):
 
     @property
     def passed(self) -> bool:
-        return not self.uncertified and not self.disagreements
+        return not (self.uncertified or self.disagreements or self._nothing_compared)
+
+    @property
+    def uncompared(self) -> list[Any]:
+        """The formulations that no identity ties to another, being the only ones of their kind."""
+        tied = {
+            name for identity in self.identities if len(identity.between) > 1 for name in identity.between
+        }
+        names = [str(formulation) for formulation in self.formulations]
+        return [f for f in self.formulations if str(f) not in tied and names.count(str(f)) == 1]
+
+    @property
+    def _nothing_compared(self) -> bool:
+        return len(self.uncompared) == len(self.formulations) > 1
 
     def summary(self) -> str:
         if self.disagreements:
@@ -93,11 +109,15 @@ class CrossCheck(Tabular):
         if self.uncertified:
             names = ", ".join(self._name(f) for f in self.uncertified)
             return f"Not shown: no solver converged on {names}. No disagreement was found."
+        if self._nothing_compared:
+            return "Not shown: these are different kinds of problem, and no identity ties them together."
         held = sum(identity.independent for identity in self.identities)
-        return (
-            f"All held: {len(self.formulations)} formulations certified by "
-            f"{sum(cell.certified for cell in self.cells)} solves, and {held} identities between them."
-        )
+        solves = counted(sum(cell.certified for cell in self.cells), "solve")
+        summary = f"All held: {counted(len(self.formulations), 'formulation')} certified by {solves}"
+        summary += f", and {held} independent {'identity' if held == 1 else 'identities'}."
+        if self.uncompared:
+            summary += f" Compared with no other formulation: {', '.join(map(self._name, self.uncompared))}."
+        return summary
 
     def notes(self) -> list[str]:
         notes = list(self.omissions)

@@ -23,7 +23,7 @@ def screened(
     violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
     chosen = problem.room(point.beta) > 0
     wrong = None
-    for _ in range(_MOST_ROUNDS):
+    for done in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf
         more = min(int((violations > 0).sum()), 2 * spare + int(chosen.sum()))
         more += spare if wrong is None else spare // 4
@@ -42,7 +42,7 @@ def screened(
         wrong = int((violations[~chosen] > accuracy).sum())
         if not wrong:
             break
-        if wrong > spare // 4 and len(rows) > 4 * spare and _ < 50:  # let go of rows that are firmly held
+        if wrong > spare // 4 and len(rows) > 4 * spare and done < 50:  # lets go of firmly held rows
             chosen &= violations > np.quantile(violations[rows], 0.2) - accuracy
     return point
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
@@ -23,9 +24,12 @@ def identities(
     answers = [[c for c in cells if c.formulation is f and c.certified] for f in formulations]
     kinds = _kinds([cells for cells in answers if cells], tol)
     for members in kinds.values():
-        yield from _within_kind(members, tol)
+        between = tuple(str(cells[0].formulation) for cells in members)
+        yield from (replace(identity, between=between) for identity in _within_kind(members, tol))
     if "hard" in kinds and "soft" in kinds:
-        yield from _soft_becomes_hard(kinds["hard"][0], kinds["soft"][0], tol, solve_again)
+        hard, soft = kinds["hard"][0], kinds["soft"][0]
+        between = str(hard[0].formulation), str(soft[0].formulation)
+        yield from (replace(i, between=between) for i in _soft_becomes_hard(hard, soft, tol, solve_again))
 
 
 def _kinds(answers: list[list[Cell]], tol: float) -> dict[str, list[list[Cell]]]:
@@ -57,7 +61,8 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     chain = " = ".join(names) if len(names) > 1 else f"{names[0]} on every backend"
     verdicts = {_verdict(cell.solution) for cell in everything}
     if len(verdicts) > 1:
-        yield Identity(f"{chain}: one verdict, not {' and '.join(sorted(verdicts))}", math.inf, 0.0)
+        found = ", ".join(sorted({cell.solution.status for cell in everything}))
+        yield Identity(f"{chain}: one verdict (found {found})", math.inf, 0.0)
         return
     if verdicts != {Status.OPTIMAL}:
         if witnessed := [c.solution for c in everything if c.solution.status == Status.NOT_SEPARABLE]:
@@ -70,6 +75,7 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     if pairs:
         what = "margin = 1 / |w|" if widest else "objective"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _APART * tol))
+    pairs = [(a, b) for a, b in pairs if all(_solution([cell]).margins is not None for cell in (a, b))]
     if pairs and first.structure is not None:  # otherwise w need not be unique
         what = "w" if first.sample.linear else "f - b"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: _planes(a, b, tol))
@@ -137,8 +143,6 @@ def _reach(solution: Any, tol: float) -> float:
 
 
 def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
-    if a.margins is None or b.margins is None:
-        return 0.0, 0.0
     allowed = _reach(a, tol) + _reach(b, tol)
     if a.w is not None and b.w is not None:
         apart, size = float(np.linalg.norm(a.w - b.w)), float(np.linalg.norm(a.w))
@@ -151,7 +155,7 @@ def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
 
 
 def _margins(a: Any, b: Any) -> float:
-    return 0.0 if b.margins is None else np.abs(a.margins - b.margins).max() / np.abs(a.margins).max()
+    return np.abs(a.margins - b.margins).max() / np.abs(a.margins).max()
 
 
 def _slackness(primal: Any, dual: Any) -> float:
