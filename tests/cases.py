@@ -61,3 +61,24 @@ def data_file(name):
     if "MARGINQP_DATA" not in os.environ:
         pytest.skip("MARGINQP_DATA is not set")
     return Path(os.environ["MARGINQP_DATA"]) / name
+
+
+def tally(backend):
+    """(certified, attempted) over every case and formulation. Fails on a wrong verdict or a false bound."""
+    certified = attempted = 0
+    for name in CASES:
+        for formulation, objective in case_formulations(name):
+            solution = mq.solve(formulation, case_data(name), backend)
+            attempted += solution.claimed_status != "unsupported"
+            if solution.status.certified:
+                assert_right(name, solution, objective, accuracy=1e-4)
+                certified += 1
+            elif CASES[name]["status"] == "optimal":
+                assert solution.certificate.lower <= objective * (1 + 1e-10)
+                assert solution.certificate.upper >= objective * (1 - 1e-10)
+    return certified, attempted
+
+
+if __name__ == "__main__":
+    for backend in mq.installed_backends():
+        print(backend, *tally(backend), flush=True)

@@ -7,7 +7,7 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, logistic, logistic_dual, maximin, soft_margin
-from tests.cases import CASES, assert_right, case_data, case_formulations, data_file
+from tests.cases import CASES, assert_right, case_data, case_formulations, data_file, tally
 
 
 @pytest.mark.parametrize("backend", ["auto", "interior_point", "active_set"])
@@ -24,17 +24,7 @@ LEAST_CERTIFIED = {"clarabel": 95, "osqp": 78, "scs": 95, "highs": 80, "piqp": 9
 def test_no_backend_gives_a_wrong_verdict(backend, least):
     if backend not in mq.installed_backends():
         pytest.skip(f"{backend} is not installed")
-    certified = 0
-    for name in CASES:
-        for formulation, objective in case_formulations(name):
-            solution = mq.solve(formulation, case_data(name), backend)
-            if solution.status.certified:
-                assert_right(name, solution, objective, accuracy=1e-4)
-                certified += 1
-            elif CASES[name]["status"] == "optimal":
-                assert solution.certificate.lower <= objective * (1 + 1e-10)
-                assert solution.certificate.upper >= objective * (1 - 1e-10)
-    assert certified >= least
+    assert tally(backend)[0] >= least
 
 
 @pytest.mark.parametrize("backend", ["auto", "interior_point", "active_set", "smo", "clarabel", "osqp"])

@@ -168,7 +168,7 @@ def _kernel_witness(sample: Sample, deadline: float) -> Vector | None:
         return None
     pool, weights, _ = found
     if sample.gram is not None:
-        # The factor stands for K only if its rank is plain, and rounding is slight against the points' spread.
+        # The factor stands for K only if its rank is plain, and rounding is slight against the spread.
         rounding, spread = EPS * K.diagonal().max(), squared_norms(centred).max()
         plain = features[spanning].diagonal().min(initial=np.inf) ** 2 > 1e4 * rounding
         return _on_all_rows(sample, pool, weights) if plain and rounding <= 1e-12 * spread else None
