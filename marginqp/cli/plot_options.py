@@ -56,7 +56,7 @@ def save_plot(draw: Callable[..., Any], result: Any, file: Path | None, **option
     draw(result, ax=figure.add_subplot(), **options)
     with write_atomically(file) as scratch:
         figure.savefig(scratch, format=file.suffix[1:].lower(), dpi=150, bbox_inches="tight")
-    note(f"Saved the picture to {file}")
+    note(f"saved {file}")
 
 
 class Picture(StrEnum):

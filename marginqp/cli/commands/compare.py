@@ -84,7 +84,7 @@ class ExportOptions:
         _output(help="One row as a script (.py), or its problem (.mps).", metavar="ROW=FILE"),
     ] = None
 
-    def writers(self, protected: list[Path]) -> list[Callable[["Comparison"], Any]]:
+    def writers(self, protected: list[Path]) -> list[tuple[Callable[..., Any], Path]]:
         """Checked before the runs, which may take hours."""
         from marginqp.comparison.result import Comparison, require_writable
 
@@ -98,7 +98,7 @@ class ExportOptions:
         for path in (path for _, path in wanted if path):
             require_writable(path, protected)
             protected = [*protected, path]
-        return [partial(write, path=path) for write, path in wanted if path]
+        return [(write, path) for write, path in wanted if path]
 
 
 def command(
@@ -132,8 +132,9 @@ def command(
     code = [Path(name.rpartition(":")[0]) for name in backends + listed(grid.formulation) if ":" in name]
     writers = output.writers([path for path in (*(files or ()), *code, load, running.save) if path])
     result = Comparison.load(load) if load else _compared(grid, running, reading, model, files)
-    for write in writers:
-        write(result)
+    for write, path in writers:
+        write(result, path=path)
+        note(f"saved {path}")
     return Outcome(result, result.passed)
 
 

@@ -25,5 +25,5 @@ def command(
         note(f"note: this solution was saved as '{saved.status}', without a certificate.")
     if output is not None:
         predictions.write_csv(output)
-        note(f"wrote {output}")
+        note(f"saved {output}")
     return Outcome(predictions, saved.status.certified)

@@ -13,8 +13,9 @@ def command(
     targets: Annotated[
         list[str],
         Argument(
-            metavar="[FILE.py] [FIRST [SECOND]]",
-            help="A file, to test each NAME against NAME_dual; or the formulations to compare.",
+            metavar="TARGET",
+            help="FILE.py, to test each NAME in it against NAME_dual; FILE.py FIRST SECOND; or one or two "
+            "formulations, as built-in names or FILE.py:name.",
         ),
     ],
     model: ModelOptions,
