@@ -65,6 +65,8 @@ def path(
         raise InputError("The path needs at least one value of C.")
     if cv:
         Range(2, np.inf, "[)").check("cv", cv)
+        if cv % 1:
+            raise InputError(f"cv must be a whole number of folds, not {cv}.")
     make = family if formulation is family else formulation.replace
     problems = [make(**parameters, C=value) for value in values]
     options = {"backend": backend, "tol": tol, "time_limit": time_limit}

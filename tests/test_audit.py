@@ -206,3 +206,10 @@ def test_a_rounded_kernel_gives_no_false_witness(offset):
         for backend in ("auto", Faulty(lambda *_: mq.Candidate("infeasible"))):
             solution = mq.solve(hard_margin(kernel=points @ points.T), mq.Dataset(points, y), backend)
             assert solution.status != "not_separable"
+
+
+def test_the_bounds_do_not_cross_over_many_equal_columns():
+    data = mq.Dataset(np.random.default_rng(0).integers(0, 2, (12, 60_000)), np.arange(12) % 2)
+    for C in np.geomspace(1e-6, 1, 12):
+        solution = mq.solve(soft_margin(C=C), data, "interior_point")
+        assert solution.route == ("interior_point (barrier, crossover): optimal",)

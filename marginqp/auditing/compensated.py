@@ -76,6 +76,6 @@ def combination(X: Matrix, rows: Index, factors: Vector) -> tuple[Vector, Vector
     return sums[0] + sums[1], sums[2]
 
 
-def excess(a: Vector, b: Vector, target: float) -> float:
-    """a.b - target"""
-    return -float(residuals(np.array([target]), np.ascontiguousarray(a)[None, :], b, 0.0)[0])
+def dot(a: Vector, b: Vector, less: float = 0.0) -> float:
+    """a.b - less"""
+    return 0.0 - float(residuals(np.array([less]), np.ascontiguousarray(a)[None, :], b, 0.0)[0])

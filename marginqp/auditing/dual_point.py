@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marginqp.auditing.compensated import combination, excess, residuals
+from marginqp.auditing.compensated import combination, dot, residuals
 from marginqp.core.arrays import EPS, Dense, Index, Vector, dense, power_of_two
 from marginqp.core.sample import Sample
 from marginqp.core.structure import StatedDual
@@ -71,7 +71,7 @@ def feasible_point(given: Vector, sample: Sample, stated: StatedDual, tol: float
     outside = np.abs(alpha - given)
     residual, tail_rows, tail = outside.sum(), [], []
     for signs, total in equalities(sample, stated):
-        surplus = excess(signs, alpha, total)
+        surplus = dot(signs, alpha, less=total)
         residual += abs(surplus)
         for _ in range(3):  # moving alpha rounds it again
             if abs(surplus) <= 4 * EPS * np.abs(alpha).max() * np.sqrt(len(alpha)):
@@ -80,7 +80,7 @@ def feasible_point(given: Vector, sample: Sample, stated: StatedDual, tol: float
             if shares is None:
                 return None
             alpha = np.clip(alpha - signs * shares * (surplus / shares.sum()), stated.lower, stated.upper)
-            surplus = excess(signs, alpha, total)
+            surplus = dot(signs, alpha, less=total)
         if surplus:
             shares = _givers(alpha, signs * np.sign(surplus), abs(surplus), stated)
             if shares is not None:  # otherwise the box meets the equality in one point, up to rounding

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marginqp.auditing.compensated import residuals
+from marginqp.auditing.compensated import dot, residuals
 from marginqp.auditing.dual_point import least_change
 from marginqp.core.arrays import Index, Vector, dense
 from marginqp.core.sample import Sample
@@ -45,4 +45,4 @@ class Plane:
         shortfall = y * residuals(y * self.shortfall, sample.X, change[:d], change[d:].sum())
         w = self.coefficients + change[:d]
         b = self.b + float(change[d:].sum())
-        return replace(self, coefficients=w, b=b, squared_norm=float(w @ w), shortfall=shortfall)
+        return replace(self, coefficients=w, b=b, squared_norm=dot(w, w), shortfall=shortfall)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from marginqp.auditing.compensated import residuals
+from marginqp.auditing.compensated import dot, residuals
 from marginqp.auditing.dual_point import MAX_TAIL_CELLS, DualPoint, equalities, feasible_point
 from marginqp.auditing.losses import Loss, loss_of
 from marginqp.auditing.plane import Plane
@@ -82,7 +82,7 @@ class _Audit:
         bonus = loss.bonus(alpha)
         gains = loss.level * alpha + bonus
         gained = gains.sum() + loss.level[self.dual.tail_rows] @ self.dual.tail
-        lower = gained - dual_norm / 2 - 4 * EPS * (np.abs(gains).sum() + dual_norm)
+        lower = gained - dual_norm / 2 - 8 * EPS * (np.abs(gains).sum() + dual_norm)
         if stated.class_total is None:
             lower = max(lower, 0.0)  # alpha = 0 is feasible
         feasibility = self._primal_feasibility(plane)
@@ -150,13 +150,13 @@ class _Audit:
         stationarity = Check(apart, math.sqrt(w @ w) + floor, root)
         self.rounding = EPS * float(terms @ np.abs(w)) / mass if mass else 0.0
         b = self._given_intercept()
-        return Plane(w, b, float(w @ w), self._shortfall(w, b)), float(combined @ combined), stationarity
+        return Plane(w, b, dot(w, w), self._shortfall(w, b)), dot(combined, combined), stationarity
 
     def _kernel_plane(self) -> tuple[Plane, float, Check]:
         y, b = self.sample.y, self._given_intercept()
         coefficients = self.dual.alpha * y
         scores, noise = kernel_scores(self.sample, coefficients)
-        norm, error = max(float(coefficients @ scores), 0.0), float(np.linalg.norm(coefficients * noise))
+        norm, error = max(dot(coefficients, scores), 0.0), float(np.linalg.norm(coefficients * noise))
         error += 2 * float(np.abs(self.dual.tail * scores[self.dual.tail_rows]).sum())
         plane = Plane(coefficients, b, norm + error, (self.loss.level - y * b) - y * scores, noise)
         note = "with a kernel, w is defined as sum alpha y phi(x)"
@@ -220,7 +220,7 @@ class _Audit:
             losses = np.maximum(*(self.loss.value(plane.shortfall + sign * plane.noise) for sign in (-1, 1)))
         rebate = 2 * (self.stated.class_total or 0.0) * plane.lift
         size = plane.squared_norm / 2 + float(losses.sum())
-        return size - rebate + (4 * EPS * (size + abs(rebate)) if cautious else 0.0)
+        return size - rebate + (8 * EPS * (size + abs(rebate)) if cautious else 0.0)
 
     def _feasible_plane(self, plane: Plane, lower: float) -> tuple[Plane, float]:
         """The plane and its objective, stretched if rows fall just short of the margin at a high price."""

@@ -52,6 +52,8 @@ def _small_and_tame(task: Task) -> bool:
     """Whether SMO will be done in a few sweeps, before the barrier has taken its dozen steps."""
     n, d = task.sample.X.shape
     assert task.structure is not None
-    if n > min(max(100, 8 * d), 1500):
-        return False
-    return 0.01 < float(task.structure.upper.max()) * float(task.sample.gram_diagonal().mean()) < 200
+    stiffness = (
+        float(task.structure.upper.max()) * float(task.sample.gram_diagonal().mean()) if n <= 1500 else 0
+    )
+    # With few rows to a feature the classes are separable, or nearly, and a large C hardly binds.
+    return 0.01 < stiffness < (1e5 if n <= 8 * d else 200 if n <= 100 else 0)

@@ -35,6 +35,9 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, Tabular):
         return value.to_dict()
     if hasattr(value, "tolist"):
+        kind = value.dtype.kind
+        if kind in "biu" or (kind == "f" and (abs(value) < math.inf).all()):
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, Enum):
         return value.value
