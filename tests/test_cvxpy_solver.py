@@ -68,6 +68,17 @@ def test_a_chain_has_no_split():
     assert "no split" in assert_as_clarabel(problem)
 
 
+def test_sparse_data_with_many_rows_and_features_is_factored_densely():
+    assert "dense unknowns" in assert_as_clarabel(declared(l1(), tall(500, 500, 0.02)), multipliers=False)
+
+
+def test_a_dense_part_past_the_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("marginqp.core.errors.available_memory", lambda: 2.0**27)
+    data = mq.Dataset(sp.random_array((3000, 3000), density=0.005, rng=0), np.arange(3000) % 2)
+    with pytest.raises(mq.TooLargeError, match=r"dense part .* unknowns, needs .* GiB"):
+        mq.solve(l1(), data)
+
+
 def test_matrix_variables_and_attributes():
     cost = np.random.default_rng(0).random((30, 40))
     plan = cp.Variable((30, 40), nonneg=True)

@@ -78,3 +78,16 @@ def test_sparse_data_stays_sparse():
     scaled = mq.Dataset(points, np.arange(200) % 2).standardized().X
     assert scaled.nnz == points.nnz
     assert np.asarray(scaled.toarray()).std(axis=0) == pytest.approx(1)
+
+
+def test_more_columns_than_a_solve_could_hold_are_refused(monkeypatch):
+    monkeypatch.setattr("marginqp.core.errors.available_memory", lambda: 2.0**31)
+    with pytest.raises(mq.TooLargeError, match="99,999,999 columns needs"):
+        mq.Dataset(sp.eye_array(2, 99_999_999), [0, 1])
+
+
+def test_a_scaling_and_a_classifier_print_in_one_line():
+    data = mq.Dataset([[0.0, 1], [2, 5]], [0, 1]).standardized()
+    solution = mq.solve(mq.formulations.dual(kernel=mq.RBF(0.5)), data)
+    assert repr(data.scaling) == "Scaling(2 features)"
+    assert repr(solution.classifier) == "Classifier(RBF(gamma=0.5), 2 support vectors)"

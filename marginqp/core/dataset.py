@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from marginqp.core.arrays import Matrix, Vector, entries, is_dense
-from marginqp.core.errors import InputError, TooLargeError
+from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.core.scaling import Scaling
 from marginqp.core.schema import Source
 
@@ -59,6 +59,8 @@ class Dataset:
             raise InputError("The data has no rows. Give at least one point of each class.")
         if not self.d:
             raise InputError("The data has no feature columns. Give at least one.")
+        # Sparse data may be tiny and still name a huge index, and a solve holds a few vectors as long as w.
+        require_memory(64.0 * self.d, f"Solving with {self.d:,} columns", "Drop or renumber the unused ones.")
         #: The user's labels for -1 and +1.
         self.classes, self.y = _signs(_one_per_row(y, self.n, "y"))
         if positive is not None and positive not in self.classes.tolist():

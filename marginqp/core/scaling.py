@@ -56,6 +56,9 @@ class Scaling:
         marked.scaled_by = self
         return marked
 
+    def __repr__(self) -> str:
+        return f"Scaling({len(self.centre):,} features)"
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Scaling)

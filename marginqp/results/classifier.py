@@ -47,6 +47,10 @@ class Classifier:
             coefficients, points = coefficients[used], sample.X[used]
         return cls(kernel, coefficients, points, origin, offset, sample.data.classes, names, scaling)
 
+    def __repr__(self) -> str:
+        terms = "coefficients" if self.points is None else "support vectors"
+        return f"Classifier({self.kernel!r}, {len(self.coefficients):,} {terms})"
+
     def decision_function(self, X: Any) -> Vector:
         """f(x) for rows in their own units. Rows of a standardised data set are not scaled again."""
         if isinstance(X, Dataset):

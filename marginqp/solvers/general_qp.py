@@ -110,6 +110,8 @@ class _CentralPath:
         self.refining = not self.system.exact
         #: What a linear solve may leave of its right side.
         self.allowance = 0.0
+        #: Above this gap no point can pass for an answer, so its residuals need not be measured.
+        self.far = math.inf
         self.diagonal = np.zeros(len(self.right))
         self._move_to(np.zeros(len(self.right)))
         self.slack = np.ones(len(self.right) - self.free)
@@ -147,8 +149,18 @@ class _CentralPath:
         change = dual * step.rest
         change[: self.n] = primal * step.rest[: self.n]
         self._move_to(self.point + change)
-        self.slack = self.slack + primal * step.slack
-        self.residual = self.right - self.system.multiply(self.point)
+        before, self.slack = self.slack, self.slack + primal * step.slack
+        if self.refining or not self.slack @ self.multiplier > self.far * (1 + abs(self._objective())):
+            self.residual = self.right - self.system.multiply(self.point)
+        else:  # what an exact step leaves, which spares two passes over the data
+            self.residual[self.free :] -= before
+            self.residual[: self.n] *= 1 - dual
+            self.residual[self.n :] *= 1 - primal
+            self.residual[self.free :] += self.slack
+
+    def _objective(self) -> float:
+        x = self.point[: self.n]
+        return float(x @ (self.P @ x / 2 - self.right[: self.n]) + self.offset)
 
     def _solve(self, right: Vector) -> Vector:
         solution = best = self.system.solve(right)
@@ -180,17 +192,16 @@ class _CentralPath:
         n, residual = self.n, self.residual.copy()
         residual[self.free :] -= self.slack
         x, z = self.point[:n], self.point[n:]
-        curvature = self.P @ x
-        objective = x @ (curvature / 2 - self.right[:n]) + self.offset
         gap = self.slack @ self.multiplier + abs(x @ residual[:n]) + abs(z @ residual[n:])
         # Rounding in a row with a huge bound says nothing of the other rows.
         residual = np.maximum(np.abs(residual) - 1e-15 * np.abs(self.right), 0)
-        sizes = _Errors(_largest(x), max(_largest(z), _largest(curvature)), abs(objective))
+        sizes = _Errors(_largest(x), max(_largest(z), _largest(self.P @ x)), abs(self._objective()))
         return _Errors(residual[n:].max(initial=0), residual[:n].max(initial=0), gap), sizes
 
     def follow(self, limits: Limits, spread: float = 1.0) -> Answer:
         """The best point of the iteration, in the equilibrated units."""
         limits.log(f"interior point: {self.system.description}")
+        self.far = 10 * max(_ROUGH, limits.tol)
         best, least, rough, count = self.point, math.inf, math.inf, 0
         lowest, idle, unimproved, length = np.full(3, math.inf), 0, 0, 0.0
         try:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from marginqp.core.arrays import Dense, Index, Vector, is_dense, row_storage
 from marginqp.core.errors import require_memory
@@ -18,6 +19,10 @@ from marginqp.solvers import blocks
 _LARGEST_BLOCK = 24
 #: A border up to this size costs nothing to factor, however sparse it is.
 _SMALL_BORDER = 200
+#: Neighbours of a border node, on average, that a tree or a mesh does not reach.
+_WELL_LINKED = 9
+#: How much faster a dense factorisation does its arithmetic than a sparse one.
+_DENSE_SPEEDUP = 10
 #: From this share of nonzeros on, a dense product is the faster.
 _DENSE_FROM = 0.2
 #: Blocks that are inverted together, and rows in one matrix product: both stay in the cache.
@@ -68,7 +73,20 @@ def newton_system(K: Any, block: Index, variables: int) -> NewtonSystem:
     # Cutting a chain or a grid into blocks leaves a border too, but a long one of ordinary nodes.
     if len(border) <= _SMALL_BORDER or (border.mean() >= _LARGEST_BLOCK and len(border) ** 2 <= 100 * K.nnz):
         return Bordered(K, block, signs)
+    # Sparse data links its rows at random, so that a sparse factor fills in and is the slower by far.
+    if border.mean() >= _WELL_LINKED and _banded_cost(K) > len(border) ** 3 / _DENSE_SPEEDUP:
+        return Bordered(K, block, signs)
     return Unsplit(K, signs)
+
+
+def _banded_cost(K: Any) -> float:
+    """Multiply-adds that suffice for a sparse factor of K less its hubs: those of its narrowed band."""
+    ordinary = np.flatnonzero(np.diff(K.indptr) <= 10 * np.sqrt(K.shape[0]))
+    graph = K[ordinary][:, ordinary]
+    place = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    earliest, links = place.copy(), graph.tocoo()
+    np.minimum.at(earliest, links.row, place[links.col])
+    return float(np.square(place - earliest, dtype=float).sum() / 2)
 
 
 class Bordered:
@@ -84,7 +102,11 @@ class Bordered:
         if len(alone) <= _SMALL_BORDER:
             block[alone] = -1
         border = np.flatnonzero(block < 0)
-        require_memory(40.0 * len(border) ** 2, "The dense part of this problem", "Use clarabel.")
+        require_memory(
+            40.0 * len(border) ** 2,
+            f"The dense part of this problem, with {len(border):,} unknowns,",
+            "Use fewer rows or features, or name the backend 'highs' (for an LP) or 'scs'.",
+        )
         is_coupled = np.zeros(len(block), dtype=bool)
         edge = K[border]
         is_coupled[edge.indices] = True
@@ -151,7 +173,9 @@ class Bordered:
         sizes = np.abs(schur.diagonal())
         schur.flat[:: len(schur) + 1] += diagonal[self.local :] + 1e-15 * self.signs[self.local :] * sizes
         self.units = 1 / np.sqrt(np.abs(schur).max(axis=1))
-        self.lu, self.pivots, singular = lapack.dgetrf(schur * self.units * self.units[:, None])
+        schur *= self.units
+        schur *= self.units[:, None]
+        self.lu, self.pivots, singular = lapack.dgetrf(schur.T, overwrite_a=True)
         if singular:
             raise np.linalg.LinAlgError("the border is singular")
 
@@ -185,7 +209,7 @@ class Bordered:
         blocks.multiply_blocks(self.groups, self.inverse, right, solution, self.whole)
         if len(self.D):
             left = right[self.local :] - (self.gather @ solution) @ self.rows
-            border = self.units * lapack.dgetrs(self.lu, self.pivots, self.units * left)[0]
+            border = self.units * lapack.dgetrs(self.lu, self.pivots, self.units * left, trans=1)[0]
             solution[self.local :], right = border, self.spread @ (self.rows @ -border)
             blocks.multiply_blocks(self.groups, self.inverse, right, solution, self.coupled_columns)
         return solution[self.place]
