@@ -187,3 +187,13 @@ def test_solves_in_threads_do_not_disturb_each_other():
 def test_a_smooth_loss_on_wide_data_is_solved_in_the_rows(backend):
     solution = mq.solve(squared_hinge(C=1e4), mq.Dataset(*dense(60, 2000)), backend)
     assert (solution.status, solution.iterations < 100) == ("optimal", True)
+
+
+@pytest.mark.parametrize("levels", [300, 5000])
+def test_one_hot_columns_beside_a_raw_one(levels):
+    random, n = np.random.default_rng(0), 4500
+    codes = [sp.eye_array(levels, format="csr")[random.integers(0, levels, n)] for _ in range(2)]
+    income = random.lognormal(10, 1, (n, 1))
+    X = sp.hstack([*codes, sp.csr_array(income), sp.csr_array((n, 5000))])
+    data = mq.Dataset(X, np.log(income[:, 0]) + random.standard_normal(n) > 10)
+    assert mq.solve(soft_margin(C=1), data, time_limit=60).status == "optimal"

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
 
 from marginqp.backends.base import Backend, Request, guarded
 from marginqp.backends.ours import SMO, ActiveSet, CoordinateDescent, InteriorPointBackend
@@ -30,22 +33,38 @@ class Auto(Backend):
 
 def _stated_routes(task: Task) -> Iterator[Backend]:
     sample, stated = task.sample, task.structure
-    n, d = sample.X.shape
+    (n, d), sparse = sample.X.shape, sample.linear and not is_dense(sample.X)
     cells = entries(sample.X).size if sample.linear else n * n
+    if sparse and d > 400:
+        d = int(np.count_nonzero(np.bincount(sample.X.indices)))
     tall = sample.linear and d <= min(max(n, 30), _MOST_DENSE_ROWS)
+    compiled = [CvxpyBackend("clarabel")] if cells <= _MOST_COMPILED_CELLS else []
     if not isinstance(stated, BoxDual) or (tall and stated.ridge.min() > 0):
-        yield InteriorPointBackend()
-    else:
-        # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
-        costly = not tall or (not is_dense(sample.X) and d**3 > 150 * cells + 1e8)
-        if sample.linear and costly and n > 200 and not stated.hard:
-            yield CoordinateDescent()
-        if not tall or _small_and_tame(task):
-            yield SMO(finish=True)
-        if tall or n <= _MOST_DENSE_ROWS:
-            yield from (InteriorPointBackend(), ActiveSet())
-    if cells <= _MOST_COMPILED_CELLS:
-        yield CvxpyBackend("clarabel")
+        yield from (InteriorPointBackend(), *compiled)
+        return
+    # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
+    if sample.linear and n > 200 and (not tall or (sparse and d**3 > 150 * cells + 1e8)):
+        yield _FirstAttempt(SMO()) if stated.hard else CoordinateDescent()
+        if min(n, d) > 1500:  # what stalls those stalls SMO too, and a sparse factorisation does not mind
+            yield from compiled
+            compiled = []
+    if not tall or _small_and_tame(task):
+        yield SMO(finish=True)
+    if tall or n <= _MOST_DENSE_ROWS:
+        yield from (InteriorPointBackend(), ActiveSet())
+    yield from compiled
+
+
+@dataclass(frozen=True)
+class _FirstAttempt(Backend):
+    backend: Backend
+
+    @property
+    def name(self) -> str:
+        return self.backend.name
+
+    def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
+        return islice(self.backend.attempts(task, request), 1)
 
 
 def _small_and_tame(task: Task) -> bool:

@@ -190,7 +190,7 @@ class SMO(OwnBackend):
         accuracy = tol / 5
         if numeric.stated.hard and not (self.finish and problem.n < 500):
             # A pause, in which the audit can look for a witness: without one, SMO would never end.
-            yield "pairs", partial(run, accuracy, 2, False)
+            yield "pairs", partial(run, accuracy, 2 + min(3e9 / sweep, 15), False)
         for factor in (1, 1e-3):
             description = "pairs, exact finish" if self.finish else "pairs"
             yield description, partial(run, max(accuracy * factor, 1e-15), 500, self.finish)
