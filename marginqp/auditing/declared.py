@@ -27,6 +27,8 @@ class DeclaredAudit:
 
     def __init__(self, task: Task, tol: float, deadline: float) -> None:
         self.task, self.sample, self.tol, self.deadline = task, task.sample, tol, deadline
+        #: Whether some candidate has met every constraint to the last digit.
+        self._feasible = False
 
     def solution(self, candidate: Candidate) -> Solution:
         if why := self._malformed(candidate):
@@ -37,6 +39,7 @@ class DeclaredAudit:
                 result = self._lifted(candidate)
             else:
                 result = self._completed(candidate)
+            self._feasible |= not result.point.violations.any()
             lifted = self.task.lifted
             plane = (
                 primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
@@ -47,7 +50,7 @@ class DeclaredAudit:
     def without_optimum(self) -> Solution | None:
         """The verdict `infeasible` or `unbounded`, if a witness is found and confirmed."""
         lifted = self.task.lifted
-        witness = find_witness(lifted.program, self.deadline)
+        witness = find_witness(lifted.program, self.deadline, self._feasible)
         if witness is None:
             return None
         return Solution(

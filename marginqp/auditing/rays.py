@@ -104,12 +104,15 @@ class Ray:
         return RayWitness(multipliers, {}, {})
 
 
-def find_witness(program: Program, deadline: float = math.inf) -> Ray | None:
-    if not program.faithful or time.perf_counter() >= deadline:
+def find_witness(program: Program, deadline: float = math.inf, feasible: bool = False) -> Ray | None:
+    """Each search costs a solve, so none is made for what is ruled out. `feasible`: a point is known."""
+    goal = program.source.objective.expr
+    bounded = goal.is_nonneg() if program.sense > 0 else goal.is_nonpos()
+    if (feasible and bounded) or not program.faithful or time.perf_counter() >= deadline:
         return None
     search = _Search(program, deadline)
     with np.errstate(all="ignore"):
-        return search.contradiction() or search.escape()
+        return (None if feasible else search.contradiction()) or (None if bounded else search.escape())
 
 
 def contradicts(program: Program, z: Vector) -> Check:
