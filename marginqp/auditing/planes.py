@@ -90,12 +90,15 @@ def _dual_shifts(lifted: Lifted, result: Bracket, weight: float) -> tuple[float,
     return (float(min(low, 0.0)), float(max(high, 0.0))) if high - low > _PROBE else (0.0, 0.0)
 
 
+def shares_of_largest(alpha: Vector) -> Vector:
+    return np.abs(alpha) / (np.abs(alpha).max() or 1.0)
+
+
 def _without_dust(alpha: Vector, plane: Plane, lifted: Lifted) -> Vector:
     if not lifted.program.polyhedral:
         return alpha
-    share = np.abs(alpha) / (np.abs(alpha).max() or 1.0)
     clear = np.abs(plane.margins(lifted.model.sample) - 1)
-    return np.where(share < np.clip(clear, 1e-3 * _DUST, _DUST), 0.0, alpha)
+    return np.where(shares_of_largest(alpha) < np.clip(clear, 1e-3 * _DUST, _DUST), 0.0, alpha)
 
 
 def _rise_along(start: Point, place: slice, slacks: Slacks) -> Callable[[float], float]:

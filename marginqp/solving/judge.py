@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from marginqp.auditing.declared import DeclaredAudit
+from marginqp.auditing.planes import shares_of_largest
 from marginqp.auditing.separability import not_separable
 from marginqp.auditing.stated import audit_stated
 from marginqp.backends.base import UNSUPPORTED, Request
@@ -38,8 +39,9 @@ class Judge:
         if solution.status == Status.OPTIMAL:
             if candidate.exact_zeros or not isinstance(stated, BoxDual):
                 return solution, True
-            clean = self._without_dust(candidate, solution)
-            return clean or solution, clean is not None
+            if (clean := self._without_dust(candidate, solution)) is None:
+                return solution, False
+            return self._with_degenerate_rows(clean, solution, stated), True
         separated = solution.margins is not None and solution.margins[self.task.sample.rows].min() > 0
         if stated.hard and ran and not separated:
             if self._witness is not None:
@@ -103,7 +105,7 @@ class Judge:
         assert solution.alpha is not None and solution.margins is not None
         rows = self.task.sample.rows
         alpha, margins = solution.alpha[rows], solution.margins[rows]
-        share = np.abs(alpha) / (np.abs(alpha).max() or 1.0)
+        share = shares_of_largest(alpha)
         clear = share < np.minimum(margins - 1, 1e-3)
         # A row on the margin that is not a support vector keeps a multiplier near the root of the gap.
         for dust in (clear | (share < math.sqrt(self.request.tol)), clear | (share < self.request.tol)):
@@ -115,3 +117,14 @@ class Judge:
             if repaired.status == Status.OPTIMAL:
                 return repaired
         return None
+
+    def _with_degenerate_rows(self, clean: Solution, raw: Solution, stated: BoxDual) -> Solution:
+        """On a row with margin 1 and alpha 0, a barrier leaves both near the root of the gap."""
+        if stated.class_total is not None:
+            return clean
+        assert raw.alpha is not None and raw.margins is not None
+        assert clean.alpha is not None and clean.on_margin is not None
+        rows = self.task.sample.rows
+        off, share = np.abs(raw.margins[rows] - stated.linear), shares_of_largest(raw.alpha[rows])
+        degenerate = (off < math.sqrt(self.request.tol)) & (share > off / 100) & (clean.alpha[rows] == 0)
+        return replace(clean, on_margin=np.union1d(clean.on_margin, rows[degenerate]))
