@@ -39,7 +39,8 @@ class Rows:
 
     def matrix(self, width: int) -> sp.csr_array:
         terms, rows = np.nonzero(self.factors)
-        entries = self.factors[terms, rows], (rows, self.columns[terms, rows])
+        index = _index_type(max(width, self.factors.size))
+        entries = self.factors[terms, rows], (rows.astype(index), self.columns[terms, rows].astype(index))
         return sp.csr_array(entries, shape=(len(self.constant), width))
 
     @classmethod
@@ -122,7 +123,7 @@ class Tape:
         full = rows.matrix(self.width)
         for product in reversed(self._products):
             if (outer := full[:, product.place]).nnz:
-                full = full + outer @ (sp.csr_array(product.matrix) @ product.inner.matrix(self.width))
+                full = full + outer @ (_compressed(product.matrix) @ product.inner.matrix(self.width))
         return full[:, : self.size]
 
     def _read(self, node: Any) -> Rows:
@@ -195,6 +196,19 @@ def _matrix_of(node: Any) -> Matrix:
     gradients = node.copy(args).grad
     blocks = [sp.csr_array(_two_dimensional(gradients[v]))[_c_order(v.shape)] for v in varying]
     return sp.csr_array(sp.vstack(blocks).T)[_c_order(node.shape)]
+
+
+def _index_type(largest: int) -> type:
+    return np.int32 if largest < 2**31 else np.int64
+
+
+def _compressed(matrix: Matrix) -> sp.csr_array:
+    """A dense matrix keeps its zeros, which is quicker than finding them. A product drops them."""
+    if sp.issparse(matrix):
+        return sp.csr_array(matrix)
+    (n, d), index = matrix.shape, _index_type(matrix.size)
+    columns, starts = np.tile(np.arange(d, dtype=index), n), np.arange(n + 1, dtype=index) * d
+    return sp.csr_array((matrix.ravel(), columns, starts), shape=(n, d))
 
 
 def _two_dimensional(value: Any) -> Matrix:
