@@ -4,14 +4,19 @@ import math
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import cvxpy as cp
+import numpy as np
 import pytest
+import scipy.sparse as sp
 from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
 import marginqp as mq
+from marginqp.auditing.repair import least_change
+from marginqp.backends.settings import SETTINGS
 from marginqp.formulations import dual, soft_margin
-from marginqp.modeling.internals import SolverSolution
+from marginqp.modeling.internals import Compiled, SolverSolution
 from marginqp.solving.solve import run
 from tests.cases import assert_right, case_data, case_formulations
 from tests.restated import hinge_form
@@ -72,3 +77,47 @@ def test_a_solver_that_fails_does_not_inherit_the_last_answer(monkeypatch):
     failure = SolverSolution(cp.SOLVER_ERROR, None, {}, {}, {})
     monkeypatch.setattr(SolvingChain, "invert", lambda *_: failure)
     assert run(task, mq.CvxpyBackend("osqp"), mq.Request()).status == "failed"
+
+
+@pytest.mark.parametrize("name", sorted(SETTINGS.keys() - {"marginqp"}))
+def test_every_option_of_ours_is_taken_and_a_misspelt_one_is_not_ignored(name):
+    settings, data = SETTINGS[name], case_data("two-points")
+    ours = [*settings.for_accuracy(1e-9), *filter(None, [settings.pivot_limit])]
+    assert not settings.forwarded or set(ours) <= set(settings.forwarded)
+    assert mq.solve(dual(C=10), data, name, time_limit=settings.time_limit and 60).status == "optimal"
+    try:
+        message = mq.solve(dual(C=10), data, mq.CvxpyBackend(name, {"tolerence": 1e-3})).message
+    except mq.InputError as error:
+        message = str(error)
+    assert "tolerence" in message
+
+
+def test_the_shorter_of_two_time_limits_holds(monkeypatch):
+    given, solve = [], Compiled.solve
+    monkeypatch.setattr(Compiled, "solve", lambda self, o: given.append(o["time_limit"]) or solve(self, o))
+    for own, asked in [(1000, 50), (50, 1000)]:
+        backend = mq.CvxpyBackend("clarabel", {"time_limit": own})
+        mq.solve(dual(C=10), case_data("two-points"), backend, time_limit=asked)
+    assert 0 < max(given) <= 50
+
+
+def test_an_option_that_cvxpy_reads_while_compiling_takes_effect(monkeypatch):
+    quadratic, solve = [], Compiled.solve
+    monkeypatch.setattr(
+        Compiled, "solve", lambda self, o: quadratic.append("P" in self.data) or solve(self, o)
+    )
+    for options in ({}, {"use_quad_obj": False}):
+        mq.solve(dual(C=10), case_data("two-points"), mq.CvxpyBackend("clarabel", options, as_shipped=True))
+    assert quadratic == [True, False]
+
+
+def test_the_repair_of_many_entangled_equations_needs_little_memory():
+    random = np.random.default_rng(0)
+    matrix = sp.hstack([sp.eye_array(3000), random.normal(size=(3000, 3))], format="csr")
+    missing = random.normal(size=3000) * 1e-10
+    tracemalloc.start()
+    change = least_change(matrix, missing, np.ones(3003))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert matrix @ change == pytest.approx(missing, abs=1e-15)
+    assert peak < 3000**2

@@ -16,6 +16,7 @@ from marginqp.core.arrays import Mask, Vector, dense
 from marginqp.core.errors import InputError
 from marginqp.core.tables import Table, jsonable
 from marginqp.modeling.convexity import require_convex
+from marginqp.modeling.internals import keys
 from marginqp.modeling.lowering import Role
 from marginqp.modeling.parameters import Range
 from marginqp.modeling.program import Program
@@ -32,6 +33,10 @@ class Part(NamedTuple):
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks.values())
+
+    def __repr__(self) -> str:
+        failures = [name for name, check in self.checks.items() if not check.passed]
+        return f"Part({self.name!r}, {'fails ' + ', '.join(failures) if failures else 'passed'})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +101,7 @@ def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
     Range(1e-14, 1, "[)").check("tol", tol)
     require_convex(problem, "The problem")
     unset = [variable for variable in problem.variables() if variable.value is None]
-    if unset and problem.status not in cp.settings.INF_OR_UNB:
+    if unset and problem.status not in keys.INF_OR_UNB:
         raise InputError(f"The variable {unset[0].name()} has no value. Solve the problem first.")
     program = Program(problem)
     if unset:

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginqp.auditing.bracket import Point, ratios
 from marginqp.core.arrays import Mask, Vector
-from marginqp.modeling.internals import CVXPY_LOCK, Compiled
+from marginqp.modeling.internals import CVXPY_LOCK, Compiled, keys
 from marginqp.modeling.posed import Posed, poses
 from marginqp.modeling.program import Program
 
@@ -27,7 +27,7 @@ def solved(problem: cp.Problem, deadline: float = math.inf, vertex: bool = False
     except (cp.SolverError, ValueError):
         return False
     values = [variable.value for variable in problem.variables()]
-    return status in cp.settings.SOLUTION_PRESENT and all(np.isfinite(value).all() for value in values)
+    return status in keys.SOLUTION_PRESENT and all(np.isfinite(value).all() for value in values)
 
 
 def optimal_points(program: Program, deadline: float = math.inf) -> Iterator[tuple[Vector, Vector]]:

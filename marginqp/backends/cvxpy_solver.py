@@ -8,11 +8,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy import settings as keys
 
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
-from marginqp.modeling.internals import QpSolver, SolverSolution
+from marginqp.modeling.internals import QpSolver, SolverSolution, keys
 from marginqp.modeling.parameters import Range
 from marginqp.solvers.general_qp import Answer, Limits, Program, solve_program
 

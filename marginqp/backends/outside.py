@@ -12,7 +12,7 @@ import numpy as np
 from marginqp.backends.base import UNSUPPORTED, Backend, Request
 from marginqp.backends.declared import Declared, Lowered, forms
 from marginqp.backends.settings import SETTINGS, Settings
-from marginqp.core.errors import TooLargeError, require_memory
+from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.core.progress import report
 from marginqp.modeling.formulation import Task
 from marginqp.modeling.internals import Compiled
@@ -41,6 +41,13 @@ class CvxpyBackend(Backend):
     solver: Any
     options: Mapping[str, Any] = field(default_factory=dict)
     as_shipped: bool = False
+
+    def __post_init__(self) -> None:
+        known = self.settings.forwarded
+        if known and (dropped := [name for name in self.options if name not in (*known, "use_quad_obj")]):
+            raise InputError(
+                f"CVXPY would not pass {dropped[0]!r} on to {self.name}. Use only {', '.join(known)}."
+            )
 
     @property
     def name(self) -> str:
@@ -98,14 +105,14 @@ class CvxpyBackend(Backend):
 
     def _run(self, declared: Declared | Lowered, accuracy: float | None, request: Request) -> Candidate:
         settings, problem, route = self.settings, declared.problem, self._route(declared, accuracy)
+        options = self._options(declared, accuracy)
         report(route)
         try:
             if settings.dense:
                 remedy = "Use a sparse solver such as clarabel."
                 require_memory(32.0 * _order(declared) ** 2, "Its dense factorisation", remedy)
-            compiled = Compiled.of(
-                problem, self.solver.upper() if isinstance(self.solver, str) else self.solver
-            )
+            solver = self.solver.upper() if isinstance(self.solver, str) else self.solver
+            compiled = Compiled.of(problem, solver, options)
         except TooLargeError as error:
             return self.declined(f"cannot take this problem. {error}")
         except cp.SolverError:
@@ -115,9 +122,9 @@ class CvxpyBackend(Backend):
             )
         compile_seconds = time.perf_counter() - declared.began
 
-        options = self._options(declared, accuracy)
         if settings.time_limit and math.isfinite(left := request.seconds_left):
-            options.setdefault(settings.time_limit, max(left, 1e-4))
+            # Never 0, which OSQP refuses and SCS takes for no limit.
+            options[settings.time_limit] = min(options.get(settings.time_limit) or math.inf, max(left, 1e-4))
         try:
             with np.errstate(all="ignore"):
                 status, iterations = compiled.solve(options)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from marginqp.modeling.internals import DAQP_OPTIONS
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -17,6 +19,8 @@ class Settings:
     always: Mapping[str, Any] = field(default_factory=dict)
     #: Whether it holds the problem in dense matrices.
     dense: bool = False
+    #: Where CVXPY silently drops all other options: those that it hands to the solver.
+    forwarded: tuple[str, ...] = ()
 
     def for_accuracy(self, accuracy: float) -> dict[str, Any]:
         return {**self.always, **dict.fromkeys(self.tolerances, max(accuracy, self.finest))}
@@ -27,7 +31,8 @@ SETTINGS = {
     "clarabel": Settings(
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         time_limit="time_limit",
-        always={"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
+        # Without accept_unknown, CVXPY drops the point at which Clarabel stalled.
+        always={"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14, "accept_unknown": True},
     ),
     "osqp": Settings(
         ("eps_abs", "eps_rel"),
@@ -43,6 +48,17 @@ SETTINGS = {
         always={"qp_regularization_value": 1e-13},  # the default changes the optimum
     ),
     "piqp": Settings(("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel")),
-    "daqp": Settings(("primal_tol",), pivot_limit="iter_limit", always={"eta_prox": 1e-12}, dense=True),
-    "proxqp": Settings(("eps_abs",), always={"max_iter": 200}, dense=True),
+    "daqp": Settings(
+        ("primal_tol",),
+        pivot_limit="iter_limit",
+        always={"eta_prox": 1e-12},
+        dense=True,
+        forwarded=DAQP_OPTIONS,
+    ),
+    "proxqp": Settings(
+        ("eps_abs",),
+        always={"max_iter": 200},
+        dense=True,
+        forwarded=("eps_abs", "eps_rel", "max_iter", "rho", "mu_eq", "mu_in", "backend"),
+    ),
 }

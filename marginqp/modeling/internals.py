@@ -1,12 +1,14 @@
-"""Every use of CVXPY's non-public API."""
+"""Every use of CVXPY's non-public API, but for walking an expression by `args`, `copy` and `numeric`."""
 
 import signal
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy import settings as keys
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
@@ -25,6 +27,7 @@ from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 from cvxpy.reductions.solution import Solution as SolverSolution
+from cvxpy.reductions.solvers.qp_solvers.daqp_qpif import DAQP
 from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
 from cvxpy.reductions.solvers.solver import Solver
 
@@ -42,6 +45,7 @@ __all__ = [
     "Solver",
     "SolverSolution",
     "Sum",
+    "keys",
 ]
 
 #: CVXPY 1.9 and 1.10 name this class differently.
@@ -53,12 +57,24 @@ ARRANGING = (
     *(diag_mat, diag_vec, index, special_index),
 )
 
+DAQP_OPTIONS: tuple[str, ...] = DAQP.ALLOWED_SOLVER_OPTS
+
 #: CVXPY numbers its variables from one unguarded counter, so one thread at a time declares or compiles.
 CVXPY_LOCK = threading.RLock()
 
 
 def is_solver(value: Any) -> bool:
     return isinstance(value, Solver)
+
+
+def multipliers_of(constraint: cp.Constraint) -> list[Any]:
+    """One value for each of the cone's parts, in its shape, which `dual_value` does not always keep."""
+    return [variable.value for variable in constraint.dual_variables]
+
+
+def rebuilt(constraint: cp.Constraint, args: Sequence[cp.Expression]) -> cp.Constraint:
+    """A new constraint of the same kind. The last of a constraint's data is its id."""
+    return type(constraint)(*args, *constraint.get_data()[:-1])
 
 
 def is_square(expression: cp.Expression) -> bool:
@@ -89,9 +105,10 @@ class Compiled:
     inverse: Any
 
     @classmethod
-    def of(cls, problem: cp.Problem, solver: Any) -> "Compiled":
+    def of(cls, problem: cp.Problem, solver: Any, options: dict[str, Any] | None = None) -> "Compiled":
+        """CVXPY reads some options, such as `use_quad_obj`, while it compiles."""
         with CVXPY_LOCK, np.errstate(all="ignore"):
-            return cls(problem, *problem.get_problem_data(solver, solver_opts={}))
+            return cls(problem, *problem.get_problem_data(solver, solver_opts=dict(options or {})))
 
     def solve(self, options: dict[str, Any]) -> tuple[str, int | None]:
         """Set the problem's values, if the solver gives any. Returns its status and iteration count."""
@@ -102,9 +119,9 @@ class Compiled:
         if _interrupted(raw):
             signal.raise_signal(signal.SIGINT)
         solution = self.chain.invert(raw, self.inverse)
-        if solution.status in cp.settings.SOLUTION_PRESENT + cp.settings.INF_OR_UNB:
+        if solution.status in keys.SOLUTION_PRESENT + keys.INF_OR_UNB:
             self.problem.unpack(solution)
-        return solution.status, solution.attr.get(cp.settings.NUM_ITERS)
+        return solution.status, solution.attr.get(keys.NUM_ITERS)
 
 
 def _interrupted(raw: Any) -> bool:

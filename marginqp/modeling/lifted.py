@@ -169,7 +169,7 @@ class Lifted:
         program, rows = self.program, self.program.rows
         probe = scattered(program.size) * involved
         probe -= slope * (slope @ probe) / (slope @ slope)
-        terms = program.times(involved + 0.0, abs)
+        terms = program.times(involved.astype(float), abs)
         along = (terms > 0) & (np.abs(program.times(probe)) <= 1e-12 * terms)
         of_w = program.tape.columns_of(program.lowering.met(self._combination[1]))
         return along if of_w is None else along & ~(np.isin(rows.columns, of_w) & (rows.factors != 0)).any(0)

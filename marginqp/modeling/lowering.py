@@ -54,7 +54,7 @@ class Block:
 
     def multipliers(self, constraint: cp.Constraint) -> Vector | None:
         """The rows' multipliers, from a solved constraint of this block's kind and shape."""
-        values = [variable.value for variable in constraint.dual_variables]
+        values = atoms.multipliers_of(constraint)
         return None if any(value is None for value in values) else self.arranged(values)
 
 
@@ -165,7 +165,7 @@ class Lowering:
     def _add(self, source: cp.Constraint, role: Role, owner: Any) -> None:
         source = _without_infinite_bounds(source)
         args = [self.lowered(arg) for arg in source.args]
-        constraint = rebuilt(source, args)
+        constraint = atoms.rebuilt(source, args)
         parts = sides(constraint)
         if constraint.size:
             self.blocks.append(Block(constraint, source, role, owner, *_cone_of(constraint, parts)))
@@ -204,11 +204,6 @@ class Lowering:
                 self.ties[len(self.blocks) - 1] = root
             self.roots[id(inner)] = root, cp.Variable(inner.shape)
         return self.roots[id(inner)]
-
-
-def rebuilt(constraint: cp.Constraint, args: Sequence[cp.Expression]) -> cp.Constraint:
-    """A new constraint of the same kind."""
-    return type(constraint)(*args, *constraint.get_data()[:-1])
 
 
 def _without_infinite_bounds(constraint: cp.Constraint) -> cp.Constraint:

@@ -8,8 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.arrays import Mask, Vector
-from marginqp.modeling.internals import CVXPY_LOCK
-from marginqp.modeling.lowering import Block, Role, rebuilt
+from marginqp.modeling.internals import CVXPY_LOCK, rebuilt
+from marginqp.modeling.lowering import Block, Role
 from marginqp.modeling.program import Program
 from marginqp.modeling.units import Scales, Units
 
