@@ -65,11 +65,15 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
         family = lookup("squared_hinge")
     ratio = np.any(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", None)))
     penalty = getattr(model, "penalty", "l2")
-    if ratio or penalty not in ("l2", "deprecated") or getattr(model, "multi_class", "") == "crammer_singer":
+    C = float(np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0])
+    if (
+        np.inf == C
+        or ratio
+        or penalty not in ("l2", "deprecated")
+        or getattr(model, "multi_class", "") == "crammer_singer"
+    ):
         raise InputError(f"Only a {kind} with the plain L2 penalty can be audited. Refit it with that.")
-    problem = family(
-        C=float(np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0]), intercept=model.fit_intercept
-    )
+    problem = family(C=C, intercept=model.fit_intercept)
     result = grade(
         problem, _weighted(data, _class_weights(model, data)), model.coef_, model.intercept_, tol=tol
     )

@@ -59,6 +59,7 @@ def test_one_numeric_problem_is_one_piece_of_evidence():
     report = mq.crosscheck([soft_margin(), hinge()], DATA, ["interior_point"])
     assert [identity.independent for identity in report.identities] == [False, False]
     assert "confirmed by no solver" in str(report)
+    assert "no evidence" in report.summary()
 
 
 SEPARABLE = [soft_margin(C=0.5), dual(C=0.5), hard_margin(), maximin(), dual(C=math.inf)]

@@ -119,6 +119,9 @@ class InteriorPointBackend(OwnBackend):
                 yield "screening, barrier, crossover", work
             work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor)
             yield "barrier, crossover", work
+            if numeric.stated.hard:  # no witness was found, so the growth may end after all
+                work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor, True)
+                yield "barrier to the end, crossover", work
 
     def _newton(self, numeric: Numeric) -> tuple[Point, bool]:
         problem, space = numeric.problem, numeric.features

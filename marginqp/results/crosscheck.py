@@ -113,6 +113,8 @@ class CrossCheck(Tabular):
             return "Not shown: these are different kinds of problem, and no identity ties them together."
         held = sum(identity.independent for identity in self.identities)
         solves = counted(sum(cell.certified for cell in self.cells), "solve")
+        if self.identities and not held:
+            return f"Certified by {solves} of one numeric problem: no evidence that the forms agree."
         summary = f"All held: {counted(len(self.formulations), 'formulation')} certified by {solves}"
         summary += f", and {held} independent {'identity' if held == 1 else 'identities'}."
         if self.uncompared:

@@ -107,16 +107,17 @@ def _through_kernel(problem: BoxQP, space: Space, point: Point, diagonal: Vector
 
 
 def interior_point(
-    problem: BoxQP, space: Space, monitor: Monitor, accuracy: float, guess: Point | None = None
+    problem: BoxQP, space: Space, monitor: Monitor, accuracy: float, guess: Point | None, patient: bool
 ) -> Point:
     """A point within `accuracy`, with each beta that is heading for a bound put exactly on it.
 
-    `guess` gives w and the offsets to start from.
+    `guess` gives w and the offsets to start from. Unless `patient`, it takes runaway betas for `Unbounded`,
+    though hulls that nearly touch look the same for a while.
     """
     barrier = _BoxBarrier(problem, space, guess)
     trail = [(np.inf, barrier.slack, barrier.multiplier)]
     infeasibility, idle, least, boosts = 1.0, 0, np.inf, 0
-    may_diverge = not problem.bounded and not problem.ridge.any()
+    may_diverge = not patient and not problem.bounded and not problem.ridge.any()
     for length in iterate(barrier):
         point, gap = barrier.point, barrier.slack @ barrier.multiplier
         monitor.step("interior point", point)

@@ -30,10 +30,14 @@ def cold_point(problem: BoxQP, space: Space) -> Point:
     return Point(beta, space.weight_vector(beta), np.zeros(len(problem.totals)))
 
 
-def barrier_then_crossover(problem: BoxQP, space: Space, guess: Point | None, monitor: Monitor) -> Point:
+def barrier_then_crossover(
+    problem: BoxQP, space: Space, guess: Point | None, monitor: Monitor, patient: bool = False
+) -> Point:
     """The interior-point method, and pivots from its limit to a basis, where the zeros are exact."""
     for gap in (_CROSSOVER_GAP, 1e-13):
-        point = interior_point(problem, space, monitor, gap, guess if isinstance(space, Features) else None)
+        point = interior_point(
+            problem, space, monitor, gap, guess if isinstance(space, Features) else None, patient
+        )
         crossover = ActiveSet(problem, space, point, monitor)
         if crossover.run(most_pivots=100 + 2 * len(crossover.face.basis)):
             return crossover.point
