@@ -213,3 +213,14 @@ def test_the_bounds_do_not_cross_over_many_equal_columns():
     for C in np.geomspace(1e-6, 1, 12):
         solution = mq.solve(soft_margin(C=C), data, "interior_point")
         assert solution.route == ("interior_point (barrier, crossover): optimal",)
+
+
+@pytest.mark.parametrize("seed", [4, 898])
+def test_kernel_bounds_allow_for_rounding(seed):
+    formulation, data = extremes.instance(seed)
+    kernel = mq.RBF(10.0 ** (seed % 5 - 2) / data.X.var(axis=0).sum())
+    C = formulation.parameters.get("C", math.inf)
+    solution = mq.solve(dual(C=min(C, 1000), kernel=kernel), data)
+    proof = mq.prove(solution)
+    assert solution.certificate.lower <= proof.upper
+    assert solution.certificate.upper >= proof.lower

@@ -156,7 +156,9 @@ class _Audit:
         y, b = self.sample.y, self._given_intercept()
         coefficients = self.dual.alpha * y
         scores, noise = kernel_scores(self.sample, coefficients)
-        norm, error = max(dot(coefficients, scores), 0.0), float(np.linalg.norm(coefficients * noise))
+        norm, errors = max(dot(coefficients, scores), 0.0), np.abs(coefficients) * noise
+        # Among few rows, rounding errors can all lean one way.
+        error = min(2 * float(errors.sum()), 16 * float(np.linalg.norm(errors)))
         error += 2 * float(np.abs(self.dual.tail * scores[self.dual.tail_rows]).sum())
         plane = Plane(coefficients, b, norm + error, (self.loss.level - y * b) - y * scores, noise)
         note = "with a kernel, w is defined as sum alpha y phi(x)"
