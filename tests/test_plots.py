@@ -270,3 +270,12 @@ def test_solve_saves_a_picture(cli, file, options, shown):
 def test_a_bad_file_name_is_refused_before_the_data_is_read(cli, tmp_path, name, cause):
     run = cli("solve", tmp_path / "missing", "--plot", tmp_path / name)
     assert run.code == 2 and cause in run.err and "missing" not in run.err
+
+
+def test_empty_columns_change_no_projection_and_a_huge_slice_is_refused():
+    X = np.random.default_rng(0).normal(size=(30, 3)) * [9, 3, 1]
+    padded = sp.hstack([sp.csr_array((30, 20_000)), sp.csr_array(X)], format="csr")
+    assert np.abs(principal(padded, 2)) == pytest.approx(np.abs(PCA(2).fit_transform(X)))
+    solution = mq.solve(dual(kernel=mq.RBF(0.1)), mq.Dataset(padded, X[:, 0] > 0))
+    with pytest.raises(mq.TooLargeError, match="limit for a slice"):
+        plots.boundary(solution, features=(0, 1))

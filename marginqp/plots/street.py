@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgba
 from scipy.spatial import KDTree
 
 from marginqp.core.arrays import Dense, Mask, Vector
-from marginqp.core.errors import InputError
+from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.structure import EntropyDual
 from marginqp.plots import style, views
 from marginqp.plots.hulls import witness
@@ -22,6 +22,8 @@ from marginqp.results.solution import Solution
 from marginqp.results.witness import HullWitness
 
 _GRID = 160
+#: Each point of a slice's grid is a full row of features.
+_MOST_SLICED = 10_000
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,11 @@ def _scores(solution: Solution) -> Callable[[Dense], Vector]:
 def _slice(solution: Solution, columns: list[int]) -> Callable[[Dense], Vector]:
     """f over two columns, with the others at their means."""
     sample = solution.sample
+    if not sample.linear and sample.data.d > _MOST_SLICED:
+        raise TooLargeError(
+            f"The data has {sample.data.d:,} features, and the limit for a slice of a kernel classifier is "
+            f"{_MOST_SLICED:,}. Drop features= (--plot-features) for a projection."
+        )
     centre = (sample.weights / sample.weights.sum()) @ views.user_rows(sample)
 
     def batch(xy: Dense) -> Vector:

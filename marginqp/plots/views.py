@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from marginqp.core.arrays import Dense, Matrix, Vector, dense
+from marginqp.core.arrays import Dense, Matrix, Vector, dense, is_dense
 from marginqp.core.errors import InputError
 from marginqp.core.kernels import Precomputed
 from marginqp.core.sample import Sample
@@ -109,6 +109,9 @@ def score_view(sample: Sample, scores: Vector, w: Vector | None) -> View:
 
 def principal(X: Matrix, count: int, without: Vector | None = None) -> Dense:
     """The rows' leading principal coordinates, by subspace iteration, which leaves a sparse X sparse."""
+    if not is_dense(X) and 0 < X.nnz < X.shape[1]:  # most columns are empty, and would only cost time
+        used = np.unique(X.indices)
+        X, without = X[:, used], None if without is None else without[used]
     n, d = X.shape
     directions = np.random.default_rng(0).normal(size=(d, min(count + 4, d)))
     normal = np.zeros(d) if without is None else without
