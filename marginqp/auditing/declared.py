@@ -50,7 +50,7 @@ class DeclaredAudit:
     def without_optimum(self) -> Solution | None:
         """The verdict `infeasible` or `unbounded`, if a witness is found and confirmed."""
         lifted = self.task.lifted
-        witness = find_witness(lifted.program, self.deadline, self._feasible)
+        witness = find_witness(lifted.program, self.deadline, self._feasible, exact=self.sample.linear)
         if witness is None:
             return None
         return Solution(

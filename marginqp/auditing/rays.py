@@ -92,6 +92,14 @@ class Ray:
         note = f"The witness holds up to a residual of {self.check.relative:.0e} of its terms."
         return Certificate(bound, bound, {"witness": self.check}, note if self.check.residual else "")
 
+    def stands(self, deadline: float) -> bool:
+        from marginqp.auditing.exact_rays import contradiction_stands, escape_stands
+
+        if self.z is not None:
+            return contradiction_stands(self.program, self.z, deadline)
+        assert self.direction is not None
+        return escape_stands(self.program, self.direction, deadline)
+
     def named(self, variables: Callable[[Vector], Mapping[str, Any]]) -> RayWitness:
         if self.z is None:
             assert self.x is not None and self.direction is not None
@@ -104,15 +112,26 @@ class Ray:
         return RayWitness(multipliers, {}, {})
 
 
-def find_witness(program: Program, deadline: float = math.inf, feasible: bool = False) -> Ray | None:
-    """Each search costs a solve, so none is made for what is ruled out. `feasible`: a point is known."""
+def find_witness(
+    program: Program, deadline: float = math.inf, feasible: bool = False, exact: bool = False
+) -> Ray | None:
+    """Each search costs a solve, so none is made for what is ruled out.
+
+    Parameters
+    ----------
+    feasible
+        A feasible point is known.
+    exact
+        The program's numbers are data that nothing has rounded, so rounding must not decide the verdict.
+    """
     goal = program.source.objective.expr
     bounded = goal.is_nonneg() if program.sense > 0 else goal.is_nonpos()
     if (feasible and bounded) or not program.faithful or time.perf_counter() >= deadline:
         return None
     search = _Search(program, deadline)
     with np.errstate(all="ignore"):
-        return (None if feasible else search.contradiction()) or (None if bounded else search.escape())
+        ray = (None if feasible else search.contradiction()) or (None if bounded else search.escape())
+    return ray if ray is None or not exact or ray.stands(deadline) else None
 
 
 def contradicts(program: Program, z: Vector) -> Check:

@@ -6,8 +6,10 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
-from marginqp.core.arrays import Index, Matrix, Vector, scale_rows
+from marginqp.core.arrays import Matrix, Vector, scale_rows
+from marginqp.core.errors import InputError
 from marginqp.core.gram import require_gram_memory
 from marginqp.core.sample import Sample
 from marginqp.modeling.internals import AddExpression, MulExpression, Promote
@@ -37,8 +39,6 @@ class Model:
     X, y, weights, n, d
         The rows of positive weight, with y in {-1, +1}. With a kernel, X holds features whose inner
         products are the kernel's values.
-    rows
-        Their row numbers in the data set, to pick from a parameter that has a value for each: `Z[m.rows]`.
     w, b, margins
         The primal variables, and y * (X w + b). With no intercept, b is 0.
     alpha
@@ -51,7 +51,6 @@ class Model:
         self.y: Vector = sample.y
         self.weights: Vector = sample.weights
         self.n: int = sample.n
-        self.rows: Index = sample.rows
         self.intercept: bool = sample.intercept
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
         self.ties: dict[str, cp.Constraint] = {}
@@ -108,6 +107,16 @@ class Model:
         variable = cp.Variable(self.n, name="margins")
         self.ties["alpha"] = variable == margins
         return variable
+
+    def per_row(self, values: Any) -> Any:
+        """Of an array with an entry for each row of the data set, those that go with `X` and `y`."""
+        values = values.tocsr() if sp.issparse(values) else np.atleast_1d(values)
+        if values.shape[0] != self.sample.data.n:
+            raise InputError(
+                f"per_row was given {values.shape[0]} rows, and the data set has {self.sample.data.n}. "
+                "For a fold or a pair of classes, pass the same subset or keep these values in X."
+            )
+        return values[self.sample.rows]
 
     def combination(self, a: cp.Expression) -> cp.Expression:
         """sum_i a_i y_i x_i, for a dual that needs more of it than `gram_form`."""
