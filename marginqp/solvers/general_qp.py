@@ -255,8 +255,8 @@ def _distance_from_zero(h: Vector, equalities: int) -> float:
 
 def _saddle_matrix(program: Program) -> Any:
     M = narrowed(program.M.tocsr())
-    left = sp.vstack([narrowed(sp.csr_array(program.P.T)), M], format="csr")
-    K = sp.vstack([left.T.tocsr(), _widened(M, len(program.h))], format="csr")
+    top = sp.vstack([narrowed(sp.csr_array(program.P.T)), M], format="csr").T.tocsr()
+    K = sp.vstack([top, _widened(M, len(program.h))], format="csr")
     K.eliminate_zeros()
     return K
 

@@ -118,8 +118,9 @@ class Bordered:
         self.shift = 1e-13 * self.signs * (own[self.order] == 0)  # for dependent rows and idle variables
         self.description = f"{len(border):,} dense unknowns, {self.groups[:, 1].sum():,} local blocks"
 
-        self.B, self.rows, stored, factors = _split(K, nodes, self.place, block, edge.nnz)
-        self.D = edge[:, border].toarray()
+        self.D, outward = edge[:, border].toarray(), edge.nnz
+        del edge  # as large as the data
+        self.B, self.rows, stored, factors = _split(K, nodes, self.place, block, outward)
         # C is `spread` times `rows`, which holds once the rows that are multiples of one another.
         coupled = np.flatnonzero(stored >= 0)
         entries = factors[coupled], (coupled, stored[coupled])
