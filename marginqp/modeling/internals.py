@@ -87,7 +87,17 @@ def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[
     # These hold problems of their own. CVXPY 1.10 renamed the first to the second.
     if type(atom).__name__ in ("perspective", "PerspectiveAtom", "SuppFuncAtom"):
         return None
-    return None if define is None else define(atom.copy(args), args)
+    if define is None:
+        return None
+    value, constraints = define(atom.copy(args), args)
+    return value, [_in_one_dimension(constraint) for constraint in constraints]
+
+
+def _in_one_dimension(constraint: cp.Constraint) -> cp.Constraint:
+    """CVXPY 1.9 returns the multipliers of a matrix of exponential cones out of order."""
+    if isinstance(constraint, cp.ExpCone) and constraint.args[0].ndim > 1:
+        return cp.ExpCone(*(arg.flatten(order="C") for arg in constraint.args))
+    return constraint
 
 
 def own_domain(atom: cp.Expression) -> list[cp.Constraint]:
