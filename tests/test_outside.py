@@ -85,11 +85,12 @@ def test_every_option_of_ours_is_taken_and_a_misspelt_one_is_not_ignored(name):
     ours = [*settings.for_accuracy(1e-9), *filter(None, [settings.pivot_limit])]
     assert not settings.forwarded or set(ours) <= set(settings.forwarded)
     assert mq.solve(dual(C=10), data, name, time_limit=settings.time_limit and 60).status == "optimal"
-    try:
-        message = mq.solve(dual(C=10), data, mq.CvxpyBackend(name, {"tolerence": 1e-3})).message
-    except mq.InputError as error:
-        message = str(error)
-    assert "tolerence" in message
+    if settings.forwarded:
+        with pytest.raises(mq.InputError, match="would not pass 'tolerence'"):
+            mq.CvxpyBackend(name, {"tolerence": 1e-3})
+    else:
+        solution = mq.solve(dual(C=10), data, mq.CvxpyBackend(name, {"tolerence": 1e-3}))
+        assert (solution.status, f"{name} raised" in solution.message) == ("failed", True)
 
 
 def test_the_shorter_of_two_time_limits_holds(monkeypatch):

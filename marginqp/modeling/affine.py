@@ -40,8 +40,8 @@ class Rows:
     def matrix(self, width: int) -> sp.csr_array:
         terms, rows = np.nonzero(self.factors)
         index = _index_type(max(width, self.factors.size))
-        entries = self.factors[terms, rows], (rows.astype(index), self.columns[terms, rows].astype(index))
-        return sp.csr_array(entries, shape=(len(self.constant), width))
+        places: Any = rows.astype(index), self.columns[terms, rows].astype(index)
+        return sp.csr_array((self.factors[terms, rows], places), shape=(len(self.constant), width))
 
     @classmethod
     def of_constant(cls, values: Vector) -> "Rows":
