@@ -65,7 +65,7 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
         family = lookup("squared_hinge")
     ratio = np.any(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", None)))
     penalty = getattr(model, "penalty", "l2")
-    C = float(np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0])
+    C = _fitted_C(model)
     if (
         np.inf == C
         or ratio
@@ -97,6 +97,14 @@ def _grade_svc(model: Any, data: Dataset, tol: float) -> Grade:
     alpha = np.zeros(data.n)
     alpha[rows] = dense(model.dual_coef_).ravel() * data.y[rows]
     return grade(dual(C=model.C, kernel=kernel), data, b=model.intercept_, alpha=alpha, tol=tol)
+
+
+def _fitted_C(model: Any) -> float:
+    """From scikit-learn 1.10, logistic regression has alpha = 1 / C, and C may be the word "deprecated"."""
+    if hasattr(model, "alpha_") or getattr(model, "C", None) == "deprecated":
+        alpha = float(np.ravel(model.alpha_ if hasattr(model, "alpha_") else model.alpha)[0])
+        return 1 / alpha if alpha else np.inf
+    return float(np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0])
 
 
 def _support_rows(model: Any, data: Dataset) -> Any:

@@ -169,7 +169,7 @@ def test_a_search_reaches_the_formulations_own_parameters_in_other_processes():
     def objective(fitted, X, y):
         return fitted[-1].certificate_.upper
 
-    search = GridSearchCV(pipeline, grid, scoring=objective, cv=[(range(40), range(40))], n_jobs=2)
+    search = GridSearchCV(pipeline, grid, scoring=objective, cv=[(np.arange(40), np.arange(40))], n_jobs=2)
     search.fit(X, y)
     expected = [mq.solve(pinball(3, tau), mq.Dataset(scale(X), y)).objective for tau in (0, 0.9)]
     assert search.cv_results_["mean_test_score"] == close(expected)

@@ -179,7 +179,8 @@ def test_solves_in_threads_do_not_disturb_each_other():
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(lambda job: mq.solve(*job), jobs * 3))
     for first, second in zip(alone * 3, together, strict=True):
-        assert (second.status, second.objective) == (first.status, pytest.approx(first.objective, rel=1e-8))
+        assert second.status == first.status
+        assert (second.objective or 0) == pytest.approx(first.objective or 0, rel=1e-8)
     assert [library["num_threads"] for library in threadpool_info()] == threads
 
 

@@ -18,7 +18,7 @@ from marginqp.core.tables import Table, jsonable
 from marginqp.modeling.convexity import require_convex
 from marginqp.modeling.internals import keys
 from marginqp.modeling.lowering import Role
-from marginqp.modeling.parameters import Range
+from marginqp.modeling.parameters import TOLERANCES
 from marginqp.modeling.program import Program
 from marginqp.results.certificate import Certificate, Check
 
@@ -98,7 +98,7 @@ def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
     """
     if not isinstance(problem, cp.Problem):
         raise InputError(f"kkt takes a solved cp.Problem, not {type(problem).__name__}.")
-    Range(1e-14, 1, "[)").check("tol", tol)
+    TOLERANCES.check("tol", tol)
     require_convex(problem, "The problem")
     unset = [variable for variable in problem.variables() if variable.value is None]
     if unset and problem.status not in keys.INF_OR_UNB:

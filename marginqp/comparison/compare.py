@@ -25,8 +25,7 @@ from marginqp.comparison.result import Comparison
 from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Ending
 from marginqp.comparison.suites import suite, usual_formulations
 from marginqp.core.errors import InputError
-from marginqp.modeling.parameters import Range
-from marginqp.solving.solve import TOLERANCES
+from marginqp.modeling.parameters import TOLERANCES, Range
 
 
 def compare(

@@ -14,7 +14,7 @@ from marginqp.comparison.known import Known, known_problems
 from marginqp.comparison.ranking import power
 from marginqp.comparison.rows import Ending, Row
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.solving.solve import TOLERANCES
+from marginqp.modeling.parameters import TOLERANCES
 
 RIGHT, WRONG, UNSOLVED, DECLINED = "right", "wrong", "unsolved", "declined"
 

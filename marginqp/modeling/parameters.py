@@ -32,3 +32,4 @@ class Range:
 Positive = Annotated[float, Range(0, math.inf)]
 PositiveOrInfinite = Annotated[float, Range(0, math.inf, "(]")]
 NonNegative = Annotated[float, Range(0, math.inf, "[)")]
+TOLERANCES = Range(1e-14, 1, "[)")

@@ -13,11 +13,12 @@ from marginqp.core.dataset import Dataset, as_matrix
 from marginqp.core.errors import InputError
 from marginqp.core.structure import WidestMargin
 from marginqp.modeling.formulation import Task, as_formulation
+from marginqp.modeling.parameters import TOLERANCES
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Certificate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.judge import Judge
-from marginqp.solving.solve import TOLERANCES, run
+from marginqp.solving.solve import run
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,12 +10,10 @@ from marginqp.backends.registry import as_backend
 from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.modeling.formulation import Task, as_formulation
-from marginqp.modeling.parameters import Range
+from marginqp.modeling.parameters import TOLERANCES, Range
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.judge import Judge
-
-TOLERANCES = Range(1e-14, 1, "[)")
 
 
 def solve(

@@ -16,6 +16,7 @@ from marginqp.core.sample import Sample, shifted
 from marginqp.core.schema import Source
 from marginqp.formulations import CATALOGUE
 from marginqp.modeling.formulation import Family, Formulation, Task, as_formulation
+from marginqp.modeling.parameters import TOLERANCES
 from marginqp.reading.held_out import read_held_out
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Check
@@ -23,7 +24,6 @@ from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution
 from marginqp.solving.grade import Grade
 from marginqp.solving.judge import Judge
-from marginqp.solving.solve import TOLERANCES
 from marginqp.storage.saved import SavedSolution
 
 

@@ -137,7 +137,7 @@ def _glance(formulation: Formulation, data: Dataset) -> Optimum:
             status = Compiled.of(problem, cp.CLARABEL).solve(options)[0]
     except (cp.SolverError, ValueError):
         return Optimum(cp.SOLVER_ERROR)
-    if status not in cp.settings.SOLUTION_PRESENT:
+    if status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
         return Optimum(status, problem.value, problem.value) if problem.value is not None else Optimum(status)
     w = model.w.value if model.uses("w") else None
     if w is None and model.uses("alpha") and model.alpha.value is not None:
