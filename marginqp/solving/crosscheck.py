@@ -106,7 +106,7 @@ class _Grid:
         nonzeros = entries(sample.X).size + 4 * sample.n if sample.linear else sample.n**2
         if nonzeros > _MOST_NONZEROS:
             return "too large"
-        enough = 0.5 + 2e-5 * nonzeros
+        enough = 0.3 + 2e-5 * nonzeros
         if self._confirmations(task) >= 2:
             return 0.25 if self.spare_seconds + 1e-5 * nonzeros < _SPARE_SECONDS else "skipped"
         left = _OUTSIDE_SECONDS - self.outside_seconds

@@ -37,13 +37,13 @@ def true_gap(result, ours):
     return upper / ours.certificate.lower - 1
 
 
-def against(cases, names, groups):
+def against(cases, names, groups, **method):
     """A row for each (label, formulation, X, y, peers), with a ratio to each group's fastest peer."""
     ratios = {group: [] for group in groups}
 
     def rows():
         for label, formulation, X, y, rivals in cases:
-            results = race({"marginqp": {"": partial(certified, formulation, X, y)}} | rivals)
+            results = race({"marginqp": {"": partial(certified, formulation, X, y)}} | rivals, **method)
             ours, solution, _ = results["marginqp"]
             cells = {n: f"{seconds(t)} ({true_gap(r, solution):.0e})" for n, (t, r, _) in results.items()}
             row = [label, *(cells.get(name, "not run") for name in ("marginqp", *names))]
@@ -94,7 +94,10 @@ def wide():
         }
 
     sets = [(name, *load(name)) for name in workloads.WIDE] + [("dense 20 x 2", *dense(20, 2))]
-    against(((name, soft_margin(C=1), X, y, svc(X, y)) for name, X, y in sets), ("SVC",), [("SVC",)])
+    # After a pause the caches are cold, which shows in solves of a millisecond.
+    for pause in (0.15, 0.0):
+        cases = ((f"{name}, pause {pause:g} s", soft_margin(C=1), X, y, svc(X, y)) for name, X, y in sets)
+        against(cases, ("SVC",), [("SVC",)], pause=pause, repeats=15)
 
 
 def unseen():

@@ -13,7 +13,7 @@ def timed(fit):
     return time.perf_counter() - began, result
 
 
-def race(contenders, repeats=7):
+def race(contenders, repeats=7, pause=0.15):
     """name -> (median seconds, result, setting), for name -> {setting: fit}.
 
     A first run of each setting warms it up and picks the fastest. It counts if too slow to repeat.
@@ -29,7 +29,7 @@ def race(contenders, repeats=7):
     for _ in range(repeats):
         for name, (first, _, setting) in best.items():
             if name == "marginqp" or sum(times[name]) + first < PATIENCE:
-                time.sleep(0.15)  # lets the last contender's threads stop spinning
+                time.sleep(pause)  # lets the last contender's threads stop spinning
                 times[name].append(timed(contenders[name][setting])[0])
     return {name: (statistics.median(times[name] or [first]), *rest) for name, (first, *rest) in best.items()}
 
