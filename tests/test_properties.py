@@ -1,5 +1,7 @@
 """Verdicts do not depend on how the same problem is written down."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marginqp as mq
+from marginqp.auditing.compensated import residuals
 from marginqp.core.arrays import first_equal_row
 from marginqp.core.tiles import Tiles
 from marginqp.formulations import dual, hard_margin, logistic, soft_margin
@@ -117,3 +120,17 @@ def test_equal_rows_are_found(problem, layout):
     X = problem[1]
     X[:, 0] *= 1e20  # drowns the other columns in any projection
     assert first_equal_row(layout(X)).tolist() == (X[:, None] == X).all(axis=2).argmax(axis=1).tolist()
+
+
+@given(
+    st.sampled_from([1, 31, 256, 300, 1000]), st.sampled_from([np.asarray, sp.csr_array]), st.integers(0, 99)
+)
+def test_residuals_are_rounded_once(d, layout, seed):
+    random = np.random.default_rng(seed)
+    X, w = random.standard_normal((2, d)) * 1e6, random.standard_normal(d)
+    targets = X @ w + 0.5  # so that nearly everything cancels
+    products = [sum(Fraction(a) * Fraction(b) for a, b in zip(row, w, strict=True)) for row in X]
+    exact = [
+        float(Fraction(target) - Fraction(0.5) - dot) for target, dot in zip(targets, products, strict=True)
+    ]
+    assert residuals(targets, layout(X), w, 0.5) == pytest.approx(exact, rel=1e-9, abs=1e-20)

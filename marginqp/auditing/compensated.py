@@ -14,6 +14,7 @@ from marginqp.core.threads import in_parts
 
 #: A compensated step costs about this many plain multiply-adds.
 _STEP_COST = 8
+_LANES = 32
 
 
 @intrinsic
@@ -40,7 +41,16 @@ def _residuals(values: Vector, starts: Any, columns: Any, w: Vector, b: float, o
     for i in range(len(out)):
         high, low = _add_product(out[i], 0.0, -1.0, b)
         row = values[starts[i] : starts[i + 1]]
-        for k in range(len(row)):
+        done = len(row) // _LANES * _LANES if columns is None and len(row) >= 8 * _LANES else 0
+        if done:  # a long row is summed in lanes, which vectorises
+            highs, lows = np.zeros(_LANES), np.zeros(_LANES)
+            for first in range(0, done, _LANES):
+                some, weights = row[first:], w[first:]
+                for k in range(len(highs)):
+                    highs[k], lows[k] = _add_product(highs[k], lows[k], -some[k], weights[k])
+            for k in range(_LANES):
+                high, low = _add_product(high, low + lows[k], highs[k], 1.0)
+        for k in range(done, len(row)):
             high, low = _add_product(high, low, -row[k], w[k if columns is None else columns[starts[i] + k]])
         out[i] = high + low
 

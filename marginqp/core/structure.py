@@ -40,7 +40,7 @@ class StatedDual:
             value = np.asarray(getattr(self, name), dtype=float)
             if value.shape not in ((), (n,)) or np.isnan(value).any():
                 raise InputError(f"The stated dual's `{name}` must be a number, or one for each of {n} rows.")
-            fields[name] = value if value.ndim else np.broadcast_to(value, n)
+            fields[name] = value if value.ndim else np.ndarray(n, float, value.tobytes(), strides=(0,))
         if (fields["lower"] > 0).any() or (fields["upper"] < 0).any():
             raise InputError("The stated dual's box must contain 0: lower <= 0 <= upper.")
         return replace(self, **fields)  # type: ignore[arg-type]

@@ -21,6 +21,8 @@ from marginqp.solvers.spaces import KernelSpace, Stored, flat_rows
 _POSITION = 4095
 MAX_WORKING_SET = _POSITION
 BARRIER_STEPS = 20
+#: On this few rows, pairs cost less than the checks between their bursts.
+TINY = 100
 #: One pair costs about this many multiply-adds for each row of the working set.
 _PAIR_COST = 60
 
@@ -184,7 +186,10 @@ class Smo:
         if not len(problem.totals):  # with no equality, a free row of zeros takes up the other half of a pair
             block, group = np.pad(block, (0, 1)), np.append(group, 0)
             state = np.column_stack([state, [0, 0, -np.inf, np.inf, 0, 0, 0, 0]])
-        goal, most = max(accuracy / 2, spread * (1e-3 if whole else 0.15)), (30 if whole else 8) * size + 500
+        goal, most = (
+            max(accuracy / 2, spread * (0.15 if not whole else 1e-3 if size > TINY else 0)),
+            (30 if whole else 8) * size + 500,
+        )
         steps = _pairs(
             flat_rows(block), block.strides[0] // 8, state, group, max(len(problem.totals), 1), goal, most
         )

@@ -11,7 +11,7 @@ from marginqp.solvers.coordinate import coordinate_descent
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.screening import Method, screened
-from marginqp.solvers.smo import BARRIER_STEPS, Smo, factoring_cost
+from marginqp.solvers.smo import BARRIER_STEPS, TINY, Smo, factoring_cost
 from marginqp.solvers.smoothing import smoothed_start
 from marginqp.solvers.spaces import Features, KernelSpace, Space
 
@@ -88,6 +88,11 @@ def pivots_alone(problem: BoxQP, space: Space, start: Point | None, monitor: Mon
 def smo_then_finish(problem: BoxQP, space: KernelSpace, beta: Vector, smo: Smo, accuracy: float) -> Point:
     """SMO for as long as it is the cheaper way on, then exact steps on the rows that it leaves in doubt."""
     n, monitor, value_cost = problem.n, smo.monitor, space.values.value_cost
+    if n <= TINY:  # one burst of pairs often reaches rounding, sooner than a factorisation is set up
+        point, spread = smo.solve(problem, space, beta, 1e-13, smo.work + 1)
+        room, beta = problem.room(point.beta), point.beta
+        if spread <= 1e-13 and not ((room > 0) & (room < 1e-8 * np.abs(beta).max())).any():
+            return point
     goal, budget = 2e-3, 1e7 + n * n * (3 * value_cost + 60)
     began = smo.work
     smo.rescue = lambda part, part_space: barrier_then_crossover(part, part_space, None, monitor)
