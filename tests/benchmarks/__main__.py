@@ -153,7 +153,7 @@ def predict():
 
 
 _SCALE = """
-import resource, sys, time, marginqp as mq
+import re, sys, time, marginqp as mq
 from marginqp.formulations import dual
 from tests.benchmarks.workloads import dense
 n, d, kernel = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
@@ -164,7 +164,9 @@ for _ in range(3 if kernel == "linear" else 1):
     began = time.perf_counter()
     assert mq.solve(dual(kernel=kernel), mq.Dataset(X, y)).status == "optimal"
     times.append(time.perf_counter() - began)
-print(sorted(times)[len(times) // 2], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, X.nbytes)
+# Not ru_maxrss, which a child inherits from its parent.
+peak = int(re.search("VmHWM:.*?([0-9]+)", open("/proc/self/status").read())[1]) * 1024
+print(sorted(times)[len(times) // 2], peak, X.nbytes)
 """
 
 
