@@ -152,7 +152,7 @@ class Path(Sequence[Solution], Tabular):
         """The hard margin that this path ends in, if its loss is the hinge."""
         last = self[int(np.argmax(self.C))]
         stated, sample = last.structure, last.sample
-        if not isinstance(stated, BoxDual) or stated.ridge.any() or stated.lower.any() or stated.class_total:
+        if not isinstance(stated, BoxDual) or not stated.hinge:
             return None
         if (stated.linear != 1).any() or not np.allclose(stated.upper, self.C.max() * sample.weights, atol=0):
             return None

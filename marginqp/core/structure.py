@@ -50,6 +50,11 @@ class StatedDual:
         """Whether this is the hard margin, which has no solution unless the data is separable."""
         return False
 
+    @property
+    def hinge(self) -> bool:
+        """Whether the loss is a hinge, which turns into the hard margin as the box grows."""
+        return False
+
     def reported(self, value: float) -> float:
         """The declaration's objective, given this one's."""
         return self.scale * value
@@ -69,6 +74,10 @@ class BoxDual(StatedDual):
         if (stated.ridge < 0).any():
             raise InputError("The stated dual's `ridge` must not be negative, or the problem is not convex.")
         return stated
+
+    @property
+    def hinge(self) -> bool:
+        return not (self.ridge.any() or self.lower.any() or self.class_total)
 
     @property
     def hard(self) -> bool:

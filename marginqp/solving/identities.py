@@ -200,9 +200,7 @@ def _soft_becomes_hard(
 ) -> Iterator[Identity]:
     reference, formulation = _solution(hard), soft[0].formulation
     stated = _solution(soft).structure
-    is_hinge = isinstance(stated, BoxDual) and not (
-        stated.ridge.any() or stated.lower.any() or stated.class_total
-    )
+    is_hinge = stated is not None and stated.hinge
     if reference.alpha is None or not is_hinge or formulation.parameters.get("C") is None:
         return
     rows = reference.sample.rows
