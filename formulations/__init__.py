@@ -8,6 +8,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from marginqp.core.errors import InputError
+from marginqp.declare.formulation import Family
 from marginqp.formulations._files import families_in, from_file, is_from_file, load_file
 from marginqp.formulations.dual import dual
 from marginqp.formulations.hard_margin import hard_margin
@@ -15,7 +16,6 @@ from marginqp.formulations.hinge import hinge
 from marginqp.formulations.logistic import logistic, logistic_dual
 from marginqp.formulations.maximin import maximin
 from marginqp.formulations.soft_margin import soft_margin
-from marginqp.modeling.formulation import Family
 
 #: Every built-in formulation, by name.
 CATALOGUE: dict[str, Family] = {

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from marginqp.core.errors import InputError
 from marginqp.core.user_code import described
-from marginqp.modeling.formulation import Family
+from marginqp.declare.formulation import Family
 
 _PREFIX = "marginqp_file_"
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.arrays import dense
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import RBF, Polynomial
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import RBF, Polynomial
 from marginqp.formulations import dual, logistic, lookup, soft_margin
 from marginqp.solving.grade import Grade, grade
 

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Vector
-from marginqp.core.dataset import counted
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
-from marginqp.core.schema import Schema
 from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.reading.held_out import HeldOut, read_held_out
-from marginqp.reading.source import refuse_overwrite, require_replaceable
+from marginqp.data.dataset import counted
+from marginqp.data.reading.held_out import HeldOut, read_held_out
+from marginqp.data.reading.source import refuse_overwrite, require_replaceable
+from marginqp.data.schema import Schema
 from marginqp.results.solution import Solution
 
 _ROWS_SHOWN = 10

@@ -8,15 +8,15 @@ from typing import Any, overload
 import numpy as np
 
 from marginqp.core.arrays import Vector
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import Precomputed
 from marginqp.core.progress import report
 from marginqp.core.structure import BoxDual
 from marginqp.core.tables import Table, Tabular, jsonable
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Precomputed
+from marginqp.declare.formulation import Family, Formulation, as_formulation
+from marginqp.declare.parameters import Range
 from marginqp.formulations.dual import dual
-from marginqp.modeling.formulation import Family, Formulation, as_formulation
-from marginqp.modeling.parameters import Range
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import solve
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from marginqp.core.dataset import Dataset
-from marginqp.core.kernels import Linear, as_kernel
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Linear, as_kernel
 from marginqp.formulations import dual, hard_margin, hinge, logistic, logistic_dual, maximin, soft_margin
 from marginqp.results.crosscheck import CrossCheck
 from marginqp.solving.crosscheck import crosscheck

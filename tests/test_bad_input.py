@@ -101,7 +101,7 @@ def test_the_users_arrays_are_neither_changed_nor_kept(backend):
 
 
 def test_an_array_too_large_to_copy_is_still_left_alone(monkeypatch):
-    monkeypatch.setattr("marginqp.core.dataset.LARGEST_COPY", 0)
+    monkeypatch.setattr("marginqp.data.dataset.LARGEST_COPY", 0)
     points, with_zero = X.copy(), sp.csr_array(([0.0, 2, 1, 3], [1, 0, 1, 1], [0, 1, 2, 3, 4]), shape=(4, 2))
     assert np.shares_memory(mq.Dataset(points, Y).X, points)
     assert points.flags.writeable

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import marginqp as mq
 from marginqp.core.progress import listening
-from marginqp.core.sample import Sample
+from marginqp.data.sample import Sample
+from marginqp.declare.model import Conditioning, Model
 from marginqp.formulations import dual, elastic_net, l1, l1_dual, pinball, pinball_dual, robust, soft_margin
-from marginqp.modeling.model import Conditioning, Model
 from marginqp.solvers.newton_systems import Bordered, partition
 from tests.cases import CASES, case_data, case_formulations
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import marginqp as mq
 from marginqp import formulations
-from marginqp.modeling.internals import Compiled
+from marginqp.declare.internals import Compiled
 from marginqp.results.certificate import CHECKS
 from tests.cases import CASES, assert_right, case_data
 from tests.restated import (

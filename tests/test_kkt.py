@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import marginqp as mq
-from marginqp.modeling import affine, cones
-from marginqp.modeling.program import Program
+from marginqp.declare import affine, cones
+from marginqp.declare.program import Program
 from tests import problems
 from tests.problems import PROBLEMS
 

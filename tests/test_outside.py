@@ -13,10 +13,10 @@ import scipy.sparse as sp
 from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
 import marginqp as mq
-from marginqp.auditing.repair import least_change
 from marginqp.backends.settings import SETTINGS
+from marginqp.certify.repair import least_change
+from marginqp.declare.internals import Compiled, SolverSolution
 from marginqp.formulations import dual, soft_margin
-from marginqp.modeling.internals import Compiled, SolverSolution
 from marginqp.solving.solve import run
 from tests.cases import assert_right, case_data, case_formulations
 from tests.restated import hinge_form
@@ -24,7 +24,7 @@ from tests.restated import hinge_form
 _LONG_SOLVE = """
 import signal, sys
 import numpy as np, marginqp as mq
-from marginqp.modeling.internals import Compiled
+from marginqp.declare.internals import Compiled
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 solve = Compiled.solve

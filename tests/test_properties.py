@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marginqp as mq
-from marginqp.auditing.compensated import residuals
+from marginqp.certify.compensated import residuals
 from marginqp.core.arrays import first_equal_row
-from marginqp.core.tiles import Tiles
+from marginqp.data.tiles import Tiles
 from marginqp.formulations import dual, hard_margin, logistic, soft_margin
 
 

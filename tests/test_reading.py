@@ -17,7 +17,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import marginqp as mq
 from marginqp.core.arrays import dense
-from marginqp.reading.units import units_hint
+from marginqp.data.reading.units import units_hint
 from tests.cases import data_file
 
 X = [[1.5, 20.0], [-0.25, 35.5], [3.0, 12.25], [4.75, 8.0]]

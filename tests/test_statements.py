@@ -8,7 +8,7 @@ import pytest
 
 import marginqp as mq
 from marginqp import formulations
-from marginqp.modeling.kernel_form import require_kernel_form
+from marginqp.declare.kernel_form import require_kernel_form
 from marginqp.solving import statements
 from tests.restated import dual_form, hard_form, hinge_form, pinball_form, slack_form, textbook_hinge
 from tests.test_declared import DATA, blobs

@@ -12,7 +12,7 @@ from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.unstated import routes
 from marginqp.core.arrays import entries, is_dense
 from marginqp.core.structure import BoxDual
-from marginqp.modeling.formulation import Task
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 
 #: Past these sizes, a fallback would take minutes where the first route took seconds.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from marginqp.core.errors import InputError, TooLargeError
-from marginqp.modeling.formulation import Task
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution
 

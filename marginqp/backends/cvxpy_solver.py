@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
-from marginqp.modeling.internals import QpSolver, SolverSolution, keys
-from marginqp.modeling.parameters import Range
+from marginqp.declare.internals import QpSolver, SolverSolution, keys
+from marginqp.declare.parameters import Range
 from marginqp.solvers.general_qp import Answer, Limits, Program, solve_program
 
 _OPTIONS = {

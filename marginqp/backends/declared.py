@@ -9,10 +9,10 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.structure import WidestMargin
-from marginqp.modeling.formulation import Task
-from marginqp.modeling.internals import CVXPY_LOCK
-from marginqp.modeling.model import Conditioning, Model
-from marginqp.modeling.posed import Posed, poses
+from marginqp.declare.formulation import Task
+from marginqp.declare.internals import CVXPY_LOCK
+from marginqp.declare.model import Conditioning, Model
+from marginqp.declare.posed import Posed, poses
 from marginqp.results.candidate import Candidate
 
 

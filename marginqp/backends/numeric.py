@@ -8,10 +8,10 @@ from scipy.special import entr
 
 from marginqp.backends.base import Request
 from marginqp.core.arrays import Index, Mask, Matrix, Vector, dense, first_equal_row, is_dense, sums_by
-from marginqp.core.kernels import Linear
 from marginqp.core.structure import BoxDual
-from marginqp.core.tiles import Tiles
-from marginqp.modeling.formulation import Task
+from marginqp.data.kernels import Linear
+from marginqp.data.tiles import Tiles
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate, Progress
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point

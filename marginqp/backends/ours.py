@@ -14,8 +14,8 @@ from marginqp.core.arrays import is_dense
 from marginqp.core.errors import InputError
 from marginqp.core.structure import BoxDual
 from marginqp.core.threads import own_threads
-from marginqp.modeling.formulation import Task
-from marginqp.modeling.parameters import Range
+from marginqp.declare.formulation import Task
+from marginqp.declare.parameters import Range
 from marginqp.results.candidate import Candidate
 from marginqp.solvers import strategies, subgradient
 from marginqp.solvers.monitor import OutOfTime

@@ -14,8 +14,8 @@ from marginqp.backends.declared import Declared, Lowered, forms
 from marginqp.backends.settings import SETTINGS, Settings
 from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.core.progress import report
-from marginqp.modeling.formulation import Task
-from marginqp.modeling.internals import Compiled
+from marginqp.declare.formulation import Task
+from marginqp.declare.internals import Compiled
 from marginqp.results.candidate import Candidate
 
 #: A solver's residuals are not the audit's, so it is asked for more than `tol`, and then for more again.

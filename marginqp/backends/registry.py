@@ -11,7 +11,7 @@ from marginqp.backends.base import Backend
 from marginqp.backends.ours import SMO, ActiveSet, InteriorPointBackend, Subgradient
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.core.errors import InputError
-from marginqp.modeling.internals import is_solver
+from marginqp.declare.internals import is_solver
 
 OURS: dict[str, Callable[[], Backend]] = {
     "auto": Auto,

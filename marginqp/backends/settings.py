@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from marginqp.modeling.internals import DAQP_OPTIONS
+from marginqp.declare.internals import DAQP_OPTIONS
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from marginqp.backends.base import Backend, Request
 from marginqp.backends.cvxpy_solver import STATUSES
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.core.arrays import entries
-from marginqp.modeling import cones
-from marginqp.modeling.formulation import Task
-from marginqp.modeling.lowering import Role
+from marginqp.declare import cones
+from marginqp.declare.formulation import Task
+from marginqp.declare.lowering import Role
 from marginqp.results.candidate import Candidate
 from marginqp.solvers.general_qp import Limits, Program, solve_program
 

@@ -9,10 +9,10 @@ from marginqp.claims.experiment import Claim, Finding
 from marginqp.claims.trial import Trial
 from marginqp.claims.trials import from_data, generated, smallest
 from marginqp.claims.verdicts import Report, Result, Verdict
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
 from marginqp.core.user_code import described
+from marginqp.data.dataset import Dataset
 from marginqp.formulations import load_file
 
 

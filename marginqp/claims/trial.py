@@ -11,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.arrays import Dense, Vector, dense
-from marginqp.core.dataset import Dataset
+from marginqp.data.dataset import Dataset
 from marginqp.formulations.dual import dual
 from marginqp.proofs.proof import Proof
 from marginqp.proofs.prove import prove

@@ -6,7 +6,7 @@ import numpy as np
 
 from marginqp.claims.trial import Trial
 from marginqp.core.arrays import dense
-from marginqp.core.dataset import Dataset
+from marginqp.data.dataset import Dataset
 
 MOST_ROWS, MOST_COLUMNS = 100, 40
 PRICES = (1 / 32, 1.0, 8.0)

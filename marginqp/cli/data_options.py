@@ -10,7 +10,7 @@ import marginqp as mq
 from marginqp.cli.terminal import note
 
 if TYPE_CHECKING:
-    from marginqp.core.dataset import Dataset
+    from marginqp.data.dataset import Dataset
 
 
 def _data(help: str, metavar: str | None = None) -> Any:
@@ -54,7 +54,7 @@ class ReadOptions(FileOptions):
 
     def read(self, file: Path | None) -> "Dataset":
         """The file's data, or the demo data without one. Says what was read."""
-        from marginqp.reading.units import units_hint
+        from marginqp.data.reading.units import units_hint
 
         if file is not None:
             data = mq.read(file, **self.given())

@@ -9,8 +9,8 @@ from typer import Option
 import marginqp as mq
 
 if TYPE_CHECKING:
-    from marginqp.core.kernels import Kernel
-    from marginqp.modeling.formulation import Family, Formulation
+    from marginqp.data.kernels import Kernel
+    from marginqp.declare.formulation import Family, Formulation
 
 _PANEL = "Problem"
 
@@ -34,7 +34,7 @@ class ModelOptions:
     ] = None
 
     def the_kernel(self) -> "Kernel":
-        from marginqp.core.kernels import named_kernel
+        from marginqp.data.kernels import named_kernel
 
         given = {"gamma": self.gamma and _value(self.gamma), "degree": self.degree, "coef0": self.coef0}
         return named_kernel(

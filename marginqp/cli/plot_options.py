@@ -99,7 +99,7 @@ class PlotOptions:
         if solution.classifier is None and self.picture is None and solution.status != "not_separable":
             note(f"No picture was saved: the result is '{solution.status}', with no boundary to draw.")
             return []
-        from marginqp.reading.source import refuse_overwrite
+        from marginqp.data.reading.source import refuse_overwrite
 
         if solution.data.source is not None:
             refuse_overwrite(self.plot, solution.data.source.path)

@@ -41,7 +41,7 @@ class ProofOptions:
             checked_suffix(self.save_worked)
 
     def extras(self, solution: "Solution") -> list[tuple[str, Tabular]]:
-        from marginqp.reading.source import refuse_overwrite
+        from marginqp.data.reading.source import refuse_overwrite
 
         for target in filter(None, (self.save_proof, self.save_worked)):
             refuse_overwrite(target, *([solution.data.source.path] if solution.data.source else []))

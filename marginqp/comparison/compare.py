@@ -25,7 +25,7 @@ from marginqp.comparison.result import Comparison
 from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Ending
 from marginqp.comparison.suites import suite, usual_formulations
 from marginqp.core.errors import InputError
-from marginqp.modeling.parameters import TOLERANCES, Range
+from marginqp.declare.parameters import TOLERANCES, Range
 
 
 def compare(

@@ -14,7 +14,7 @@ from marginqp.comparison.known import Known, known_problems
 from marginqp.comparison.ranking import power
 from marginqp.comparison.rows import Ending, Row
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.modeling.parameters import TOLERANCES
+from marginqp.declare.parameters import TOLERANCES
 
 RIGHT, WRONG, UNSOLVED, DECLINED = "right", "wrong", "unsolved", "declined"
 

@@ -12,9 +12,9 @@ import numpy as np
 from marginqp.backends.base import Backend, Request
 from marginqp.core.arrays import Matrix, dense
 from marginqp.core.errors import InputError
-from marginqp.core.sample import Sample
 from marginqp.core.structure import BoxDual
-from marginqp.modeling.formulation import Task
+from marginqp.data.sample import Sample
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 
 _ARGUMENTS = ("X", "y", "C", "weights", "K", "intercept", "tol", "time_limit")

@@ -9,7 +9,7 @@ from marginqp.backends.auto import Auto
 from marginqp.backends.base import Request
 from marginqp.core.arrays import Vector
 from marginqp.core.structure import WidestMargin
-from marginqp.modeling.formulation import Task
+from marginqp.declare.formulation import Task
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import run
 

@@ -20,11 +20,11 @@ from marginqp.backends.settings import SETTINGS
 from marginqp.comparison.contenders import contender
 from marginqp.comparison.identity import digest_of
 from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Row
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Formulation, as_formulation
+from marginqp.declare.internals import is_solver
 from marginqp.formulations import load_file
-from marginqp.modeling.formulation import Formulation, as_formulation
-from marginqp.modeling.internals import is_solver
 
 MAX_RUNS = 1_000_000
 _SCIKIT_LEARN = ("libsvm", "liblinear")

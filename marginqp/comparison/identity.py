@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.core.dataset import Dataset
-from marginqp.modeling.formulation import Family
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Family
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None), np.generic, PurePath)
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())

@@ -21,10 +21,10 @@ from marginqp.comparison.contenders import (
     users_rows,
 )
 from marginqp.core.arrays import Matrix, is_dense
-from marginqp.core.kernels import RBF, Polynomial
-from marginqp.core.sample import Sample
 from marginqp.core.structure import BoxDual, EntropyDual
-from marginqp.modeling.formulation import Task
+from marginqp.data.kernels import RBF, Polynomial
+from marginqp.data.sample import Sample
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 
 

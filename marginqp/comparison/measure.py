@@ -15,9 +15,9 @@ from marginqp.comparison.evidence import Reference, refutation, right_claims
 from marginqp.comparison.grid import Job
 from marginqp.comparison.memory import out_of_memory
 from marginqp.comparison.rows import Ending, Row
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
-from marginqp.modeling.formulation import Task
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.judge import Judge

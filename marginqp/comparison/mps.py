@@ -10,13 +10,13 @@ import highspy
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
-from marginqp.modeling import cones
-from marginqp.modeling.formulation import as_formulation
-from marginqp.modeling.lowering import Role
-from marginqp.modeling.program import Program
+from marginqp.data.dataset import Dataset
+from marginqp.declare import cones
+from marginqp.declare.formulation import as_formulation
+from marginqp.declare.lowering import Role
+from marginqp.declare.program import Program
 
 #: HiGHS drops matrix entries up to this size, whatever its options.
 _SMALLEST = 1e-12

@@ -26,7 +26,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.reading.source import refuse_overwrite
+from marginqp.data.reading.source import refuse_overwrite
 
 _LISTED = 12
 FilePath = str | PathLike[str]

@@ -15,11 +15,11 @@ from marginqp.backends.registry import as_backend, installed_backends
 from marginqp.comparison.grid import Job, pickled
 from marginqp.comparison.rows import Ending, Row
 from marginqp.comparison.source import Arrays, problem_source
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import RBF, Linear, Polynomial
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import RBF, Linear, Polynomial
+from marginqp.declare.formulation import Formulation, Task
 from marginqp.formulations import CATALOGUE
-from marginqp.modeling.formulation import Formulation, Task
 
 _FACTS = (
     "dataset formulation backend mode tol claimed_status status ended gap objective optimum evidence message"

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Formulation
 from marginqp.formulations.dual import dual
 from marginqp.formulations.hard_margin import hard_margin
 from marginqp.formulations.hinge import hinge
 from marginqp.formulations.soft_margin import soft_margin
-from marginqp.modeling.formulation import Formulation
 
 Generator = np.random.Generator
 

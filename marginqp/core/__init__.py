@@ -1,1 +1,1 @@
-"""Validated values that every other layer builds on."""
+"""Arrays, errors, tables and threads, which every other layer uses."""

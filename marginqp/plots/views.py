@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from marginqp.core.arrays import Dense, Matrix, Vector, dense, is_dense
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import Precomputed
-from marginqp.core.sample import Sample
+from marginqp.data.kernels import Precomputed
+from marginqp.data.sample import Sample
 from marginqp.plots.style import short
 
 #: The largest ratio of two ranges that are still drawn to one scale.

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from marginqp.core.dataset import Dataset
-from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
 from marginqp.proofs import checker
 from marginqp.proofs.arithmetic import Scaled, Sparse, rational
 from marginqp.proofs.enclosure import Plane

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
 from marginqp.proofs.arithmetic import ONE, ZERO, Rational, as_integers, fraction, rational, short_text
 from marginqp.proofs.spaces import Space, space_of
 from marginqp.results.solution import Solution

@@ -10,8 +10,8 @@ from os import PathLike
 from typing import Any
 
 from marginqp.core.files import write_atomically
-from marginqp.core.kernels import Linear
 from marginqp.core.tables import Table, Tabular
+from marginqp.data.kernels import Linear
 from marginqp.proofs import document
 from marginqp.proofs.arithmetic import (
     ZERO,

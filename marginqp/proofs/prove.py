@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from marginqp.core.errors import InputError, TooLargeError
-from marginqp.modeling.parameters import Range
+from marginqp.declare.parameters import Range
 from marginqp.proofs import starts
 from marginqp.proofs.arithmetic import ONE, ZERO, Scaled, Sparse, shortened
 from marginqp.proofs.enclosure import best_plane, dual_value, hulls_meet, primal_value, shortfalls

@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.tables import Table, Tabular
+from marginqp.data.dataset import Dataset
 from marginqp.proofs import checker, document
 from marginqp.proofs.arithmetic import interval_text, public
 from marginqp.proofs.checker import require

@@ -13,8 +13,8 @@ from flint import arb, fmpq, fmpz_mat
 
 from marginqp.core.arrays import Matrix, Vector, is_dense
 from marginqp.core.errors import TooLargeError, require_memory
-from marginqp.core.kernels import RBF, Kernel, Polynomial
 from marginqp.core.progress import report
+from marginqp.data.kernels import RBF, Kernel, Polynomial
 from marginqp.proofs.arithmetic import (
     BITS,
     ZERO,

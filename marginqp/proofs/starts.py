@@ -89,7 +89,7 @@ def contradiction(problem: ExactProblem) -> Sparse:
 
 def nearest_hull_points(problem: ExactProblem, solution: Solution, time_limit: float) -> Sparse:
     """Weights of the two hulls' nearest points, in floating point: a witness, or near the support."""
-    from marginqp.auditing.separability import HullSystem
+    from marginqp.certify.separability import HullSystem
 
     sample = solution.sample
     found = HullSystem(sample.X, sample.y, sample.intercept).nearest(time.perf_counter() + time_limit)

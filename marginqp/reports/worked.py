@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from marginqp.core.arrays import dense
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.files import write_atomically
-from marginqp.core.kernels import Precomputed
 from marginqp.core.tables import Table, Tabular, brief, jsonable
+from marginqp.data.kernels import Precomputed
 from marginqp.proofs.arithmetic import fraction, root_text, short_text
 from marginqp.proofs.problem import Statement
 from marginqp.proofs.proof import CUT_SHORT, Proof

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marginqp.core.arrays import Matrix, Vector
-from marginqp.core.dataset import Dataset, as_matrix
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import Kernel, Linear, Precomputed
-from marginqp.core.sample import Sample, shifted
-from marginqp.core.scaling import Scaling, scaling_of
+from marginqp.data.dataset import Dataset, as_matrix
+from marginqp.data.kernels import Kernel, Linear, Precomputed
+from marginqp.data.sample import Sample, shifted
+from marginqp.data.scaling import Scaling, scaling_of
 
 _FOR_FILES = "For a file, mq.predict(solution, path) lines the columns up."
 
@@ -70,7 +70,7 @@ class Classifier:
         X = shifted(X, self.origin)
         if isinstance(self.kernel, Linear | Precomputed):
             return X @ self.coefficients + self.offset
-        from marginqp.core.tiles import kernel_sum
+        from marginqp.data.tiles import kernel_sum
 
         return kernel_sum(self.kernel, X, self.points, self.coefficients) + self.offset
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from marginqp.core.dataset import counted
 from marginqp.core.tables import Table, Tabular, jsonable
+from marginqp.data.dataset import counted
 from marginqp.results.solution import Solution, Status
 
 _REASONS = {

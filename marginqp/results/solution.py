@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Vector
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.sample import Sample
 from marginqp.core.structure import StatedDual
 from marginqp.core.tables import Table, Tabular, brief, jsonable
+from marginqp.data.dataset import Dataset
+from marginqp.data.sample import Sample
 from marginqp.results.candidate import Progress
 from marginqp.results.certificate import Certificate
 from marginqp.results.classifier import Classifier

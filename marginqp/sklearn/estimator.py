@@ -16,12 +16,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from marginqp.core.arrays import Dense, Index, Matrix, Vector, dense, is_dense
-from marginqp.core.dataset import Dataset, as_matrix
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import Linear, Precomputed
-from marginqp.core.sample import shifted
-from marginqp.core.tiles import kernel_sum
-from marginqp.modeling.formulation import Formulation
+from marginqp.data.dataset import Dataset, as_matrix
+from marginqp.data.kernels import Linear, Precomputed
+from marginqp.data.sample import shifted
+from marginqp.data.tiles import kernel_sum
+from marginqp.declare.formulation import Formulation
 from marginqp.sklearn import pairs, settings
 from marginqp.sklearn.certificates import FitError, PairCertificates
 from marginqp.sklearn.pairs import PairFit

@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.multiclass import OneVsOneClassifier
 
 from marginqp.core.arrays import Dense, Index, Vector, first_equal_row, is_dense
-from marginqp.core.kernels import Precomputed
 from marginqp.core.structure import EntropyDual
+from marginqp.data.kernels import Precomputed
 from marginqp.results.certificate import Certificate
 from marginqp.results.solution import Solution
 from marginqp.sklearn.certificates import renumbered

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
 from marginqp.core.structure import EntropyDual
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
+from marginqp.declare.formulation import Family, Formulation, as_formulation
 from marginqp.formulations import lookup
-from marginqp.modeling.formulation import Family, Formulation, as_formulation
 
 #: SVC's defaults.
 _KERNEL_DEFAULTS = {"degree": 3, "gamma": "scale", "coef0": 0.0}

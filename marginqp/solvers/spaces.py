@@ -20,8 +20,8 @@ from marginqp.core.arrays import (
     row_storage,
     squared_norms,
 )
-from marginqp.core.gram import require_gram_memory
 from marginqp.core.threads import in_parts
+from marginqp.data.gram import require_gram_memory
 from marginqp.solvers.problem import Point
 
 #: Cells of a dense block that is scaled and multiplied while still in the cache.

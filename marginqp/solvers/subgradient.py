@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from marginqp.core.arrays import Index, Vector, row_storage
-from marginqp.core.sample import shifted
+from marginqp.data.sample import shifted
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features

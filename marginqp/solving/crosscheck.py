@@ -9,10 +9,10 @@ from marginqp.backends.base import UNSUPPORTED, Backend, Request
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.registry import as_backend
 from marginqp.core.arrays import entries
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.progress import report
-from marginqp.modeling.formulation import Task, as_formulation
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Task, as_formulation
 from marginqp.results.crosscheck import Cell, CrossCheck
 from marginqp.solving.identities import identities
 from marginqp.solving.solve import checked_request, run

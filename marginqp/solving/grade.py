@@ -9,11 +9,11 @@ import numpy as np
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import Request
 from marginqp.core.arrays import Vector, dense
-from marginqp.core.dataset import Dataset, as_matrix
 from marginqp.core.errors import InputError
 from marginqp.core.structure import WidestMargin
-from marginqp.modeling.formulation import Task, as_formulation
-from marginqp.modeling.parameters import TOLERANCES
+from marginqp.data.dataset import Dataset, as_matrix
+from marginqp.declare.formulation import Task, as_formulation
+from marginqp.declare.parameters import TOLERANCES
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Certificate
 from marginqp.results.solution import Solution, Status

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from marginqp.auditing.declared import DeclaredAudit
-from marginqp.auditing.planes import shares_of_largest
-from marginqp.auditing.separability import not_separable
-from marginqp.auditing.stated import audit_stated
 from marginqp.backends.base import UNSUPPORTED, Request
+from marginqp.certify.declared import DeclaredAudit
+from marginqp.certify.planes import shares_of_largest
+from marginqp.certify.separability import not_separable
+from marginqp.certify.stated import audit_stated
 from marginqp.core.errors import InputError
 from marginqp.core.structure import BoxDual
-from marginqp.modeling.formulation import Task
+from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.statements import statement_holds

@@ -7,10 +7,10 @@ from typing import Any
 
 from marginqp.backends.base import Backend, Request, guarded
 from marginqp.backends.registry import as_backend
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.modeling.formulation import Task, as_formulation
-from marginqp.modeling.parameters import TOLERANCES, Range
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Task, as_formulation
+from marginqp.declare.parameters import TOLERANCES, Range
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.judge import Judge

@@ -8,9 +8,9 @@ import numpy as np
 
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import Request
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.modeling.formulation import Family, Formulation, Task
+from marginqp.data.dataset import Dataset
+from marginqp.declare.formulation import Family, Formulation, Task
 from marginqp.results.solution import Solution, Status
 
 #: The relative distance between two certified brackets that shows two different problems.

@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from marginqp.core.arrays import Matrix, dense, is_dense
-from marginqp.core.dataset import MAX_FEATURES
 from marginqp.core.errors import require_memory
-from marginqp.core.schema import Schema
+from marginqp.data.dataset import MAX_FEATURES
+from marginqp.data.schema import Schema
 from marginqp.results.solution import Status
 
 FORMAT = "marginqp solution"

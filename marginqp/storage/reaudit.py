@@ -9,15 +9,15 @@ import numpy as np
 
 from marginqp.backends.base import Request
 from marginqp.core.arrays import Vector, dense, first_equal_row
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.kernels import Precomputed
-from marginqp.core.sample import Sample, shifted
-from marginqp.core.schema import Source
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Precomputed
+from marginqp.data.reading.held_out import read_held_out
+from marginqp.data.sample import Sample, shifted
+from marginqp.data.schema import Source
+from marginqp.declare.formulation import Family, Formulation, Task, as_formulation
+from marginqp.declare.parameters import TOLERANCES
 from marginqp.formulations import CATALOGUE
-from marginqp.modeling.formulation import Family, Formulation, Task, as_formulation
-from marginqp.modeling.parameters import TOLERANCES
-from marginqp.reading.held_out import read_held_out
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Check
 from marginqp.results.classifier import Classifier

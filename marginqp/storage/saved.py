@@ -16,11 +16,11 @@ import marginqp
 from marginqp.core.arrays import Index, Vector
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
-from marginqp.core.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel, named_kernel
-from marginqp.core.scaling import Scaling
-from marginqp.core.schema import Schema
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.reading.source import contents, require_replaceable
+from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel, named_kernel
+from marginqp.data.reading.source import contents, require_replaceable
+from marginqp.data.scaling import Scaling
+from marginqp.data.schema import Schema
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
 from marginqp.storage.document import (

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.arrays import Dense, Vector, dense
-from marginqp.core.dataset import Dataset
-from marginqp.core.kernels import Kernel, Linear
 from marginqp.core.tables import Table, Tabular, jsonable
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Kernel, Linear
+from marginqp.declare.formulation import Formulation
 from marginqp.formulations import how_to_import
-from marginqp.modeling.formulation import Formulation
 from marginqp.verification.trial import Optimum, Verdict
 
 _NAMED = 6

@@ -11,8 +11,8 @@ import numpy as np
 
 from marginqp.core.errors import InputError
 from marginqp.core.user_code import blamed_on
-from marginqp.modeling.formulation import Family, Formulation, as_formulation
-from marginqp.modeling.parameters import Range
+from marginqp.declare.formulation import Family, Formulation, as_formulation
+from marginqp.declare.parameters import Range
 
 _COMMON = ("kernel", "intercept")
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from marginqp.core.arrays import Dense, Vector
-from marginqp.core.dataset import Dataset
+from marginqp.data.dataset import Dataset
 
 
 def _clouds(random: Generator, sizes: tuple[int, int], d: int, apart: float) -> tuple[Dense, Vector]:

@@ -6,8 +6,8 @@ from itertools import combinations, islice
 import numpy as np
 
 from marginqp.core.arrays import Dense, Vector, dense
-from marginqp.core.dataset import Dataset
 from marginqp.core.progress import report
+from marginqp.data.dataset import Dataset
 
 Points = tuple[Dense, Vector, Vector]
 

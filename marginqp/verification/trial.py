@@ -16,13 +16,13 @@ from marginqp.backends.declared import Declared
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.settings import SETTINGS
 from marginqp.core.arrays import Vector
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
-from marginqp.core.sample import Sample
 from marginqp.core.user_code import blamed_on
-from marginqp.modeling.convexity import text_of
-from marginqp.modeling.formulation import Formulation, Task
-from marginqp.modeling.internals import Compiled
+from marginqp.data.dataset import Dataset
+from marginqp.data.sample import Sample
+from marginqp.declare.convexity import text_of
+from marginqp.declare.formulation import Formulation, Task
+from marginqp.declare.internals import Compiled
 from marginqp.results.solution import Status
 from marginqp.solving.solve import run
 from marginqp.verification.grid import with_parameters

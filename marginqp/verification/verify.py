@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.core.dataset import Dataset
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
+from marginqp.data.dataset import Dataset
 from marginqp.verification.findings import Counterexample, Trial, Verification
 from marginqp.verification.grid import at, settings
 from marginqp.verification.instances import KINDS, UNWEIGHTED

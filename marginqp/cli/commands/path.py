@@ -33,7 +33,7 @@ def command(
     plot: PlotFile = None,
 ) -> Outcome:
     """Solve along a grid of C, certify each point, and name the best C."""
-    from marginqp.reading.source import refuse_overwrite
+    from marginqp.data.reading.source import refuse_overwrite
     from marginqp.regularization import grid
 
     if "C" in model.parameters():

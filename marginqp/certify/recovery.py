@@ -1,0 +1,67 @@
+"""Solves that supply what an answer left out. Their results are audited like any other."""
+
+import math
+import time
+from collections.abc import Iterator
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.certify.bracket import Point, ratios
+from marginqp.core.arrays import Mask, Vector
+from marginqp.declare.internals import CVXPY_LOCK, Compiled, keys
+from marginqp.declare.posed import Posed, poses
+from marginqp.declare.program import Program
+
+_TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel")
+_PULL = 1e-3
+
+
+def solved(problem: cp.Problem, deadline: float = math.inf, vertex: bool = False) -> bool:
+    """Whether a solver, asked for all that it can give, left a point in the problem's variables."""
+    if (seconds := deadline - time.perf_counter()) <= 0:
+        return False
+    solver, options = (cp.HIGHS, {}) if vertex else (cp.CLARABEL, dict.fromkeys(_TOLERANCES, 1e-13))
+    try:
+        status = Compiled.of(problem, solver).solve(options | {"time_limit": seconds})[0]
+    except (cp.SolverError, ValueError):
+        return False
+    values = [variable.value for variable in problem.variables()]
+    return status in keys.SOLUTION_PRESENT and all(np.isfinite(value).all() for value in values)
+
+
+def optimal_points(program: Program, deadline: float = math.inf) -> Iterator[tuple[Vector, Vector]]:
+    """Attempts at an optimal (x, z)."""
+    for posed in poses(program):
+        if solved(posed.problem, deadline) and (point := posed.point()) is not None:
+            yield point
+
+
+def best_with(program: Program, x: Vector, fixed: Mask, deadline: float = math.inf) -> Vector | None:
+    """x with the best values for the entries that are not fixed."""
+    matrix, free = program.matrix, np.flatnonzero(~fixed)
+    with CVXPY_LOCK:
+        v = cp.Variable(len(free))
+        rows = matrix[:, free] @ v + program.at(np.where(fixed, x, 0.0))
+        moving = program.whole_cones(abs(matrix) @ ~fixed + 0.0) > 0
+        objective = program.cost[free] @ v + program.curvature[free] / 2 @ cp.square(v)
+        problem = cp.Problem(cp.Minimize(objective), program.holding(rows, moving))
+    if not solved(problem, deadline):
+        return None
+    x = x.copy()
+    x[free] = v.value
+    return x
+
+
+def hidden_multipliers(point: Point, z: Vector, known: Mask, held: Mask) -> tuple[Vector, Vector] | None:
+    """(x, z) that minimise the Lagrangian of the held rows, with a weak pull toward the known entries.
+
+    The pull keeps that value finite when the held multipliers are slightly off.
+    """
+    program = point.program
+    size = abs(point.objective) + float(np.abs(z * held) @ point.magnitudes) or 1.0
+    pull = ratios(known * _PULL * size / known.sum(), np.where(point.sizes > 0, point.sizes, 1.0) ** 2)
+    cost = program.cost - program.transposed_times(z * held) - pull * point.x
+    posed = Posed(program, objective=(cost / size, (program.curvature + pull) / size), without=held)
+    found = posed.point() if solved(posed.problem) else None
+    return None if found is None else (found[0], found[1] * size)

@@ -1,0 +1,1 @@
+"""Data sets, kernels and scaling."""

@@ -1,0 +1,240 @@
+"""Kernels, and their plain float64 evaluation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import Dense, Matrix, Vector, dense, entries, is_dense, squared_norms
+from marginqp.core.errors import InputError
+from marginqp.data.dataset import as_matrix
+
+#: gamma |x|^2 above which |x|^2 + |z|^2 - 2 x.z loses too many digits to stand for |x - z|^2.
+CANCELLATION_LIMIT = 256.0
+
+
+class Pairs(NamedTuple):
+    """K(X, Z) as one matrix product and a pass over it, so that it can be taken a tile at a time."""
+
+    left: Matrix
+    right: Matrix
+    #: (a tile of left @ right.T, its first row, its first column) -> its kernel values, perhaps in place.
+    finish: Callable[[Dense, int, int], Dense]
+
+
+class Kernel:
+    """An inner product between points."""
+
+    #: Whether the formula alone shows the kernel to be positive semidefinite.
+    known_valid: ClassVar[bool] = True
+
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        raise InputError(f"The kernel {self!r} has no formula. Pass the kernel values themselves.")
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Dense:
+        left, right, finish = self.pairs(X, Z)
+        return finish(np.ascontiguousarray(dense(left @ right.T)), 0, 0)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        """K(x, x) for each row."""
+        return np.array([self(X[[i]], X[[i]])[0, 0] for i in range(X.shape[0])])
+
+    def fitted(self, X: Matrix, weights: Vector) -> "Kernel":
+        """This kernel, with the settings that depend on the data filled in."""
+        return self
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """K(x, z) = x.z"""
+
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        return Pairs(X, Z, lambda products, *_: products)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        return squared_norms(X)
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """K(x, z) = (gamma x.z + coef0)^degree"""
+
+    degree: int = 3
+    gamma: Any = 1.0
+    coef0: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.degree, Real) and 1 <= float(self.degree) <= 100 and self.degree % 1 == 0):
+            raise InputError(f"degree must be a whole number from 1 to 100, not {self.degree!r}.")
+        if not (isinstance(self.coef0, Real) and math.isfinite(self.coef0)):
+            raise InputError(f"coef0 must be a finite number, not {self.coef0!r}.")
+        object.__setattr__(self, "degree", int(self.degree))
+        object.__setattr__(self, "coef0", float(self.coef0))
+        object.__setattr__(self, "gamma", _checked_gamma(self.gamma))
+
+    @property
+    def known_valid(self) -> bool:  # type: ignore[override]
+        return self.coef0 >= 0
+
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        def finish(products: Dense, *_: int) -> Dense:
+            base = self.gamma * products + self.coef0
+            # Repeated products are many times faster than NumPy's general power.
+            return math.prod([base] * (self.degree - 1), start=base)
+
+        return Pairs(X, Z, finish)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        return (self.gamma * squared_norms(X) + self.coef0) ** self.degree
+
+    def fitted(self, X: Matrix, weights: Vector) -> Kernel:
+        kernel = replace(self, gamma=_gamma_for(self.gamma, X, weights))
+        largest = kernel.gamma * squared_norms(X).max() + abs(self.coef0)
+        if largest > 1e150 ** (1 / self.degree):
+            raise InputError(
+                f"{kernel} overflows on this data. Lower the degree or gamma, or scale the data."
+            )
+        return kernel
+
+
+@dataclass(frozen=True)
+class RBF(Kernel):
+    """K(x, z) = exp(-gamma |x - z|^2). gamma may be "scale" or "auto", as in scikit-learn."""
+
+    gamma: Any = "scale"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", _checked_gamma(self.gamma))
+
+    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+        x_sizes, z_sizes = self.gamma * squared_norms(X), self.gamma * squared_norms(Z)
+
+        def finish(exponent: Dense, row: int, column: int) -> Dense:
+            rows, columns = slice(row, row + len(exponent)), slice(column, column + exponent.shape[1])
+            x_size, z_size = x_sizes[rows].max(initial=0.0), z_sizes[columns].max(initial=0.0)
+            if min(x_size, z_size) > CANCELLATION_LIMIT:
+                far = np.flatnonzero(x_sizes[rows] > CANCELLATION_LIMIT)
+                slop = 1e-13 * (x_size + z_size)
+                exponent[far] = self._redo_near_pairs(exponent[far], X[row + far], Z[columns], slop)
+            if x_size + z_size > 35:
+                np.maximum(exponent, -70.0, out=exponent)  # smaller values breed slow subnormals
+            return np.exp(exponent, out=exponent)
+
+        # Two more columns fold both norms into the one matrix product.
+        left = _with_columns(X, x_sizes, np.ones(len(x_sizes)))
+        return Pairs(left, _with_columns(2 * self.gamma * Z, -np.ones(len(z_sizes)), -z_sizes), finish)
+
+    def diagonal(self, X: Matrix) -> Vector:
+        return np.ones(X.shape[0])
+
+    def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, slop: float) -> Dense:
+        near = np.flatnonzero(exponent > -45 - slop)
+        batch = 1 + 2**20 * X.shape[0] // max(entries(X).size, 1)
+        for start in range(0, len(near), batch):
+            rows, columns = np.divmod(near[start : start + batch], exponent.shape[1])
+            exponent[rows, columns] = -self.gamma * squared_norms(X[rows] - Z[columns])
+        return exponent
+
+    def fitted(self, X: Matrix, weights: Vector) -> Kernel:
+        return RBF(_gamma_for(self.gamma, X, weights))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Precomputed(Kernel):
+    """A Gram matrix over the rows of the data; with no matrix, the data's X is the Gram matrix.
+
+    A new point is given as its kernel values against every training row.
+    """
+
+    matrix: Dense | None = None
+    known_valid = False
+
+    def __repr__(self) -> str:
+        return "Precomputed()"
+
+
+@dataclass(frozen=True, repr=False)
+class Function(Kernel):
+    """A callable k(X, Z) that returns the matrix of kernel values between the rows of X and of Z."""
+
+    function: Callable[[Matrix, Matrix], Any]
+    known_valid = False
+
+    def __call__(self, X: Matrix, Z: Matrix) -> Dense:
+        shape = (X.shape[0], Z.shape[0])
+        contract = f"A kernel takes two matrices of points and returns their {shape} matrix of values."
+        try:
+            values = self.function(X, Z)
+        except Exception as error:
+            raise InputError(f"The kernel {self!r} raised {error!r}. {contract}") from error
+        if np.shape(values) != shape:
+            raise InputError(f"The kernel {self!r} returned shape {np.shape(values)}. {contract}")
+        return dense(as_matrix(values, "The kernel matrix"))
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", None) or repr(self.function)
+
+
+_BY_NAME: dict[str, type[Kernel]] = {
+    "linear": Linear,
+    "poly": Polynomial,
+    "polynomial": Polynomial,
+    "rbf": RBF,
+    "precomputed": Precomputed,
+}
+
+
+def named_kernel(name: str, **settings: Any) -> Kernel:
+    """By name, gamma is "scale" unless given, which suits data in any units."""
+    kind = _BY_NAME.get(name.lower())
+    if kind is None:
+        raise InputError(f"Unknown kernel {name!r}. Choose from {', '.join(_BY_NAME)}.")
+    if unused := [setting for setting in settings if not hasattr(kind, setting)]:
+        raise InputError(f"The {name} kernel has no {unused[0]}. Drop it, or choose a kernel that has.")
+    return kind(**({"gamma": "scale"} if kind is Polynomial else {}) | settings)
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    """A kernel from a name, a Gram matrix, a callable, or None for the linear one."""
+    if kernel is None:
+        return Linear()
+    if isinstance(kernel, Kernel):
+        return kernel
+    if isinstance(kernel, str):
+        return named_kernel(kernel)
+    if isinstance(kernel, type) and issubclass(kernel, Kernel):
+        return kernel()
+    if callable(kernel):
+        return Function(kernel)
+    return Precomputed(dense(as_matrix(kernel, "The kernel matrix")))
+
+
+def _checked_gamma(gamma: Any) -> float | str:
+    if isinstance(gamma, str) and gamma in ("scale", "auto"):
+        return gamma
+    if not (isinstance(gamma, Real) and 0 < float(gamma) < math.inf):
+        raise InputError(f'gamma must be a positive number, "scale" or "auto", not {gamma!r}.')
+    return float(gamma)
+
+
+def _gamma_for(gamma: float | str, X: Matrix, weights: Vector) -> float:
+    if not isinstance(gamma, str):
+        return gamma
+    d = X.shape[1]
+    if gamma == "auto":
+        return 1 / d
+    # The variance of all cells, weighted so that a weight equals repeating the row.
+    share = weights / (weights.sum() * d)
+    mean = (share @ X).sum()
+    variance = share @ squared_norms(X - mean) if is_dense(X) else share @ squared_norms(X) - mean**2
+    return float(1 / (d * variance)) if variance > 0 else 1.0
+
+
+def _with_columns(X: Matrix, *columns: Vector) -> Matrix:
+    if is_dense(X):
+        return np.column_stack([X, *columns])
+    return sp.hstack([X, sp.csr_array(np.column_stack(columns))], format="csr")

@@ -1,0 +1,182 @@
+"""New rows, read with the columns and classes of a training file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marginqp.core.arrays import Index, Matrix, Vector
+from marginqp.core.errors import InputError
+from marginqp.data.dataset import counted
+from marginqp.data.reading import features
+from marginqp.data.reading.formats import about, open_sheet
+from marginqp.data.reading.labels import holds_labels, signs
+from marginqp.data.reading.options import FILE_OPTIONS, Options
+from marginqp.data.reading.roles import is_id
+from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.schema import Feature, Schema, Selection
+
+#: With fewer rows, a feature may hold only label-like values by chance.
+_TELLING_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The rows that can be scored, in their own units."""
+
+    X: Matrix
+    #: Their numbers among the file's rows of data, from 0.
+    rows: Index
+    #: +1 or -1, and 0 for a row with no label of either class. None if the file has no labels.
+    y: Any
+    weights: Vector | None
+    ids: Sequence[Column]
+    notes: Sequence[str]
+
+
+def read_held_out(
+    path: Path,
+    schema: Schema | None,
+    classes: NDArray[Any],
+    d: int,
+    names: Sequence[str] | None,
+    given: Mapping[str, Any],
+    decimal: str | None = None,
+) -> HeldOut:
+    """`classes`, `d` and `names` stand in for whatever the schema lacks. `given` holds the user's options."""
+    if unknown := [name for name in given if name not in FILE_OPTIONS]:
+        raise InputError(f"{unknown[0]} is not an option for new rows. They are {', '.join(FILE_OPTIONS)}.")
+    negative, positive = classes.tolist()
+    schema, options = schema or Schema(Selection((str(positive),), (str(negative),))), Options(**given)
+    options = replace(
+        options,
+        missing=options.missing or schema.missing,
+        na=schema.na if options.na is None else options.na,
+        zero_based=schema.zero_based if options.zero_based is None else options.zero_based,
+    )
+    with about(path):
+        sheet = open_sheet(path, options, decimal)
+        if sheet.matrix is None:
+            wanted = schema.features or [
+                Feature(names[at] if names else None, at, (np.nan,)) for at in range(d)
+            ]
+            return _from_table(sheet, schema, wanted, options)
+        X = sheet.matrix
+        if X.shape[1] > d and (beyond := int((X.indices >= d).sum())):
+            sheet.notes.append(f"left out: {counted(beyond, 'value')} past the {d:,} features of training")
+        X = X[:, :d] if X.shape[1] > d else X
+        X.resize((sheet.rows, d))
+        rows = np.arange(sheet.rows)
+        weights = features.weights_of(sheet, sheet.weights, rows)
+        return HeldOut(X, rows, _signs(sheet, sheet.label, schema), weights, (), sheet.notes)
+
+
+def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options: Options) -> HeldOut:
+    label = sheet.label or (None if options.label is None else sheet.find(options.label, "--label"))
+    match = _by_name if sheet.named and wanted[0].name is not None else _by_position
+    columns, label, weights = match(sheet, schema, wanted, label)
+    weights = weights or sheet.weights
+    numeric = [column for column, feature in zip(columns, wanted, strict=True) if not feature.categories]
+    weighing = [weights] if weights else []
+    if options.missing == "mean" and not schema.features and any(c.missing.any() for c in columns):
+        raise InputError(
+            "The training data was not a table in a file, so it left no means. Use --missing drop."
+        )
+    everything = np.ones(sheet.rows, bool)
+    problems = features.cell_problems(sheet, numeric + weighing, everything)
+    kept, holes = features.complete_rows(sheet, weighing, columns, everything, options.missing)
+    if problems or holes:
+        raise InputError("\n".join(problems + holes))
+    if not kept.any():
+        raise InputError("Every row has a missing cell. Fill them in with --missing mean.")
+    rows, y = np.flatnonzero(kept), _signs(sheet, label, schema)
+    used = {*columns, label, weights}
+    unused = [column for column in sheet.columns if column not in used]
+    features.left_out(sheet, unused, "not used in training")
+    return HeldOut(
+        features.feature_matrix(sheet, wanted, columns, rows),
+        rows,
+        None if y is None else y[rows],
+        features.weights_of(sheet, weights, rows),
+        [column for column in unused if is_id(column)],
+        sheet.notes,
+    )
+
+
+def _signs(sheet: Sheet, label: Column | None, schema: Schema) -> Any:
+    return None if label is None or label.missing.all() else signs(sheet, label, schema.selection)
+
+
+_Match = tuple[list[Column], Column | None, Column | None]
+
+
+def _by_name(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label: Column | None) -> _Match:
+    def find(name: str, position: int) -> Column | None:
+        in_place = position < len(sheet.columns) and sheet.columns[position].name == name
+        repeated = name in twins or not name
+        return sheet.columns[position] if in_place and repeated else sheet.by_name(name)
+
+    names = np.unique([str(feature.name) for feature in wanted], return_counts=True)
+    twins = set(names[0][names[1] > 1].tolist())
+    found = [find(str(feature.name), feature.position) for feature in wanted]
+    if absent := [repr(feature.name) for feature, column in zip(wanted, found, strict=True) if not column]:
+        raise InputError(f"It lacks the training column {listed(absent)}. Add it, under the same name.")
+    columns = [column for column in found if column]
+    if label is None and schema.label is not None:
+        label = find(str(schema.label.name), schema.label.position)
+    elif label is None:
+        label = _only_label(schema, [column for column in sheet.columns if column not in set(columns)])
+    weights = find(str(schema.weights.name), schema.weights.position) if schema.weights else None
+    return columns, label, weights
+
+
+def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label: Column | None) -> _Match:
+    columns, count = sheet.columns, len(sheet.columns)
+
+    def as_in_training(columns: Sequence[Any]) -> _Match:
+        assert schema.label is not None
+        weights = columns[schema.weights.position] if schema.weights else None
+        return [columns[feature.position] for feature in wanted], columns[schema.label.position], weights
+
+    if schema.label is not None and sheet.label is None:
+        place = schema.label.position
+        if count == schema.width and (label is None or label.position == place):
+            return as_in_training(columns)
+        if label is None and count == schema.width - 1:
+            # Either the label is absent, or another column is and the label has moved up.
+            ends = [
+                column for column in columns[max(place - 1, 0) : place + 1] if _like_labels(column, schema)
+            ]
+            match = as_in_training([*columns[:place], None, *columns[place:]])
+            moved = [c for c in ends if c in match[0] and not wanted[match[0].index(c)].binary]
+            if not moved:
+                return match
+            label = moved[0]
+    rest = [column for column in columns if column is not label]
+    if len(rest) > len(wanted):
+        rest = [column for column in rest if not is_id(column)]
+    if label is None and len(rest) == len(wanted) + 1:
+        label = _only_label(schema, rest[-1:]) or _only_label(schema, rest)
+        rest = [column for column in rest if column is not label]
+    if len(rest) != len(wanted):
+        raise InputError(
+            f"It has {counted(len(rest), 'column')}{f' besides the label ({label})' * bool(label)}, and "
+            f"training had {counted(len(wanted), 'feature column')}. Give the same columns in the same order"
+            f"{', and name any label column with --label' * (label is None)}."
+        )
+    return rest, label, None
+
+
+def _like_labels(column: Column, schema: Schema) -> bool:
+    if column.is_text:
+        return holds_labels(column, schema.selection)
+    telling = len(column.numbers) >= _TELLING_ROWS and not schema.selection.partial
+    return telling and holds_labels(column, schema.selection) and len(column.levels[0]) == 2
+
+
+def _only_label(schema: Schema, columns: Sequence[Column]) -> Column | None:
+    fitting = [column for column in columns if holds_labels(column, schema.selection)]
+    return fitting[0] if len(fitting) == 1 else None

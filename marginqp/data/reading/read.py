@@ -1,0 +1,163 @@
+"""`read`: a training file as a data set."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import Mask
+from marginqp.core.errors import InputError
+from marginqp.data.dataset import Dataset, counted
+from marginqp.data.reading import features
+from marginqp.data.reading.formats import about, open_sheet
+from marginqp.data.reading.labels import select_classes, signs
+from marginqp.data.reading.options import Options
+from marginqp.data.reading.roles import choose_label
+from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.schema import Schema, Source
+
+
+def read(
+    path: str | PathLike[str],
+    label: str | int | None = None,
+    positive: Any = None,
+    negative: Any = None,
+    *,
+    scale: bool = False,
+    drop: Any = None,
+    keep: Any = None,
+    weights: str | int | None = None,
+    missing: str = "error",
+    text: str = "error",
+    na: Any = None,
+    format: str | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    zero_based: bool | None = None,
+) -> Dataset:
+    """Read a CSV, TSV, LIBSVM, npz or Parquet file, which may be compressed with gzip, bzip2 or xz.
+
+    Whatever is ambiguous raises an `InputError` that names the option to settle it. The result's
+    `describe()` says what was chosen and what was left out.
+
+    Parameters
+    ----------
+    label, weights
+        A column, by name or by position from 0 (-1 is the last).
+    positive, negative
+        The labels of each class: one, a list, or a comparison such as ">=7". With one side given, the other
+        is all the rest. With both, rows of any other label are left out.
+    scale
+        Standardise the features, as `Dataset.standardized` does.
+    drop, keep
+        Columns to leave out, and columns to use although they look like ids.
+    missing
+        "drop" leaves out the rows with missing cells, and "mean" fills features in.
+    text
+        "drop" leaves out the text columns, and "one-hot" makes a 0/1 feature of each value.
+    na
+        The cells that mean missing, in place of ?, NA, N/A, NULL and the like.
+    format, header, skip, delimiter, decimal, zero_based
+        Found from the contents unless given. `skip` counts the lines above the table.
+    encoding
+        UTF-8 unless given, or unless a byte-order mark says otherwise.
+    """
+    given = dict(locals())
+    options = Options(**{name: value for name, value in given.items() if name not in ("path", "scale")})
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"read takes a path, not {type(path).__name__}. For data in memory, use Dataset.")
+    with about(Path(path)):
+        data = _training_data(Path(path), open_sheet(Path(path), options), options)
+    return data.standardized() if scale else data
+
+
+def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
+    label, weights, columns = _assign_roles(sheet, options)
+    selection, classes = select_classes(sheet, label, options)
+    y = signs(sheet, label, selection)
+    rows = _selected_rows(sheet, label, y)
+    problems = features.id_doubts(sheet, columns, options) if columns else []
+    textual = [column for column in columns if column.is_text]
+    if options.text == "error":
+        problems += features.text_problems(textual, sheet)
+    if options.text == "drop":
+        features.left_out(sheet, textual, "text")
+        columns = [column for column in columns if not column.is_text]
+    weighing = [weights] if weights else []
+    problems += features.cell_problems(sheet, [c for c in columns if not c.is_text] + weighing, rows)
+    rows, holes = features.complete_rows(sheet, [label, *weighing], columns, rows, options.missing or "error")
+    if problems or holes:
+        raise InputError("\n".join(problems + holes))
+    if not columns and sheet.matrix is None:
+        raise InputError(
+            f"No feature is left ({'; '.join(sheet.notes)}). See --keep, --text and --delimiter."
+        )
+    used = np.flatnonzero(rows)
+    for sign, name in zip((-1, 1), classes.tolist(), strict=True):
+        if sign not in y[used]:
+            raise InputError(f"Every row of class {name!r} has a missing cell. Use --missing mean or --drop.")
+    fitted = tuple(features.fitted_feature(column, used) for column in columns)
+    if sheet.matrix is None:
+        X, names = features.feature_matrix(sheet, fitted, columns, used), features.feature_names(fitted)
+    else:
+        X, names = sheet.matrix if rows.all() else sheet.matrix[used], None
+    labels = classes[(y[used] > 0).astype(int)]
+    data = Dataset(
+        X, labels, features.weights_of(sheet, weights, used), feature_names=names, positive=classes[1]
+    )
+    schema = Schema(
+        selection,
+        fitted,
+        label=label.field if columns else None,
+        weights=weights.field if weights else None,
+        width=len(sheet.columns) + (sheet.label is not None) if columns else 0,
+        missing=options.missing or "error",
+        na=options.na,
+        zero_based=sheet.zero_based,
+    )
+    data.source = Source(path.resolve(), schema, tuple(sheet.notes), options.encoding, sheet.decimal)
+    return data
+
+
+def _assign_roles(sheet: Sheet, options: Options) -> tuple[Column, Column | None, list[Column]]:
+    """The label, the weights and the feature columns."""
+    label, weights = sheet.label, sheet.weights
+    if sheet.matrix is not None:
+        if label is None or label.missing.all():
+            raise InputError("It has no labels. Training needs a label for each row.")
+        if options.drop or options.keep or (options.weights is not None and weights is None):
+            raise InputError("A sparse file has no columns for --drop, --keep or --weights. Omit them.")
+        return label, weights, []
+    if label is None and options.label is not None:
+        label = sheet.find(options.label, "--label")
+    if weights is None and options.weights is not None:
+        weights = sheet.find(options.weights, "--weights")
+    if label is not None and label is weights:
+        raise InputError(f"--label and --weights both name {label}. Give two columns.")
+    columns = features.usable_columns(sheet, [label, weights], options)
+    label = label or choose_label(sheet, columns, options)
+    sheet.notes.insert(0, f"label: {label}" + (f", weights: {weights}" if weights else ""))
+    return label, weights, [column for column in columns if column is not label]
+
+
+def _selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
+    """All rows but those of the classes that were not selected."""
+    others = (y == 0) & ~label.missing
+    if others.any():
+        values, places = label.levels
+        names = listed((repr(values[place]) for place in np.unique(places[others])), 4)
+        sheet.notes.append(f"left out: {counted(int(others.sum()), 'row')} of {names}")
+    return ~others
+
+
+def demo_data() -> Dataset:
+    """Two cultivars of the UCI wine data that scikit-learn ships, unscaled."""
+    from sklearn.datasets import load_wine
+
+    wine = load_wine()
+    rows = wine.target < 2
+    return Dataset(wine.data[rows], wine.target_names[wine.target[rows]], feature_names=wine.feature_names)

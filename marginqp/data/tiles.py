@@ -1,0 +1,205 @@
+"""Fast kernel blocks and sums, for our solvers and for prediction. The audit does not use them."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numba import njit
+
+from marginqp.core.arrays import (
+    Dense,
+    Index,
+    Matrix,
+    Vector,
+    dense,
+    entries,
+    is_dense,
+    row_storage,
+    squared_norms,
+)
+from marginqp.core.threads import in_parts
+from marginqp.data.kernels import CANCELLATION_LIMIT, RBF, Kernel, Linear, Polynomial
+from marginqp.data.lanes import WIDTH, exp, load, multiply_add, store
+
+_POWER, _GAUSSIAN, _GAUSSIAN_BY_DIFFERENCES = range(3)
+#: With more nonzeros in a dense row, a panel leaves the cache and BLAS is faster.
+_LONGEST_ROW = 160
+#: A kernel value costs about this many multiply-adds besides its inner product.
+_VALUE_COST = 16
+
+
+@njit(cache=True, nogil=True)
+def _pack(points: Any, columns: Any, rows: Index, slots: Any, panel: Vector, clear: bool) -> None:
+    """Lay out up to WIDTH points one to a lane. Only their features get a slot; slot 0 stays zero."""
+    values, starts, _ = points
+    used = 0
+    for lane in range(len(rows)):
+        start = starts[rows[lane]]
+        for k in range(start, starts[rows[lane] + 1]):
+            feature = k - start if columns is None else columns[k]
+            if clear:
+                slots[feature] = 0
+                continue
+            if slots[feature] == 0:
+                used += 1
+                slots[feature] = used * WIDTH
+                store(panel, used * WIDTH, load(panel, 0))
+            panel[slots[feature] + lane] = values[k]
+
+
+@njit(cache=True, nogil=True)
+def _sweep(
+    formula: tuple[int, float, float, int],
+    x: Any,
+    x_columns: Any,
+    rows: Index,
+    z: Any,
+    z_columns: Any,
+    sources: Index,
+    factors: Vector,
+    slots: Any,
+    panel: Vector,
+    out: Vector,
+    stride: int,
+) -> None:
+    """With stride 0, out = K(rows, sources) @ factors; otherwise out[j * stride + i] = K(row i, source j)."""
+    kind, gamma, coef0, degree = formula
+    values, starts, norms = z
+    lanes = np.zeros(WIDTH)
+    zero = load(panel, 0)
+    for first in range(0, len(rows), WIDTH):
+        group = rows[first : first + WIDTH]
+        _pack(x, x_columns, group, slots, panel, np.bool_(False))
+        for lane in range(len(group)):
+            lanes[lane] = -gamma * x[2][group[lane]]
+        own_part, total = load(lanes, 0), zero
+        for j in range(len(sources)):
+            start, value = np.uint64(starts[sources[j]]), zero
+            count = np.uint64(starts[sources[j] + 1]) - start
+            if kind == _GAUSSIAN_BY_DIFFERENCES:
+                for k in range(count):
+                    step = multiply_add(load(panel, slots[k]), 1.0, -values[start + k])
+                    value = multiply_add(step, step, value)
+                value = multiply_add(value, -gamma, -0.0)
+            else:
+                for k in range(count):
+                    slot = slots[k if z_columns is None else z_columns[start + k]]
+                    value = multiply_add(load(panel, slot), values[start + k], value)
+            if kind == _GAUSSIAN:
+                value = multiply_add(
+                    value, 2 * gamma, multiply_add(own_part, 1.0, -gamma * norms[sources[j]])
+                )
+            if kind == _POWER:
+                base = value = multiply_add(value, gamma, coef0)
+                for _ in range(degree - 1):
+                    value = multiply_add(value, base, -0.0)
+            else:
+                value = exp(value)
+            if stride:
+                store(out, j * stride + first, value)
+            else:
+                total = multiply_add(value, factors[j], total)
+        if not stride:
+            store(out, first, total)
+        _pack(x, x_columns, group, slots, panel, np.bool_(True))
+
+
+class Tiles:
+    """K(X[rows], Z[sources]) on demand, dense or sparse, on all cores."""
+
+    def __init__(self, kernel: Kernel, X: Matrix, Z: Matrix | None = None) -> None:
+        self.kernel = kernel
+        self.x_norms = squared_norms(X)
+        self.z_norms = self.x_norms if Z is None else squared_norms(Z)
+        self.formula = self._formula()
+        n, d = X.shape
+        filled = (
+            np.count_nonzero(X[:: 1 + n // 256]) / X[:: 1 + n // 256].size if is_dense(X) else X.nnz / (n * d)
+        )
+        by_differences = self.formula is not None and self.formula[0] == _GAUSSIAN_BY_DIFFERENCES
+        as_dense = filled > 0.6 or (by_differences and d <= _LONGEST_ROW)
+        if (by_differences and not as_dense) or (d * filled > _LONGEST_ROW and filled > 0.3):
+            self.formula = None
+        layout = (lambda M: M) if self.formula is None else dense if as_dense else sp.csr_array
+        self.X = layout(X)
+        self.Z = self.X if Z is None else layout(Z)
+        self.value_cost = _VALUE_COST + entries(self.X).size / n
+        if self.formula is not None:
+            self._x = row_storage(self.X)
+            self._z = self._x if Z is None else row_storage(self.Z)
+            self._slots = 1 + min(d, WIDTH * int(np.diff(self._x[1]).max()))
+
+    def _formula(self) -> tuple[int, float, float, int] | None:
+        kernel = self.kernel
+        if isinstance(kernel, RBF):
+            size = kernel.gamma * min(self.x_norms.max(), self.z_norms.max(initial=0.0))
+            return _GAUSSIAN_BY_DIFFERENCES if size > CANCELLATION_LIMIT else _GAUSSIAN, kernel.gamma, 0.0, 1
+        if isinstance(kernel, Polynomial):
+            return _POWER, kernel.gamma, kernel.coef0, kernel.degree
+        return (_POWER, 1.0, 0.0, 1) if isinstance(kernel, Linear) else None
+
+    def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
+        """K(X[rows], Z[sources]) @ factors"""
+        if self.formula is not None:
+            return self._compiled(rows, sources, factors)[0]
+        out = np.zeros(len(rows))
+
+        def fill(first: int, stop: int) -> None:
+            for j in range(0, len(sources), 1024):
+                points = self.Z[sources[j : j + 1024]]
+                for i in range(first, stop, 512):
+                    part = slice(i, min(i + 512, stop))
+                    out[part] += self.kernel(self.X[rows[part]], points) @ factors[j : j + 1024]
+
+        in_parts(fill, len(rows), len(rows) * len(sources) * self.value_cost)
+        return out
+
+    def block(self, sources: Index, rows: Index) -> Dense:
+        """K(Z[sources], X[rows]). Each row of the result is contiguous."""
+        if self.formula is None:
+            return self.kernel(self.Z[sources], self.X[rows])
+        return self._compiled(rows, sources, None)
+
+    def _compiled(self, rows: Index, sources: Index, factors: Vector | None) -> Dense:
+        panels = -(-len(rows) // WIDTH)
+        # A stride that is not a power of two keeps the rows of a block from sharing cache sets.
+        stride = 0 if factors is not None else panels * WIDTH + 8
+        out = _aligned(len(sources) * stride if stride else panels * WIDTH)
+        x, z = (*self._x[:2], self.x_norms), (*self._z[:2], self.z_norms)
+        weights = np.empty(0) if factors is None else np.array(factors)
+
+        def fill(first: int, stop: int) -> None:
+            slots, panel = np.zeros(self.X.shape[1], np.uint32), _aligned(self._slots * WIDTH)
+            panel[:WIDTH] = 0
+            part, target = rows[first * WIDTH : stop * WIDTH], out[first * WIDTH :]
+            _sweep(
+                self.formula,
+                x,
+                self._x[2],
+                part,
+                z,
+                self._z[2],
+                sources,
+                weights,
+                slots,
+                panel,
+                target,
+                stride,
+            )
+
+        in_parts(fill, panels, len(rows) * len(sources) * self.value_cost / 4)
+        return (out.reshape(len(sources), stride) if stride else out[None, :])[:, : len(rows)]
+
+
+def kernel_sum(kernel: Kernel, X: Matrix, Z: Matrix, factors: Vector) -> Vector:
+    """K(X, Z) @ factors, in bounded memory."""
+    if not X.shape[0] or not len(factors):
+        return np.zeros(X.shape[0])
+    return Tiles(kernel, X, Z).sum(np.arange(X.shape[0]), np.arange(len(factors)), factors)
+
+
+def _aligned(size: int) -> Vector:
+    """Uninitialised, and starting on a cache line."""
+    raw = np.empty(size + 8)
+    skip = -raw.__array_interface__["data"][0] // 8 % 8
+    return raw[skip : skip + size]

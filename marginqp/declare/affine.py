@@ -1,0 +1,220 @@
+"""Affine CVXPY expressions as a linear map, read from their trees and not from CVXPY's compiler."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import Index, Matrix, Vector, dense
+from marginqp.declare import internals as atoms
+
+Entries = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Row i is constant_i + sum_k factors[k, i] * x[columns[k, i]]."""
+
+    columns: Index
+    factors: Vector
+    constant: Vector
+
+    def times(self, x: Vector, entries: Entries | None = None) -> Vector:
+        return ((entries(self.factors) if entries else self.factors) * x[self.columns]).sum(axis=0)
+
+    def transposed_times(self, z: Vector, width: int, entries: Entries | None = None) -> Vector:
+        terms = (entries(self.factors) if entries else self.factors) * z
+        return np.bincount(self.columns.ravel(), terms.ravel(), width).astype(float, copy=False)
+
+    def scaled(self, by: Any) -> "Rows":
+        return Rows(self.columns, self.factors * by, self.constant * by)
+
+    def take(self, rows: Index) -> "Rows":
+        return Rows(self.columns[:, rows], self.factors[:, rows], self.constant[rows])
+
+    def matrix(self, width: int) -> sp.csr_array:
+        terms, rows = np.nonzero(self.factors)
+        index = _index_type(max(width, self.factors.size))
+        places: Any = rows.astype(index), self.columns[terms, rows].astype(index)
+        return sp.csr_array((self.factors[terms, rows], places), shape=(len(self.constant), width))
+
+    @classmethod
+    def of_constant(cls, values: Vector) -> "Rows":
+        return cls(np.zeros((0, len(values)), np.intp), np.zeros((0, len(values))), values)
+
+    @classmethod
+    def of_columns(cls, start: int, size: int) -> "Rows":
+        return cls(np.arange(start, start + size)[None], np.ones((1, size)), np.zeros(size))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Rows"]) -> "Rows":
+        constant = np.concatenate([np.zeros(0), *(part.constant for part in parts)])
+        shape = max((len(part.columns) for part in parts), default=0), len(constant)
+        columns, factors, start = np.zeros(shape, np.intp), np.zeros(shape), 0
+        for part in parts:
+            place = slice(len(part.columns)), slice(start, start := start + len(part.constant))
+            columns[place], factors[place] = part.columns, part.factors
+        return cls(columns, factors, constant)
+
+
+@dataclass(frozen=True)
+class _Product:
+    """Columns of their own for `matrix @ inner`, so that a data matrix is never copied."""
+
+    place: slice
+    matrix: Matrix
+    inner: Rows
+
+    @cached_property
+    def _magnitudes(self) -> Matrix:
+        return abs(self.matrix)
+
+    def entries(self, entries: Entries | None) -> Matrix:
+        if entries is None:
+            return self.matrix
+        return self._magnitudes if entries is abs else entries(self.matrix)
+
+
+class Tape:
+    """Reads expressions into `Rows` over the variables' entries and the products that they contain.
+
+    Entries are in C order. `entries`, where a method takes it, is applied to every coefficient: with `abs`
+    the result is the magnitude of the terms that were added.
+    """
+
+    def __init__(self, places: Mapping[int, slice]) -> None:
+        self.places = places
+        self.size = self.width = max((place.stop for place in places.values()), default=0)
+        self._products: list[_Product] = []
+        self._seen: dict[int, tuple[cp.Expression, Rows]] = {}
+
+    def read(self, expression: cp.Expression) -> Rows:
+        if id(expression) not in self._seen:
+            self._seen[id(expression)] = expression, self._read(expression)
+        return self._seen[id(expression)][1]
+
+    def columns_of(self, product: cp.Expression | None) -> Index | None:
+        """Where `extended` holds a product. None if it was not read."""
+        return self._seen[id(product)][1].columns[0] if id(product) in self._seen else None
+
+    def extended(self, x: Vector, entries: Entries | None = None) -> Vector:
+        """x, followed by the value of each product."""
+        full = np.zeros(self.width)
+        full[: self.size] = x
+        for product in self._products:
+            full[product.place] = product.entries(entries) @ product.inner.times(full, entries)
+        return full
+
+    def pulled_back(self, rows: Rows, z: Vector, entries: Entries | None = None) -> Vector:
+        """The gradient of z.rows in the variables, followed by that in each product."""
+        full = rows.transposed_times(z, self.width, entries)
+        for product in reversed(self._products):
+            if (outer := full[product.place]).any():
+                full += product.inner.transposed_times(outer @ product.entries(entries), self.width, entries)
+        return full
+
+    def matrix(self, rows: Rows) -> sp.csr_array:
+        """The linear part of `rows` as one matrix over the variables."""
+        full = rows.matrix(self.width)
+        for product in reversed(self._products):
+            if (outer := full[:, product.place]).nnz:
+                full = full + outer @ (_compressed(product.matrix) @ product.inner.matrix(self.width))
+        return full[:, : self.size]
+
+    def _read(self, node: Any) -> Rows:
+        if isinstance(node, cp.Variable):
+            return Rows.of_columns(self.places[node.id].start, node.size)
+        if node.is_constant():
+            return Rows.of_constant(flat(node.value, node.shape))
+        if isinstance(node, atoms.AddExpression):
+            parts = [self._broadcast(arg, node.shape) for arg in node.args]
+            columns, factors = [part.columns for part in parts], [part.factors for part in parts]
+            constant = np.sum([part.constant for part in parts], axis=0)
+            return Rows(np.concatenate(columns), np.concatenate(factors), constant)
+        if isinstance(node, atoms.NegExpression):
+            return self.read(node.args[0]).scaled(-1.0)
+        if isinstance(node, cp.multiply | atoms.DivExpression):
+            factor, varying = node.args if node.args[0].is_constant() else node.args[::-1]
+            by = flat(factor.value, node.shape)
+            return self._broadcast(varying, node.shape).scaled(
+                by if isinstance(node, cp.multiply) else 1 / by
+            )
+        if isinstance(node, atoms.ARRANGING):
+            return self._arranged(node)
+        varying = [arg for arg in node.args if not arg.is_constant()]
+        inner = Rows.stacked([self.read(arg) for arg in varying])
+        matrix, start = _matrix_of(node), self.width
+        self.width += node.size
+        self._products.append(_Product(slice(start, self.width), matrix, inner))
+        rows = Rows.of_columns(start, node.size)
+        return Rows(rows.columns, rows.factors, matrix @ inner.constant)
+
+    def _broadcast(self, node: cp.Expression, shape: tuple[int, ...]) -> Rows:
+        rows = self.read(node)
+        if node.shape == shape:
+            return rows
+        return rows.take(np.broadcast_to(np.arange(node.size).reshape(node.shape), shape).ravel())
+
+    def _arranged(self, node: Any) -> Rows:
+        """The atom is run on the numbers of its arguments' entries, with 0 for an entry that is 0."""
+        pool = Rows.stacked([Rows.of_constant(np.zeros(1)), *(self.read(arg) for arg in node.args)])
+        starts = np.cumsum([1, *(arg.size for arg in node.args)])
+        numbers = [np.arange(arg.size).reshape(arg.shape) + starts[k] for k, arg in enumerate(node.args)]
+        return pool.take(flat(node.numeric(numbers), node.shape).astype(np.intp))
+
+
+def flat(value: Any, shape: tuple[int, ...]) -> Vector:
+    """A value of CVXPY's, which may be sparse or lack an axis, with one entry for each of `shape`."""
+    array = np.asarray(dense(value) if sp.issparse(value) else value, dtype=float)
+    return (array if array.size == math.prod(shape) else np.broadcast_to(array, shape)).ravel()
+
+
+def scattered(size: int) -> Vector:
+    """A fixed point with no pattern, at which affine functions that differ take different values."""
+    return np.sin(np.arange(1.0, size + 1) ** 2)
+
+
+def _matrix_of(node: Any) -> Matrix:
+    """The matrix of a linear atom, over the entries of its arguments that are not constant."""
+    if isinstance(node, atoms.Sum) and node.size == 1:
+        return np.ones((1, node.args[0].size))
+    if type(node) is atoms.MulExpression:
+        left, right = node.args
+        if left.is_constant() and right.ndim == 1 and left.ndim <= 2:
+            return _two_dimensional(left.value)
+        if right.is_constant() and left.ndim == 1 and right.ndim <= 2:
+            return _two_dimensional(right.value.T)
+    args = [arg if arg.is_constant() else cp.Variable(arg.shape) for arg in node.args]
+    varying = [arg for arg in args if not arg.is_constant()]
+    for variable in varying:
+        variable.value = np.zeros(variable.shape)
+    gradients = node.copy(args).grad
+    blocks = [sp.csr_array(_two_dimensional(gradients[v]))[_c_order(v.shape)] for v in varying]
+    return sp.csr_array(sp.vstack(blocks).T)[_c_order(node.shape)]
+
+
+def _index_type(largest: int) -> type:
+    return np.int32 if largest < 2**31 else np.int64
+
+
+def _compressed(matrix: Matrix) -> sp.csr_array:
+    """A dense matrix keeps its zeros, which is quicker than finding them. A product drops them."""
+    if sp.issparse(matrix):
+        return sp.csr_array(matrix)
+    (n, d), index = matrix.shape, _index_type(matrix.size)
+    columns, starts = np.tile(np.arange(d, dtype=index), n), np.arange(n + 1, dtype=index) * d
+    return sp.csr_array((matrix.ravel(), columns, starts), shape=(n, d))
+
+
+def _two_dimensional(value: Any) -> Matrix:
+    return sp.csr_array(value.reshape(-1, value.shape[-1])) if sp.issparse(value) else np.atleast_2d(value)
+
+
+def _c_order(shape: tuple[int, ...]) -> Index:
+    """For each entry in C order, its number in CVXPY's Fortran order."""
+    return np.arange(math.prod(shape)).reshape(shape, order="F").ravel()

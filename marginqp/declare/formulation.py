@@ -1,0 +1,189 @@
+"""From a function that declares a problem to a value that can be solved."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+import cvxpy as cp
+
+from marginqp.core.errors import InputError
+from marginqp.core.structure import StatedDual
+from marginqp.core.user_code import blamed_on
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Kernel, Linear, as_kernel
+from marginqp.data.sample import Sample
+from marginqp.declare.convexity import require_convex
+from marginqp.declare.kernel_form import require_kernel_form
+from marginqp.declare.lifted import Lifted
+from marginqp.declare.model import Model
+from marginqp.declare.parameters import Range
+
+Statement = Callable[..., StatedDual | None]
+
+
+class Family:
+    """A declaration whose parameters are still open. Calling it gives a `Formulation`.
+
+    Every family also takes `kernel=` and `intercept=`.
+    """
+
+    def __init__(self, declare: Callable[..., cp.Problem]) -> None:
+        self.declare = declare
+        self.statement: Statement | None = None
+        self.name = self.__name__ = declare.__name__
+        self.__doc__ = declare.__doc__
+        signature = inspect.signature(declare)
+        self.signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        # The decorator takes the function's name, so pickle has to find it through us.
+        declare.__qualname__ += ".declare"
+
+    def states(self, statement: Statement) -> Statement:
+        """Decorator: `statement(m, ...)` gives the dual in numbers, or None where it has no such form."""
+        statement.__qualname__ = self.declare.__qualname__.removesuffix("declare") + "statement"
+        self.statement = statement
+        return statement
+
+    @property
+    def trusted(self) -> bool:
+        """Whether it states a dual that the package's own tests hold against the declaration."""
+        modules = [getattr(part, "__module__", None) or "" for part in (self.declare, self.statement)]
+        return all(module.startswith("marginqp.formulations.") for module in modules)
+
+    def __call__(
+        self, *args: Any, kernel: Any = None, intercept: bool = True, **kwargs: Any
+    ) -> "Formulation":
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            names = ", ".join([*self.signature.parameters, "kernel", "intercept"])
+            raise InputError(f"{self.name}: {error}. Its parameters are {names}.") from None
+        bound.apply_defaults()
+        for name, allowed in self.ranges.items():
+            if bound.arguments[name] is not None or self.signature.parameters[name].default is not None:
+                allowed.check(name, bound.arguments[name])
+        if intercept not in (True, False):
+            raise InputError(f"intercept must be True or False, not {intercept!r}.")
+        return Formulation(self, dict(bound.arguments), as_kernel(kernel), bool(intercept))
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        ranges = {"C": Range(0, math.inf, "(]")} if "C" in self.signature.parameters else {}
+        for name, parameter in self.signature.parameters.items():
+            hint = parameter.annotation
+            if isinstance(hint, str):
+                hint = eval(hint, self.declare.__globals__)  # postponed annotations
+            for option in (hint, *get_args(hint)):
+                for note in get_args(option):
+                    if isinstance(note, Range):
+                        ranges[name] = note
+        return ranges
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A function pickled by value loses the globals that its postponed annotations need.
+        return {**vars(self), "ranges": self.ranges}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Family) and self.declare is other.declare
+
+    def __hash__(self) -> int:
+        return hash(self.declare)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def formulation(declare: Callable[..., cp.Problem]) -> Family:
+    """Decorator for a function `(m: Model, parameters...) -> cp.Problem`."""
+    return Family(declare)
+
+
+@dataclass(frozen=True, repr=False)
+class Formulation:
+    """A declaration with its parameters, ready for any data."""
+
+    family: Family
+    parameters: Mapping[str, Any]
+    kernel: Kernel
+    intercept: bool
+
+    @property
+    def name(self) -> str:
+        return self.family.name
+
+    def replace(self, **changes: Any) -> "Formulation":
+        """The same formulation with some parameters changed."""
+        return self.family(
+            **{**self.parameters, "kernel": self.kernel, "intercept": self.intercept, **changes}
+        )
+
+    def on(self, data: Dataset) -> "Task":
+        sample = self._sample(data)
+        statement = self.family.statement
+        if statement is None:
+            return Task(self, sample, None)
+        with blamed_on(statement, f"The stated dual of {self}"):
+            structure = statement(Model(sample), **self.parameters)
+        if not isinstance(structure, StatedDual | None):
+            raise InputError(
+                f"The stated dual of {self.name} is a {type(structure).__name__}. Return a BoxDual or None."
+            )
+        return Task(self, sample, structure and structure.for_rows(sample.n))
+
+    def declare(self, model: Model) -> cp.Problem:
+        with blamed_on(self.family.declare, str(self)):
+            problem = self.family.declare(model, **self.parameters)
+        if not isinstance(problem, cp.Problem):
+            raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
+        require_convex(problem, self.name)
+        return problem
+
+    def problem(self, data: Dataset) -> cp.Problem:
+        """The plain CVXPY problem over the rows of positive weight, to inspect or extend."""
+        return self.declare(Model(self._sample(data)))
+
+    def _sample(self, data: Dataset) -> Sample:
+        sample = Sample.of(data, self.kernel, self.intercept)
+        if not (sample.linear or self.family.trusted):
+            require_kernel_form(self.declare, sample, self.name)
+        return sample
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={_brief(value)}" for name, value in self.parameters.items() if value is not None]
+        shown += [] if isinstance(self.kernel, Linear) else [f"kernel={self.kernel!r}"]
+        shown += [] if self.intercept else ["intercept=False"]
+        return f"{self.name}({', '.join(shown)})"
+
+
+def _brief(value: Any) -> str:
+    if math.prod(shape := getattr(value, "shape", ())) > 6:
+        return f"<{' x '.join(map(str, shape))} array>"
+    return f"{value:g}" if isinstance(value, float) else repr(value)
+
+
+def as_formulation(given: Any) -> Formulation:
+    """A formulation, with a bare family taken at its defaults."""
+    if isinstance(given, Family):
+        return given()
+    if not isinstance(given, Formulation):
+        raise InputError(
+            f"Expected a formulation such as soft_margin(C=1), not {type(given).__name__}. "
+            "Mark a function of your own with @mq.formulation."
+        )
+    return given
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One formulation on one data set: what a backend is given."""
+
+    formulation: Formulation
+    sample: Sample
+    structure: StatedDual | None
+
+    @cached_property
+    def lifted(self) -> Lifted:
+        """The declaration in cone form, which a task with no stated dual is solved and audited in."""
+        return Lifted.of(self.formulation.declare, self.sample)

@@ -1,0 +1,79 @@
+"""Whether a declaration means the same in a kernel's feature space.
+
+A kernel fixes inner products and no coordinates. So w, and `m.combination(a)`, may appear only in the margins
+and in Euclidean norms; the optimal w then lies in the span of the points, which is where it is sought.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.errors import InputError
+from marginqp.data.kernels import Linear
+from marginqp.data.sample import Sample
+from marginqp.declare import internals as atoms
+from marginqp.declare.convexity import text_of
+from marginqp.declare.model import Model
+
+_REMEDY = "Use only m.margins and the Euclidean norm of m.w (in a dual, m.gram_form), or drop kernel=."
+
+
+class _Kind(Enum):
+    #: The same in any coordinates.
+    INVARIANT = auto()
+    #: A vector in feature space, and the squares of its coordinates.
+    VECTOR = auto()
+    SQUARES = auto()
+
+
+def require_kernel_form(declare: Callable[[Model], cp.Problem], sample: Sample, name: str) -> None:
+    """Decided on stand-in features, so that no Gram matrix is formed."""
+    width = max(sample.data.d, 2) if sample.n * sample.data.d < 1_000_000 else 2
+    stand_in = np.broadcast_to(1.0, (sample.n, width))
+    model = Model(replace(sample, X=stand_in, origin=np.zeros(width), kernel=Linear(), gram=None))
+    refusal = f"{name} cannot take a kernel, since a kernel's features have no coordinates of their own"
+    try:
+        with atoms.CVXPY_LOCK:
+            problem = declare(model)
+    finally:  # the cause of whatever else the stand-ins made it raise
+        if model.uses("X"):
+            raise InputError(f"{refusal}, and it reads m.X. {_REMEDY}") from None
+    known = {id(combination): _Kind.VECTOR for _, combination in model.combinations}
+    known |= {id(model.w): _Kind.VECTOR, id(model.scores): _Kind.INVARIANT}
+
+    def kind(node: Any) -> _Kind:
+        if id(node) not in known:
+            if (found := _combined(node, [kind(arg) for arg in node.args])) is None:
+                raise InputError(f"{refusal}, and {text_of(node)} depends on them. {_REMEDY}")
+            known[id(node)] = found
+        return known[id(node)]
+
+    for part in (problem.objective, *problem.constraints):
+        kind(part)
+    if model.uses("d"):
+        raise InputError(f"{refusal}, and it counts them with m.d. {_REMEDY}")
+
+
+def _combined(node: Any, kinds: list[_Kind]) -> _Kind | None:
+    """The kind of a node, given its arguments'. None if it depends on the coordinates."""
+    found = set(kinds) - {_Kind.INVARIANT}
+    if not found:
+        return _Kind.INVARIANT
+    kind = found.pop()
+    if isinstance(node, atoms.AddExpression | atoms.NegExpression | cp.reshape):
+        return kind if len(set(kinds)) == 1 and max(node.shape, default=1) == node.size else None
+    if isinstance(node, cp.multiply | atoms.DivExpression):
+        factor = node.args[1 - kinds.index(kind)]
+        return kind if factor.is_constant() and np.ptp(factor.value) == 0 else None
+    if kind == _Kind.SQUARES:
+        return _Kind.INVARIANT if isinstance(node, atoms.Sum) and node.size == 1 else None
+    if atoms.is_square(node):
+        return _Kind.SQUARES
+    if isinstance(node, cp.SOC):
+        return _Kind.INVARIANT if node.args[0].size == 1 else None
+    euclidean = isinstance(node, cp.quad_over_lin) or (isinstance(node, atoms.Pnorm) and node.p == 2)
+    return _Kind.INVARIANT if euclidean and node.size == 1 else None

@@ -1,0 +1,254 @@
+"""Rewrites a convex problem with affine expressions alone, so that no multiplier is hidden.
+
+Each atom is replaced by its definition in cones. No bounds are inferred, which is where CVXPY's own
+compiler goes wrong on the hinge.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import Index, Vector, dense
+from marginqp.core.errors import InputError
+from marginqp.data.gram import gram_factor
+from marginqp.declare import cones
+from marginqp.declare import internals as atoms
+from marginqp.declare.convexity import text_of
+
+
+class Role(Enum):
+    #: One of the problem's own constraints.
+    CONSTRAINT = "constraint"
+    #: An attribute of one of its variables, such as nonneg=True.
+    ATTRIBUTE = "attribute"
+    #: The domain of an atom. Other rows imply it, so no solver is given it.
+    DOMAIN = "domain"
+    #: Part of an atom's definition.
+    ATOM = "atom"
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One constraint with affine sides."""
+
+    constraint: cp.Constraint
+    #: The constraint as it was written, atoms and all.
+    source: cp.Constraint
+    role: Role
+    #: The problem's constraint, variable or atom that gave rise to it.
+    owner: Any
+    cone: cones.Cone
+    sides: Sequence[cp.Expression]
+    #: For each cone, the numbers of its entries among those of the sides.
+    layout: Index
+
+    def arranged(self, values: Sequence[Any]) -> Vector:
+        """Values in the shapes of the sides, as rows."""
+        flat = [np.ravel(dense(value) if sp.issparse(value) else value) for value in values]
+        return flat[0] if len(flat) == 1 else np.concatenate(flat)[self.layout.ravel()]
+
+    def multipliers(self, constraint: cp.Constraint) -> Vector | None:
+        """The rows' multipliers, from a solved constraint of this block's kind and shape."""
+        values = atoms.multipliers_of(constraint)
+        return None if any(value is None for value in values) else self.arranged(values)
+
+
+def sides(constraint: cp.Constraint) -> list[cp.Expression]:
+    """What lies in the cone, with the signs under which CVXPY's multipliers are the Lagrangian's."""
+    flipped = cp.constraints.Inequality | cp.constraints.Equality | cp.Zero | cp.NonPos
+    return [-constraint.expr] if isinstance(constraint, flipped) else list(constraint.args)
+
+
+class Lowering:
+    """Squares in the objective stay quadratic, each the square of a variable, called its root."""
+
+    def __init__(self, problem: cp.Problem) -> None:
+        self.blocks: list[Block] = []
+        self.variables: list[cp.Variable] = []
+        self.source_variables: list[cp.Variable] = problem.variables()
+        #: By the id of the lowered expression that is squared: its root, and a stand-in for the square.
+        self.roots: dict[int, tuple[cp.Variable, cp.Variable]] = {}
+        #: By the number of each block that ties a root to what is squared: that root.
+        self.ties: dict[int, cp.Variable] = {}
+        self._source_ids = {variable.id for variable in self.source_variables}
+        self._own: dict[int, cp.Variable] = {}
+        self._seen: dict[int, tuple[Any, cp.Expression]] = {}
+        self._owner: Any = None
+        if not self.source_variables:
+            raise InputError("The problem has no variables, so there is nothing to solve.")
+        for constraint in problem.constraints:
+            self._add(constraint, Role.CONSTRAINT, constraint)
+        objective = problem.objective
+        self.objective, self.linear_objective = self._objective(
+            objective.expr if isinstance(objective, cp.Minimize) else -objective.expr
+        )
+        for variable in self.source_variables:
+            self.lowered(variable)
+
+    def own(self, variable: cp.Variable) -> Any:
+        """Our plain variable in place of this one, or None."""
+        return self._own.get(variable.id)
+
+    def met(self, expression: cp.Expression) -> cp.Expression | None:
+        """What became of a part of the problem. None if it is no part."""
+        return self._seen.get(id(expression), (None, None))[1]
+
+    def products(self, size: int) -> list[cp.Expression]:
+        """The lowered matrix products of this size."""
+        made = [node for node, value in self._seen.values() if node is value]
+        return [node for node in made if type(node) is atoms.MulExpression and node.size == size]
+
+    def lowered(self, node: Any) -> cp.Expression:
+        if id(node) not in self._seen:
+            value = self._lowered(node)
+            self._seen[id(node)], self._seen[id(value)] = (node, value), (value, value)
+        return self._seen[id(node)][1]
+
+    def _lowered(self, node: Any) -> cp.Expression:
+        if node.is_complex():
+            raise InputError(f"{text_of(node)} is complex. Write its real and imaginary parts apart.")
+        if isinstance(node, cp.Variable):
+            return self._variable(node)
+        if node.is_constant():
+            if isinstance(node, cp.Constant):
+                return node
+            if (value := node.value) is None:
+                raise InputError(f"{text_of(node)} has a parameter with no value. Set one.")
+            return cp.Constant(value)
+        if not hasattr(node, "numeric"):
+            raise InputError(f"{type(node).__name__} cannot be certified. Write it with constraints.")
+        args = [self.lowered(arg) for arg in node.args]
+        if isinstance(node, atoms.AffAtom):
+            return node.copy(args)
+        outer, self._owner = self._owner, node if self._owner is None else self._owner
+        defined = atoms.as_cones(node, args)
+        if defined is None:
+            raise InputError(f"{text_of(node)} cannot be certified. Write it with other atoms.")
+        if outer is None and all(arg.is_affine() for arg in node.args):
+            for constraint in atoms.own_domain(node):
+                if isinstance(constraint, cp.constraints.Inequality) and constraint.variables():
+                    self._add(constraint, Role.DOMAIN, node)
+        for constraint in defined[1]:
+            self._add(constraint, Role.ATOM, self._owner)
+        value, self._owner = self.lowered(defined[0]), outer
+        return value
+
+    def _variable(self, variable: cp.Variable) -> cp.Variable:
+        if variable.id in self._own:
+            return self._own[variable.id]
+        own = self._own[variable.id] = self._fresh(variable.shape, variable.name())
+        implied = list(variable.domain)
+        if variable.ndim == 2 and variable.size > 1 and variable.is_symmetric():
+            implied.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
+        if variable.attributes["diag"] or variable.attributes["sparsity"]:
+            free = np.zeros(variable.shape, dtype=bool)
+            free[variable.attributes["sparsity"] or np.diag_indices(variable.shape[0])] = True
+            implied += [variable[~free] == 0] if not free.all() else []
+        for constraint in implied:
+            if variable.id in self._source_ids:
+                self._add(constraint, Role.ATTRIBUTE, variable)
+            else:
+                self._add(constraint, Role.ATOM, self._owner)
+        return own
+
+    def _fresh(self, shape: tuple[int, ...], name: str | None = None) -> cp.Variable:
+        variable = cp.Variable(shape, name=name)
+        self._own[variable.id] = variable
+        self.variables.append(variable)
+        return variable
+
+    def _add(self, source: cp.Constraint, role: Role, owner: Any) -> None:
+        source = _without_infinite_bounds(source)
+        args = [self.lowered(arg) for arg in source.args]
+        constraint = atoms.rebuilt(source, args)
+        parts = sides(constraint)
+        if constraint.size:
+            self.blocks.append(Block(constraint, source, role, owner, *_cone_of(constraint, parts)))
+
+    def _objective(self, node: Any, owner: Any = None) -> tuple[cp.Expression, cp.Expression]:
+        """The lowered objective, and the same with a stand-in for each square."""
+        if node.is_affine():
+            return self.lowered(node), self.lowered(node)
+        if isinstance(node, atoms.AffAtom):
+            pairs = [self._objective(arg, owner) for arg in node.args]
+            return node.copy([pair[0] for pair in pairs]), node.copy([pair[1] for pair in pairs])
+        if atoms.is_square(node):
+            inner = node.args[0]
+            if isinstance(inner, atoms.Pnorm) and inner.p == 2 and inner.args[0].is_affine():
+                return self._objective(cp.sum(cp.square(inner.args[0]), inner.axis, inner.keepdims), node)
+            root, square = self._root(inner, node if owner is None else owner)
+            return cp.square(root), square
+        if isinstance(node, cp.quad_over_lin) and node.args[1].is_constant() and node.shape == ():
+            root, square = self._root(node.args[0], node if owner is None else owner)
+            divisor = np.asarray(node.args[1].value).item()
+            return cp.quad_over_lin(root, divisor), cp.sum(square) / divisor
+        if isinstance(node, atoms.QuadForm):
+            return self._objective(_as_squares(node), node)
+        if isinstance(node, atoms.HuberAtom):
+            inner, near, self._owner = self.lowered(node.args[0]), self._fresh(node.shape), node
+            far, self._owner = self.lowered(2 * node.M * cp.abs(inner - near)), None
+            return cp.square(near) + far, self._root(near, node)[1] + far
+        return self.lowered(node), self.lowered(node)
+
+    def _root(self, squared: cp.Expression, owner: cp.Expression) -> tuple[cp.Variable, cp.Variable]:
+        root = inner = self.lowered(squared)
+        if id(inner) not in self.roots:
+            if not isinstance(inner, cp.Variable):
+                root = self._fresh(inner.shape)
+                self._add(root == inner, Role.ATOM, owner)
+                self.ties[len(self.blocks) - 1] = root
+            self.roots[id(inner)] = root, cp.Variable(inner.shape)
+        return self.roots[id(inner)]
+
+
+def _without_infinite_bounds(constraint: cp.Constraint) -> cp.Constraint:
+    """Entries such as x <= inf become 0 <= 1."""
+    if isinstance(constraint, cp.constraints.Inequality):
+        for sign, (bound, other) in ((1, constraint.args[::-1]), (-1, constraint.args)):
+            value = bound.value if bound.is_constant() else None
+            if (
+                value is not None
+                and not sp.issparse(value)
+                and (vacuous := np.equal(value, sign * np.inf)).any()
+            ):
+                return sign * cp.multiply(1.0 - vacuous, other) <= np.where(vacuous, 1.0, sign * value)
+    return constraint
+
+
+def _as_squares(form: Any) -> cp.Expression:
+    x, matrix = form.args[0].flatten(order="C"), form.args[1].value
+    sign = 1.0 if form.is_convex() else -1.0
+    diagonal = sign * matrix.diagonal()
+    if (matrix != 0).sum() == np.count_nonzero(diagonal):
+        return sign * diagonal @ cp.square(x)
+    units = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    factor = gram_factor(sign * dense(matrix) / np.outer(units, units))[0] * units[:, None]
+    return sign * cp.sum_squares(factor.T @ x)
+
+
+def _cone_of(constraint: Any, parts: list[cp.Expression]) -> tuple[cones.Cone, list[cp.Expression], Index]:
+    numbers = np.arange(sum(part.size for part in parts))
+    if isinstance(constraint, cp.constraints.Equality | cp.Zero):
+        return cones.Zero(), parts, numbers[:, None]
+    if isinstance(constraint, cp.constraints.Inequality | cp.NonNeg | cp.NonPos):
+        return cones.NonNegative(), parts, numbers[:, None]
+    if isinstance(constraint, cp.SOC):
+        tops, rest = np.split(numbers, [parts[0].size])
+        rest = rest.reshape(-1, len(tops)).T if constraint.axis == 0 else rest.reshape(len(tops), -1)
+        return cones.SecondOrder(), parts, np.column_stack([tops, rest])
+    if isinstance(constraint, cp.ExpCone):
+        return cones.Exponential(), parts, numbers.reshape(3, -1).T
+    if isinstance(constraint, cp.PowCone3D):
+        exponents = np.broadcast_to(np.ravel(constraint.alpha.value), parts[0].size)
+        return cones.Power(exponents), parts, numbers.reshape(3, -1).T
+    if isinstance(constraint, cp.PSD) and parts[0].ndim == 2:
+        return cones.Semidefinite(), parts, numbers[None]
+    raise InputError(
+        f"A {type(constraint).__name__} constraint cannot be certified. Linear, second-order, exponential, "
+        "three-dimensional power and semidefinite ones can."
+    )

@@ -1,0 +1,186 @@
+"""The `m` that a declaration receives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import Matrix, Vector, scale_rows
+from marginqp.core.errors import InputError
+from marginqp.data.gram import require_gram_memory
+from marginqp.data.sample import Sample
+from marginqp.declare.internals import AddExpression, MulExpression, Promote
+
+#: CVXPY and a solver hold a dense matrix in about this many sparse copies' worth of memory.
+_COMPILED_COPIES = 16
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """An exact change of variables that a backend asks for. The declaration does not notice it."""
+
+    #: Measure the features from the sample's origin.
+    centred: bool = False
+    #: Give the margins, and sum_i a_i y_i x_i, variables of their own. The equalities that tie them down
+    #: have alpha and w as multipliers, which CVXPY would otherwise hide.
+    tied: bool = False
+    #: With a kernel, write `gram_form` over a factor of the Gram matrix.
+    factored: bool = False
+
+
+class Model:
+    """The data, and the variables that margin problems share.
+
+    Attributes
+    ----------
+    X, y, weights, n, d
+        The rows of positive weight, with y in {-1, +1}. With a kernel, X holds features whose inner
+        products are the kernel's values.
+    w, b, margins
+        The primal variables, and y * (X w + b). With no intercept, b is 0.
+    alpha
+        The dual variable, one for each row.
+    """
+
+    def __init__(self, sample: Sample, conditioning: Conditioning | None = None) -> None:
+        self.sample = sample
+        self.conditioning = conditioning or Conditioning()
+        self.y: Vector = sample.y
+        self.weights: Vector = sample.weights
+        self.n: int = sample.n
+        self.intercept: bool = sample.intercept
+        #: The equalities of `Conditioning.tied`, by the name of their multiplier.
+        self.ties: dict[str, cp.Constraint] = {}
+        #: y * (X w), once the declaration has asked for the margins.
+        self.scores: cp.Expression | None = None
+        #: Each argument of `combination`, with its result.
+        self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
+
+    @cached_property
+    def X(self) -> Matrix:
+        return self._features
+
+    @cached_property
+    def _features(self) -> Matrix:
+        sample = self.sample
+        if not sample.linear:
+            require_gram_memory(self.n, _COMPILED_COPIES)
+            return sample.kernel_features[0]
+        return sample.data.X[sample.rows] if sample.origin.any() else sample.X
+
+    @cached_property
+    def d(self) -> int:
+        return self._width
+
+    @property
+    def _width(self) -> int:
+        return (self.sample.X if self.sample.linear else self._features).shape[1]
+
+    @cached_property
+    def w(self) -> cp.Expression:
+        return cp.Variable(self._width, name="w")
+
+    @cached_property
+    def offset(self) -> cp.Expression:
+        """The intercept in the coordinates that the solver sees."""
+        return cp.Variable(name="b") if self.intercept else cp.Constant(0.0)
+
+    @cached_property
+    def b(self) -> cp.Expression:
+        return self.offset - self.sample.origin @ self.w if self.moved else self.offset
+
+    @cached_property
+    def alpha(self) -> cp.Expression:
+        return cp.Variable(self.n, name="alpha")
+
+    @cached_property
+    def margins(self) -> cp.Expression:
+        # Not multiply(y, X @ w + b): CVXPY infers wrong bounds from that for HiGHS, PIQP and others.
+        margins = self.scores = self._signed_rows @ self.w
+        if self.intercept:
+            margins = margins + self.y * self.offset
+        if not self.conditioning.tied:
+            return margins
+        variable = cp.Variable(self.n, name="margins")
+        self.ties["alpha"] = variable == margins
+        return variable
+
+    def per_row(self, values: Any) -> Any:
+        """Of an array with an entry for each row of the data set, those that go with `X` and `y`."""
+        values = values.tocsr() if sp.issparse(values) else np.atleast_1d(values)
+        if values.shape[0] != self.sample.data.n:
+            raise InputError(
+                f"per_row was given {values.shape[0]} rows, and the data set has {self.sample.data.n}. "
+                "For a fold or a pair of classes, pass the same subset or keep these values in X."
+            )
+        return values[self.sample.rows]
+
+    def combination(self, a: cp.Expression) -> cp.Expression:
+        """sum_i a_i y_i x_i, for a dual that needs more of it than `gram_form`."""
+        for argument, known in self.combinations:
+            if argument is a:
+                return known
+        self.combinations.append((a, self._signed_rows.T @ a))
+        return self.combinations[-1][1]
+
+    def combined(self, alpha: Any) -> Vector:
+        """`combination` of numbers."""
+        return alpha @ self._signed_rows
+
+    def gram_form(self, a: cp.Expression) -> cp.Expression:
+        """sum_ij a_i a_j y_i y_j K(x_i, x_j), which is |w|^2 at w = sum_i a_i y_i x_i."""
+        if not (self.sample.linear or self.conditioning.factored):
+            # The sample has tested the kernel at its own scale; CVXPY's test is absolute.
+            signed = self.sample.gram_matrix(_COMPILED_COPIES) * np.outer(self.y, self.y)
+            return cp.quad_form(a, cp.psd_wrap(signed))
+        combination = self.combination(a)
+        if not self.conditioning.tied or "w" in self.ties:
+            return cp.sum_squares(combination)
+        variable = cp.Variable(self._width, name="combination")
+        self.ties["w"] = combination == variable
+        return cp.sum_squares(variable)
+
+    def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
+        """The dual constraint of the intercept: [y @ a == 0], or nothing where there is no intercept."""
+        return [self.y @ a == 0] if self.intercept else []
+
+    def centred(self, node: Any) -> Any:
+        """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin."""
+        args = [self.centred(arg) for arg in node.args]
+        if isinstance(node, AddExpression):
+            products = [k for k, arg in enumerate(args) if self._is_product(arg)]
+            offsets = [k for k, arg in enumerate(args) if len(arg.args) == 1 and arg.args[0] is self.b]
+            if products and offsets and isinstance(args[offsets[0]], Promote):
+                args[products[0]] = self.sample.X @ self.w
+                args[offsets[0]] = cp.promote(self.offset, node.shape)
+        return node if all(new is old for new, old in zip(args, node.args, strict=True)) else node.copy(args)
+
+    def _is_product(self, node: Any) -> bool:
+        if (
+            type(node) is not MulExpression
+            or node.args[1] is not self.w
+            or node.args[0].shape != self.X.shape
+        ):
+            return False
+        return not (node.args[0].value != self.X).sum()
+
+    def tied_multiplier(self, name: str) -> Vector | None:
+        """After a solve: "alpha" or "w", as the multiplier of its equality."""
+        value = self.ties[name].dual_value if name in self.ties else None
+        return None if value is None else np.ravel(value)
+
+    def uses(self, name: str) -> bool:
+        """Whether the declaration has asked for this attribute."""
+        return name in vars(self)
+
+    @property
+    def moved(self) -> bool:
+        """Whether the margins and `gram_form` measure the features from another origin than the user's."""
+        return self.conditioning.centred and self.sample.linear and bool(self.sample.origin.any())
+
+    @cached_property
+    def _signed_rows(self) -> Matrix:
+        return scale_rows(self.sample.X if self.moved else self._features, self.y)

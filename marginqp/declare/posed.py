@@ -1,0 +1,115 @@
+"""A cone program as a CVXPY problem in some units, and the way back from its solved values."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Mask, Vector
+from marginqp.declare.internals import CVXPY_LOCK, rebuilt
+from marginqp.declare.lowering import Block, Role
+from marginqp.declare.program import Program
+from marginqp.declare.units import Scales, Units
+
+_RESCALINGS = 4
+
+
+class Posed:
+    """`objective`, a cost and a curvature, stands in for the program's. `without` names rows to leave out."""
+
+    def __init__(
+        self,
+        program: Program,
+        units: Units | None = None,
+        objective: tuple[Vector, Vector] | None = None,
+        without: Mask | None = None,
+    ) -> None:
+        self.program, self.units = program, units
+        #: The last x that `point` read.
+        self.x: Vector | None = None
+        self._seen: dict[int, Any] = {}
+        if units is not None:
+            cost, curvature = program.cost * units.variables, program.curvature * units.variables**2
+            objective = cost / units.objective, curvature / units.objective
+        with CVXPY_LOCK:
+            self.constraints = {
+                k: self._constraint(block, span)
+                for k, (block, span) in enumerate(zip(program.blocks, program.spans, strict=True))
+                if block.role != Role.DOMAIN and (without is None or not without[span].any())
+            }
+            goal = program.lowering.objective if objective is None else self._objective(*objective)
+            self.problem = cp.Problem(cp.Minimize(goal), list(self.constraints.values()))
+
+    def point(self) -> tuple[Vector, Vector] | None:
+        """x and z after a solve, in the program's units. Multipliers that the solver left out are 0."""
+        program, units = self.program, self.units
+        if any(variable.value is None for variable in self.problem.variables()):
+            return None
+        x, z = np.zeros(program.size), np.zeros(len(program.rows.constant))
+        for variable in self.problem.variables():
+            x[program.places[variable.id]] = np.ravel(variable.value)
+        for k, constraint in self.constraints.items():
+            if (multipliers := program.blocks[k].multipliers(constraint)) is not None:
+                z[program.spans[k]] = multipliers
+        if units is not None:
+            x, z = x * units.variables, z * units.objective / units.rows
+        self.x = x
+        return x, z
+
+    def _objective(self, cost: Vector, curvature: Vector) -> cp.Expression:
+        program, terms = self.program, [cp.Constant(0.0)]
+        for variable in program.lowering.variables:
+            place, flat = program.places[variable.id], variable.flatten(order="C")
+            terms += [cost[place] @ flat] if cost[place].any() else []
+            if curvature[place].any():
+                terms.append(cp.sum(cp.multiply(curvature[place].reshape(variable.shape) / 2, variable**2)))
+        return cp.sum(terms)
+
+    def _constraint(self, block: Block, span: slice) -> cp.Constraint:
+        if self.units is None:
+            return block.constraint
+        shares = np.empty(block.layout.size)
+        shares[block.layout.ravel()] = 1 / self.units.rows[span]
+        parts = np.split(shares, np.cumsum([side.size for side in block.sides])[:-1])
+        args = [self._in_units(arg) for arg in block.constraint.args]
+        shapes = [side.shape for side in block.sides]
+        if len(parts) < len(args):  # the two sides of an equality or inequality
+            parts, shapes = parts * 2, shapes * 2
+        scaled = [cp.multiply(p.reshape(shape), a) for p, shape, a in zip(parts, shapes, args, strict=True)]
+        return rebuilt(block.constraint, scaled)
+
+    def _in_units(self, node: Any) -> cp.Expression:
+        assert self.units is not None
+        if id(node) not in self._seen:
+            if isinstance(node, cp.Variable):
+                unit = self.units.variables[self.program.places[node.id]].reshape(node.shape)
+                self._seen[id(node)] = cp.multiply(unit, node)
+            else:
+                self._seen[id(node)] = node.copy([*map(self._in_units, node.args)]) if node.args else node
+        return self._seen[id(node)]
+
+
+def poses(program: Program, plain: bool = True) -> Iterator[Posed]:
+    """Equivalent forms to solve in turn: as written, then in units that each solve suggests for the next."""
+    x = None
+    if plain:
+        yield (posed := Posed(program))
+        x = posed.x
+    scales, tried = Scales(program), list[tuple[float, bool]]()
+    for _ in range(_RESCALINGS):
+        guesses = [(size, False) for size in scales.objective_sizes()]
+        if x is not None and np.abs(x).max() < 1e100:
+            guesses.insert(0, (abs(program.value(x) - program.constant), True))
+        fresh = [
+            (size, informed)
+            for size, informed in guesses
+            if 1e-100 < size < 1e100
+            and not any(informed <= was and abs(math.log2(size / old)) < 3 for old, was in tried)
+        ]
+        if not fresh:
+            return
+        tried.append(fresh[0])
+        yield (posed := Posed(program, scales.units(fresh[0][0], x if fresh[0][1] else None)))
+        x = posed.x
