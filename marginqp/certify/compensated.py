@@ -6,10 +6,11 @@ A margin error of 1e-16 times C = 1e10 would decide a verdict, so the audit does
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
 from marginqp.core.arrays import Index, Matrix, Vector, row_storage
+from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 
 #: A compensated step costs about this many plain multiply-adds.
@@ -27,7 +28,7 @@ def _fused(context: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float64(types.float64, types.float64, types.float64), generate
 
 
-@njit(cache=True)
+@compiled()
 def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
     product = a * b
     total = high + product
@@ -36,7 +37,7 @@ def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, fl
     return total, low + (lost + _fused(a, b, -product))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _residuals(values: Vector, starts: Any, columns: Any, w: Vector, b: float, out: Vector) -> None:
     for i in range(len(out)):
         high, low = _add_product(out[i], 0.0, -1.0, b)
@@ -55,7 +56,7 @@ def _residuals(values: Vector, starts: Any, columns: Any, w: Vector, b: float, o
         out[i] = high + low
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _combine(values: Vector, starts: Any, columns: Any, rows: Index, factors: Vector, sums: Any) -> None:
     high, low, size = sums[0], sums[1], sums[2]
     for at in range(len(rows)):

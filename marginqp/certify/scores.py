@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
 from marginqp.core.arrays import (
     EPS,
@@ -18,6 +17,7 @@ from marginqp.core.arrays import (
     squared_norms,
     sums_by,
 )
+from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 from marginqp.data.kernels import CANCELLATION_LIMIT, RBF, Kernel
 from marginqp.data.sample import Sample
@@ -90,7 +90,7 @@ def _tiled_sums(kernel: Kernel, X: Matrix, points: Matrix, factors: Vector, squa
     return sums
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(nogil=True, fastmath={"contract"})
 def _sparse_product(values: Vector, starts: Any, columns: Any, panel: Dense, tile: Dense) -> None:
     for i in range(len(tile)):
         line, k, stop = tile[i], starts[i], starts[i + 1]
@@ -113,7 +113,7 @@ def _sparse_product(values: Vector, starts: Any, columns: Any, panel: Dense, til
                 line[j] += p * a[j]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@compiled(nogil=True, fastmath={"contract", "reassoc"})
 def _accumulate(tile: Dense, factors: Vector, squares: Vector, sums: Dense, first: int) -> None:
     for i in range(len(tile)):
         score = spread = 0.0

@@ -1,7 +1,6 @@
 """A Numba type for 64 floats that stay in vector registers, on whatever the processor has.
 
 Numba's loop vectoriser keeps such running sums in memory, which costs a kernel tile half its speed.
-The disk cache does not notice edits here: touch `tiles.py` after one.
 """
 
 import math

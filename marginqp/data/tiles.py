@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
 from marginqp.core.arrays import (
     Dense,
@@ -17,6 +16,7 @@ from marginqp.core.arrays import (
     row_storage,
     squared_norms,
 )
+from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 from marginqp.data.kernels import CANCELLATION_LIMIT, RBF, Kernel, Linear, Polynomial
 from marginqp.data.lanes import WIDTH, exp, load, multiply_add, store
@@ -28,7 +28,7 @@ _LONGEST_ROW = 160
 _VALUE_COST = 16
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _pack(points: Any, columns: Any, rows: Index, slots: Any, panel: Vector, clear: bool) -> None:
     """Lay out up to WIDTH points one to a lane. Only their features get a slot; slot 0 stays zero."""
     values, starts, _ = points
@@ -47,7 +47,7 @@ def _pack(points: Any, columns: Any, rows: Index, slots: Any, panel: Vector, cle
             panel[slots[feature] + lane] = values[k]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _sweep(
     formula: tuple[int, float, float, int],
     x: Any,

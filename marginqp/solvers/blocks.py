@@ -9,12 +9,12 @@ Callers allocate every array, since NumPy's functions take Numba far longer to c
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from marginqp.core.arrays import Dense, Index, Vector
+from marginqp.core.compiled import compiled
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def equilibrate(
     values: Vector, starts: Index, columns: Any, border: Index, scale: Vector, before: Vector
 ) -> None:
@@ -43,7 +43,7 @@ def equilibrate(
             values[at] *= scale[i] * scale[columns[at]]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def find_blocks(
     starts: Index,
     columns: Any,
@@ -79,7 +79,7 @@ def find_blocks(
                     block[member], member = node, following[member]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def split_rows(
     K: Any,
     nodes: Index,
@@ -125,7 +125,7 @@ def split_rows(
     return int(count)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _is_multiple(values: Vector, starts: Index, columns: Any, row: int, other: int) -> bool:
     here, there, length = starts[row], starts[other], starts[row + 1] - starts[row]
     if starts[other + 1] - there != length:
@@ -138,7 +138,7 @@ def _is_multiple(values: Vector, starts: Index, columns: Any, row: int, other: i
     return True
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def invert_blocks(
     count: int, cells: Vector, diagonal: Vector, inverse: Vector, work: Any, factor: Vector
 ) -> None:
@@ -163,7 +163,7 @@ def invert_blocks(
                     target[c] = work[i, size + j, c]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _eliminate(work: Any, factor: Vector, lanes: int) -> None:
     size = len(work)
     for k in range(size):
@@ -192,7 +192,7 @@ def _eliminate(work: Any, factor: Vector, lanes: int) -> None:
                     work[i, j, c] -= factor[c] * work[k, j, c]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def multiply_blocks(groups: Index, cells: Vector, vector: Vector, product: Vector, ends: Index) -> None:
     """Add the blocks times `vector` to `product`, over the first ends[g] = (rows, columns) of each."""
     for g in range(len(groups)):
@@ -205,7 +205,7 @@ def multiply_blocks(groups: Index, cells: Vector, vector: Vector, product: Vecto
                     target[c] += entries[c] * source[c]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def combine_rows(C: Dense, starts: Index, columns: Index, values: Vector, top: int, tile: Dense) -> None:
     """Fill `tile` with the rows of W C from `top` on, with W in CSR."""
     for i in range(len(tile)):
@@ -219,7 +219,7 @@ def combine_rows(C: Dense, starts: Index, columns: Index, values: Vector, top: i
                 tile[i, j] += weight * source[j]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def half_sandwich(
     C: Any, starts: Index, columns: Index, values: Vector, start: int, stop: int, half: Dense
 ) -> None:

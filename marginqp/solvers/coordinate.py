@@ -7,9 +7,9 @@ multipliers, the offsets, move after each pass.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from marginqp.core.arrays import Index, Vector, row_storage
+from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features
@@ -18,7 +18,7 @@ from marginqp.solvers.spaces import Features
 _PENALTY = 0.05
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@compiled(nogil=True, fastmath={"contract", "reassoc"})
 def _passes(
     values: Vector, starts: Any, columns: Any, rows: Index, table: Any, state: Any, penalty: float, count: int
 ) -> float:

@@ -8,15 +8,15 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
-from numba import njit
 from scipy.linalg import lapack
 
 from marginqp.core.arrays import EPS, Dense, Index, Vector, dense
+from marginqp.core.compiled import compiled
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features, KernelSpace, Space, cholesky
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(nogil=True, fastmath={"contract"})
 def _solve_transposed(R: Dense, x: Vector) -> Vector:
     for i in range(len(x)):
         x[i] /= R[i, i]
@@ -26,7 +26,7 @@ def _solve_transposed(R: Dense, x: Vector) -> Vector:
     return x
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@compiled(nogil=True, fastmath={"contract", "reassoc"})
 def _solve(R: Dense, x: Vector) -> Vector:
     for i in range(len(x) - 1, -1, -1):
         line, rest, total = R[i, i + 1 :], x[i + 1 :], 0.0
@@ -36,7 +36,7 @@ def _solve(R: Dense, x: Vector) -> Vector:
     return x
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _drop_column(R: Dense, companion: Dense, size: int, at: int) -> None:
     """Close the gap, and rotate R back to a triangle. The rows of `companion` turn with those of R."""
     for i in range(size):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from marginqp.core.arrays import Index, Vector
+from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.screening import largest
@@ -27,19 +27,19 @@ TINY = 100
 _PAIR_COST = 60
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _bits(value: float) -> Any:
     return np.float64(value).view(np.int64)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _key(value: float, position: int) -> int:
     """An integer that sorts as `value` does."""
     bits = _bits(value)
     return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~_POSITION) | position
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@compiled(nogil=True, error_model="numpy", fastmath={"contract"})
 def _pairs(K: Vector, stride: int, state: Any, group: Index, groups: int, accuracy: float, most: int) -> int:
     """Improve pairs in place until no violation passes `accuracy`. Returns how many."""
     beta, residual, lower, upper, ridge, diagonal = state[0], state[1], state[2], state[3], state[4], state[5]

@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
-from numba import njit
 from scipy.linalg import blas, lapack
 
 from marginqp.core.arrays import (
@@ -20,6 +19,7 @@ from marginqp.core.arrays import (
     row_storage,
     squared_norms,
 )
+from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 from marginqp.data.gram import require_gram_memory
 from marginqp.solvers.problem import Point
@@ -120,7 +120,7 @@ class Features:
         return row_storage(self.X)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _weigh_rows(values: Vector, members: Dense, rows: Index, weights: Vector, block: Dense) -> None:
     d = block.shape[1] - len(members)
     for at in range(len(rows)):
@@ -131,7 +131,7 @@ def _weigh_rows(values: Vector, members: Dense, rows: Index, weights: Vector, bl
             line[d + g] = root * members[g, rows[at]]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _add_outer_products(
     values: Vector, starts: Any, columns: Any, members: Dense, rows: Index, weights: Vector, total: Dense
 ) -> None:
@@ -182,7 +182,7 @@ def flat_rows(matrix: Dense) -> Vector:
     return np.lib.stride_tricks.as_strided(matrix, (size,), (8,), writeable=False)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _gather(values: Vector, stride: int, sources: Index, rows: Any, out: Dense) -> None:
     for j in range(len(sources)):
         line, into = values[sources[j] * stride :], out[j]
@@ -190,7 +190,7 @@ def _gather(values: Vector, stride: int, sources: Index, rows: Any, out: Dense) 
             into[i] = line[rows[i]]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _add_rows(values: Vector, stride: int, sources: Index, factors: Vector, total: Vector) -> None:
     for j in range(len(sources)):
         line, factor = values[sources[j] * stride :], factors[j]

@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from marginqp.core.arrays import Index, Vector, row_storage
+from marginqp.core.compiled import compiled
 from marginqp.data.sample import shifted
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _sweep(
     values: Vector,
     starts: Any,

@@ -1,0 +1,75 @@
+"""The one way in which we compile a function with Numba, and where its machine code is kept."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+
+#: True under NUMBA_DISABLE_JIT=1, where an intrinsic needs a plain Python twin.
+INTERPRETED = bool(numba.config.DISABLE_JIT)
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def compiled(**numba_options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit`, cached in NUMBA_CACHE_DIR or the user's cache folder, if either can be written."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        if INTERPRETED:
+            return function
+        dispatcher = numba.njit(**numba_options)(function)
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            dispatcher._cache = _Cache(function)
+        return dispatcher
+
+    return decorate
+
+
+class _OutsideThePackage(CompileResultCacheImpl):
+    """pip does not remove files that it did not install, and a folder left behind hides the next install."""
+
+    _locator_classes = tuple(
+        locator for locator in CompileResultCacheImpl._locator_classes if "InTree" not in locator.__name__
+    )
+
+
+class _Cache(FunctionCache):
+    _impl_class = _OutsideThePackage
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba watches the function's own file alone, though it builds in callees and constants too."""
+        return super()._index_key(signature, codegen), tuple(_built_in(self._py_func, set()))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # a full disk must not cost the answer
+            super().save_overload(signature, result)
+
+
+def _built_in(function: Any, seen: set[Any]) -> Iterator[str]:
+    """What the machine code depends on: the numbers that it reads, and the files of all that it calls."""
+    seen.add(function)
+    yield _digest(inspect.getfile(function))
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if isinstance(value, int | float | tuple):
+            yield repr(value)
+        elif inspect.isfunction(callee := getattr(value, "__wrapped__", None)) and callee not in seen:
+            yield from _built_in(callee, seen)
+
+
+@cache
+def _digest(file: str) -> str:
+    return sha256(Path(file).read_bytes()).hexdigest()
