@@ -16,6 +16,7 @@ from marginqp.core.files import write_atomically
 from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import counted
+from marginqp.data.kernels import Precomputed
 from marginqp.data.reading.held_out import HeldOut, read_held_out
 from marginqp.data.reading.source import refuse_overwrite, require_replaceable
 from marginqp.data.schema import Schema
@@ -154,7 +155,6 @@ def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predict
     classes, d, names = classifier.classes, len(classifier.origin), classifier.feature_names
     if schema and schema.features and sum(len(feature.means) for feature in schema.features) != d:
         schema = Schema(schema.selection)  # a precomputed kernel takes kernel values, not the features
-    held_out = read_held_out(
-        Path(path), schema, classes, d, names, options, source.decimal if source else None
-    )
+    kernel = isinstance(classifier.kernel, Precomputed)
+    held_out = read_held_out(Path(path), schema, classes, d, names, options, source, kernel)
     return Predictions(Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out)

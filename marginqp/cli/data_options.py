@@ -28,7 +28,7 @@ class FileOptions:
     label: Annotated[str | None, _data("The label column: a name, or a position from 0.", "COLUMN")] = None
     missing: Annotated[str | None, _data("Drop rows with missing cells, or fill in.", "drop|mean")] = None
     na: Annotated[list[str] | None, _data("A cell that means missing, in place of ? and NA.", "TEXT")] = None
-    format: Annotated[str | None, _form("csv, libsvm, npz or parquet.")] = None
+    format: Annotated[str | None, _form("csv, libsvm, arff, mat, npz or parquet.")] = None
     header: Annotated[bool | None, _form("Whether the columns have names.", "--header/--no-header")] = None
     skip: Annotated[int | None, _form("Lines above the table.")] = None
     delimiter: Annotated[str | None, _form("A character, tab or space.")] = None
@@ -68,7 +68,7 @@ class ReadOptions(FileOptions):
         return data
 
 
-_FORMATS = "CSV, TSV, LIBSVM, npz or Parquet, compressed or not"
+_FORMATS = "CSV, TSV, LIBSVM, ARFF, MATLAB, npz or Parquet, compressed or not"
 DataFile = Annotated[Path, Argument(metavar="FILE", help=f"{_FORMATS}.")]
 OptionalDataFile = Annotated[Path | None, Argument(metavar="[FILE]", help=f"{_FORMATS}; else demo data.")]
 SolutionFile = Annotated[Path, Argument(metavar="SOLUTION", help="A file that solve --save wrote.")]

@@ -41,7 +41,7 @@ class Sample:
         rows = np.flatnonzero(weights > 0)
         if len(rows) < data.n:
             X, y, weights = X[rows], y[rows], weights[rows]
-        kernel = kernel.fitted(X, weights)
+        kernel = _kernel_for(data, kernel).fitted(X, weights)
         origin = np.zeros(data.d)
         if isinstance(kernel, RBF) or (isinstance(kernel, Linear) and intercept):
             origin = _exact_origin(X)
@@ -121,6 +121,18 @@ def _exact_origin(X: Matrix) -> Vector:
 def _narrow(X: Dense) -> tuple[Mask, Vector]:
     low, high = X.min(axis=0), X.max(axis=0)
     return (high - low < np.minimum(np.abs(low), np.abs(high))) & (low * high > 0), (low + high) / 2
+
+
+def _kernel_for(data: Dataset, kernel: Kernel) -> Kernel:
+    """A file of kernel values is solved with them, and never as features."""
+    if not (data.source and data.source.schema.is_kernel):
+        return kernel
+    if data.scaling is not None or not isinstance(kernel, Linear | Precomputed):
+        raise InputError(
+            f"{data.source.path.name} holds a precomputed kernel, which takes no scaling or other kernel. "
+            "Omit them, or use --zero-based if the file holds features."
+        )
+    return kernel if isinstance(kernel, Precomputed) else Precomputed()
 
 
 def _whole_gram(kernel: Kernel, data: Dataset, rows: Index) -> Dense:

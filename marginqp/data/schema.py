@@ -48,6 +48,11 @@ class Schema:
     na: tuple[str, ...] | None = None
     zero_based: bool | None = None
 
+    @property
+    def is_kernel(self) -> bool:
+        """A LIBSVM file of kernel values does have `features`: each training row's index in the file."""
+        return bool(self.features and self.zero_based)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -59,3 +64,4 @@ class Source:
     notes: tuple[str, ...] = ()
     encoding: str | None = None
     decimal: str | None = None
+    header: bool | None = None

@@ -1,4 +1,4 @@
-"""Parquet and NumPy files, whose cells already have types."""
+"""Parquet, NumPy and MATLAB files, whose cells already have types."""
 
 import io
 import zipfile
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import as_matrix
 from marginqp.data.reading.cells import as_numpy, coded_column
+from marginqp.data.reading.matlab import matlab_arrays
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.roles import LABEL_NAMES
 from marginqp.data.reading.sheet import Column, Sheet, listed
@@ -65,7 +66,26 @@ def _without_marks(numbers: Any, options: Options) -> Any:
 def read_npz(raw: bytes, options: Options) -> Sheet:
     """One matrix, dense or as `scipy.sparse.save_npz` stores it, and perhaps labels, weights and names."""
     arrays = _arrays(raw)
-    X = _matrix(arrays, raw)
+    X = _saved_sparse(arrays, raw) if set(arrays) >= _SPARSE_PARTS else _matrix(arrays)
+    return _sheet(X, arrays, options)
+
+
+def read_mat(raw: bytes, options: Options) -> Sheet:
+    arrays = matlab_arrays(raw)
+    X = _matrix(arrays)
+    # MATLAB's users often keep a column for each point. Only the labels' length can show it.
+    sizes = {name: array.size for name, array in arrays.items() if array.shape[1:] in ((), (1,))}
+    key = _key(sizes, options.label, LABEL_NAMES)
+    lengths = {sizes[key]} if key else set(sizes.values()) - {1}
+    by_column = lengths == {X.shape[1]} != {X.shape[0]} and (key or set(sizes) != {"feature_names"})
+    X = X.T if by_column else X
+    sheet = _sheet(as_matrix(X) if sp.issparse(X) else X, arrays, options)
+    sheet.notes += ["each column of the matrix is a point"] * bool(by_column)
+    return sheet
+
+
+def _sheet(X: Any, arrays: dict[str, Any], options: Options) -> Sheet:
+    """The points `X`, with the labels, weights and names that are among the other `arrays`."""
     n, d = X.shape
     if not n or not d:
         raise InputError(f"Its matrix has shape {X.shape}. Check that the export succeeded.")
@@ -89,7 +109,11 @@ def read_npz(raw: bytes, options: Options) -> Sheet:
     if sp.issparse(X):
         sheet.matrix = X
         return sheet
-    titles = names.astype(str).tolist() if names is not None and names.shape == (d,) else [None] * d
+    titles = (
+        [name.strip() for name in names.astype(str).tolist()]
+        if names is not None and names.shape == (d,)
+        else [None] * d
+    )
     by_column = np.ascontiguousarray(X.T)
     sheet.columns = [_array_column((titles[at], at), by_column[at], options) for at in range(d)]
     return sheet
@@ -105,23 +129,24 @@ def _arrays(raw: bytes) -> dict[str, Any]:
             "and text as y.astype(str)."
         ) from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise InputError(
-            "It is a spreadsheet or a zip archive. Save the sheet as CSV, or unpack the archive."
-        )
+        raise InputError("It is a zip archive of other things than NumPy arrays. Unpack it.")
     return arrays
 
 
-def _matrix(arrays: dict[str, Any], raw: bytes) -> Any:
+def _saved_sparse(arrays: dict[str, Any], raw: bytes) -> Any:
+    """Takes the parts of a sparse matrix out of `arrays`."""
+    try:
+        X = sp.load_npz(io.BytesIO(raw))
+        X.check_format()
+    except (ValueError, TypeError, AttributeError, NotImplementedError) as error:
+        raise InputError(f"Its sparse matrix is damaged ({error}). Save it again as CSR.") from None
+    for name in _SPARSE_PARTS:
+        del arrays[name]
+    return as_matrix(X)
+
+
+def _matrix(arrays: dict[str, Any]) -> Any:
     """Takes the matrix out of `arrays`."""
-    if set(arrays) >= _SPARSE_PARTS:
-        try:
-            X = sp.load_npz(io.BytesIO(raw))
-            X.check_format()
-        except (ValueError, TypeError, AttributeError, NotImplementedError) as error:
-            raise InputError(f"Its sparse matrix is damaged ({error}). Save it again as CSR.") from None
-        for name in _SPARSE_PARTS:
-            del arrays[name]
-        return as_matrix(X)
     matrices = [name for name, array in arrays.items() if array.ndim == 2]
     matrices = [name for name in matrices if name in ("X", "x")] or matrices
     if len(matrices) > 1:

@@ -26,10 +26,16 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _ANY_NUMBER = re.compile(f"{_NUMBER['.']}|{_NUMBER[',']}|[+-]?(?i:inf|infinity)")
+#: Python's bytes are among these: b'yes' is what an ARFF label becomes on its way through pandas.
+_QUOTED = re.compile(r"b?'([^']*)'|[\u2018\u201c]([^\u2019\u201d]*)[\u2019\u201d]")
 
 
 def tidy(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip().strip("\0\u200b\ufeff"))
+    """Without the blanks and quotes around it. Splitting a row has already removed plain double quotes."""
+    cell = cell.strip().strip("\0\u200b\ufeff")
+    if quoted := _QUOTED.fullmatch(cell):
+        cell = (quoted[1] or quoted[2] or "").strip()
+    return unicodedata.normalize("NFC", cell)
 
 
 def _digits(cell: str) -> str:
@@ -114,6 +120,7 @@ def decimal_mark(columns: Sequence[Any], delimiter: str, otherwise: str | None) 
     for most in (100, None):
         cells = pa.chunked_array([chunk for column in columns for chunk in column[:most].chunks], pa.string())
         cells = pc.utf8_trim_whitespace(cells.filter(pc.match_substring_regex(cells, "[.,]")))
+        cells = pc.utf8_trim(cells, "'")
         point, comma = (pc.match_substring_regex(cells, f"^{_NUMBER[mark]}$") for mark in ".,")
         proofs = {".": pc.sum(pc.and_not(point, comma)), ",": pc.sum(pc.and_not(comma, point))}
         counts = {mark: proof.as_py() or 0 for mark, proof in proofs.items()}

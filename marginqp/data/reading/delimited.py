@@ -15,21 +15,20 @@ from marginqp.core.errors import InputError
 from marginqp.data.dataset import counted
 from marginqp.data.reading.cells import decimal_mark, text_column
 from marginqp.data.reading.layout import Layout, after_lines, find_layout, records
-from marginqp.data.reading.options import Options
+from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.sheet import Column, Sheet, listed
 
 _SUMMARY_ROW = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def read_delimited(text: bytes, options: Options, usual_decimal: str | None = None) -> Sheet:
-    """`usual_decimal` decides where the cells themselves do not."""
-    layout = find_layout(text, options)
+def read_delimited(text: bytes, options: Options, precedent: Precedent) -> Sheet:
+    layout = find_layout(text, options, precedent)
     start = after_lines(text, layout.first.line - 1)
     cells = _split_as_is(text, start, layout) or _split_tidied(text[start:], layout)
     comma_in_cells = text.find(b'"' if layout.delimiter == "," else b",", start) >= 0
     decimal = options.decimal
     if decimal is None and (comma_in_cells or layout.delimiter == ";"):
-        decimal = decimal_mark(cells, layout.delimiter, usual_decimal)
+        decimal = decimal_mark(cells, layout.delimiter, precedent.decimal)
 
     def place(row: int) -> str:
         rows = records(text[start:], layout.delimiter, layout.first.line)
@@ -49,6 +48,12 @@ def read_delimited(text: bytes, options: Options, usual_decimal: str | None = No
     else:
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             columns = list(pool.map(column, range(len(cells))))
+    columns[0].is_index = layout.row_names and len(cells[0].unique()) == len(cells[0])
+    if layout.short_header and not columns[0].is_index:
+        raise InputError(
+            "The header is one cell short, and the first column repeats, so it does not name the rows. "
+            "Give each column a name."
+        )
     while len(columns) > 1 and not columns[-1].name and _is_blank(columns[-1]):
         columns.pop()
     return Sheet(

@@ -9,6 +9,7 @@ import numpy as np
 from marginqp.core.arrays import Dense, Index, Mask, Vector
 from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.data.dataset import MAX_MAGNITUDE, counted
+from marginqp.data.reading.cells import coded_column
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.roles import counts_rows, is_id, may_be_id
 from marginqp.data.reading.sheet import Column, Sheet, listed
@@ -160,7 +161,7 @@ def feature_matrix(
         at += len(part)
         if feature.categories:
             values, places = column.levels
-            known = {category: place for place, category in enumerate(feature.categories)}
+            known = _category_places(feature.categories)
             hot = np.array([*(known.get(str(value), -1) for value in values), -2])[places[rows]]
             part[:] = hot == np.arange(len(part))[:, None]
             if unseen := int((hot == -1).sum()):
@@ -170,6 +171,13 @@ def feature_matrix(
         if column.missing.any():
             part[:, column.missing[rows]] = np.array(feature.means)[:, None]
     return by_column.T
+
+
+def _category_places(categories: Sequence[str]) -> dict[str, int]:
+    """Each category under its own spelling, and as a cell of that spelling is read: '01' is 1."""
+    values, places = coded_column((None, 0), categories, np.arange(len(categories)), na=()).levels
+    as_read = {str(values[place]): at for at, place in enumerate(places) if place >= 0}
+    return as_read | {category: at for at, category in enumerate(categories)}
 
 
 def feature_names(features: Sequence[Feature]) -> list[str] | None:

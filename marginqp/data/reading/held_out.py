@@ -12,12 +12,15 @@ from marginqp.core.arrays import Index, Matrix, Vector
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import counted
 from marginqp.data.reading import features
+from marginqp.data.reading.cells import tidy
 from marginqp.data.reading.formats import about, open_sheet
-from marginqp.data.reading.labels import holds_labels, signs
-from marginqp.data.reading.options import FILE_OPTIONS, Options
+from marginqp.data.reading.kernel_file import kernel_values
+from marginqp.data.reading.labels import holds_labels, holds_placeholders, signs
+from marginqp.data.reading.libsvm import FROM_ZERO
+from marginqp.data.reading.options import FILE_OPTIONS, Options, Precedent
 from marginqp.data.reading.roles import is_id
 from marginqp.data.reading.sheet import Column, Sheet, listed
-from marginqp.data.schema import Feature, Schema, Selection
+from marginqp.data.schema import Feature, Schema, Selection, Source
 
 #: With fewer rows, a feature may hold only label-like values by chance.
 _TELLING_ROWS = 8
@@ -44,34 +47,62 @@ def read_held_out(
     d: int,
     names: Sequence[str] | None,
     given: Mapping[str, Any],
-    decimal: str | None = None,
+    source: Source | None = None,
+    kernel: bool = False,
 ) -> HeldOut:
-    """`classes`, `d` and `names` stand in for whatever the schema lacks. `given` holds the user's options."""
+    """`classes`, `d` and `names` stand in for whatever the schema lacks. `given` holds the user's options.
+
+    With `kernel`, the rows are values of a precomputed kernel.
+    """
     if unknown := [name for name in given if name not in FILE_OPTIONS]:
         raise InputError(f"{unknown[0]} is not an option for new rows. They are {', '.join(FILE_OPTIONS)}.")
     negative, positive = classes.tolist()
     schema, options = schema or Schema(Selection((str(positive),), (str(negative),))), Options(**given)
+    serials = [feature.position for feature in schema.features] if schema.is_kernel else None
+    if serials or (kernel and not schema.features):
+        # Index 0 may hold serial numbers, whatever the training file had.
+        schema = replace(schema, features=(), zero_based=schema.zero_based or None)
+    known = [feature.name for feature in schema.features] or names or ()
+    precedent = Precedent(
+        source.decimal if source else None,
+        source.header if source else None,
+        tuple(tidy(name) for name in known if name),
+        schema.label.name if schema.label else None,
+        kernel or bool(serials),
+    )
     options = replace(
         options,
         missing=options.missing or schema.missing,
         na=schema.na if options.na is None else options.na,
-        zero_based=schema.zero_based if options.zero_based is None else options.zero_based,
+        zero_based=schema.zero_based if options.zero_based is None or serials else options.zero_based,
     )
     with about(path):
-        sheet = open_sheet(path, options, decimal)
+        sheet = open_sheet(path, options, precedent)
         if sheet.matrix is None:
             wanted = schema.features or [
                 Feature(names[at] if names else None, at, (np.nan,)) for at in range(d)
             ]
             return _from_table(sheet, schema, wanted, options)
-        X = sheet.matrix
-        if X.shape[1] > d and (beyond := int((X.indices >= d).sum())):
-            sheet.notes.append(f"left out: {counted(beyond, 'value')} past the {d:,} features of training")
-        X = X[:, :d] if X.shape[1] > d else X
-        X.resize((sheet.rows, d))
+        X: Any = sheet.matrix
+        if serials and sheet.zero_based:
+            X = kernel_values(X, serials)
+        elif kernel and sheet.zero_based and X.shape[1] == d + 1:
+            X = kernel_values(X, range(1, d + 1))
+        else:
+            X = _with_width(sheet, X, d)
+        if precedent.kernel and FROM_ZERO in sheet.notes:
+            sheet.notes.remove(FROM_ZERO)
         rows = np.arange(sheet.rows)
         weights = features.weights_of(sheet, sheet.weights, rows)
         return HeldOut(X, rows, _signs(sheet, sheet.label, schema), weights, (), sheet.notes)
+
+
+def _with_width(sheet: Sheet, X: Any, d: int) -> Matrix:
+    if X.shape[1] > d and (beyond := int((X.indices >= d).sum())):
+        sheet.notes.append(f"left out: {counted(beyond, 'value')} past the {d:,} features of training")
+    X = X[:, :d] if X.shape[1] > d else X
+    X.resize((sheet.rows, d))
+    return X
 
 
 def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options: Options) -> HeldOut:
@@ -107,7 +138,13 @@ def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options
 
 
 def _signs(sheet: Sheet, label: Column | None, schema: Schema) -> Any:
-    return None if label is None or label.missing.all() else signs(sheet, label, schema.selection)
+    if label is None or label.missing.all():
+        return None
+    if holds_placeholders(label, schema.selection):
+        shown = listed(map(repr, label.levels[0]), 3)
+        sheet.notes.append(f"left out: {shown} in place of the labels")
+        return None
+    return signs(sheet, label, schema.selection)
 
 
 _Match = tuple[list[Column], Column | None, Column | None]
@@ -117,7 +154,11 @@ def _by_name(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label: Col
     def find(name: str, position: int) -> Column | None:
         in_place = position < len(sheet.columns) and sheet.columns[position].name == name
         repeated = name in twins or not name
-        return sheet.columns[position] if in_place and repeated else sheet.by_name(name)
+        return (
+            sheet.columns[position]
+            if in_place and repeated
+            else sheet.by_name(tidy(name)) or sheet.by_name(name)
+        )
 
     names = np.unique([str(feature.name) for feature in wanted], return_counts=True)
     twins = set(names[0][names[1] > 1].tolist())

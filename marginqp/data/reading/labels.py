@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from marginqp.core.arrays import Mask
 from marginqp.core.errors import InputError
-from marginqp.data.reading.cells import tidy
+from marginqp.data.reading.cells import is_number, tidy
 from marginqp.data.reading.options import Options
+from marginqp.data.reading.roles import counts_rows
 from marginqp.data.reading.sheet import Column, Sheet, Value, label_array, listed
 from marginqp.data.schema import Selection
 
@@ -68,12 +69,28 @@ def signs(sheet: Sheet, label: Column, selection: Selection) -> NDArray[np.int8]
     negative = negative if selection.negative else ~positive
     if not selection.partial and not (positive | negative).all():
         stranger = int(np.argmin(positive | negative))
+        can_be_na = sheet.matrix is not None or isinstance(values[stranger], str)
         raise InputError(
             f"The label {values[stranger]!r} on {sheet.place(int(np.argmax(places == stranger)))} is neither "
             f"of the training labels, {selection.negative[0]!r} and {selection.positive[0]!r}. "
             "Spell the labels as in the training file."
+            + f" If it marks a row with no label, use --na {values[stranger]}."
+            * can_be_na
         )
     return np.append(positive.astype(np.int8) - negative, 0).astype(np.int8)[places]
+
+
+def holds_placeholders(label: Column, selection: Selection) -> bool:
+    """Whether the column only fills the place of labels that are unknown, as LIBSVM's format demands."""
+    values, named = label.levels[0], (*selection.positive, *selection.negative)
+    if len(values) != 1:
+        return not selection.partial and counts_rows(label)
+    if _members(values, named).any():
+        return False
+    # Where one class is all the rest, any label of the training labels' own kind belongs to it.
+    numeric = all(is_number(part.lstrip("<>=")) for asked in named for part in asked.split(","))
+    is_foreign = numeric == isinstance(values[0], str) or str(values[0]).lower() in ("unk", "unknown")
+    return is_foreign or not selection.partial
 
 
 def holds_labels(column: Column, selection: Selection) -> bool:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from marginqp.core.errors import InputError
 from marginqp.data.reading.cells import is_missing, is_number, tidy
-from marginqp.data.reading.options import Options
+from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.roles import LABEL_NAMES
+from marginqp.data.reading.sheet import listed
 
 _DELIMITERS = "\t;|, "
 _COMMENTS = re.compile(rb"(?:#(?:[ #].*)?\n)*")
@@ -46,6 +47,9 @@ class Layout:
     first: Record
     #: Lines above the data that are neither blank nor the header.
     skipped: list[int]
+    #: Whether the first column names the rows, as R writes them, and whether the header has no cell for it.
+    row_names: bool
+    short_header: bool
 
 
 def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[Record]:
@@ -71,7 +75,7 @@ def after_lines(text: bytes, count: int) -> int:
     return sum(map(len, islice(io.BytesIO(text), count)))
 
 
-def find_layout(text: bytes, options: Options) -> Layout:
+def find_layout(text: bytes, options: Options, precedent: Precedent) -> Layout:
     # The last of several comment lines may be the header.
     comments = max(_COMMENTS.match(text).group().count(b"\n") - 1, 0)  # type: ignore[union-attr]
     skip = comments if options.skip is None else options.skip
@@ -93,7 +97,7 @@ def find_layout(text: bytes, options: Options) -> Layout:
     prose = [
         spaced in lines[row.line - skip - 1] and spaced not in lines[rows[-1].line - skip - 1] for row in rows
     ]
-    header = _header(rows, start, body, prose, options)
+    header = _header(rows, start, body, prose, options, precedent)
     if header is not None:
         # One line under the names may hold units. Anything else there is damaged data.
         units = header + 2 == start and not any(re.search(r"^\W*\d", cell) for cell in rows[header + 1].cells)
@@ -103,6 +107,10 @@ def find_layout(text: bytes, options: Options) -> Layout:
     if start >= len(rows):
         raise InputError("It has no rows of data below its heading. Check that the export succeeded.")
     names = None if header is None else _names(rows[header], rows[start:], delimiter)
+    quoted = lines[rows[start].line - skip - 1].lstrip().startswith(b'"')
+    short = names is not None and _lacks_corner(names, rows[start:], quoted)
+    names = ["", *names] if names and short else names
+    row_names = short or (names is not None and not names[0] and quoted)
     width = Counter(len(row.cells) for row in rows[start:]).most_common(1)[0][0]
     if names is not None:
         width = len(names)
@@ -110,7 +118,7 @@ def find_layout(text: bytes, options: Options) -> Layout:
         width -= 1
     skipped = [*range(1, comments + 1)] * (options.skip is None)
     skipped += [row.line for at, row in enumerate(rows[:start]) if at != header]
-    return Layout(delimiter, names, width, rows[start], skipped)
+    return Layout(delimiter, names, width, rows[start], skipped, row_names, short)
 
 
 def _plausibility(head: bytes, delimiter: str) -> float:
@@ -121,7 +129,7 @@ def _plausibility(head: bytes, delimiter: str) -> float:
         return -1.0
     rows = rows[len(rows) // 3 :] or [[""]]
     width, agreeing = Counter(map(len, rows)).most_common(1)[0]
-    cells = [cell.strip() for row in rows for cell in row[:_EDGE] if cell.strip()]
+    cells = [tidy(cell) for row in rows for cell in row[:_EDGE] if cell.strip()]
     return agreeing / len(rows) * (1 if width > 1 else 0.25) + sum(map(is_number, cells)) / (len(cells) or 1)
 
 
@@ -187,9 +195,46 @@ class _Body:
                 return True
         return False
 
+    def may_number_columns(self, at: int) -> bool:
+        """Whether a row is 0,1,2, or whole numbers over a column that has no others."""
+        cells = self.rows[at].cells[: self.rows[at].reach]
+        if len(cells) < 2 or not all(map(str.isdecimal, [cells[0] or "0", *cells[1:]])):
+            return False
+        counting = [str(k) for k in range(len(cells))]
+        # pandas.concat gives the labels a 0 of their own.
+        if cells == counting or (len(cells) > 3 and counting[:-1] in (cells[1:], cells[:-1])):
+            return True
+        columns = (self.column(k, at + 1) for k in self.numeric)
+        return any(len(below) > 4 and all(re.search("[.,]", cell) for cell in below) for below in columns)
+
+
+def _is_header(body: _Body, at: int, options: Options, precedent: Precedent) -> bool:
+    """Whether a row that could be data is the header. Asks where it could be either."""
+    row = body.rows[at]
+    if at + 1 == len(body.rows):
+        return False
+    if tuple(cell for cell in row.cells if cell and cell != precedent.label) == precedent.names != ():
+        return True
+    under_index = row.cells == ["", *map(str, range(len(row.cells) - 1))] and len(row.cells) > 2
+    if under_index or body.has_numbers_for_names(at, options):
+        return True
+    if not body.may_number_columns(at):
+        return False
+    if precedent.header is None:
+        raise InputError(
+            f"Line {row.line} ({listed(row.cells)}) may be a row of data, or the numbers that pandas gives "
+            "to columns without names. Say which with --no-header or --header."
+        )
+    return precedent.header
+
 
 def _header(
-    rows: Sequence[Record], start: int, body: _Body, prose: Sequence[bool], options: Options
+    rows: Sequence[Record],
+    start: int,
+    body: _Body,
+    prose: Sequence[bool],
+    options: Options,
+    precedent: Precedent,
 ) -> int | None:
     """Which of the rows holds the column names. The data seems to begin at `start`."""
     if options.header is False:
@@ -202,7 +247,7 @@ def _header(
         if body.is_full(rows[at]) and not (prose[at] and rows[at].reach != body.width)
     ]
     if not candidates:
-        named = start < len(rows) and (options.header or body.has_numbers_for_names(start, options))
+        named = start < len(rows) and (options.header or _is_header(body, start, options, precedent))
         return start if named else None
 
     def merit(at: int) -> tuple[bool, bool, bool, int]:
@@ -218,9 +263,12 @@ def _names(header: Record, data: Sequence[Record], delimiter: str) -> list[str]:
     reach = Counter(row.reach for row in data).most_common(1)[0][0]
     if names[0].startswith("# ") or (names[0] == "#" and delimiter == " " and len(names) > reach):
         names = [*filter(None, [names[0][1:].strip()]), *names[1:]]  # as numpy.savetxt writes them
-    if len(header.cells) >= reach:
-        return names + [""] * (reach - len(names))
+    return names + [""] * (reach - len(names)) if len(header.cells) >= reach else names
+
+
+def _lacks_corner(names: Sequence[str], data: Sequence[Record], quoted: bool) -> bool:
+    """Whether the header is one cell short because each row starts with its name, as R writes them."""
+    reach = Counter(row.reach for row in data).most_common(1)[0][0]
     firsts = [row.cells[0] for row in data]
-    counting = firsts == [str(k + 1) for k in range(len(data))]
-    row_names = counting or (len(set(firsts)) == len(firsts) and not any(map(is_number, firsts)))
-    return ["", *names] if len(names) + 1 == reach and row_names else names  # as R writes them
+    like_names = quoted or all(map(str.isdecimal, firsts)) or not any(map(is_number, firsts))
+    return len(names) + 1 == reach and like_names and len(set(firsts)) == len(firsts)

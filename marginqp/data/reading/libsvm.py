@@ -14,10 +14,11 @@ import scipy.sparse as sp
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.progress import report
 from marginqp.data.dataset import MAX_FEATURES, MAX_MAGNITUDE
-from marginqp.data.reading.cells import as_numpy, coded_column, is_number
-from marginqp.data.reading.options import Options
+from marginqp.data.reading.cells import as_numpy, coded_column, is_number, tidy
+from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.sheet import Sheet, listed
 
+FROM_ZERO = "indices count from 0"
 _BLOCK_BYTES = 2**22
 #: With each pair on a line of its own, the pairs are a table of two columns that Arrow reads quickly.
 _ONE_PAIR_A_LINE = bytes.maketrans(b" \t", b"\n\n")
@@ -32,7 +33,9 @@ class _Rows:
     sizes: list[int] = field(default_factory=list)
 
 
-def read_libsvm(text: bytes, options: Options) -> Sheet:
+def read_libsvm(text: bytes, options: Options, precedent: Precedent) -> Sheet:
+    if precedent.kernel:
+        text = re.sub(rb"0:\?(?<!\S0:\?)", b"0:0", text)  # LIBSVM's manual writes a test row's serial so
     rows, skipped = _Rows(), _title_lines(text, options)
     parts = [_pairs(block, rows) for block in _blocks(text, rows, max(skipped, default=options.skip or 0))]
     if not rows.lines:
@@ -65,7 +68,7 @@ def read_libsvm(text: bytes, options: Options) -> Sheet:
     codes = np.fromiter(map(distinct.__getitem__, rows.labels), np.intp)
     label = coded_column(("label", 0), [word.decode() for word in distinct], codes, na=options.na)
     notes = [f"skipped line{'s' * (len(skipped) > 1)} {listed(skipped)}"] * bool(skipped)
-    notes += ["indices count from 0"] * bool(zero_based)
+    notes += [FROM_ZERO] * bool(zero_based)
     return Sheet(X.shape[0], matrix=X, label=label, notes=notes, place=place, zero_based=bool(zero_based))
 
 
@@ -75,7 +78,7 @@ def _title_lines(text: bytes, options: Options) -> list[int]:
     for number, line in enumerate(io.BytesIO(text) if options.skip is None else (), 1):
         if not (words := line.partition(b"#")[0].decode().split(None, 2)):
             continue
-        numeric = is_number(words[0].strip('"'))
+        numeric = is_number(tidy(words[0].strip('"')))
         has_pair = any(re.match(r"(qid|-?\d+):", word) for word in words[:2]) or re.match(
             rb'"[^"]*"\s+\d+:', line
         )

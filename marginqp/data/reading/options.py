@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.data.reading.cells import tidy
 
 #: The options that also apply to new rows. Training has settled the others.
 FILE_OPTIONS = (
@@ -24,7 +25,7 @@ FILE_OPTIONS = (
 _CHOICES = {
     "missing": (None, "error", "drop", "mean"),
     "text": ("error", "drop", "one-hot"),
-    "format": (None, "csv", "libsvm", "npz", "parquet"),
+    "format": (None, "csv", "libsvm", "npz", "parquet", "arff", "mat"),
     "decimal": (None, ".", ","),
 }
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -65,7 +66,21 @@ class Options:
         self.drop, self.keep = _several(self.drop), _several(self.keep)
         self.positive = tuple(map(str, _several(self.positive)))
         self.negative = tuple(map(str, _several(self.negative)))
-        self.na = None if self.na is None else tuple(map(str, _several(self.na)))
+        self.na = None if self.na is None else tuple(tidy(str(mark)) for mark in _several(self.na))
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """What training settled, for a file of new rows whose own cells leave it open."""
+
+    decimal: str | None = None
+    #: Whether there was a header, if the user said so.
+    header: bool | None = None
+    #: The names of the feature columns, and of the label's.
+    names: tuple[str, ...] = ()
+    label: str | None = None
+    #: Whether the rows are kernel values.
+    kernel: bool = False
 
 
 def _several(given: Any) -> tuple[Any, ...]:

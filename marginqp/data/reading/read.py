@@ -11,11 +11,13 @@ from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset, counted
 from marginqp.data.reading import features
 from marginqp.data.reading.formats import about, open_sheet
+from marginqp.data.reading.kernel_file import kernel_values, serial_numbers
 from marginqp.data.reading.labels import select_classes, signs
-from marginqp.data.reading.options import Options
+from marginqp.data.reading.libsvm import FROM_ZERO
+from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.roles import choose_label
 from marginqp.data.reading.sheet import Column, Sheet, listed
-from marginqp.data.schema import Schema, Source
+from marginqp.data.schema import Feature, Schema, Source
 
 
 def read(
@@ -39,7 +41,7 @@ def read(
     encoding: str | None = None,
     zero_based: bool | None = None,
 ) -> Dataset:
-    """Read a CSV, TSV, LIBSVM, npz or Parquet file, which may be compressed with gzip, bzip2 or xz.
+    """Read a CSV, TSV, LIBSVM, ARFF, MATLAB, npz or Parquet file, perhaps compressed with gzip, bzip2 or xz.
 
     Whatever is ambiguous raises an `InputError` that names the option to settle it. The result's
     `describe()` says what was chosen and what was left out.
@@ -71,7 +73,7 @@ def read(
     if not isinstance(path, str | PathLike):
         raise InputError(f"read takes a path, not {type(path).__name__}. For data in memory, use Dataset.")
     with about(Path(path)):
-        data = _training_data(Path(path), open_sheet(Path(path), options), options)
+        data = _training_data(Path(path), open_sheet(Path(path), options, Precedent()), options)
     return data.standardized() if scale else data
 
 
@@ -103,23 +105,29 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
     fitted = tuple(features.fitted_feature(column, used) for column in columns)
     if sheet.matrix is None:
         X, names = features.feature_matrix(sheet, fitted, columns, used), features.feature_names(fitted)
+    elif not options.zero_based and (serials := serial_numbers(sheet)) is not None:
+        X, names = kernel_values(sheet.matrix[used], serials[used]), None
+        fitted = tuple(Feature(None, serial) for serial in serials[used].tolist())
+        sheet.notes[sheet.notes.index(FROM_ZERO)] = "a precomputed kernel"
     else:
         X, names = sheet.matrix if rows.all() else sheet.matrix[used], None
     labels = classes[(y[used] > 0).astype(int)]
     data = Dataset(
         X, labels, features.weights_of(sheet, weights, used), feature_names=names, positive=classes[1]
     )
+    width = len(sheet.columns) + (sheet.label is not None) if sheet.matrix is None else sheet.matrix.shape[1]
     schema = Schema(
         selection,
         fitted,
         label=label.field if columns else None,
         weights=weights.field if weights else None,
-        width=len(sheet.columns) + (sheet.label is not None) if columns else 0,
+        width=width if fitted else 0,
         missing=options.missing or "error",
         na=options.na,
         zero_based=sheet.zero_based,
     )
-    data.source = Source(path.resolve(), schema, tuple(sheet.notes), options.encoding, sheet.decimal)
+    notes = tuple(sheet.notes)
+    data.source = Source(path.resolve(), schema, notes, options.encoding, sheet.decimal, options.header)
     return data
 
 

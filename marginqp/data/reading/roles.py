@@ -68,7 +68,9 @@ def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> C
     """The one of `columns` that is plainly the label."""
     binary = [column for column in columns if column.has_at_most(2) and len(column.levels[0]) == 2]
     binary = [column for column in binary if column.words or column.is_whole] or binary
-    chosen = _by_name(columns, binary) or _by_value(columns, options) or _by_shape(sheet, columns, binary)
+    chosen = _by_name(columns, binary) or _by_value(columns, options)
+    chosen = chosen or (sheet.usual_label if sheet.usual_label in columns else None)
+    chosen = chosen or _by_shape(sheet, columns, binary)
     if chosen:
         return chosen
     likely = [column for column in columns if column in binary or _could_be_classes(column)]

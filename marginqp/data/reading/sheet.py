@@ -93,6 +93,8 @@ class Sheet:
     #: Set where the format itself says which they are.
     label: Column | None = None
     weights: Column | None = None
+    #: The label by the format's custom, where nothing names another.
+    usual_label: Column | None = None
     notes: list[str] = field(default_factory=list)
     #: A row's place in the file, for messages.
     place: Callable[[int], str] = lambda row: f"row {row} (counting from 0)"

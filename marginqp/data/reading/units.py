@@ -11,7 +11,7 @@ _ROWS_LOOKED_AT = 5000
 
 def units_hint(data: Dataset) -> str | None:
     """A sentence that names the widest and the narrowest feature, if their ranges are far apart."""
-    if data.scaling is not None:
+    if data.scaling is not None or (data.source and data.source.schema.is_kernel):
         return None
     X = data.X[:: 1 + data.n // _ROWS_LOOKED_AT]
     used = np.arange(data.d)
