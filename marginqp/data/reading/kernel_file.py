@@ -21,7 +21,8 @@ def serial_numbers(sheet: Sheet) -> Index | None:
     X: Any = sheet.matrix
     if X is None or not sheet.zero_based:
         return None
-    (n, width), serials = X.shape, dense(X[:, [0]]).ravel()
+    n, width = X.shape
+    serials: Any = dense(X[:, [0]]).ravel()
     if width == n + 1 and np.array_equal(serials, np.arange(n)):
         serials = serials + 1  # numbered from 0
     in_range = (serials >= 1) & (serials < width) & (serials == np.floor(serials))

@@ -263,7 +263,9 @@ def _names(header: Record, data: Sequence[Record], delimiter: str) -> list[str]:
     reach = Counter(row.reach for row in data).most_common(1)[0][0]
     if names[0].startswith("# ") or (names[0] == "#" and delimiter == " " and len(names) > reach):
         names = [*filter(None, [names[0][1:].strip()]), *names[1:]]  # as numpy.savetxt writes them
-    return names + [""] * (reach - len(names)) if len(header.cells) >= reach else names
+    # A separator at the end of every line is not an empty name.
+    trailing = header.reach < len(header.cells) < min(len(row.cells) for row in data)
+    return names + [""] * (reach - len(names)) if len(header.cells) >= reach and not trailing else names
 
 
 def _lacks_corner(names: Sequence[str], data: Sequence[Record], quoted: bool) -> bool:

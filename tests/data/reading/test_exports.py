@@ -50,6 +50,7 @@ def test_a_row_that_may_be_column_numbers_is_asked_about(file, cli):
         ("a b y", "{} {} {} {}", NAMES),
         ('"a"\t"b"\t"y"', '"{}"\t{}\t{}\t"{}"', NAMES),
         ("a,b,y", "{},{},{},{}", NAMES),
+        ("a,b,y,", "{},{},{},{},", NAMES),
         ('"a" "b" "y"', '"{}" {} {} {}', [*NAMES[:-2], "7.1", "7.2"]),  # sampled with replacement
         ('"","a","b","y"', '"{}",{},{},{}', [*NAMES[:-2], "7.1", "7.2"]),
     ],
