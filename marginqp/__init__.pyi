@@ -14,6 +14,7 @@ from .data.kernels import RBF as RBF
 from .data.kernels import Kernel as Kernel
 from .data.kernels import Linear as Linear
 from .data.kernels import Polynomial as Polynomial
+from .data.kernels import Precomputed as Precomputed
 from .data.reading.read import demo_data as demo_data
 from .data.reading.read import read as read
 from .declare.formulation import Family as Family

@@ -50,6 +50,7 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
         raise InputError(f"This {kind} is not fitted. Call fit first.")
     if not isinstance(data, Dataset):
         raise InputError("The data must be a Dataset. Use mq.Dataset(X, y).")
+    data = data.unscaled()  # the model was fitted on X as it stands
     features = model.shape_fit_[1] if isinstance(model, SVC) else model.n_features_in_
     if len(model.classes_) != 2 or features != data.d:
         raise InputError(

@@ -15,7 +15,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.data.dataset import counted
+from marginqp.data.dataset import counted, listed
 from marginqp.data.reading.held_out import HeldOut, read_held_out
 from marginqp.data.reading.source import refuse_overwrite, require_replaceable
 from marginqp.data.schema import Schema
@@ -71,7 +71,7 @@ class Predictions(Tabular):
         if y is None:
             parts.append("no labels")
         else:
-            negative, positive = self.classes.tolist()
+            negative, positive = listed(self.classes)
             parts.append(
                 f"classes {negative!r} (-1, {(y < 0).sum():,}) and {positive!r} (+1, {(y > 0).sum():,})"
             )
@@ -94,10 +94,10 @@ class Predictions(Tabular):
         rows, y = self.rows[:count], self.held_out.y
         names = ["row", *(column.name or "id" for column in self.held_out.ids), "prediction", "score"]
         ids = [column.spelled(rows) for column in self.held_out.ids]
-        columns = [rows.tolist(), *ids, self.labels[:count].tolist(), self.scores[:count].tolist()]
+        columns = [rows.tolist(), *ids, listed(self.labels[:count]), self.scores[:count].tolist()]
         if y is None:
             return names, columns
-        truth = dict(zip((-1, 1, 0), (*map(str, self.classes.tolist()), ""), strict=True))
+        truth = dict(zip((-1, 1, 0), (*map(str, listed(self.classes)), ""), strict=True))
         return [*names, "label"], [*columns, [truth[sign] for sign in y[:count].tolist()]]
 
     def tables(self) -> list[Table]:
@@ -108,7 +108,7 @@ class Predictions(Tabular):
             notes = [f"... and {more:,} more. --output FILE writes them all."] * (more > 0)
             tables.append(Table("Predictions", names, list(zip(*columns, strict=True)), notes))
         if (confusion := self.confusion) is not None:
-            right, classes = f"{confusion.trace():,} of {confusion.sum():,}", self.classes.tolist()
+            right, classes = f"{confusion.trace():,} of {confusion.sum():,}", listed(self.classes)
             tables.append(
                 Table(
                     f"Accuracy on {self.path.name}: {self.accuracy:.2%} ({right})",

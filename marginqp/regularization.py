@@ -135,7 +135,7 @@ class Path(Sequence[Solution], Tabular):
                 if solution.status != Status.OPTIMAL or solution.classifier is None:
                     wrong[k] = np.nan
                     continue
-                missed = (solution.classifier.scores(unseen) > 0) != (data.y[held_out] > 0)
+                missed = (solution.decision_function(unseen) > 0) != (data.y[held_out] > 0)
                 wrong[k] += data.weights[held_out] @ missed
         return wrong / data.weights.sum()
 

@@ -98,11 +98,3 @@ def test_the_users_arrays_are_neither_changed_nor_kept(backend):
     assert all(np.array_equal(*pair) and pair[0].flags.writeable for pair in zip(arrays, before, strict=True))
     points[:] = 0
     assert np.array_equal(datasets[0].X, before[0])
-
-
-def test_an_array_too_large_to_copy_is_still_left_alone(monkeypatch):
-    monkeypatch.setattr("marginqp.data.dataset.LARGEST_COPY", 0)
-    points, with_zero = X.copy(), sp.csr_array(([0.0, 2, 1, 3], [1, 0, 1, 1], [0, 1, 2, 3, 4]), shape=(4, 2))
-    assert np.shares_memory(mq.Dataset(points, Y).X, points)
-    assert points.flags.writeable
-    assert (mq.Dataset(with_zero, Y).X.nnz, with_zero.data.tolist()) == (3, [0, 2, 1, 3])

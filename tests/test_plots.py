@@ -65,13 +65,13 @@ def test_the_lines_are_level_sets_and_the_rings_support_vectors(kernel):
     assert s.decision_function(ends) == pytest.approx(data.y[short], abs=5e-3)
 
 
-def test_scaled_data_is_drawn_in_its_scaled_units():
+def test_scaled_data_is_drawn_in_its_own_units():
     raw = blobs()
     data = mq.Dataset(raw.X * [100, 0.01] + 7, raw.y).standardized()
     s = mq.solve(soft_margin, data)
     ax = drawn(plots.boundary, s)
     assert outline(ax, "boundary") @ s.w + s.b == pytest.approx(0, abs=1e-9)
-    assert "standardised" in ax.get_xlabel()
+    assert (spots(ax, "rings") == data.X[s.support]).all()
 
 
 def test_the_street_of_the_nu_svm_passes_through_its_rows_on_the_margin():

@@ -186,7 +186,7 @@ def test_version_1_still_opens():
     [
         ("a,b\n", "not JSON"),
         ("[1]", "not a saved solution"),
-        ('{"format": "marginqp solution", "version": 2}', "Upgrade"),
+        ('{"format": "marginqp solution", "version": 3}', "Upgrade"),
         ('{"format": "marginqp solution", "version": 1}', "damaged"),
     ],
 )

@@ -111,7 +111,7 @@ class Numeric:
         beta = problem.feasible(beta if self.merged is None else sums_by(self.merged, beta))
         w = space.weight_vector(beta)
         if w is not None and sample.linear and start.w is not None and len(start.w) == sample.data.d:
-            w = start.w[self.columns]
+            w = start.classifier.coefficients[self.columns]
         return Point(beta, w, np.full(len(problem.totals), start.classifier.offset))
 
     def candidate(self, point: Point, route: str, status: str = "optimal", message: str = "") -> Candidate:

@@ -234,8 +234,7 @@ class DeclaredAudit:
         if plane.w is None:
             return solution
         margins, norm = plane.margins(sample), float(np.linalg.norm(plane.w))
-        w = plane.w + 0.0 if sample.linear else None
-        b = sample.user_intercept(w, plane.b)
+        w, b = sample.user_plane(plane.w + 0.0 if sample.linear else None, plane.b)
         return replace(
             solution,
             w=w,

@@ -49,7 +49,7 @@ def not_separable(sample: Sample, stated: StatedDual, tol: float, deadline: floa
         return None
     point = None
     if sample.linear:
-        point = (weights * (sample.y > 0)) @ sample.X + sample.origin if sample.intercept else sample.origin
+        point = sample.user_point((weights * (sample.y > 0) * sample.intercept) @ sample.X)
     note = "exact weights exist on these rows" if exact else "the hulls meet within the kernel's rounding"
     bound = stated.reported(math.inf)
     return Solution(

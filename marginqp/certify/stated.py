@@ -182,7 +182,7 @@ class _Audit:
             finite = [end for end in (low, high) if math.isfinite(end)] or [0.0]
             move = sum(finite) / len(finite)
         else:  # far from the origin, the user's b cannot be stated more closely than this
-            play = 2 * EPS * float(np.abs(sample.origin * plane.coefficients).sum()) if sample.linear else 0.0
+            play = sample.intercept_rounding(plane.coefficients) if sample.linear else 0.0
             move = min(max(min(max(0.0, low), high), -play), play)
         b = plane.b + move
         move, lift, shortfall = b - plane.b, 0.0, plane.shortfall
@@ -270,8 +270,7 @@ class _Audit:
             inside = np.minimum(alpha - loss.lower, loss.upper - alpha) > 1e-3 * np.abs(alpha).max()
             spread = 10 * np.abs(shortfall[inside]).max(initial=0.0)
             accuracy = min(max(accuracy, spread), math.sqrt(self.tol))
-        w = plane.coefficients + 0.0 if sample.linear else None
-        b = sample.user_intercept(w, plane.b)
+        w, b = sample.user_plane(plane.coefficients + 0.0 if sample.linear else None, plane.b)
         street = 1.0 if self.stated.class_total is None else float(loss.level[0] + plane.lift)
         margin = street / math.sqrt(plane.squared_norm) if plane.squared_norm else math.inf
         return Solution(

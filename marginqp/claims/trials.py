@@ -45,7 +45,7 @@ def from_data(data: Dataset, seed: int) -> list[Trial]:
         rows = random.permutation(rows)
         each_class = np.unique(data.y[rows], return_index=True)[1]
         rows = np.sort(np.append(rows[each_class], np.delete(rows, each_class)[: MOST_ROWS - 2]))
-    X = data.X[rows]
+    X = data.features[rows]
     if data.d > MOST_COLUMNS:
         columns, counts = np.unique(X.nonzero()[1], return_counts=True)
         X = X[:, np.sort(columns[np.argsort(-counts, kind="stable")[:MOST_COLUMNS]]) if len(columns) else [0]]

@@ -25,6 +25,12 @@ class ModelOptions:
     ] = None
     degree: Annotated[int | None, Option(help="For poly; 3 by default.", rich_help_panel=_PANEL)] = None
     coef0: Annotated[float | None, Option(help="For poly; 1 by default.", rich_help_panel=_PANEL)] = None
+    repair_kernel: Annotated[
+        bool,
+        Option(
+            "--repair-kernel", help="For precomputed: use the nearest valid matrix.", rich_help_panel=_PANEL
+        ),
+    ] = False
     intercept: Annotated[bool, Option(help="Fit b, or hold it at 0.", rich_help_panel=_PANEL)] = True
     param: Annotated[
         list[str] | None,
@@ -37,6 +43,7 @@ class ModelOptions:
         from marginqp.data.kernels import named_kernel
 
         given = {"gamma": self.gamma and _value(self.gamma), "degree": self.degree, "coef0": self.coef0}
+        given["repair"] = self.repair_kernel or None
         return named_kernel(
             self.kernel, **{name: value for name, value in given.items() if value is not None}
         )

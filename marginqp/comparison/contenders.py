@@ -36,8 +36,8 @@ def common_value(values: Any) -> float | None:
 
 
 def users_rows(sample: Sample) -> Matrix:
-    """A copy of the rows of positive weight, as the user gave them."""
-    return sample.data.X[sample.rows]
+    """A copy of the rows of positive weight, as the problem is posed on them."""
+    return sample.data.features[sample.rows]
 
 
 def in_sample_coordinates(sample: Sample, w: Any, b: Any, alpha: Any) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def _hash(value: Any, known: dict[int, tuple[Any, bytes]]) -> bytes:
 
 def _members(value: Any) -> list[Any]:
     if isinstance(value, Dataset):
-        return [value.X, value.y, value.weights]
+        return [value.features, value.y, value.weights]
     if sp.issparse(value):
         rows = value.tocsr()
         return [rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)]

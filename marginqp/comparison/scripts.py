@@ -124,7 +124,7 @@ def _with_marginqp(
     stoppable = named and (not isinstance(backend, CvxpyBackend) or backend.settings.time_limit)
     limit = arrays.source(job.limits.seconds) if stoppable else None
     lines = [
-        f"data = mq.Dataset({', '.join(arrays.source(part) for part in (data.X, data.y, data.weights))})",
+        f"data = mq.Dataset({', '.join(map(arrays.source, (data.features, data.y, data.weights)))})",
         _formulation(formulation, arrays),
         f"backend = {backend.name!r}" if named else _pickled("backend", backend),
         f"solution = mq.solve(formulation, data, backend, tol={job.blank.tol!r}, time_limit={limit})",

@@ -38,7 +38,7 @@ def jsonable(value: Any) -> Any:
         kind = value.dtype.kind
         if kind in "biu" or (kind == "f" and (abs(value) < math.inf).all()):
             return value.tolist()
-        value = value.tolist()
+        value = (value.astype(str) if kind in "mM" else value).tolist()
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, Mapping):

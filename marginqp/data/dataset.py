@@ -1,6 +1,8 @@
 """Labelled points, validated once."""
 
+import copy
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,22 @@ from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.data.scaling import Scaling
 from marginqp.data.schema import Source
 
-#: A larger array that is already in our layout is read in place, so that the data is not held twice.
-LARGEST_COPY = 2**28
 MAX_FEATURES = 100_000_000
 #: Squares of larger values overflow.
 MAX_MAGNITUDE = 1e150
+PRECOMPUTE = (
+    "For a kernel on strings or other objects, compute its matrix and pass that as X, with "
+    'kernel="precomputed".'
+)
 
 
 class Dataset:
-    """Points with two labels and optional weights. The arrays are read-only copies (views, above 256 MiB).
+    """Points with two labels and optional weights. The arrays are read-only copies.
 
     Parameters
     ----------
     X
-        One row for each point: an array, a SciPy sparse matrix or a data frame.
+        One row for each point: an array, a SciPy sparse matrix, a data frame or an Arrow table.
     y
         Any two labels. The later one in sorted order becomes +1.
     weights
@@ -36,7 +40,7 @@ class Dataset:
         The label that becomes +1, if not the later one.
     """
 
-    #: Set on the result of `standardized`, whose `X` it made.
+    #: Set on the result of `standardized`. `X` stays in its own units.
     scaling: Scaling | None = None
     #: Set on data that was read from a file.
     source: Source | None = None
@@ -50,8 +54,8 @@ class Dataset:
         feature_names: Sequence[str] | None = None,
         positive: Any = None,
     ) -> None:
-        if feature_names is None and hasattr(X, "columns"):
-            feature_names = list(X.columns)
+        if feature_names is None:
+            feature_names = column_names(X)
         self.X: Matrix = as_matrix(X)
         self.n: int = self.X.shape[0]
         self.d: int = self.X.shape[1]
@@ -63,16 +67,22 @@ class Dataset:
         require_memory(64.0 * self.d, f"Solving with {self.d:,} columns", "Drop or renumber the unused ones.")
         #: The user's labels for -1 and +1.
         self.classes, self.y = _signs(_one_per_row(y, self.n, "y"))
-        if positive is not None and positive not in self.classes.tolist():
-            raise InputError(f"positive is {positive!r}, which is not a label. Give one of {self.classes}.")
-        if positive is not None and positive == self.classes.tolist()[0]:
-            self.classes, self.y = self.classes[::-1].copy(), -self.y
+        if positive is not None:
+            self._set_positive(positive)
         self.weights: Vector = np.ones(self.n) if weights is None else self._checked_weights(weights)
         self.feature_names = None if feature_names is None else tuple(map(str, feature_names))
         if self.feature_names is not None and len(self.feature_names) != self.d:
             raise InputError(f"X has {self.d} columns but {len(self.feature_names)} names. Give one each.")
-        for array in (self.X if is_dense(self.X) else self.X.data, self.y, self.weights):
-            array.flags.writeable = False
+        for array in (self.X, self.y, self.weights):
+            _freeze(array)
+
+    @cached_property
+    def features(self) -> Matrix:
+        """The points that problems are posed on: `X`, standardised if the data set is."""
+        if self.scaling is None:
+            return self.X
+        name, scaled = "X, once standardised,", self.scaling.apply(self.X)
+        return _freeze(checked_cells(scaled, name) if is_dense(scaled) else as_matrix(scaled, name))
 
     @property
     def labels(self) -> NDArray[Any]:
@@ -81,33 +91,53 @@ class Dataset:
 
     def take(self, rows: Any) -> "Dataset":
         """The data set of some rows, given by number or by mask."""
-        return self._derived(self.X[rows], self.labels[rows], self.weights[rows], self.scaling)
+        data = Dataset(
+            self.X[rows],
+            self.labels[rows],
+            self.weights[rows],
+            feature_names=self.feature_names,
+            positive=self.classes[1],
+        )
+        data.scaling, data.source = self.scaling, self.source
+        return data
 
     def replace(self, *, X: Any = None, weights: Any = None, positive: Any = None) -> "Dataset":
-        """The same labels, with other points, weights or positive class. New points are taken as they are."""
-        weights = self.weights if weights is None else weights
-        positive = self.classes[1] if positive is None else positive
-        if X is None:
-            return self._derived(self.X, self.labels, weights, self.scaling, positive)
-        names = self.feature_names if np.shape(X)[1:] == (self.d,) and not hasattr(X, "columns") else None
-        return Dataset(X, self.labels, weights, feature_names=names, positive=positive)
+        """The same labels, with other points, weights or positive class.
+
+        New points are in their own units, and keep the scaling if they have the same columns.
+        """
+        data = copy.copy(self)
+        if X is not None:
+            names = column_names(X) or (self.feature_names if np.shape(X)[1:] == (self.d,) else None)
+            data = Dataset(X, self.labels, self.weights, feature_names=names, positive=self.classes[1])
+            if (data.d, data.feature_names) == (self.d, self.feature_names):
+                data.scaling = self.scaling
+        if weights is not None:
+            data.weights = _freeze(data._checked_weights(weights))
+        if positive is not None:
+            data._set_positive(positive)
+        return data
 
     def standardized(self, scaling: Scaling | None = None) -> "Dataset":
-        """Each feature at mean 0 and variance 1, or under the `scaling` of another data set.
+        """The same data, to be solved with each feature at mean 0 and variance 1, or under `scaling`.
 
-        A solution on the result takes new rows in their own units. Standardising twice changes nothing.
+        `X`, a solution's `w` and `b`, and new rows stay in their own units. Standardising twice changes
+        nothing.
         """
         if self.scaling is not None and scaling in (None, self.scaling):
             return self
-        X = self.X if self.scaling is None else self.scaling.undo(self.X)
-        scaling = scaling or Scaling.of(X, self.weights)
+        scaling = scaling or Scaling.of(self.X, self.weights)
         if len(scaling.centre) != self.d:
             raise InputError(f"The data has {self.d} features and the scaling is for {len(scaling.centre)}.")
-        return self._derived(scaling.apply(X), self.labels, self.weights, scaling)
+        return self._under(scaling)
+
+    def unscaled(self) -> "Dataset":
+        """The same data, to be solved as it stands."""
+        return self if self.scaling is None else self._under(None)
 
     def describe(self) -> str:
         """One line: rows, features, classes, and what was left out of the file."""
-        negative, positive = self.classes.tolist()
+        negative, positive = listed(self.classes)
         count = int((self.y > 0).sum())
         parts = [
             f"{counted(self.n, 'row')}, {counted(self.d, 'feature')}"
@@ -119,20 +149,24 @@ class Dataset:
     def __repr__(self) -> str:
         if self.source or self.scaling:
             return f"Dataset({self.describe()})"
-        negative, positive = self.classes.tolist()
+        negative, positive = listed(self.classes)
         count = int((self.y > 0).sum())
         return f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
 
-    def _derived(
-        self, X: Matrix, labels: NDArray[Any], weights: Any, scaling: Scaling | None, positive: Any = None
-    ) -> "Dataset":
-        positive = self.classes[1] if positive is None else positive
-        data = Dataset(X, labels, weights, feature_names=self.feature_names, positive=positive)
+    def _under(self, scaling: Scaling | None) -> "Dataset":
+        data = copy.copy(self)
         data.scaling = scaling
-        data.source = self.source if positive == self.classes[1] else None
-        if scaling is not None:
-            data.X = scaling.mark(data.X)
+        vars(data).pop("features", None)
         return data
+
+    def _set_positive(self, label: Any) -> None:
+        # NumPy's scalars know a date in any unit, and Python's know the rest.
+        pairs = zip(self.classes, self.classes.tolist(), strict=True)
+        first, second = (np.ndim(label) == 0 and label in pair for pair in pairs)
+        if not (first or second):
+            raise InputError(f"positive is {label!r}, which is not a label. Give one of {self.classes}.")
+        if first:
+            self.classes, self.y, self.source = self.classes[::-1].copy(), _freeze(-self.y), None
 
     def _checked_weights(self, given: Any) -> Vector:
         weights = _floats(_one_per_row(given, self.n, "weights"), "weights")
@@ -141,7 +175,7 @@ class Dataset:
             raise InputError(
                 f"Row {bad[0]} has the weight {weights[bad[0]]}. Weights must be finite and not negative."
             )
-        for sign, label in zip((-1, 1), self.classes.tolist(), strict=True):
+        for sign, label in zip((-1, 1), listed(self.classes), strict=True):
             if not weights[self.y == sign].any():
                 raise InputError(f"Class {label!r} has no weight: all its rows have zero. Give one more.")
         return weights
@@ -149,6 +183,22 @@ class Dataset:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(labels: NDArray[Any]) -> list[Any]:
+    """Labels to show. `tolist` would turn NumPy's dates into counts of nanoseconds."""
+    return list(map(str, labels)) if labels.dtype.kind in "mM" else labels.tolist()
+
+
+def column_names(X: Any) -> list[Any] | None:
+    """Those of a data frame or an Arrow table, whose `columns` are its contents."""
+    names = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", None)
+    return None if names is None else list(names)
+
+
+def _freeze(array: Matrix) -> Matrix:
+    (array if is_dense(array) else array.data).flags.writeable = False
+    return array
 
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:
@@ -167,13 +217,15 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
         )
     if not is_dense(X):
         X = sp.csr_array(X)
-        X = sp.csr_array(
-            (np.require(_floats(X.data, name), requirements="O"), X.indices.copy(), X.indptr.copy()),
-            shape=X.shape,
-        )
+        X = sp.csr_array((_floats(X.data, name), X.indices.copy(), X.indptr.copy()), shape=X.shape)
         X.sum_duplicates()
         X.eliminate_zeros()
-    values = entries(X)
+    return checked_cells(X, name)
+
+
+def checked_cells(X: Matrix, name: str = "X") -> Matrix:
+    """`X` itself, if every cell is finite and small enough to square."""
+    values = X if is_dense(X) else X.data
     if values.size and not -MAX_MAGNITUDE <= values.min() <= values.max() <= MAX_MAGNITUDE:
         _refuse_cell(X, name)
     return X
@@ -197,13 +249,11 @@ def _floats(values: Any, name: str) -> Vector:
         array = np.asarray(np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"it has type {array.dtype}")
-        if array.nbytes > LARGEST_COPY:
-            return np.ascontiguousarray(array, dtype=np.float64).view()
         return np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{name} must be a rectangular array of real numbers ({error}). "
-            "Encode text as numbers, and drop or fill missing cells."
+            "Encode text as numbers, and drop or fill missing cells." + f" {PRECOMPUTE}" * (name == "X")
         ) from None
 
 
@@ -223,9 +273,9 @@ def _signs(labels: NDArray[Any]) -> tuple[NDArray[Any], Vector]:
     if not complete:
         raise InputError("y has missing (NaN) labels, or labels of mixed types. Drop or relabel those rows.")
     if len(classes) == 1:
-        raise InputError(f"y has only one class, {classes.tolist()[0]!r}. Add rows of a second class.")
+        raise InputError(f"y has only one class, {listed(classes)[0]!r}. Add rows of a second class.")
     if len(classes) > 2:
-        shown = ", ".join(map(repr, classes[:5].tolist())) + (", ..." if len(classes) > 5 else "")
+        shown = ", ".join(map(repr, listed(classes[:5]))) + (", ..." if len(classes) > 5 else "")
         raise InputError(
             f"y has {len(classes)} classes ({shown}), and a margin classifier takes two. "
             "Select two, or use marginqp.sklearn.MarginClassifier."

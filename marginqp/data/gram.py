@@ -1,10 +1,19 @@
 """Whole Gram matrices: their size, their validity and their factors."""
 
-import numpy as np
-from scipy.linalg import eigvalsh, lapack
+from collections.abc import Callable
 
-from marginqp.core.arrays import EPS, Dense, Index
+import numpy as np
+from scipy.linalg import eigh, eigvalsh, lapack
+
+from marginqp.core.arrays import EPS, Dense, Index, Matrix
 from marginqp.core.errors import InputError, require_memory
+
+_REPAIR = (
+    "If the cause is rounding, as to float32 or a few decimals, give the matrix as "
+    "kernel=mq.Precomputed(K, repair=True), with no K if X is the matrix, or use --repair-kernel."
+)
+#: Above the rounding of a kernel that is computed in single precision.
+_SAME_VALUE = 1e-5
 
 
 def require_gram_memory(n: int, copies: int) -> None:
@@ -22,7 +31,7 @@ def checked_gram(K: Dense) -> Dense:
     if (asymmetry := np.abs(K - K.T).max()) > 1e-10 * size:
         raise InputError(
             f"The kernel matrix is not symmetric: K[i, j] and K[j, i] differ by up to {asymmetry:.3g}. "
-            "Use (K + K.T) / 2."
+            f"Use (K + K.T) / 2. {_REPAIR}"
         )
     K = (K + K.T) / 2
     shifted = K.copy()
@@ -32,9 +41,50 @@ def checked_gram(K: Dense) -> Dense:
         raise InputError(
             f"The kernel is indefinite (not positive semidefinite): its matrix has the eigenvalue "
             f"{smallest:.3g}, with entries up to {size:.3g}, so the problem is not convex. Use a valid "
-            f"kernel, computed in double precision, or add {-smallest * 1.01:.3g} to the diagonal."
+            f"kernel. {_REPAIR}"
         )
     return K
+
+
+def repaired_gram(K: Dense) -> tuple[Dense, str]:
+    """The positive semidefinite matrix nearest to `K` in the Frobenius norm, and how far away it is."""
+    try:
+        return checked_gram(K), ""
+    except InputError:
+        require_gram_memory(len(K), copies=6)
+    nearest = (K + K.T) / 2
+    values, vectors = eigh(nearest, driver="evd")
+    vectors = vectors[:, values < 0] * np.sqrt(-values[values < 0])
+    nearest += vectors @ vectors.T
+    return checked_gram(nearest), (
+        f"The kernel matrix was replaced by the nearest valid one. No entry moved by more than "
+        f"{np.abs(nearest - K).max():.3g}, with entries up to {np.abs(K).max():.3g}. Its least eigenvalue "
+        f"was {values[0]:.3g}."
+    )
+
+
+def require_pairwise(kernel: Callable[[Matrix, Matrix], Dense], X: Matrix, K: Dense) -> None:
+    """Refuse a kernel whose value for two points depends on the others in the call. K is kernel(X, X)."""
+    every = np.arange(len(K))
+    few, others = every[:: 1 + len(K) // 8], every[1 :: 1 + len(K) // 5]
+    sizes = np.sqrt(np.abs(K.diagonal()))
+    fault = f"The kernel {kernel!r} depends on which rows it is given together"
+    remedy = "Compute gamma, means and other settings once, outside the function."
+    for rows, columns in ((every[:1], every), (every, every[-1:]), (few, others), (every[:1], every[-1:])):
+        try:
+            with np.errstate(all="ignore"):
+                part = kernel(X[rows], X[columns])
+        except InputError as error:
+            raise InputError(f"{fault}: it fails on some of them alone. {error} {remedy}") from error
+        whole = K[np.ix_(rows, columns)]
+        allowed = _SAME_VALUE * (np.outer(sizes[rows], sizes[columns]) + np.abs(whole))
+        excess = np.abs(part - whole) - allowed - 64 * EPS * sizes.max() ** 2
+        if excess.max() > 0:
+            at = np.unravel_index(excess.argmax(), excess.shape)
+            raise InputError(
+                f"{fault}: one pair has the value {whole[at]:.6g} among all the rows, and {part[at]:.6g} "
+                f"among fewer. Predictions would not match the fit. {remedy}"
+            )
 
 
 def gram_factor(K: Dense) -> tuple[Dense, Index]:

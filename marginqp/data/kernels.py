@@ -1,10 +1,11 @@
 """Kernels, and their plain float64 evaluation."""
 
+import copy
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,7 +28,7 @@ class Pairs(NamedTuple):
 
 
 class Kernel:
-    """An inner product between points."""
+    """An inner product between points. A subclass of your own is treated as any callable is."""
 
     #: Whether the formula alone shows the kernel to be positive semidefinite.
     known_valid: ClassVar[bool] = True
@@ -46,6 +47,9 @@ class Kernel:
     def fitted(self, X: Matrix, weights: Vector) -> "Kernel":
         """This kernel, with the settings that depend on the data filled in."""
         return self
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class Polynomial(Kernel):
         return (self.gamma * squared_norms(X) + self.coef0) ** self.degree
 
     def fitted(self, X: Matrix, weights: Vector) -> Kernel:
-        kernel = replace(self, gamma=_gamma_for(self.gamma, X, weights))
+        kernel = with_gamma(self, _gamma_for(self.gamma, X, weights))
         largest = kernel.gamma * squared_norms(X).max() + abs(self.coef0)
         if largest > 1e150 ** (1 / self.degree):
             raise InputError(
@@ -140,21 +144,28 @@ class RBF(Kernel):
         return exponent
 
     def fitted(self, X: Matrix, weights: Vector) -> Kernel:
-        return RBF(_gamma_for(self.gamma, X, weights))
+        return with_gamma(self, _gamma_for(self.gamma, X, weights))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Precomputed(Kernel):
     """A Gram matrix over the rows of the data; with no matrix, the data's X is the Gram matrix.
 
-    A new point is given as its kernel values against every training row.
+    A new point is given as its kernel values against every training row. With `repair`, a matrix that is
+    not symmetric and positive semidefinite is replaced by the nearest that is, and the solution says how
+    far that was.
     """
 
     matrix: Dense | None = None
+    repair: bool = False
     known_valid = False
 
+    def __post_init__(self) -> None:
+        if self.matrix is not None:
+            object.__setattr__(self, "matrix", dense(as_matrix(self.matrix, "The kernel matrix")))
+
     def __repr__(self) -> str:
-        return "Precomputed()"
+        return f"Precomputed({'repair=True' if self.repair else ''})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,6 +185,9 @@ class Function(Kernel):
         if np.shape(values) != shape:
             raise InputError(f"The kernel {self!r} returned shape {np.shape(values)}. {contract}")
         return dense(as_matrix(values, "The kernel matrix"))
+
+    def fitted(self, X: Matrix, weights: Vector) -> Kernel:
+        return as_kernel(self.function.fitted(X, weights)) if isinstance(self.function, Kernel) else self
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", None) or repr(self.function)
@@ -202,15 +216,38 @@ def as_kernel(kernel: Any) -> Kernel:
     """A kernel from a name, a Gram matrix, a callable, or None for the linear one."""
     if kernel is None:
         return Linear()
-    if isinstance(kernel, Kernel):
+    # Solvers, audits and proofs have the built-in formulas compiled in, which a subclass may have changed.
+    if type(kernel) in (Linear, Polynomial, RBF, Function) or isinstance(kernel, Precomputed):
         return kernel
     if isinstance(kernel, str):
         return named_kernel(kernel)
     if isinstance(kernel, type) and issubclass(kernel, Kernel):
-        return kernel()
+        return as_kernel(kernel())
     if callable(kernel):
         return Function(kernel)
-    return Precomputed(dense(as_matrix(kernel, "The kernel matrix")))
+    if _holds_kernels(kernel):
+        raise InputError(
+            "kernel takes one kernel, not several. To choose among them, solve with each in turn. To combine "
+            "them, pass the sum of their matrices, or a function k(X, Z) that returns it."
+        )
+    return Precomputed(kernel)
+
+
+def _holds_kernels(given: Any) -> bool:
+    items = given.values() if isinstance(given, Mapping) else given
+    if not isinstance(given, list | tuple | set | Mapping):
+        return getattr(given, "ndim", 0) == 3
+    return any(callable(item) or isinstance(item, str) or getattr(item, "ndim", 0) == 2 for item in items)
+
+
+_WithGamma = TypeVar("_WithGamma", bound=Kernel)
+
+
+def with_gamma(kernel: _WithGamma, gamma: float) -> _WithGamma:
+    """A copy of the same class, whatever arguments a subclass's constructor takes."""
+    kernel = copy.copy(kernel)
+    object.__setattr__(kernel, "gamma", gamma)
+    return kernel
 
 
 def _checked_gamma(gamma: Any) -> float | str:
@@ -230,8 +267,17 @@ def _gamma_for(gamma: float | str, X: Matrix, weights: Vector) -> float:
     # The variance of all cells, weighted so that a weight equals repeating the row.
     share = weights / (weights.sum() * d)
     mean = (share @ X).sum()
-    variance = share @ squared_norms(X - mean) if is_dense(X) else share @ squared_norms(X) - mean**2
-    return float(1 / (d * variance)) if variance > 0 else 1.0
+    if is_dense(X):
+        squares = squared_norms(X - mean)
+    else:  # not E[x^2] - mean^2, which cancels under an offset
+        stored = sp.csr_array((X.data - mean, X.indices, X.indptr), shape=X.shape)
+        squares = squared_norms(stored) + (d - np.diff(X.indptr)) * mean**2
+    variance = float(share @ squares)
+    if variance > 1e-300:
+        return 1 / (d * variance)
+    if X[weights > 0].min() == X[weights > 0].max():
+        return 1.0
+    raise InputError('The values of X differ too little for gamma="scale": by under 1e-150. Rescale X.')
 
 
 def _with_columns(X: Matrix, *columns: Vector) -> Matrix:

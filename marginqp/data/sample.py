@@ -1,23 +1,28 @@
 """The data as one problem sees it."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property, reduce
 
 import numpy as np
 
-from marginqp.core.arrays import Dense, Index, Mask, Matrix, Vector, dense, is_dense
+from marginqp.core.arrays import EPS, Dense, Index, Mask, Matrix, Vector, dense, is_dense
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
-from marginqp.data.gram import checked_gram, gram_factor, require_gram_memory
+from marginqp.data.gram import checked_gram, gram_factor, repaired_gram, require_gram_memory, require_pairwise
 from marginqp.data.kernels import RBF, Kernel, Linear, Precomputed
+from marginqp.data.scaling import plus_dot
+
+STANDARDISED = (
+    "w and b are in the data's own units. The objective and distances are those of the standardised features."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The rows of positive weight, measured from `origin`, with the kernel's settings filled in.
 
-    `X + origin` equals the user's rows exactly. Backends and audits work in these coordinates.
+    `X + origin` equals `features` exactly: the user's rows, standardised if the data set is. Backends and
+    audits work in the coordinates of `X`. `user_plane`, `inner_plane` and `user_point` convert.
     """
 
     data: Dataset
@@ -30,6 +35,8 @@ class Sample:
     intercept: bool
     #: Held only for a kernel whose validity had to be tested.
     gram: Dense | None
+    #: What was done to a Gram matrix to make it valid, in words.
+    repair: str = ""
 
     @classmethod
     def of(cls, data: Dataset, kernel: Kernel, intercept: bool = True) -> "Sample":
@@ -37,7 +44,7 @@ class Sample:
             raise InputError(
                 f"The data must be a Dataset, not {type(data).__name__}. Use mq.Dataset or mq.read."
             )
-        X, y, weights = data.X, data.y, data.weights
+        X, y, weights = data.features, data.y, data.weights
         rows = np.flatnonzero(weights > 0)
         if len(rows) < data.n:
             X, y, weights = X[rows], y[rows], weights[rows]
@@ -45,8 +52,20 @@ class Sample:
         origin = np.zeros(data.d)
         if isinstance(kernel, RBF) or (isinstance(kernel, Linear) and intercept):
             origin = _exact_origin(X)
-        gram = None if kernel.known_valid else _whole_gram(kernel, data, rows)
-        return cls(data, rows, shifted(X, origin), y, weights, origin, kernel, intercept, gram)
+        gram, repair = (None, "") if kernel.known_valid else _whole_gram(kernel, data, rows)
+        return cls(data, rows, shifted(X, origin), y, weights, origin, kernel, intercept, gram, repair)
+
+    @property
+    def features(self) -> Matrix:
+        """The rows as the problem is posed on them, before the move to `origin`."""
+        return self.data.features if self.n == self.data.n else self.data.features[self.rows]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the answer must know about the problem that was solved."""
+        return [STANDARDISED] * (self.data.scaling is not None and self.linear) + [self.repair] * bool(
+            self.repair
+        )
 
     @property
     def n(self) -> int:
@@ -81,11 +100,52 @@ class Sample:
         return full
 
     def user_intercept(self, w: Vector | None, b: float) -> float:
-        """b for the user's coordinates, rounded once. `user_intercept(-w, b)` goes the other way."""
-        moved = np.flatnonzero(self.origin)
-        if w is None or not len(moved) or not np.isfinite([b, *w[moved]]).all():
-            return float(b)
-        return float(Fraction(b) - sum(Fraction(w[j]) * Fraction(self.origin[j]) for j in moved))
+        """b for `features`, rounded once. `user_intercept(-w, b)` goes the other way."""
+        return float(b) if w is None else plus_dot(b, -w, self.origin)
+
+    def user_plane(self, w: Vector | None, b: float) -> tuple[Vector | None, float]:
+        """A plane over `X`, in the user's own units. With a kernel w is None, and b does not change."""
+        b, scaling = self.user_intercept(w, b), self.data.scaling
+        return (w, b) if w is None or scaling is None else scaling.unscaled_plane(w, b)
+
+    def inner_plane(
+        self, w: Vector | None, b: float | None, alpha: Vector | None = None
+    ) -> tuple[Vector | None, float | None]:
+        """The inverse of `user_plane`, for an answer that a user gives. What is None stays None.
+
+        Without w, b is converted by the w of `alpha`, which runs over the sample's rows.
+        """
+        scaling = self.data.scaling
+        normal = w if w is None or scaling is None else w * scaling.spread
+        if b is None:
+            return normal, None
+        given, rounding = b, 0.0
+        if self.linear:
+            inner = (alpha * self.y) @ self.X if normal is None else normal
+            if scaling is not None:
+                b = plus_dot(b, inner / scaling.spread if w is None else w, scaling.centre)
+                # A plane through the means has a b in the user's units, which may be given to fewer digits.
+                rounding = 1e-9 + self.intercept_rounding(inner)
+            b = self.user_intercept(-inner, b)
+        if self.intercept:
+            return normal, b
+        if not abs(b) <= rounding:
+            means = f" Its plane passes through the means, where b is {given - b:.12g}." if rounding else ""
+            raise InputError(
+                f"b is {given:.12g}, but this formulation has no intercept.{means} Drop b or intercept=False."
+            )
+        return normal, 0.0
+
+    def user_point(self, x: Vector) -> Vector:
+        """A point in the coordinates of `X`, in the user's own units."""
+        x, scaling = x + self.origin, self.data.scaling
+        return x if scaling is None else x * scaling.spread + scaling.centre
+
+    def intercept_rounding(self, w: Vector) -> float:
+        """How far b can move on a trip through the user's units. `w` is over `X`."""
+        scaling = self.data.scaling
+        offset = np.abs(self.origin) + (0 if scaling is None else np.abs(scaling.centre / scaling.spread))
+        return 2 * EPS * float(offset @ np.abs(w))
 
 
 def shifted(X: Matrix, origin: Vector) -> Matrix:
@@ -123,14 +183,19 @@ def _narrow(X: Dense) -> tuple[Mask, Vector]:
     return (high - low < np.minimum(np.abs(low), np.abs(high))) & (low * high > 0), (low + high) / 2
 
 
-def _whole_gram(kernel: Kernel, data: Dataset, rows: Index) -> Dense:
+def _whole_gram(kernel: Kernel, data: Dataset, rows: Index) -> tuple[Dense, str]:
     require_gram_memory(len(rows), copies=4)
     if not isinstance(kernel, Precomputed):
-        return checked_gram(kernel(data.X[rows], data.X[rows]))
+        K = kernel(data.features[rows], data.features[rows])
+        require_pairwise(kernel, data.features[rows], K)
+        return checked_gram(K), ""
+    if kernel.matrix is None and data.scaling is not None:
+        raise InputError("X is a Gram matrix, which cannot be standardised. Drop standardized() or --scale.")
     matrix = data.X if kernel.matrix is None else kernel.matrix
     if matrix.shape != (data.n, data.n):
         raise InputError(
             f"The precomputed kernel has shape {matrix.shape}, and the data has {data.n} rows. "
             f"Give a {data.n} x {data.n} matrix."
         )
-    return checked_gram(dense(matrix)[np.ix_(rows, rows)])
+    K = dense(matrix)[np.ix_(rows, rows)]
+    return repaired_gram(K) if kernel.repair else (checked_gram(K), "")

@@ -1,7 +1,7 @@
-"""Standardised features, and rows that remember having been standardised."""
+"""Standardised features, and planes in the units on either side."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -43,18 +43,10 @@ class Scaling:
         moved.data /= self.spread[moved.indices]
         return moved
 
-    def undo(self, X: Matrix) -> Matrix:
-        return Scaling(-self.centre / self.spread, 1 / self.spread).apply(X)
-
-    def raw_plane(self, w: Vector, b: float) -> tuple[Vector, float]:
-        """The same plane w.x + b for features in their own units."""
-        return w / self.spread, float(b - (w / self.spread) @ self.centre)
-
-    def mark(self, X: Matrix) -> Matrix:
-        """`X`, which this scaling made, as an array that says so."""
-        marked = X.view(_ScaledDense) if is_dense(X) else _ScaledSparse(X)
-        marked.scaled_by = self
-        return marked
+    def unscaled_plane(self, w: Vector, b: float) -> tuple[Vector, float]:
+        """A plane w.x + b over standardised features, in the features' own units."""
+        w = w / self.spread
+        return w, plus_dot(b, -w, self.centre)
 
     def __repr__(self) -> str:
         return f"Scaling({len(self.centre):,} features)"
@@ -67,9 +59,23 @@ class Scaling:
         )
 
 
-def scaling_of(X: Any) -> Scaling | None:
-    """The scaling that made these rows, if they come from a standardised data set."""
-    return X.scaled_by if isinstance(X, _ScaledDense | _ScaledSparse) else None
+def plus_dot(b: float, w: Vector, x: Vector) -> float:
+    """b + w.x, rounded once, since the terms may cancel. It is b where w is not finite."""
+    used = np.flatnonzero(x)
+    if not len(used) or not (math.isfinite(b) and np.isfinite(w[used]).all()):
+        return float(b)
+    with np.errstate(over="ignore"):
+        products = np.concatenate([p * q for p in _halves(w[used]) for q in _halves(x[used])])
+        if not np.isfinite(np.abs(products).sum() + abs(b)):
+            return math.nan
+    return math.fsum([b, *products.tolist()])
+
+
+def _halves(values: Vector) -> tuple[Vector, Vector]:
+    """Two parts of 26 bits each, whose products are exact."""
+    mantissa, exponent = np.frexp(values)
+    high = np.ldexp(np.round(mantissa * 2.0**26), exponent - 26)
+    return high, values - high
 
 
 def _moments(X: Matrix, share: Vector) -> tuple[Vector, Vector]:
@@ -82,41 +88,3 @@ def _moments(X: Matrix, share: Vector) -> tuple[Vector, Vector]:
     moved -= mean
     spread = np.sqrt(share @ np.square(moved, out=moved)) * unit
     return anchor + mean * unit, np.where(spread > 0, spread, 1.0)
-
-
-class _ScaledDense(np.ndarray):
-    """Slices, copies and pickles keep the mark. Arithmetic gives a plain array."""
-
-    scaled_by: Scaling | None
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.scaled_by = getattr(source, "scaled_by", None)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        plain = np.asarray(array)
-        return plain[()] if return_scalar else plain
-
-    def __reduce__(self) -> Any:
-        plain = np.asarray(self)
-        return plain.__reduce__() if self.scaled_by is None else (self.scaled_by.mark, (plain,))
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-
-class _ScaledSparse(sp.csr_array):
-    """Slices, copies, pickles and `toarray` keep the mark."""
-
-    scaled_by: Scaling | None = None
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._passed_on(super().__getitem__(key))
-
-    def copy(self) -> Any:
-        return self._passed_on(super().copy())
-
-    def toarray(self, order: Any = None, out: Any = None) -> Any:
-        return self._passed_on(super().toarray(order, out))
-
-    def _passed_on(self, part: Any) -> Any:
-        return part if self.scaled_by is None or np.ndim(part) != 2 else self.scaled_by.mark(part)

@@ -37,8 +37,8 @@ class Model:
     Attributes
     ----------
     X, y, weights, n, d
-        The rows of positive weight, with y in {-1, +1}. With a kernel, X holds features whose inner
-        products are the kernel's values.
+        The rows of positive weight, with y in {-1, +1}. X is standardised if the data set is. With a
+        kernel, X holds features whose inner products are the kernel's values.
     w, b, margins
         The primal variables, and y * (X w + b). With no intercept, b is 0.
     alpha
@@ -69,7 +69,7 @@ class Model:
         if not sample.linear:
             require_gram_memory(self.n, _COMPILED_COPIES)
             return sample.kernel_features[0]
-        return sample.data.X[sample.rows] if sample.origin.any() else sample.X
+        return sample.features if sample.origin.any() else sample.X
 
     @cached_property
     def d(self) -> int:

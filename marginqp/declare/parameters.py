@@ -21,7 +21,8 @@ class Range:
         above = number >= self.low if self.ends[0] == "[" else number > self.low
         below = number <= self.high if self.ends[1] == "]" else number < self.high
         if not (above and below):
-            raise InputError(f"{name} must be {self._in_words()}, not {value!r}.")
+            hard = " To allow no slack at all, use hard_margin." if (name, number) == ("C", math.inf) else ""
+            raise InputError(f"{name} must be {self._in_words()}, not {value!r}.{hard}")
 
     def _in_words(self) -> str:
         if (self.low, self.high, self.ends[0]) == (0, math.inf, "("):

@@ -93,13 +93,14 @@ def _draw_errors(ax: Axes, C: Vector, result: list[Solution], cv_error: Vector |
 def _draw_weights(ax: Axes, C: Vector, result: list[Solution]) -> list[Any]:
     sample = result[0].sample
     W = np.array([np.full(sample.data.d, np.nan) if s.w is None else s.w for s in result])
-    order = np.argsort(-np.abs(np.nan_to_num(W)).max(axis=0), kind="stable")
+    spread = sample.data.scaling.spread if sample.data.scaling else 1.0  # so that units do not decide
+    order = np.argsort(-np.abs(np.nan_to_num(W)).max(axis=0) * spread, kind="stable")
     named, others = order[:_NAMED_WEIGHTS], order[_NAMED_WEIGHTS : style.CROWD]
     keys = [
         ax.plot(
             C,
             W[:, column],
-            label=style.short(views.column_name(sample, column, units=False), 22),
+            label=style.short(views.column_name(sample, column), 22),
             zorder=3,
             **style.series(number),
         )[0]

@@ -59,11 +59,12 @@ def witness(
         point = weights @ view.xy / weights.sum()
         spokes = [(row, point) for row in view.xy[used]]
         ax.add_collection(LineCollection(spokes, colors=INK, lw=0.7, linestyles=":", zorder=4), autolim=False)
-        name = "origin" if through_origin else "common point"
+        pivot = "centre" if sample.data.scaling else "origin"
+        name = pivot if through_origin else "common point"
         keys += ax.plot(*point, "*", markersize=15, color=INK, markeredgecolor="white", zorder=6, label=name)
         claim = "each class's ringed rows average to one point, in both hulls"
         if through_origin:
-            claim = "with the first class mirrored through the origin, the origin is in the hull"
+            claim = f"with the first class mirrored through the {pivot}, the {pivot} is in the hull"
     notes = [f"not separable: {claim}", view.note]
     return style.caption(ax, title or solution.formulation, notes, view.x, view.y, keys)
 
@@ -74,7 +75,9 @@ def _mirrored(solution: Solution, view: views.View, features: Any) -> views.View
     if features is None and sample.data.d > 2:
         xy = views.principal(scale_rows(sample.X, sample.y), 2)
         return replace(view, xy=xy - solution.witness.weights[sample.rows] @ xy)  # the origin back at 0
-    xy = view.xy * sample.y[:, None]
+    centre = sample.user_point(np.zeros(sample.data.d))  # the means, if the data is standardised
+    centre = centre[[0, -1] if features is None else views.chosen_columns(sample, features)]
+    xy = centre + (view.xy - centre) * sample.y[:, None]
     return replace(view, xy=np.column_stack([xy[:, 0], sample.y]) if sample.data.d == 1 else xy)
 
 

@@ -111,7 +111,7 @@ def side_by_side(*solutions: Solution, ax: Any = None, features: Any = None) -> 
 
 
 def _scene(solution: Solution, scores: Vector, features: Any, flat: bool) -> _Scene:
-    sample, w, f = solution.sample, solution.w, _scores(solution)
+    sample, w, f = solution.sample, solution.w, solution.decision_function
     d, drawable = sample.data.d, views.has_coordinates(sample)
     if features is not None or (drawable and d == 2):
         columns = [0, 1] if features is None else views.chosen_columns(sample, features)
@@ -125,14 +125,9 @@ def _scene(solution: Solution, scores: Vector, features: Any, flat: bool) -> _Sc
         view = views.data_view(sample)
         view = replace(view, xy=view.xy * [1, street_level(solution)], y="f(x), with each point at its label")
         return _Scene(view, lambda xy: f(xy[:, :1]), graph=True)
+    w = sample.inner_plane(w, None)[0]
     gradient = np.array([1.0 if w is None else np.linalg.norm(w), 0.0])
     return _Scene(views.score_view(sample, scores, w), lambda xy: xy @ gradient, gradient)
-
-
-def _scores(solution: Solution) -> Callable[[Dense], Vector]:
-    """f in the coordinates of the data as it is drawn, which may be standardised."""
-    assert solution.classifier is not None
-    return solution.classifier.scores
 
 
 def _slice(solution: Solution, columns: list[int]) -> Callable[[Dense], Vector]:
@@ -148,7 +143,7 @@ def _slice(solution: Solution, columns: list[int]) -> Callable[[Dense], Vector]:
     def batch(xy: Dense) -> Vector:
         points = np.tile(centre, (len(xy), 1))
         points[:, columns] = xy
-        return _scores(solution)(points)
+        return solution.decision_function(points)
 
     return lambda xy: np.concatenate(
         [batch(part) for part in np.array_split(xy, min(len(xy), 1 + len(xy) * len(centre) // 2**22))]

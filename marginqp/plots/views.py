@@ -51,10 +51,13 @@ def user_rows(sample: Sample) -> Matrix:
     return sample.data.X if sample.n == sample.data.n else sample.data.X[sample.rows]
 
 
-def column_name(sample: Sample, column: int, units: bool = True) -> str:
+def column_name(sample: Sample, column: int) -> str:
     names = sample.data.feature_names
-    name = short(names[column]) if names else f"feature {column}"
-    return f"{name} (standardised)" if units and sample.data.scaling is not None else name
+    return short(names[column]) if names else f"feature {column}"
+
+
+def _columns(sample: Sample, noun: str) -> str:
+    return f"{sample.data.d:,} {'standardised ' if sample.data.scaling else ''}{noun}"
 
 
 def chosen_columns(sample: Sample, features: Any) -> list[int]:
@@ -75,7 +78,7 @@ def chosen_columns(sample: Sample, features: Any) -> list[int]:
 
 def column_view(sample: Sample, columns: list[int], note: str = "") -> View:
     x, y = (column_name(sample, column) for column in columns)
-    return View(dense(user_rows(sample)[:, columns]), x, y, note, euclidean=True)
+    return View(dense(user_rows(sample)[:, columns]), x, y, note, euclidean=sample.data.scaling is None)
 
 
 def data_view(sample: Sample) -> View:
@@ -85,25 +88,28 @@ def data_view(sample: Sample) -> View:
         return View(np.column_stack([dense(user_rows(sample)), sample.y]), column_name(sample, 0), "label y")
     if d == 2:
         return column_view(sample, [0, 1])
-    note = f"{d:,} columns, projected on their first two principal components"
+    note = f"{_columns(sample, 'columns')}, projected on their first two principal components"
     return View(principal(sample.X, 2), "first principal component", "second principal component", note, True)
 
 
 def score_view(sample: Sample, scores: Vector, w: Vector | None) -> View:
-    """The classifier's own direction across, so that every row keeps its true side and its true margin."""
-    d = sample.data.d
+    """The classifier's own direction across, so that every row keeps its true side and its true margin.
+
+    `w` is over the sample's X.
+    """
     across, name = scores, "decision value f(x)"
     if w is not None:
         length = np.linalg.norm(w)
         across, name = scores / length, "signed distance to the boundary"
         up = principal(sample.X, 1, without=w / length)
         if np.ptp(up) < _TO_SCALE * np.ptp(across):
-            note = f"{d:,} features, projected on w and the widest direction at right angles to it"
+            note = _columns(sample, "features")
+            note += ", projected on w and the widest direction at right angles to it"
             return View(np.column_stack([across, up]), name, "first principal component across w", note, True)
     # Right angles mean nothing here, and without its trend the cloud fills the paper.
     leading, trend = principal(sample.X, 3), (scores - scores.mean())[:, None]
     up = principal(leading - trend @ np.linalg.lstsq(trend, leading)[0], 1)
-    note = f"{d:,} columns, projected on f(x) and a principal direction uncorrelated with it"
+    note = f"{_columns(sample, 'columns')}, projected on f(x) and a principal direction uncorrelated with it"
     return View(np.column_stack([across, up]), name, "principal direction across f", note)
 
 

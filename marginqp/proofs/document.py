@@ -14,7 +14,7 @@ from marginqp.proofs.spaces import as_rows, nonzeros
 
 def plain(data: Dataset) -> tuple[list[dict[int, float]], list[int], list[float]]:
     """The points, labels and weights as the checker takes them."""
-    values, columns, starts = nonzeros(data.X)
+    values, columns, starts = nonzeros(data.features)
     return as_rows(values.tolist(), columns, starts), data.y.astype(int).tolist(), data.weights.tolist()
 
 

@@ -10,7 +10,16 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
-from marginqp.proofs.arithmetic import ONE, ZERO, Rational, as_integers, fraction, rational, short_text
+from marginqp.proofs.arithmetic import (
+    ONE,
+    ZERO,
+    Rational,
+    Sparse,
+    as_integers,
+    fraction,
+    rational,
+    short_text,
+)
 from marginqp.proofs.spaces import Space, space_of
 from marginqp.results.solution import Solution
 
@@ -90,7 +99,7 @@ class ExactProblem:
         #: Row numbers of the input.
         self.rows = np.flatnonzero(data.weights)
         self.n = len(self.rows)
-        self.X = data.X if self.n == data.n else data.X[self.rows]
+        self.X = data.features if self.n == data.n else data.features[self.rows]
         self.y: list[int] = data.y[self.rows].astype(int).tolist()
         self.weights, unit = as_integers(data.weights[self.rows])
         #: The price of slack in row i is `price * weights[i]`.
@@ -105,3 +114,16 @@ class ExactProblem:
     @cached_property
     def space(self) -> Space:
         return space_of(self.statement.kernel, self.X)
+
+    def user_direction(self, w: Sparse) -> tuple[Sparse, Rational]:
+        """w in the user's own units, and what those add to b."""
+        if (scaling := self.data.scaling) is None:
+            return w, ZERO
+        w = {j: value / rational(scaling.spread[j]) for j, value in w.items()}
+        return w, -sum((w[j] * rational(scaling.centre[j]) for j in w if scaling.centre[j]), ZERO)
+
+    def user_point(self, x: Sparse) -> Sparse:
+        if (scaling := self.data.scaling) is None:
+            return x
+        used = {*x, *np.flatnonzero(scaling.centre).tolist()}
+        return {j: x.get(j, ZERO) * rational(scaling.spread[j]) + rational(scaling.centre[j]) for j in used}

@@ -12,6 +12,7 @@ from typing import Any
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.kernels import Linear
+from marginqp.data.sample import STANDARDISED
 from marginqp.proofs import document
 from marginqp.proofs.arithmetic import (
     ZERO,
@@ -62,7 +63,8 @@ class Proof(Tabular):
         Whether the optimum, or that there is none, was found exactly.
     w, b, b_interval, alpha, margins, squared_norm
         The exact optimum, or None. `alpha` and `margins` run over the input's rows, with 0 where the weight
-        is 0. `b` is the middle of its interval. With a kernel there is no `w`.
+        is 0. `b` is the middle of its interval. With a kernel there is no `w`. `w` and `b` are in the
+        data's own units; `squared_norm` is over the standardised features, if there are such.
     hull_weights, common_point
         Why the data is not separable, or None. Each class's weights add up to 1 and average to the point.
     note
@@ -98,18 +100,18 @@ class Proof(Tabular):
     def w(self) -> Fractions | None:
         if self._optimum is None or not self._linear:
             return None
-        return _filled(self._optimum.direction.rationals(), self._problem.data.d)
+        return _filled(self._in_user_units[0], self._problem.data.d)
 
     @cached_property
     def b(self) -> Fraction | None:
-        return self._optimum and fraction(self._optimum.b)
+        return self._optimum and fraction(self._optimum.b + self._in_user_units[1])
 
     @cached_property
     def b_interval(self) -> tuple[Fraction, Fraction] | None:
         if self._optimum is None:
             return None
         low, high = best_intercepts(self._problem, self._optimum.direction)
-        return fraction(low), fraction(high)
+        return fraction(low + self._in_user_units[1]), fraction(high + self._in_user_units[1])
 
     @cached_property
     def alpha(self) -> Fractions | None:
@@ -150,7 +152,7 @@ class Proof(Tabular):
             return None
         positive = {i: share for i, share in self._hull.items() if problem.y[i] > 0}
         point = problem.space.direction(Scaled.of(positive if problem.statement.intercept else {}))
-        return _filled(point.rationals(), problem.data.d)
+        return _filled(problem.user_point(point.rationals()), problem.data.d)
 
     def to_dict(self) -> dict[str, Any]:
         """The proof as it is saved: everything that a checker needs, but for the data."""
@@ -182,6 +184,7 @@ class Proof(Tabular):
             return [Table(title, (), rows, [self.note] if self.note else [])]
         rows += [("plane", self.plane_text()), ("alpha", _by_row_text(self.alpha or ()))]
         notes = [CUT_SHORT] if any("~" in text for _, text in rows) else []
+        notes += [STANDARDISED] if self._linear and self._problem.data.scaling else []
         return [Table(f"Proof for {self.title}: the exact optimum", (), rows, notes)]
 
     def plane_text(self) -> str:
@@ -203,6 +206,12 @@ class Proof(Tabular):
         if self.squared_norm and self._problem.statement.maximin:
             return root_text(1 / self.squared_norm)
         return short_text(self.lower) if self.exact else interval_text(self.lower, self.upper)
+
+    @cached_property
+    def _in_user_units(self) -> tuple[Sparse, Rational]:
+        if self._optimum is None or not self._linear:
+            return {}, ZERO
+        return self._problem.user_direction(self._optimum.direction.rationals())
 
     @property
     def _linear(self) -> bool:

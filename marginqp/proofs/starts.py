@@ -66,14 +66,14 @@ def dual_point(problem: ExactProblem, alpha: Sparse) -> Sparse:
 
 def given_plane(problem: ExactProblem, solution: Solution, c: Sparse) -> Plane:
     """The solution's (w, b), with w = sum_i c_i phi(x_i) where it has no w."""
-    if solution.w is None or not usable(solution.w, problem.data.d):
+    classifier = solution.classifier
+    if classifier is None or not usable(solution.w, problem.data.d):
         b = solution.b if problem.statement.intercept else None
         return Plane(problem.space.direction(Scaled.of(c)), rational(b) if b and math.isfinite(b) else ZERO)
-    used = np.flatnonzero(solution.w)
-    integers, factor = as_integers(solution.w[used])
+    used = np.flatnonzero(classifier.coefficients)
+    integers, factor = as_integers(classifier.coefficients[used])
     w = Scaled(dict(zip(used.tolist(), integers, strict=True)), factor)
-    classifier = solution.classifier
-    if not problem.statement.intercept or classifier is None or not math.isfinite(classifier.offset):
+    if not problem.statement.intercept or not math.isfinite(classifier.offset):
         return Plane(w, ZERO)
     # `solution.b` is rounded at the size of w.origin, which may dwarf the margin.
     moved = used[classifier.origin[used] != 0].tolist()

@@ -118,7 +118,9 @@ def worked(solution: Solution) -> Worked:
                 : -1 if statement.hard else None
             ]
         )
-    table = Table(title, [*_given_names(solution), *names], rows, _notes(solution, proof))
+    table = Table(
+        title, [*_given_names(solution), *names], rows, _notes(solution, proof) + solution.sample.notes
+    )
     return Worked(points, proof is not None, table)
 
 
@@ -163,7 +165,8 @@ def _hulls(solution: Solution, title: str, weights: Any, proof: Proof | None) ->
     where = f", ({', '.join(map(_text, point))})" if point and len(point) <= _MOST_FEATURES else ""
     notes = [f"Not separable: with these weights, both classes average to one point{where}."]
     if not solution.sample.intercept:
-        notes = ["Not separable through the origin: with these weights, the points times y add up to 0."]
+        points = "standardised points" if solution.data.scaling else "points"
+        notes = [f"Not separable through the origin: with these weights, the {points} times y add up to 0."]
     return Worked((), proof is not None, Table(title, [*_given_names(solution), "hull weight"], rows, notes))
 
 

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from marginqp.core.arrays import Matrix, Vector
+from marginqp.core.arrays import Matrix, Vector, dense, is_dense
 from marginqp.core.errors import InputError
-from marginqp.data.dataset import Dataset, as_matrix
-from marginqp.data.kernels import Kernel, Linear, Precomputed
+from marginqp.data.dataset import Dataset, as_matrix, column_names
+from marginqp.data.kernels import Function, Kernel, Linear, Precomputed
 from marginqp.data.sample import Sample, shifted
-from marginqp.data.scaling import Scaling, scaling_of
+from marginqp.data.scaling import Scaling, plus_dot
 
 _FOR_FILES = "For a file, mq.predict(solution, path) lines the columns up."
 
@@ -22,7 +23,7 @@ class Classifier:
 
     With the linear kernel the coefficients are w, and with a precomputed one there is one for each
     training row; neither has `points`. Measuring from `origin` keeps f accurate far from zero.
-    With a `scaling`, x is the standardised row.
+    With a `scaling`, x is the standardised row, and every field is in those coordinates.
     """
 
     kernel: Kernel
@@ -51,23 +52,23 @@ class Classifier:
         terms = "coefficients" if self.points is None else "support vectors"
         return f"Classifier({self.kernel!r}, {len(self.coefficients):,} {terms})"
 
+    def plane(self) -> tuple[Vector | None, float]:
+        """(w, b) in the user's own units. With a kernel there is no w."""
+        if not isinstance(self.kernel, Linear):
+            return None, self.offset
+        w, b = self.coefficients, plus_dot(self.offset, -self.coefficients, self.origin)
+        return (w, b) if self.scaling is None else self.scaling.unscaled_plane(w, b)
+
     def decision_function(self, X: Any) -> Vector:
-        """f(x) for rows in their own units. Rows of a standardised data set are not scaled again."""
+        """f(x) for rows in their own units."""
         if isinstance(X, Dataset):
             if X.feature_names and self.feature_names and X.feature_names != self.feature_names:
                 raise InputError(f"These are not the training features in their order. {_FOR_FILES}")
             X = X.X
-        scaled_by, X = scaling_of(X), self._checked(X)
-        if self.scaling is not None and scaled_by != self.scaling:
-            X = self.scaling.apply(X if scaled_by is None else scaled_by.undo(X))
-        return self._evaluate(X)
-
-    def scores(self, X: Any) -> Vector:
-        """f(x) for points in the coordinates of the training data's `X`, standardised or not."""
-        return self._evaluate(self._checked(X))
-
-    def _evaluate(self, X: Matrix) -> Vector:
-        X = shifted(X, self.origin)
+        X = self._checked(X)
+        if isinstance(self.kernel, Function):  # it is known to work on the layout that it was trained on
+            X = dense(X) if is_dense(self.points) else sp.csr_array(X)
+        X = shifted(X if self.scaling is None else self.scaling.apply(X), self.origin)
         if isinstance(self.kernel, Linear | Precomputed):
             return X @ self.coefficients + self.offset
         from marginqp.data.tiles import kernel_sum
@@ -79,12 +80,13 @@ class Classifier:
         return self.classes[(self.decision_function(X) > 0).astype(int)]
 
     def _checked(self, X: Any) -> Matrix:
-        if self.feature_names and hasattr(X, "columns"):
-            by_name = {str(column): column for column in X.columns}
+        if self.feature_names and (columns := column_names(X)) is not None:
+            by_name = {str(column): column for column in columns}
             if missing := [name for name in self.feature_names if name not in by_name]:
                 raise InputError(f"X lacks the column {missing[0]!r}. Give the columns used in training.")
-            if tuple(map(str, X.columns)) != self.feature_names:
-                X = X[[by_name[name] for name in self.feature_names]]
+            if tuple(map(str, columns)) != self.feature_names:
+                wanted = [by_name[name] for name in self.feature_names]
+                X = X.select(wanted) if hasattr(type(X), "select") else X[wanted]
         X = as_matrix(X)
         if X.shape[1] != len(self.origin):
             each = "training row" if isinstance(self.kernel, Precomputed) else "feature used in training"

@@ -124,6 +124,7 @@ class Solution(Tabular):
             ("on the margin", None if self.on_margin is None else len(self.on_margin)),
         ]
         notes = [self.message] if self.message and self.status != Status.INACCURATE else []
+        notes += self.sample.notes
         tables = [Table(str(self.formulation), (), [row for row in rows if row[1] is not None], notes)]
         if self.witness is not None:
             return tables + self.witness.tables()
@@ -139,7 +140,7 @@ class Solution(Tabular):
             "status claimed_status message formulation backend route objective w b b_interval margin alpha "
             "slack support on_margin witness certificate iterations timings history"
         )
-        shape = {"n": self.data.n, "d": self.data.d, "classes": self.data.classes}
+        shape = {"n": self.data.n, "d": self.data.d, "classes": self.data.classes, "notes": self.sample.notes}
         return jsonable({name: getattr(self, name) for name in names.split()} | shape)
 
     def __repr__(self) -> str:

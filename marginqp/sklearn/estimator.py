@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from marginqp.core.arrays import Dense, Index, Matrix, Vector, dense, is_dense
 from marginqp.core.errors import InputError
-from marginqp.data.dataset import Dataset, as_matrix
+from marginqp.data.dataset import Dataset, as_matrix, checked_cells
 from marginqp.data.kernels import Linear, Precomputed
 from marginqp.data.sample import shifted
 from marginqp.data.tiles import kernel_sum
@@ -159,10 +159,11 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         # A fit that fails must not leave the last one in place, under the new data's feature names.
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
+        settings.require_numbers(self, X)
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
         formulation = settings.configured(self, X.shape[1])
-        X = X if is_dense(X) else as_matrix(X)
+        X = checked_cells(X) if is_dense(X) else as_matrix(X)
         if isinstance(formulation.kernel, Precomputed) and X.shape[0] != X.shape[1]:
             raise InputError(f"A precomputed kernel must be a square matrix, and X has shape {X.shape}.")
         given = _sample_weights(sample_weight, len(y))
@@ -230,6 +231,8 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
             )
             error.solution, error.rows = solution, rows
             raise error
+        if solution.sample.repair:
+            warnings.warn(solution.sample.repair, stacklevel=2)
         return PairFit.of(solution, rows)
 
     def _keep(
@@ -291,7 +294,7 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
                 f"This model was fitted on {self.shape_fit_[0]} x {self.shape_fit_[1]} values with the "
                 f"classes {labels}. An audit takes a two-class model, and a Dataset of the same rows."
             )
-        data = data.replace(weights=data.weights * self.class_weight_[(data.y > 0).astype(int)])
+        data = data.unscaled().replace(weights=data.weights * self.class_weight_[(data.y > 0).astype(int)])
         alpha = np.zeros(data.n)
         alpha[self.support_] = self.dual_coef_[0] * data.y[self.support_]
         w = getattr(self, "coef_", None)
@@ -302,7 +305,7 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
     def _pair_scores(self, X: Any) -> Dense:
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, order="C", reset=False)
-        X = X if is_dense(X) else as_matrix(X)
+        X = checked_cells(X) if is_dense(X) else as_matrix(X)
         kernel, packed, sizes = self.formulation_.kernel, self.dual_coef_, self.n_support_
         if isinstance(kernel, Precomputed):
             return pairs.pair_sums(dense(X[:, self.support_]), packed, sizes) + self._offsets

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from marginqp.core.errors import InputError
 from marginqp.core.structure import EntropyDual
-from marginqp.data.dataset import Dataset
+from marginqp.data.dataset import PRECOMPUTE, Dataset
 from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
 from marginqp.declare.formulation import Family, Formulation, as_formulation
 from marginqp.formulations import lookup
@@ -86,6 +87,19 @@ def _kernel(model: Any, given: Any) -> Kernel:
     if isinstance(kernel, Polynomial):
         return Polynomial(model.degree, model.gamma, model.coef0)
     return RBF(model.gamma) if isinstance(kernel, RBF) else kernel
+
+
+def require_numbers(model: Any, X: Any) -> None:
+    """SVC hands any objects to a callable kernel. Here they are refused, with the way round."""
+    if not callable(model.kernel) or sp.issparse(X):
+        return
+    try:
+        cells = np.asarray(X)
+        numbers = cells.dtype.kind not in "SU" and (cells.dtype != object or cells.astype(float).ndim == 2)
+    except (TypeError, ValueError):
+        numbers = False
+    if not numbers:
+        raise InputError(f"X must be a table of numbers. {PRECOMPUTE}")
 
 
 def is_logistic(formulation: Formulation) -> bool:

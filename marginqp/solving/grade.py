@@ -60,14 +60,11 @@ def _given(task: Task, w: Any, b: Any, alpha: Any) -> Candidate:
         raise InputError("With a kernel there is no w. Give alpha, and b if you have it.")
     w, alpha = _vector(w, data.d, "w", "feature"), _vector(alpha, data.n, "alpha", "row")
     b = None if b is None else float(_vector(b, 1, "b", "problem")[0])  # type: ignore[index]
-    if b and not sample.intercept:
-        raise InputError(f"b is {b:g}, but this formulation has no intercept. Drop b or intercept=False.")
     if alpha is not None:
         if (stray := np.flatnonzero((alpha != 0) & (data.weights == 0))).size:
             raise InputError(f"alpha is not 0 on row {stray[0]}, whose weight is 0. Check the weights.")
         alpha = alpha[sample.rows]
-    if b is not None and sample.linear and sample.origin.any():
-        b = sample.user_intercept(-((alpha * sample.y) @ sample.X if w is None else w), b)
+    w, b = sample.inner_plane(w, b, alpha)
     if isinstance(task.structure, WidestMargin) and w is not None and b is not None:
         least = (sample.y * (sample.X @ w + b)).min()  # maximin's plane comes at any scale
         w, b = (w / least, b / least) if 0 < least < math.inf else (w, b)
@@ -92,4 +89,5 @@ def _completed(task: Task, candidate: Candidate, reference: Solution) -> Candida
         return None
     if candidate.alpha is None:
         return replace(candidate, alpha=reference.alpha[task.sample.rows])
-    return replace(candidate, w=reference.w, b=reference.classifier.offset) if task.sample.linear else None
+    inner = reference.classifier
+    return replace(candidate, w=inner.coefficients, b=inner.offset) if task.sample.linear else None

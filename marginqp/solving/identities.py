@@ -145,7 +145,8 @@ def _reach(solution: Any, tol: float) -> float:
 def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
     allowed = _reach(a, tol) + _reach(b, tol)
     if a.w is not None and b.w is not None:
-        apart, size = float(np.linalg.norm(a.w - b.w)), float(np.linalg.norm(a.w))
+        w, v = a.classifier.coefficients, b.classifier.coefficients
+        apart, size = float(np.linalg.norm(w - v)), float(np.linalg.norm(w))
     else:  # |f(x) - g(x)| <= |w - v| |phi(x)|
         sample = a.sample if b.sample.linear else b.sample
         difference = ((a.margins - b.margins) * a.data.y)[sample.rows]
@@ -172,8 +173,9 @@ def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
     sample = primal.sample
     signed = dual.alpha[sample.rows] * sample.y
     allowed = _reach(primal, tol) + _reach(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
-    size = max(np.linalg.norm(primal.w), allowed) or 1.0
-    return float(np.linalg.norm(primal.w - signed @ sample.X) / size), float(allowed / size)
+    w = primal.classifier.coefficients
+    size = max(np.linalg.norm(w), allowed) or 1.0
+    return float(np.linalg.norm(w - signed @ sample.X) / size), float(allowed / size)
 
 
 def _slack_residual(solution: Any) -> float:

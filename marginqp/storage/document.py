@@ -1,4 +1,7 @@
-"""Version 1 of the file format. Every later release must go on reading it."""
+"""The file format. Every later release must go on reading every version.
+
+Version 1 has no `w`, `label_type` or `repair`, and its `b` is for the standardised features.
+"""
 
 import math
 from typing import Literal, Self
@@ -12,9 +15,10 @@ from marginqp.core.errors import require_memory
 from marginqp.data.dataset import MAX_FEATURES
 from marginqp.data.schema import Schema
 from marginqp.results.solution import Status
+from marginqp.storage.labels import restored_labels
 
 FORMAT = "marginqp solution"
-VERSION = 1
+VERSION = 2
 
 
 class _Part(BaseModel):
@@ -69,6 +73,7 @@ class StoredKernel(_Part):
     kind: Literal["linear", "poly", "rbf", "precomputed", "function"]
     settings: dict[Literal["gamma", "degree", "coef0"], float] = {}
     name: str = ""
+    repair: bool = False
 
     @model_validator(mode="after")
     def _has_gamma(self) -> Self:
@@ -89,6 +94,8 @@ class StoredScaling(_Part):
 
 
 class StoredClassifier(_Part):
+    """In the coordinates that `scaling` leads to, so that no digit is lost."""
+
     origin: Array
     offset: float
     coefficients: Array
@@ -108,19 +115,23 @@ class StoredFormulation(_Part):
 
 class Document(_Part):
     format: Literal["marginqp solution"]
-    version: Literal[1]
+    version: Literal[1, 2]
     written_by: str
     formulation: StoredFormulation
     status: Status
     message: str
     backend: str
     objective: float | None
+    #: In the data's own units, for other readers. Predictions and audits go by `classifier`.
+    w: Array | None = None
     b: float | None
     #: As it stood when the file was written.
     certificate: dict[str, JsonValue]
     n: int
     d: int
     classes: tuple[bool | int | float | str, bool | int | float | str]
+    #: For labels of a type that JSON lacks.
+    label_type: str | None = None
     feature_names: tuple[str, ...] | None
     columns: Schema | None
     scaling: StoredScaling | None
@@ -131,7 +142,7 @@ class Document(_Part):
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
         n, d, stored = self.n, self.d, self.classifier
-        arrays = {"alpha": (self.alpha, [n])}
+        arrays = {"alpha": (self.alpha, [n]), "w": (self.w, [d])}
         if self.scaling:
             arrays |= {"centre": (self.scaling.centre, [d]), "spread": (self.scaling.spread, [d])}
         if stored:
@@ -147,6 +158,11 @@ class Document(_Part):
                 raise ValueError(f"{name} has the shape {array.shape} and needs {shape}")
         if self.feature_names is not None and len(self.feature_names) != d:
             raise ValueError(f"there are {len(self.feature_names)} names for {d} features")
+        return self
+
+    @model_validator(mode="after")
+    def _labels_parse(self) -> Self:
+        restored_labels(self.classes, self.label_type)
         return self
 
     @model_validator(mode="after")

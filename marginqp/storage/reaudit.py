@@ -55,7 +55,7 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
         )
     if data.classes.tolist() == saved.classes.tolist()[::-1]:
         data = data.replace(positive=saved.classes[1])
-    return data if saved.scaling is None else data.standardized(saved.scaling)
+    return data.unscaled() if saved.scaling is None else data.standardized(saved.scaling)
 
 
 def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
@@ -74,10 +74,11 @@ def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
 
 
 def _candidate(saved: SavedSolution, task: Task) -> Candidate:
-    sample, stored, w = task.sample, saved.classifier, saved.w
+    sample, stored = task.sample, saved.classifier
     alpha = None if saved.alpha is None else saved.alpha[sample.rows]
     if stored is None:
         return Candidate("saved", alpha=alpha)
+    w = stored.coefficients if sample.linear else None
     # From the stored offset and not from b, which has lost digits if the data is far from zero.
     b = stored.offset if w is None else stored.offset + float(w @ (sample.origin - stored.origin))
     if task.structure is not None or not task.lifted.primal:
@@ -136,7 +137,7 @@ def _same_function(stored: Classifier, audited: Solution, tol: float) -> Check:
     found, expected = (
         sample.gram_matrix() @ _by_row(part, sample)
         if part.points is None
-        else part.scores(sample.data.X) - part.offset
+        else part.decision_function(sample.data.X) - part.offset
         for part in (stored, audited.classifier)
     )
     return Check(float(np.abs(found - expected).max()), max(float(np.abs(expected).max()), 1.0), tol**0.5)

@@ -17,7 +17,17 @@ from marginqp.core.arrays import Index, Vector
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel, named_kernel
+from marginqp.data.kernels import (
+    RBF,
+    Function,
+    Kernel,
+    Linear,
+    Polynomial,
+    Precomputed,
+    as_kernel,
+    named_kernel,
+    with_gamma,
+)
 from marginqp.data.reading.source import contents, require_replaceable
 from marginqp.data.scaling import Scaling
 from marginqp.data.schema import Schema
@@ -33,16 +43,12 @@ from marginqp.storage.document import (
     StoredKernel,
     StoredScaling,
 )
+from marginqp.storage.labels import restored_labels, stored_labels
 
 if TYPE_CHECKING:
     from marginqp.solving.grade import Grade
 
-_KERNEL_KINDS: dict[type, Any] = {
-    Linear: "linear",
-    Polynomial: "poly",
-    RBF: "rbf",
-    Precomputed: "precomputed",
-}
+_KERNEL_KINDS: dict[type, Any] = {Linear: "linear", Polynomial: "poly", RBF: "rbf"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +78,7 @@ class SavedSolution(Tabular):
     @property
     def classes(self) -> NDArray[Any]:
         """The user's labels for -1 and +1."""
-        return np.array(self.document.classes)
+        return restored_labels(self.document.classes, self.document.label_type)
 
     @cached_property
     def scaling(self) -> Scaling | None:
@@ -89,7 +95,7 @@ class SavedSolution(Tabular):
 
     @property
     def w(self) -> Vector | None:
-        return self.classifier.coefficients if self.classifier and isinstance(self.kernel, Linear) else None
+        return self.classifier.plane()[0] if self.classifier else None
 
     @property
     def b(self) -> float | None:
@@ -181,9 +187,21 @@ def load(path: str | PathLike[str], kernel: Any = None) -> SavedSolution:
     """
     try:
         document = _parsed(contents(Path(path)))
-        return SavedSolution(document, _kernel(document.kernel, kernel))
+        return _upgraded(SavedSolution(document, _kernel(document.kernel, kernel)))
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
+
+
+def _upgraded(saved: SavedSolution) -> SavedSolution:
+    if saved.document.version == VERSION:
+        return saved
+    changes: dict[str, Any] = {"version": VERSION}
+    if saved.classifier and saved.w is not None:
+        w, b = saved.classifier.plane()
+        if not np.isfinite(np.append(saved.w, b)).all():
+            raise InputError("The saved solution is damaged: its plane is not finite. Save it again.")
+        changes |= {"w": Array.of(w), "b": b}
+    return SavedSolution(saved.document.model_copy(update=changes), saved.kernel)
 
 
 def _parsed(raw: bytes) -> Document:
@@ -211,20 +229,23 @@ def _first_fault(error: ValidationError) -> str:
 def _document(solution: Solution) -> Document:
     data, scaling = solution.data, solution.data.scaling
     finite = solution.objective is not None and math.isfinite(solution.objective)
+    classes, label_type = stored_labels(data.classes)
     return Document(
         format="marginqp solution",
-        version=1,
+        version=2,
         written_by=f"marginqp {marginqp.__version__}",
         formulation=_stored_formulation(solution.formulation),
         status=solution.status,
         message=solution.message,
         backend=solution.backend,
         objective=solution.objective if finite else None,
+        w=None if solution.w is None else Array.of(solution.w),
         b=solution.b,
         certificate=solution.certificate.to_dict(),
         n=data.n,
         d=data.d,
-        classes=jsonable([label.decode() if isinstance(label, bytes) else label for label in data.classes]),
+        classes=classes,
+        label_type=label_type,
         feature_names=data.feature_names,
         columns=data.source.schema if data.source else None,
         scaling=StoredScaling(centre=Array.of(scaling.centre), spread=Array.of(scaling.spread))
@@ -260,9 +281,13 @@ def _stored_formulation(formulation: Any) -> StoredFormulation:
 
 
 def _stored_kernel(kernel: Any) -> StoredKernel:
-    kind = _KERNEL_KINDS.get(type(kernel), "function")
-    settings: Any = asdict(kernel) if kind in ("poly", "rbf") else {}
-    return StoredKernel(kind=kind, settings=settings, name=repr(kernel) if kind == "function" else "")
+    if isinstance(kernel, Precomputed):
+        return StoredKernel(kind="precomputed", repair=kernel.repair)
+    if not isinstance(kernel, Function):
+        return StoredKernel(kind=_KERNEL_KINDS[type(kernel)], settings=asdict(kernel))
+    # A subclass's gamma may have come from the data.
+    settings: Any = {"gamma": kernel.function.gamma} if isinstance(kernel.function, RBF | Polynomial) else {}
+    return StoredKernel(kind="function", settings=settings, name=repr(kernel))
 
 
 def _stored_classifier(classifier: Classifier) -> StoredClassifier:
@@ -278,10 +303,14 @@ def _kernel(stored: StoredKernel, function: Any) -> Kernel:
     if stored.kind != "function":
         if function is not None:
             raise InputError(f"It has its own {stored.kind} kernel. Drop kernel=.")
-        return named_kernel(stored.kind, **{str(name): value for name, value in stored.settings.items()})
+        settings = {str(name): value for name, value in stored.settings.items()}
+        return named_kernel(stored.kind, **settings | ({"repair": True} if stored.repair else {}))
     if not callable(function):
         raise InputError(
             f"It uses the kernel function {stored.name}, and files hold no code. "
             "Load it from Python with mq.load(path, kernel=that_function)."
         )
+    function = function() if isinstance(function, type) and issubclass(function, Kernel) else function
+    if isinstance(function, RBF | Polynomial) and "gamma" in stored.settings:
+        function = with_gamma(function, stored.settings["gamma"])
     return as_kernel(function)

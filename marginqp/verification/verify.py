@@ -54,6 +54,8 @@ def verify(
     own = list(data) if isinstance(data, Sequence) else [data]
     if not all(isinstance(given, Dataset) for given in own):
         raise InputError("data must be a Dataset, or a list of them. Use mq.Dataset or mq.read.")
+    # A counterexample is printed as the plain numbers that the two formulations were given.
+    own = [Dataset(given.features, given.y, given.weights) if given.scaling else given for given in own]
     for name, value, least in (("seed", seed, 0), ("instances", instances, 0 if own else 1)):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
