@@ -121,7 +121,7 @@ class Sample:
             return normal, None
         given, rounding = b, 0.0
         if self.linear:
-            inner = (alpha * self.y) @ self.X if normal is None else normal
+            inner = (np.asarray(alpha) * self.y) @ self.X if normal is None else normal
             if scaling is not None:
                 b = plus_dot(b, inner / scaling.spread if w is None else w, scaling.centre)
                 # A plane through the means has a b in the user's units, which may be given to fewer digits.

@@ -1,4 +1,4 @@
-"""Class labels in JSON, which has no dates, times, decimals or bytes."""
+"""Class labels in JSON, which has no dates, times or decimals. Bytes are saved as text."""
 
 import re
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from pydantic import TypeAdapter
 from marginqp.core.tables import jsonable
 
 #: datetime comes before date, of which it is a subclass.
-_TYPES = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal, bytes)}
+_TYPES = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal)}
 
 
 def stored_labels(classes: NDArray[Any]) -> tuple[Any, str | None]:
     """The labels as JSON values, and the name of their type where that is needed to restore them."""
     if classes.dtype.kind in "mM":
         return classes.astype(str if classes.dtype.kind == "M" else np.int64).tolist(), classes.dtype.name
-    labels = classes.tolist()
+    labels = [label.decode() if isinstance(label, bytes) else label for label in classes.tolist()]
     for name, kind in _TYPES.items():
         if all(isinstance(label, kind) for label in labels):
             return [TypeAdapter(kind).dump_python(label, mode="json") for label in labels], name

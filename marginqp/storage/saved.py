@@ -284,9 +284,10 @@ def _stored_kernel(kernel: Any) -> StoredKernel:
     if isinstance(kernel, Precomputed):
         return StoredKernel(kind="precomputed", repair=kernel.repair)
     if not isinstance(kernel, Function):
-        return StoredKernel(kind=_KERNEL_KINDS[type(kernel)], settings=asdict(kernel))
+        settings: Any = asdict(kernel)
+        return StoredKernel(kind=_KERNEL_KINDS[type(kernel)], settings=settings)
     # A subclass's gamma may have come from the data.
-    settings: Any = {"gamma": kernel.function.gamma} if isinstance(kernel.function, RBF | Polynomial) else {}
+    settings = {"gamma": kernel.function.gamma} if isinstance(kernel.function, RBF | Polynomial) else {}
     return StoredKernel(kind="function", settings=settings, name=repr(kernel))
 
 

@@ -1,6 +1,7 @@
 """A solution on standardised data takes and gives numbers in the user's own units."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from sklearn.svm import SVC
 
 import marginqp as mq
 from marginqp.core.arrays import dense
+from marginqp.data.scaling import plus_dot
 from marginqp.formulations import dual, hard_margin, lookup, soft_margin
 from marginqp.sklearn import MarginClassifier
 
@@ -151,6 +153,16 @@ def test_weights_count_as_repeated_rows(extra, layout):
         dense(repeated.features), abs=1e-9
     )
     assert not dense(weighted.features)[:, 3].any()
+
+
+@given(st.integers(0, 10**6))
+def test_an_intercept_is_rounded_once(seed):
+    random = np.random.default_rng(seed)
+    w, x = random.normal(size=(2, 6)) * 10.0 ** random.integers(-20, 20, (2, 6))
+    b = -float(w @ x)
+    assert plus_dot(b, w, x) == float(
+        Fraction(b) + sum(Fraction(p) * Fraction(q) for p, q in zip(w, x, strict=True))
+    )
 
 
 def test_sparse_data_stays_sparse():

@@ -49,7 +49,6 @@ def test_a_released_proof_holds(name):
         pd.to_datetime(["2020-01-01", "2021-06-30"], utc=True),
         [time(9), time(17)],
         [Decimal("0.10"), Decimal("2.5")],
-        [b"no", b"yes"],
     ],
     ids=lambda pair: repr(pair[0]),
 )
