@@ -145,7 +145,7 @@ def _reach(solution: Any, tol: float) -> float:
 def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
     allowed = _reach(a, tol) + _reach(b, tol)
     if a.w is not None and b.w is not None:
-        w, v = a.classifier.coefficients, b.classifier.coefficients
+        w, v = (each.sample.inner_plane(each.w, None)[0] for each in (a, b))
         apart, size = float(np.linalg.norm(w - v)), float(np.linalg.norm(w))
     else:  # |f(x) - g(x)| <= |w - v| |phi(x)|
         sample = a.sample if b.sample.linear else b.sample
@@ -173,7 +173,7 @@ def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
     sample = primal.sample
     signed = dual.alpha[sample.rows] * sample.y
     allowed = _reach(primal, tol) + _reach(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
-    w = primal.classifier.coefficients
+    w = sample.inner_plane(primal.w, None)[0]
     size = max(np.linalg.norm(w), allowed) or 1.0
     return float(np.linalg.norm(w - signed @ sample.X) / size), float(allowed / size)
 
