@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from marginqp.core.errors import InputError
 from marginqp.declare.formulation import Family
-from marginqp.formulations._files import families_in, from_file, is_from_file, load_file
-from marginqp.formulations.dual import dual
-from marginqp.formulations.hard_margin import hard_margin
-from marginqp.formulations.hinge import hinge
-from marginqp.formulations.logistic import logistic, logistic_dual
-from marginqp.formulations.maximin import maximin
-from marginqp.formulations.soft_margin import soft_margin
+
+from ._files import families_in, from_file, is_from_file, load_file
+from .dual import dual
+from .hard_margin import hard_margin
+from .hinge import hinge
+from .logistic import logistic, logistic_dual
+from .maximin import maximin
+from .soft_margin import soft_margin
 
 #: Every built-in formulation, by name.
 CATALOGUE: dict[str, Family] = {

@@ -16,7 +16,7 @@ from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
 from marginqp.declare.formulation import Family, Formulation, as_formulation
 from marginqp.declare.parameters import Range
-from marginqp.formulations.dual import dual
+from marginqp.formulations import dual
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import solve
 

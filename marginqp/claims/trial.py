@@ -12,7 +12,7 @@ import numpy as np
 
 from marginqp.core.arrays import Dense, Vector, dense
 from marginqp.data.dataset import Dataset
-from marginqp.formulations.dual import dual
+from marginqp.formulations import dual
 from marginqp.proofs.proof import Proof
 from marginqp.proofs.prove import prove
 from marginqp.results.solution import Solution

@@ -11,12 +11,7 @@ import scipy.sparse as sp
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import RBF, Polynomial
 from marginqp.declare.formulation import Formulation
-from marginqp.formulations.dual import dual
-from marginqp.formulations.hard_margin import hard_margin
-from marginqp.formulations.hinge import hinge
-from marginqp.formulations.logistic import logistic
-from marginqp.formulations.maximin import maximin
-from marginqp.formulations.soft_margin import soft_margin
+from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin
 
 INF = math.inf
 

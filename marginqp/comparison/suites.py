@@ -11,10 +11,7 @@ import scipy.sparse as sp
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Formulation
-from marginqp.formulations.dual import dual
-from marginqp.formulations.hard_margin import hard_margin
-from marginqp.formulations.hinge import hinge
-from marginqp.formulations.soft_margin import soft_margin
+from marginqp.formulations import dual, hard_margin, hinge, soft_margin
 
 Generator = np.random.Generator
 

@@ -30,7 +30,7 @@ def compiled(**numba_options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         if INTERPRETED:
             return function
-        dispatcher = numba.njit(**numba_options)(function)
+        dispatcher = numba.njit(**numba_options)(function)  # noqa: TID251
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
             dispatcher._cache = _Cache(function)
         return dispatcher

@@ -1,0 +1,16 @@
+"""In a checkout, this makes the top-level folder `formulations/` importable as `marginqp.formulations`.
+
+A wheel holds that folder in place of this file. A symlink would not survive a zip or a clone on Windows.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from formulations import *  # noqa: F403
+    from formulations import __getattr__ as __getattr__
+else:
+    __path__ = __spec__.submodule_search_locations = [str(Path(__file__).parents[1] / "formulations")]
+    __package__ = __name__
+    __file__ = str(Path(__path__[0], "__init__.py"))
+    exec(compile(Path(__file__).read_bytes(), __file__, "exec"))
