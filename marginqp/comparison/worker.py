@@ -22,7 +22,7 @@ from marginqp.comparison.grid import Job
 from marginqp.comparison.machine import this_machine
 from marginqp.comparison.memory import MIB, out_of_memory
 from marginqp.comparison.rows import Ending, Row
-from marginqp.core.errors import InputError
+from marginqp.core.errors import InputError, available_memory
 
 _THREAD_SETTINGS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")]
 _SAMPLE_SECONDS = 0.02
@@ -153,7 +153,7 @@ class Worker:
 
     def __init__(self, name: str = "local", sharing: int = 1) -> None:
         self.name = name
-        self._default_memory = psutil.virtual_memory().available / (2 * sharing)
+        self._default_memory = available_memory() / (2 * sharing)
         self._process: Process | None = None
         self._references: dict[tuple[str, str], Any] = {}
         self._floor = 0

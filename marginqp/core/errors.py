@@ -2,6 +2,8 @@
 
 import sys
 
+from marginqp.core.cgroups import free_in_cgroup
+
 
 class InputError(ValueError):
     """The data, a parameter or an option is wrong. The message names the cause and the remedy."""
@@ -18,7 +20,7 @@ def available_memory() -> float:
     """Bytes that this process can still allocate."""
     import psutil
 
-    available = psutil.virtual_memory().available
+    available = min(psutil.virtual_memory().available, free_in_cgroup())
     if sys.platform == "linux":
         process = psutil.Process()
         limit = process.rlimit(psutil.RLIMIT_AS)[0]
