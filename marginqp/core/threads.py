@@ -6,70 +6,125 @@ parallel loops cannot be entered from two threads at once.
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from marginqp.core.forks import forks_wait, hold_across_forks
+
 T = TypeVar("T")
 
-_CORES = os.cpu_count() or 1
 #: Multiply-adds below which waking a second thread costs more than it saves.
 _WORTH_A_THREAD = 1_000_000
 
 
 class _Shared:
-    """Process-wide state, made anew in a forked child."""
+    """Process-wide state."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(_CORES, thread_name_prefix="marginqp")
-        self.users = 0
-        self.blas_threads: list[int] = []
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="marginqp")
+        #: The threads that are inside `own_threads`, with a thread counted once for each entry.
+        self.users: list[int] = []
+        self.allowed = 1
+        #: The counts that the last user restores.
+        self.blas_threads: dict[Any, int] = {}
 
 
 _shared = _Shared()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
+hold_across_forks(_shared.lock)
 
 
 @cache
 def _blas_libraries() -> list[Any]:
+    """Those that can use threads. SCS and others bundle one that cannot, and that always reports 1."""
     import scipy.linalg  # noqa: F401  (SciPy's BLAS must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [blas for blas in found if getattr(blas, "threading_layer", "") not in ("disabled", "sequential")]
+
+
+@cache
+def _cores() -> int:
+    """Within the process's affinity and its container's quota."""
+    from loky import cpu_count
+
+    return cpu_count()
+
+
+def _allowed(blas_threads: Mapping[Any, int]) -> int:
+    if blas_threads:
+        return min(_cores(), *blas_threads.values())
+    wanted = os.environ.get("OMP_NUM_THREADS", "")  # Apple's BLAS cannot be asked
+    return min(_cores(), int(wanted)) if wanted.isdecimal() and int(wanted) else _cores()
+
+
+def _counts_by_thread(blas: Any) -> bool:
+    """Whether each thread has a limit of its own. The others have one for the whole process."""
+    api = blas.internal_api
+    return api == "mkl" or (api == "openblas" and blas.threading_layer == "openmp")
+
+
+def _set_blas_threads(counts: Mapping[Any, int]) -> None:
+    for blas, count in counts.items():
+        # For OpenBLAS, the public method ignores every thread but the first that called it.
+        getattr(blas, "_real_set_num_threads", blas.set_num_threads)(count)
 
 
 @contextmanager
 def own_threads() -> Iterator[int]:
     """Hold BLAS to one thread, and yield how many it had, so that a user's limit binds us too."""
     with _shared.lock:
+        counts = {blas: blas.num_threads for blas in _blas_libraries()}
         if not _shared.users:
-            _shared.blas_threads = [library.num_threads for library in _blas_libraries()]
-            _set_blas_threads([1] * len(_shared.blas_threads))
-        _shared.users += 1
+            _shared.allowed = _allowed(counts)
+        lowered = {blas: count for blas, count in counts.items() if count > 1}
+        mine = {blas: count for blas, count in lowered.items() if _counts_by_thread(blas)}
+        _shared.blas_threads |= {blas: count for blas, count in lowered.items() if blas not in mine}
+        _set_blas_threads(dict.fromkeys(lowered, 1))
+        _shared.users.append(threading.get_ident())
     try:
-        yield min(_shared.blas_threads, default=_CORES)
+        with forks_wait(False):
+            yield _shared.allowed
     finally:
         with _shared.lock:
-            _shared.users -= 1
-            if not _shared.users:
-                _set_blas_threads(_shared.blas_threads)
+            _shared.users.remove(threading.get_ident())
+            _set_blas_threads(mine)
+            _restore_if_unused()
 
 
-def _set_blas_threads(counts: list[int]) -> None:
-    for library, count in zip(_blas_libraries(), counts, strict=True):
-        library.set_num_threads(count)
+def _restore_if_unused() -> None:
+    if not _shared.users:
+        _set_blas_threads(_shared.blas_threads)
+        _shared.blas_threads = {}
 
 
 def in_parts(work: Callable[[int, int], T], size: int, cost: float) -> list[T]:
     """Call `work(start, stop)` over range(size), on several threads if `cost` multiply-adds repay it."""
     if cost < 2 * _WORTH_A_THREAD or size < 2:
         return [work(0, size)]
+
+    def in_pool(start: int, stop: int) -> T:
+        _set_blas_threads({blas: 1 for blas in _blas_libraries() if _counts_by_thread(blas)})
+        return work(start, stop)
+
     with own_threads() as available:
         parts = int(min(available, size, cost / _WORTH_A_THREAD))
         edges = [size * part // parts for part in range(parts + 1)]
-        others = [_shared.pool.submit(work, edges[k], edges[k + 1]) for k in range(1, parts)]
+        others = [_shared.pool.submit(in_pool, edges[k], edges[k + 1]) for k in range(1, parts)]
         return [work(0, edges[1]), *(other.result() for other in others)]
+
+
+def _after_fork() -> None:
+    """Only the thread that forked lives on in the child, which gets its BLAS back from the others."""
+    _shared.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="marginqp")
+    _shared.users = [user for user in _shared.users if user == threading.get_ident()]
+    _cores.cache_clear()
+    _restore_if_unused()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

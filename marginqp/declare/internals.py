@@ -1,7 +1,6 @@
 """Every use of CVXPY's non-public API, but for walking an expression by `args`, `copy` and `numeric`."""
 
 import signal
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +29,8 @@ from cvxpy.reductions.solution import Solution as SolverSolution
 from cvxpy.reductions.solvers.qp_solvers.daqp_qpif import DAQP
 from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
 from cvxpy.reductions.solvers.solver import Solver
+
+from marginqp.core.forks import lock_freed_by_forks
 
 __all__ = [
     "AddExpression",
@@ -60,7 +61,7 @@ ARRANGING = (
 DAQP_OPTIONS: tuple[str, ...] = DAQP.ALLOWED_SOLVER_OPTS
 
 #: CVXPY numbers its variables from one unguarded counter, so one thread at a time declares or compiles.
-CVXPY_LOCK = threading.RLock()
+CVXPY_LOCK = lock_freed_by_forks()
 
 
 def is_solver(value: Any) -> bool:

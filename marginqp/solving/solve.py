@@ -8,6 +8,7 @@ from typing import Any
 from marginqp.backends.base import Backend, Request, guarded
 from marginqp.backends.registry import as_backend
 from marginqp.core.errors import InputError
+from marginqp.core.forks import forks_wait
 from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Task, as_formulation
 from marginqp.declare.parameters import TOLERANCES, Range
@@ -16,6 +17,7 @@ from marginqp.results.solution import Solution, Status
 from marginqp.solving.judge import Judge
 
 
+@forks_wait()
 def solve(
     formulation: Any,
     data: Dataset,
@@ -59,6 +61,7 @@ def checked_request(
     return Request(tol, None if time_limit == math.inf else time_limit, start, history)
 
 
+@forks_wait()
 def run(task: Task, backend: Backend, request: Request) -> Solution:
     """The best of the backend's attempts, stopping at the first that is certified."""
     judge = Judge(task, request)
