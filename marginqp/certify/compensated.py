@@ -3,14 +3,15 @@
 A margin error of 1e-16 times C = 1e10 would decide a verdict, so the audit does not round there.
 """
 
+import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
 from marginqp.core.arrays import Index, Matrix, Vector, row_storage
-from marginqp.core.compiled import compiled
+from marginqp.core.compiled import compiled, intrinsic
 from marginqp.core.threads import in_parts
 
 #: A compensated step costs about this many plain multiply-adds.
@@ -18,7 +19,12 @@ _STEP_COST = 8
 _LANES = 32
 
 
-@intrinsic
+def _fused_in_python(a: float, b: float, c: float) -> float:
+    rounded = a * b + c
+    return float(Fraction(a) * Fraction(b) + Fraction(c)) if math.isfinite(rounded) else rounded
+
+
+@intrinsic(_fused_in_python)
 def _fused(context: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c with a single rounding."""
 

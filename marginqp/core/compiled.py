@@ -1,7 +1,6 @@
 """The one way in which we compile a function with Numba, and where its machine code is kept."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -10,25 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
-#: True under NUMBA_DISABLE_JIT=1, where an intrinsic needs a plain Python twin.
-INTERPRETED = bool(numba.config.DISABLE_JIT)
+from marginqp.core.forks import hold_across_forks
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+hold_across_forks(global_compiler_lock)
 
 
 def compiled(**numba_options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit`, cached in NUMBA_CACHE_DIR or the user's cache folder, if either can be written."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        if INTERPRETED:
+        if numba.config.DISABLE_JIT:
             return function
         dispatcher = numba.njit(**numba_options)(function)  # noqa: TID251
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
@@ -36,6 +30,11 @@ def compiled(**numba_options: Any) -> Callable[[Callable[..., Any]], Any]:
         return dispatcher
 
     return decorate
+
+
+def intrinsic(interpreted: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Numba's `intrinsic`, with the Python that stands in for it under NUMBA_DISABLE_JIT=1."""
+    return (lambda _: interpreted) if numba.config.DISABLE_JIT else numba.extending.intrinsic  # noqa: TID251
 
 
 class _OutsideThePackage(CompileResultCacheImpl):

@@ -6,10 +6,13 @@ Numba's loop vectoriser keeps such running sums in memory, which costs a kernel 
 import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from marginqp.core.compiled import intrinsic
 
 WIDTH = 64
 _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -51,7 +54,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), _FLOATS.as_pointer())
 
 
-@intrinsic
+@intrinsic(lambda array, at: array[int(at) : int(at) + WIDTH].copy())
 def load(_: Any, array: Any, at: Any) -> Any:
     """array[at : at + WIDTH], unchecked."""
 
@@ -61,7 +64,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     return _lanes(array, types.int64), generate
 
 
-@intrinsic
+@intrinsic(lambda array, at, value: np.copyto(array[int(at) : int(at) + WIDTH], value))
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     """array[at : at + WIDTH] = value, unchecked."""
 
@@ -71,13 +74,13 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, types.int64, value), generate
 
 
-@intrinsic
+@intrinsic(lambda a, b, c: a * b + c)
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, for any mix of lanes and floats."""
     return _lanes(a, b, c), lambda context, builder, signature, arguments: _multiply_add(builder, *arguments)
 
 
-@intrinsic
+@intrinsic(lambda x: np.exp(np.fmax(x, -70.0)))
 def exp(_: Any, x: Any) -> Any:
     """exp(x) to about one rounding for x <= 0, and at least exp(-70): less breeds slow subnormals."""
 
