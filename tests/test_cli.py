@@ -103,7 +103,7 @@ def test_a_narrow_terminal_breaks_no_word(lengths, width):
     page = io.StringIO()
     show(Console(file=page, width=width), Table("", ["#"] * len(cells), [cells], [code]))
     table, _, rest = page.getvalue().partition("import")
-    assert set(table.replace("─", "").split()) == {"#", *" ".join(cells).split()}
+    assert set(table.replace("-", "").split()) == {"#", *" ".join(cells).split()}
     assert max(map(len, table.splitlines())) <= width
     assert "import" + rest == code + "\n"
 

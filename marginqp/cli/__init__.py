@@ -9,6 +9,7 @@ import typer
 import marginqp as mq
 from marginqp.cli import commands
 from marginqp.cli.runner import as_command
+from marginqp.cli.terminal import escape_unencodable_output
 
 
 def _version(wanted: bool) -> None:
@@ -26,6 +27,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    escape_unencodable_output()
     app = typer.Typer(
         help="Margin classifiers as convex problems, with a certificate on every answer.\n\n"
         "Exit status: 0 all held, 1 a check failed, 2 bad input.",

@@ -1,5 +1,6 @@
-"""Notes and progress, on standard error."""
+"""The console: its encoding, and notes and progress on standard error."""
 
+import io
 import sys
 import time
 from collections.abc import Iterator
@@ -10,6 +11,12 @@ from marginqp.core.progress import listening
 from marginqp.core.tables import printable
 
 _QUIET_SECONDS = 1.0
+
+
+def escape_unencodable_output() -> None:
+    """Python does this for standard error, but lets standard output raise."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def note(message: str) -> None:
@@ -29,7 +36,7 @@ def show_progress() -> Iterator[None]:
             from rich.console import Console
             from rich.text import Text
 
-            line = line or stack.enter_context(Console(stderr=True).status(""))
+            line = line or stack.enter_context(Console(stderr=True).status("", spinner="line"))
             line.update(Text(f"{seconds:.0f} s  {printable(message)}"))
 
     with ExitStack() as stack, listening(update):

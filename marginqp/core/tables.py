@@ -3,6 +3,7 @@
 import html
 import io
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ from typing import Any
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a user's label cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def encodable(text: str) -> str:
+    """`text` with escapes for the characters that `print` cannot write in the console's encoding."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def cell_text(value: Any) -> str:
@@ -61,11 +68,13 @@ class Table:
 
     def __rich__(self) -> Any:
         import rich.table
-        from rich import box
+        from rich.box import Box
         from rich.console import Group
         from rich.text import Text
 
-        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_header=bool(self.columns), show_edge=False)
+        # A rule of hyphens under the header, which every encoding has.
+        rule = Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
+        grid = rich.table.Table(box=rule, show_header=bool(self.columns), show_edge=False)
         for name in self.columns or [""] * len(self.rows[0] if self.rows else ()):
             grid.add_column(Text(printable(name)), overflow="fold")
         for row in self.rows:
@@ -105,7 +114,7 @@ class Tabular(ABC):
             Console(file=page, width=120, force_jupyter=False, color_system=None).print(table)
             return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
 
-        return "\n\n".join(map(text, self.tables()))
+        return encodable("\n\n".join(map(text, self.tables())))
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self.tables())

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from marginqp.core.arrays import Matrix, Vector, entries, is_dense
 from marginqp.core.errors import InputError, TooLargeError, require_memory
+from marginqp.core.tables import encodable
 from marginqp.data.scaling import Scaling
 from marginqp.data.schema import Source
 
@@ -118,10 +119,12 @@ class Dataset:
 
     def __repr__(self) -> str:
         if self.source or self.scaling:
-            return f"Dataset({self.describe()})"
+            return encodable(f"Dataset({self.describe()})")
         negative, positive = self.classes.tolist()
         count = int((self.y > 0).sum())
-        return f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
+        return encodable(
+            f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
+        )
 
     def _derived(
         self, X: Matrix, labels: NDArray[Any], weights: Any, scaling: Scaling | None, positive: Any = None
