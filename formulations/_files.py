@@ -8,6 +8,8 @@ from marginqp.core.errors import InputError
 from marginqp.core.user_code import described
 from marginqp.declare.formulation import Family
 
+from ._neighbours import Neighbours
+
 _PREFIX = "marginqp_file_"
 
 
@@ -47,27 +49,11 @@ def load_file(path: str | Path) -> ModuleType:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a Python file.") from None
     module = ModuleType(_PREFIX + file.stem.replace(".", "_"))
     module.__file__ = str(file)
-    known = set(sys.modules)
     sys.modules[module.__name__] = module  # dataclasses look their module up while they are defined
-    sys.path.append(str(file.parent))
     try:
-        exec(compile(source, file, "exec"), vars(module))
+        Neighbours(file.parent).run(file, source, module)
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} could not be loaded: {described(error, str(file))}") from error
     finally:
-        sys.path.remove(str(file.parent))
         sys.modules.pop(module.__name__, None)
-    _send_neighbours_by_value(set(sys.modules) - known, file.parent)
     return module
-
-
-def _send_neighbours_by_value(names: set[str], folder: Path) -> None:
-    """A worker process does not have the file's folder on its path."""
-    import cloudpickle
-
-    for name in names:
-        if getattr(sys.modules[name], "__file__", None) in (
-            str(folder / f"{name}.py"),
-            str(folder / name / "__init__.py"),
-        ):
-            cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -174,8 +174,7 @@ if __name__ == "__main__":
 def file(tmp_path):
     (tmp_path / "neighbour_of_idea.py").write_text("import cvxpy\ndef loss(m): return cvxpy.pos(1 - m)")
     (tmp_path / "idea.py").write_text(FILE, encoding="utf-8-sig")
-    yield tmp_path / "idea.py"
-    sys.modules.pop("neighbour_of_idea", None)
+    return tmp_path / "idea.py"
 
 
 def test_a_formulation_from_a_file_reaches_another_process(file):
