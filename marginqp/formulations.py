@@ -7,8 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from formulations import *  # noqa: F403
-    from formulations import __getattr__ as __getattr__
+    from formulations import CATALOGUE, families_in, how_to_import, load_file, lookup
+    from marginqp.declare.formulation import Family
+
+    __all__ = ["CATALOGUE", "families_in", "how_to_import", "load_file", "lookup"]
+
+    # Those that the package itself uses. Through `import *`, mypy would lose their types between runs.
+    dual: Family
+    hard_margin: Family
+    hinge: Family
+    logistic: Family
+    logistic_dual: Family
+    maximin: Family
+    soft_margin: Family
 else:
     __path__ = __spec__.submodule_search_locations = [str(Path(__file__).parents[1] / "formulations")]
     __package__ = __name__
