@@ -15,6 +15,13 @@ Matrix: TypeAlias = Any
 EPS = float(np.finfo(np.float64).eps)
 
 
+def aligned(size: int) -> Vector:
+    """Uninitialised, and starting on a cache line."""
+    raw = np.empty(size + 8)
+    skip = -raw.__array_interface__["data"][0] // 8 % 8
+    return raw[skip : skip + size]
+
+
 def is_dense(X: Matrix) -> bool:
     return isinstance(X, np.ndarray)
 

@@ -10,6 +10,7 @@ from marginqp.core.arrays import (
     Index,
     Matrix,
     Vector,
+    aligned,
     dense,
     entries,
     is_dense,
@@ -164,12 +165,12 @@ class Tiles:
         panels = -(-len(rows) // WIDTH)
         # A stride that is not a power of two keeps the rows of a block from sharing cache sets.
         stride = 0 if factors is not None else panels * WIDTH + 8
-        out = _aligned(len(sources) * stride if stride else panels * WIDTH)
+        out = aligned(len(sources) * stride if stride else panels * WIDTH)
         x, z = (*self._x[:2], self.x_norms), (*self._z[:2], self.z_norms)
         weights = np.empty(0) if factors is None else np.array(factors)
 
         def fill(first: int, stop: int) -> None:
-            slots, panel = np.zeros(self.X.shape[1], np.uint32), _aligned(self._slots * WIDTH)
+            slots, panel = np.zeros(self.X.shape[1], np.uint32), aligned(self._slots * WIDTH)
             panel[:WIDTH] = 0
             part, target = rows[first * WIDTH : stop * WIDTH], out[first * WIDTH :]
             _sweep(
@@ -196,10 +197,3 @@ def kernel_sum(kernel: Kernel, X: Matrix, Z: Matrix, factors: Vector) -> Vector:
     if not X.shape[0] or not len(factors):
         return np.zeros(X.shape[0])
     return Tiles(kernel, X, Z).sum(np.arange(X.shape[0]), np.arange(len(factors)), factors)
-
-
-def _aligned(size: int) -> Vector:
-    """Uninitialised, and starting on a cache line."""
-    raw = np.empty(size + 8)
-    skip = -raw.__array_interface__["data"][0] // 8 % 8
-    return raw[skip : skip + size]

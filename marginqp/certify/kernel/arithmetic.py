@@ -38,6 +38,8 @@ def _pair(exact: Fraction) -> Pair:
     return float(exact), float(exact - Fraction(float(exact)))
 
 
+#: Adding this rounds a float to a whole number, which lands in the low bits of the sum.
+_ROUNDER = 1.5 * 2.0**52
 _LOG_2 = _pair(Fraction(Context(prec=50).ln(2)))
 _TAYLOR = np.array([_pair(Fraction(1, math.factorial(power))) for power in range(23)])
 
@@ -77,46 +79,48 @@ def multiply(a: Pair, b: Pair) -> Pair:
     return exact_sum(high, fused(a[1], b[0], fused(a[0], b[1], low)))
 
 
-# Both exps take t <= 1, raise it to LEAST_EXPONENT, and use exp(t) = 2^k exp(r), with r = t - k log 2 and
-# |r| < 0.35. If Horner's rule rounds the term r^i / i! (i + 1) times, Taylor's series is wrong by
-# (1 + |r|) exp(|r|) units, which is under 2.8 units of exp(r).
-
-
 @njit(cache=True, forceinline=True)
-def _two_to_the(k: float) -> float:
-    return np.int64((np.int32(k) + 1023) << 52).view(np.float64)
+def _range_of(t: float) -> tuple[float, float]:
+    """A whole number k and 2^k, with exp(t) = 2^k exp(r), r = t - k log 2 and |r| < 0.35."""
+    rounded = fused(t, 1 / _LOG_2[0], _ROUNDER)
+    biased = np.float64(rounded).view(np.int64) + 1023
+    return rounded - _ROUNDER, np.int64(biased << 52).view(np.float64)
 
 
 @njit(cache=True, forceinline=True)
 def exp(t: float) -> float:
-    """In units: 0.7 from r, 2.8 from Horner's rule, 0.1 from its coefficients and 0.1 from the tail."""
+    """exp(max(t, LEAST_EXPONENT)) for t <= 1, from Taylor's series, as 1 + r (1 + r (even + r odd)).
+
+    The last three steps cost 1 + 0.42 + 0.07 units, `even + r odd` before its rounding 0.15, and the rest
+    of the series 0.05. Divided by exp(r) > 0.7, that is under 2.5. The rounding of r adds 0.7.
+    """
     t = t if t > LEAST_EXPONENT else LEAST_EXPONENT
-    k = np.rint(t * (1 / _LOG_2[0]))
+    k, scale = _range_of(t)
     r = fused(-k, _LOG_2[1], fused(-k, _LOG_2[0], t))
-    series = _TAYLOR[13, 0]
-    for power in range(12, -1, -1):
-        series = fused(series, r, _TAYLOR[power, 0])
-    return series * _two_to_the(k)
+    even, odd = _TAYLOR[12, 0], _TAYLOR[13, 0]
+    for power in range(10, 0, -2):  # two short chains are faster than one long one
+        even, odd = fused(even, r * r, _TAYLOR[power, 0]), fused(odd, r * r, _TAYLOR[power + 1, 0])
+    return scale * fused(r, fused(r, fused(r, odd, even), 1.0), 1.0)
 
 
 @njit(cache=True)
 def pair_exps(high: Vector, low: Vector, work: Dense) -> None:
-    """exp of each pair, in place. A step passes over all of them, so that it vectorises.
+    """`exp` of each pair, in place. A step passes over all of them, so that it vectorises.
 
-    In units: 2 * 81 from the sum in r, 81 from its product, 6 from log 2, 2 * 2.8 from Horner's rule, and
-    under 1 from its coefficients and the tail.
+    r costs 161 units for its sum, 81 for its product and 6 for log 2. Horner's rule rounds the term r^i / i!
+    2 i + 1 times, which costs (1 + 2 |r|) exp(2 |r|) < 3.5. The coefficients and the rest cost under 1.
     """
-    k, r_high, r_low = work[0], work[1], work[2]
+    scale, r_high, r_low = work[0], work[1], work[2]
     for i in range(len(high)):
         raised = high[i] < LEAST_EXPONENT
         t = (LEAST_EXPONENT if raised else high[i], 0.0 if raised else low[i])
-        k[i] = np.rint(t[0] * (1 / _LOG_2[0]))
-        r_high[i], r_low[i] = add(t, multiply((-k[i], 0.0), _LOG_2))
+        k, scale[i] = _range_of(t[0])
+        r_high[i], r_low[i] = add(t, multiply((-k, 0.0), _LOG_2))
         high[i] = low[i] = 0.0
     for power in range(len(_TAYLOR) - 1, -1, -1):
         coefficient = (_TAYLOR[power, 0], _TAYLOR[power, 1])
         for i in range(len(high)):
             high[i], low[i] = add(multiply((high[i], low[i]), (r_high[i], r_low[i])), coefficient)
     for i in range(len(high)):
-        high[i] *= _two_to_the(k[i])
-        low[i] *= _two_to_the(k[i])
+        high[i] *= scale[i]
+        low[i] *= scale[i]

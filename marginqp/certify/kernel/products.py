@@ -4,6 +4,7 @@ In any order of summation, x.z is wrong by at most terms * unit * (|x| |z| + TIN
 nonzeros of either row: a product with 0 is 0, and adding it rounds nothing.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +13,14 @@ import scipy.sparse as sp
 from numba import njit
 
 from marginqp.certify.kernel.arithmetic import PAIR_UNIT, UNIT, add, exact_product, fused
-from marginqp.core.arrays import Dense, Index, Matrix, Vector, dense, is_dense, row_storage
+from marginqp.core.arrays import Dense, Index, Matrix, Vector, aligned, dense, is_dense, row_storage
 from marginqp.core.threads import in_parts
 
-# These three affect the speed alone.
+# These affect the speed alone.
 #: A tile of this height and width stays in a core's own cache from the product to the sum.
 _TILE = 256
-#: Below this share of nonzeros, a loop over them beats BLAS.
-_SPARSE_BELOW = 0.2
+#: Below this share of nonzeros, a loop over them beats BLAS, unless the cells are few.
+_SPARSE_BELOW, _FEW_CELLS = 0.2, 1e5
 #: With more columns, sparse rows are not spread out, even a tile at a time.
 _MOST_SPREAD_COLUMNS = 5000
 
@@ -34,7 +35,7 @@ class Products:
         n, d = X.shape
         #: The number of nonzeros in each row, or more.
         self.terms = (X != 0).sum(axis=1) if is_dense(X) else np.diff(X.indptr)
-        sparse = precise or (n * d > 1e5 and self.terms.mean() < _SPARSE_BELOW * d)
+        sparse = precise or (n * d > _FEW_CELLS and self.terms.mean() < _SPARSE_BELOW * d)
         self.X = sp.csr_array(X) if sparse else dense(X)
         self.sources, self.precise, self.unit = sources, precise, PAIR_UNIT if precise else UNIT
         #: x_i . x_i
@@ -52,19 +53,19 @@ class Products:
         tile[:, j, i] is the product of source part.start + j and row rows.start + i, and may be overwritten.
         """
         X, Z, depth = self.X, self.X[self.sources], len(self.squares)
-        (n, d), m = X.shape, len(self.sources)
+        n, m = X.shape[0], len(self.sources)
         storage = None if is_dense(X) else row_storage(Z)
         loop = _pair_products if self.precise else _products
         totals = np.empty((3, n))
 
         @np.errstate(all="ignore")  # each thread has its own setting
         def fill(first: int, stop: int) -> None:
-            buffer = np.empty(depth * min(_TILE, m) * min(_TILE, n))
+            empty = aligned if n >= _TILE else np.empty
+            buffer, row_sums = empty(depth * min(_TILE, m) * min(_TILE, n)), empty(3 * _TILE)
             for i in range(first, stop, _TILE):
                 rows = slice(i, min(i + _TILE, stop))
-                panel, sums = X[rows].T, np.zeros((3, rows.stop - i))
-                if storage:
-                    panel = row_storage(panel.toarray("C") if d <= _MOST_SPREAD_COLUMNS else panel.tocsr())
+                panel, sums = _panel(X[rows]), row_sums[: 3 * (rows.stop - i)].reshape(3, -1)
+                sums.fill(0.0)
                 for j in range(0, m, _TILE):
                     part = slice(j, min(j + _TILE, m))
                     tile = buffer[: depth * (part.stop - j) * (rows.stop - i)].reshape(
@@ -79,6 +80,16 @@ class Products:
 
         in_parts(fill, n, (60.0 if self.precise else 4.0) * n * m)
         return totals
+
+
+def _panel(rows: Matrix) -> Any:
+    """Rows stored by feature: an array for BLAS, or the storage that the compiled loops read."""
+    if is_dense(rows):
+        return rows.T.copy()
+    cells = math.prod(rows.shape)
+    if rows.shape[1] > _MOST_SPREAD_COLUMNS and rows.nnz < _SPARSE_BELOW * cells:
+        return row_storage(rows.T.tocsr())
+    return row_storage(rows.T.toarray(out=aligned(cells).reshape(rows.shape[::-1])))
 
 
 @njit(cache=True, nogil=True)
