@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from marginqp.certify.kernel.arithmetic import MARGIN, PAIR_UNIT, TINY, UNIT, add, exact_product
 from marginqp.certify.kernel.gaussian import gaussian_sums
 from marginqp.certify.kernel.polynomial import polynomial_diagonal_bound, polynomial_sums
 from marginqp.certify.kernel.products import Products
 from marginqp.core.arrays import Dense, Index, Matrix, Vector, first_equal_row
+from marginqp.core.compiled import compiled
 from marginqp.core.errors import InputError
 from marginqp.data.kernels import RBF, Linear, Polynomial
 from marginqp.data.sample import Sample
@@ -90,7 +90,7 @@ def _merged(rows: Index, factors: Vector) -> tuple[Index, Vector]:
     return distinct, merged
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _gram_sums(gram: Dense, used: Index, factors: Vector) -> tuple[Vector, Vector, Vector]:
     """Always in double-double, which costs little beside reading the matrix. That is exactly symmetric."""
     high, low, error = np.zeros(len(gram)), np.zeros(len(gram)), np.zeros(len(gram))

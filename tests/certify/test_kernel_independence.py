@@ -10,6 +10,7 @@ from marginqp.certify import scores
 from marginqp.certify.kernel.products import Products
 from marginqp.data import kernels, tiles
 from marginqp.data.sample import Sample
+from marginqp.formulations import soft_margin
 
 each_kernel = pytest.mark.parametrize("kernel", [mq.RBF(0.5), mq.Polynomial(2, 0.5)], ids=repr)
 
@@ -22,11 +23,11 @@ def data():
 
 
 def solved(data, kernel, backend):
-    return mq.solve(mq.formulations.dual, data, kernel=kernel, backend=backend)
+    return mq.solve(soft_margin(kernel=kernel), data, backend=backend)
 
 
 @each_kernel
-@pytest.mark.parametrize("backend", ["auto", "smo", "ipm"])
+@pytest.mark.parametrize("backend", ["auto", "smo", "interior_point"])
 def test_a_bug_in_the_solvers_kernel_is_caught(data, kernel, backend, monkeypatch):
     assert solved(data, kernel, backend).certificate.passed
 

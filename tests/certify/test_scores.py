@@ -134,7 +134,7 @@ def test_the_sweep_catches_a_shrunk_bound(precise, shrink, seeds):
 @both_modes
 def test_the_bound_is_finite_unless_the_terms_are_huge(precise):
     for seed in SEEDS:
-        sample, c, K = hostile_case(seed)
+        sample, c, _ = hostile_case(seed)
         if isinstance(sample.kernel, mq.RBF):
             assert (kernel_scores(sample, c, precise)[1] < 1e-10 * np.abs(c).sum() + 1e-250).all()
         elif max(kernel_diagonal_bound(sample).max(), np.abs(c).max()) < 1e100:

@@ -11,10 +11,11 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
 from marginqp.core.arrays import Dense, Vector
+from marginqp.core.compiled import compiled
 
 #: A double-double number: high + low, with |low| <= u |high|.
 Pair: TypeAlias = tuple[float, float]
@@ -51,7 +52,7 @@ def fused(context: Any, a: Any, b: Any, c: Any) -> Any:
     return signature, lambda context, builder, signature, arguments: builder.fma(*arguments)
 
 
-@njit(cache=True, forceinline=True)
+@compiled(forceinline=True)
 def exact_sum(a: float, b: float) -> Pair:
     """Knuth's two-sum."""
     high = a + b
@@ -59,27 +60,27 @@ def exact_sum(a: float, b: float) -> Pair:
     return high, (a - (high - from_b)) + (b - from_b)
 
 
-@njit(cache=True, forceinline=True)
+@compiled(forceinline=True)
 def exact_product(a: float, b: float) -> Pair:
     high = a * b
     return high, fused(a, b, -high)
 
 
-@njit(cache=True, forceinline=True)
+@compiled(forceinline=True)
 def add(a: Pair, b: Pair) -> Pair:
     """Two additions round, by u^2 and 2 u^2 times |a| + |b|."""
     high, low = exact_sum(a[0], b[0])
     return exact_sum(high, low + (a[1] + b[1]))
 
 
-@njit(cache=True, forceinline=True)
+@compiled(forceinline=True)
 def multiply(a: Pair, b: Pair) -> Pair:
     """The product of the low parts is dropped and two steps round: u^2, 2 u^2 and 3 u^2 times |a b|."""
     high, low = exact_product(a[0], b[0])
     return exact_sum(high, fused(a[1], b[0], fused(a[0], b[1], low)))
 
 
-@njit(cache=True, forceinline=True)
+@compiled(forceinline=True)
 def _range_of(t: float) -> tuple[float, float]:
     """A whole number k and 2^k, with exp(t) = 2^k exp(r), r = t - k log 2 and |r| < 0.35."""
     rounded = fused(t, 1 / _LOG_2[0], _ROUNDER)
@@ -87,7 +88,7 @@ def _range_of(t: float) -> tuple[float, float]:
     return rounded - _ROUNDER, np.int64(biased << 52).view(np.float64)
 
 
-@njit(cache=True, forceinline=True)
+@compiled(forceinline=True)
 def exp(t: float) -> float:
     """exp(max(t, LEAST_EXPONENT)) for t <= 1, from Taylor's series, as 1 + r (1 + r (even + r odd)).
 
@@ -103,7 +104,7 @@ def exp(t: float) -> float:
     return scale * fused(r, fused(r, fused(r, odd, even), 1.0), 1.0)
 
 
-@njit(cache=True)
+@compiled()
 def pair_exps(high: Vector, low: Vector, work: Dense) -> None:
     """`exp` of each pair, in place. A step passes over all of them, so that it vectorises.
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
 from marginqp.certify.kernel.arithmetic import (
     EXP_ERROR,
@@ -23,6 +22,7 @@ from marginqp.certify.kernel.arithmetic import (
 )
 from marginqp.certify.kernel.products import Products
 from marginqp.core.arrays import Dense, Index, Mask, Vector, row_storage
+from marginqp.core.compiled import compiled
 
 #: A row is far if gamma |x|^2 is above this. It must exceed -LEAST_EXPONENT.
 _FAR = 256.0
@@ -59,7 +59,7 @@ def gaussian_sums(products: Products, gamma: float, factors: Vector, summing: fl
     return sums
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _exponents(tile: Dense, gamma: float, source_squares: Vector, squares: Vector) -> None:
     for j in range(len(tile)):
         line, square = tile[j], source_squares[j]
@@ -67,7 +67,7 @@ def _exponents(tile: Dense, gamma: float, source_squares: Vector, squares: Vecto
             line[i] = gamma * (2 * line[i] - (square + squares[i]))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _pair_exponents(tile: Dense, gamma: float, source_squares: Dense, squares: Dense) -> None:
     for j in range(tile.shape[1]):
         high, low, square = tile[0, j], tile[1, j], (source_squares[0, j], source_squares[1, j])
@@ -76,7 +76,7 @@ def _pair_exponents(tile: Dense, gamma: float, source_squares: Dense, squares: D
             high[i], low[i] = multiply((-gamma, 0.0), add(both, (-2 * high[i], -2 * low[i])))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _redo_far_pairs(
     tile: Dense,
     gamma: float,
@@ -99,7 +99,7 @@ def _redo_far_pairs(
                     tile[level, j, i] = t[level]
 
 
-@njit(cache=True)
+@compiled()
 def _exponent_by_differences(gamma: float, j: int, i: int, values: Vector, starts: Any, columns: Any) -> Pair:
     """Differences are exact and all terms have one sign: two products and a sum for each is all that rounds.
 
@@ -115,7 +115,7 @@ def _exponent_by_differences(gamma: float, j: int, i: int, values: Vector, start
     return t if t[0] > LEAST_EXPONENT else (LEAST_EXPONENT, 0.0)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _add_exps(tile: Dense, factors: Vector, source_slack: Vector, slack: Vector, sums: Dense) -> None:
     high, low, error = sums[0], sums[1], sums[2]
     for j in range(len(factors)):
@@ -128,7 +128,7 @@ def _add_exps(tile: Dense, factors: Vector, source_slack: Vector, slack: Vector,
             error[i] = fused(abs(line[i]), own_slack + slack[i], error[i])
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _add_pair_exps(tile: Dense, factors: Vector, source_slack: Vector, slack: Vector, sums: Dense) -> None:
     high, low, error, work = sums[0], sums[1], sums[2], np.empty_like(sums)
     for j in range(len(factors)):

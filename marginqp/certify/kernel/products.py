@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
 from marginqp.certify.kernel.arithmetic import PAIR_UNIT, UNIT, add, exact_product, fused
 from marginqp.core.arrays import Dense, Index, Matrix, Vector, aligned, dense, is_dense, row_storage
+from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 
 # These affect the speed alone.
@@ -92,7 +92,7 @@ def _panel(rows: Matrix) -> Any:
     return row_storage(rows.T.toarray(out=aligned(cells).reshape(rows.shape[::-1])))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _products(z: Vector, starts: Any, columns: Any, x: Vector, x_starts: Any, rows: Any, tile: Dense) -> None:
     """Sparse sources z times a panel x, which is stored by feature and is dense if `rows` is None."""
     for j in range(tile.shape[1]):
@@ -107,7 +107,7 @@ def _products(z: Vector, starts: Any, columns: Any, x: Vector, x_starts: Any, ro
                 line[i] = fused(value, feature[at], line[i])
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _pair_products(
     z: Vector, starts: Any, columns: Any, x: Vector, x_starts: Any, rows: Any, tile: Dense
 ) -> None:
@@ -122,7 +122,7 @@ def _pair_products(
                 high[i], low[i] = add((high[i], low[i]), exact_product(value, feature[at]))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _pair_squares(values: Vector, starts: Any, squares: Dense) -> None:
     for i in range(squares.shape[1]):
         total = (0.0, 0.0)
