@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,27 +18,14 @@ from marginqp.data.dataset import as_matrix
 CANCELLATION_LIMIT = 256.0
 
 
-class Pairs(NamedTuple):
-    """K(X, Z) as one matrix product and a pass over it, so that it can be taken a tile at a time."""
-
-    left: Matrix
-    right: Matrix
-    #: (a tile of left @ right.T, its first row, its first column) -> its kernel values, perhaps in place.
-    finish: Callable[[Dense, int, int], Dense]
-
-
 class Kernel:
     """An inner product between points. A subclass of your own is treated as any callable is."""
 
     #: Whether the formula alone shows the kernel to be positive semidefinite.
     known_valid: ClassVar[bool] = True
 
-    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
-        raise InputError(f"The kernel {self!r} has no formula. Pass the kernel values themselves.")
-
     def __call__(self, X: Matrix, Z: Matrix) -> Dense:
-        left, right, finish = self.pairs(X, Z)
-        return finish(np.ascontiguousarray(dense(left @ right.T)), 0, 0)
+        raise InputError(f"The kernel {self!r} has no formula. Pass the kernel values themselves.")
 
     def diagonal(self, X: Matrix) -> Vector:
         """K(x, x) for each row."""
@@ -56,8 +43,8 @@ class Kernel:
 class Linear(Kernel):
     """K(x, z) = x.z"""
 
-    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
-        return Pairs(X, Z, lambda products, *_: products)
+    def __call__(self, X: Matrix, Z: Matrix) -> Dense:
+        return _inner_products(X, Z)
 
     def diagonal(self, X: Matrix) -> Vector:
         return squared_norms(X)
@@ -84,13 +71,10 @@ class Polynomial(Kernel):
     def known_valid(self) -> bool:  # type: ignore[override]
         return self.coef0 >= 0
 
-    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
-        def finish(products: Dense, *_: int) -> Dense:
-            base = self.gamma * products + self.coef0
-            # Repeated products are many times faster than NumPy's general power.
-            return math.prod([base] * (self.degree - 1), start=base)
-
-        return Pairs(X, Z, finish)
+    def __call__(self, X: Matrix, Z: Matrix) -> Dense:
+        base = self.gamma * _inner_products(X, Z) + self.coef0
+        # Repeated products are many times faster than NumPy's general power.
+        return math.prod([base] * (self.degree - 1), start=base)
 
     def diagonal(self, X: Matrix) -> Vector:
         return (self.gamma * squared_norms(X) + self.coef0) ** self.degree
@@ -114,23 +98,18 @@ class RBF(Kernel):
     def __post_init__(self) -> None:
         object.__setattr__(self, "gamma", _checked_gamma(self.gamma))
 
-    def pairs(self, X: Matrix, Z: Matrix) -> Pairs:
+    def __call__(self, X: Matrix, Z: Matrix) -> Dense:
         x_sizes, z_sizes = self.gamma * squared_norms(X), self.gamma * squared_norms(Z)
-
-        def finish(exponent: Dense, row: int, column: int) -> Dense:
-            rows, columns = slice(row, row + len(exponent)), slice(column, column + exponent.shape[1])
-            x_size, z_size = x_sizes[rows].max(initial=0.0), z_sizes[columns].max(initial=0.0)
-            if min(x_size, z_size) > CANCELLATION_LIMIT:
-                far = np.flatnonzero(x_sizes[rows] > CANCELLATION_LIMIT)
-                slop = 1e-13 * (x_size + z_size)
-                exponent[far] = self._redo_near_pairs(exponent[far], X[row + far], Z[columns], slop)
-            if x_size + z_size > 35:
-                np.maximum(exponent, -70.0, out=exponent)  # smaller values breed slow subnormals
-            return np.exp(exponent, out=exponent)
-
         # Two more columns fold both norms into the one matrix product.
         left = _with_columns(X, x_sizes, np.ones(len(x_sizes)))
-        return Pairs(left, _with_columns(2 * self.gamma * Z, -np.ones(len(z_sizes)), -z_sizes), finish)
+        exponent = _inner_products(left, _with_columns(2 * self.gamma * Z, -np.ones(len(z_sizes)), -z_sizes))
+        x_size, z_size = x_sizes.max(initial=0.0), z_sizes.max(initial=0.0)
+        if min(x_size, z_size) > CANCELLATION_LIMIT:
+            far = np.flatnonzero(x_sizes > CANCELLATION_LIMIT)
+            exponent[far] = self._redo_near_pairs(exponent[far], X[far], Z, 1e-13 * (x_size + z_size))
+        if x_size + z_size > 35:
+            np.maximum(exponent, -70.0, out=exponent)  # smaller values breed slow subnormals
+        return np.exp(exponent, out=exponent)
 
     def diagonal(self, X: Matrix) -> Vector:
         return np.ones(X.shape[0])
@@ -278,6 +257,10 @@ def _gamma_for(gamma: float | str, X: Matrix, weights: Vector) -> float:
     if X[weights > 0].min() == X[weights > 0].max():
         return 1.0
     raise InputError('The values of X differ too little for gamma="scale": by under 1e-150. Rescale X.')
+
+
+def _inner_products(X: Matrix, Z: Matrix) -> Dense:
+    return np.ascontiguousarray(dense(X @ Z.T))
 
 
 def _with_columns(X: Matrix, *columns: Vector) -> Matrix:
