@@ -35,7 +35,7 @@ def polynomial_diagonal_bound(products: Products, kernel: Polynomial) -> Vector:
     spread, floor = _base_errors(products, kernel)
     reach = np.abs(kernel.gamma * products.squares[0] + kernel.coef0) + (spread * spread + floor)
     # The sum above rounds once, which the power multiplies by `degree`, and each product rounds once.
-    return math.prod([reach] * kernel.degree, start=1 + (2 * kernel.degree + 4) * products.unit) + TINY
+    return np.prod([reach] * kernel.degree, axis=0) * (1 + (2 * kernel.degree + 4) * products.unit) + TINY
 
 
 def _base_errors(products: Products, kernel: Polynomial) -> tuple[Vector, float]:

@@ -36,14 +36,14 @@ class Products:
         #: The number of nonzeros in each row, or more.
         self.terms = (X != 0).sum(axis=1) if is_dense(X) else np.diff(X.indptr)
         sparse = precise or (n * d > _FEW_CELLS and self.terms.mean() < _SPARSE_BELOW * d)
-        self.X = sp.csr_array(X) if sparse else dense(X)
+        self.X: Matrix = sp.csr_array(X) if sparse else dense(X)
         self.sources, self.precise, self.unit = sources, precise, PAIR_UNIT if precise else UNIT
         #: x_i . x_i
         self.squares = np.empty((1 + precise, n))
         if precise:
             _pair_squares(*row_storage(self.X)[:2], self.squares)
         elif sparse:
-            self.squares[0] = self.X.multiply(self.X).sum(axis=1)
+            self.squares[0] = (self.X * self.X).sum(axis=1)
         else:
             np.einsum("ij,ij->i", self.X, self.X, out=self.squares[0])
 
