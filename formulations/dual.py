@@ -13,8 +13,3 @@ def dual(m: mq.Model, C: mq.PositiveOrInfinite = 1.0) -> cp.Problem:
     a = m.alpha
     cap = [a <= C * m.weights] if math.isfinite(C) else []
     return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [a >= 0, *cap, *m.balanced(a)])
-
-
-@dual.states
-def _(m: mq.Model, C: float) -> mq.BoxDual:
-    return mq.BoxDual(upper=C * m.weights, declares_dual=True)

@@ -1,7 +1,5 @@
 """minimise |w|^2 / 2  subject to  m_i >= 1"""
 
-import math
-
 import cvxpy as cp
 
 import marginqp as mq
@@ -11,8 +9,3 @@ import marginqp as mq
 def hard_margin(m: mq.Model) -> cp.Problem:
     """The widest street that no point enters."""
     return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2), [m.margins >= 1])
-
-
-@hard_margin.states
-def _(m: mq.Model) -> mq.BoxDual:
-    return mq.BoxDual(upper=math.inf)

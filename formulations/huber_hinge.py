@@ -18,19 +18,9 @@ def huber_hinge(m: mq.Model, C: mq.Positive = 1.0, delta: mq.Positive = 0.5) -> 
     return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ loss))
 
 
-@huber_hinge.states
-def _(m: mq.Model, C: float, delta: float) -> mq.BoxDual:
-    return mq.BoxDual(upper=C * m.weights, ridge=delta / (C * m.weights))
-
-
 @mq.formulation
 def huber_hinge_dual(m: mq.Model, C: mq.Positive = 1.0, delta: mq.Positive = 0.5) -> cp.Problem:
     """The soft-margin dual, with delta / C added to the kernel's diagonal."""
     a, cap = m.alpha, C * m.weights
     gain = cp.sum(a) - (delta / (2 * cap)) @ cp.square(a)
     return cp.Problem(cp.Maximize(gain - m.gram_form(a) / 2), [a >= 0, a <= cap, *m.balanced(a)])
-
-
-@huber_hinge_dual.states
-def _(m: mq.Model, C: float, delta: float) -> mq.BoxDual:
-    return mq.BoxDual(upper=C * m.weights, ridge=delta / (C * m.weights), declares_dual=True)

@@ -20,18 +20,6 @@ def hulls(m: mq.Model, mu: mq.PositiveOrInfinite = math.inf) -> cp.Problem:
     return cp.Problem(cp.Minimize(m.gram_form(a) / 2), [a >= 0, *cap, cp.sum(a) == 2, *m.balanced(a)])
 
 
-def stated(m: mq.Model, mu: float, declares_dual: bool) -> mq.BoxDual | None:
-    cap = mu * m.weights
-    if not m.intercept or min(cap[m.y > 0].sum(), cap[m.y < 0].sum()) < 1 - 1e-14:
-        return None  # one equality in place of two; or an empty hull, which takes a witness to show
-    return mq.BoxDual(upper=cap, linear=0.0, class_total=1.0, scale=-1.0, declares_dual=declares_dual)
-
-
-@hulls.states
-def _(m: mq.Model, mu: float) -> mq.BoxDual | None:
-    return stated(m, mu, declares_dual=True)
-
-
 @mq.formulation
 def hulls_dual(m: mq.Model, mu: mq.PositiveOrInfinite = math.inf) -> cp.Problem:
     """Two parallel planes, pushed apart until each supports a hull."""
@@ -41,8 +29,3 @@ def hulls_dual(m: mq.Model, mu: mq.PositiveOrInfinite = math.inf) -> cp.Problem:
         return cp.Problem(cp.Maximize(gain), [m.margins >= rho])
     xi = cp.Variable(m.n, name="xi")
     return cp.Problem(cp.Maximize(gain - mu * m.weights @ xi), [m.margins >= rho - xi, xi >= 0])
-
-
-@hulls_dual.states
-def _(m: mq.Model, mu: float) -> mq.BoxDual | None:
-    return stated(m, mu, declares_dual=False)

@@ -3,8 +3,6 @@
 Suykens and Vandewalle (1999), Least squares support vector machine classifiers.
 """
 
-import math
-
 import cvxpy as cp
 
 import marginqp as mq
@@ -17,19 +15,9 @@ def least_squares(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ loss))
 
 
-@least_squares.states
-def _(m: mq.Model, C: float) -> mq.BoxDual:
-    return mq.BoxDual(lower=-math.inf, upper=math.inf, ridge=1 / (C * m.weights))
-
-
 @mq.formulation
 def least_squares_dual(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     """The multipliers take either sign, so this is a linear system."""
     a = m.alpha
     gain = cp.sum(a) - (1 / (2 * C * m.weights)) @ cp.square(a)
     return cp.Problem(cp.Maximize(gain - m.gram_form(a) / 2), m.balanced(a))
-
-
-@least_squares_dual.states
-def _(m: mq.Model, C: float) -> mq.BoxDual:
-    return mq.BoxDual(lower=-math.inf, upper=math.inf, ridge=1 / (C * m.weights), declares_dual=True)

@@ -11,19 +11,9 @@ def logistic(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ cp.logistic(-m.margins)))
 
 
-@logistic.states
-def _(m: mq.Model, C: float) -> mq.EntropyDual:
-    return mq.EntropyDual(upper=C * m.weights)
-
-
 @mq.formulation
 def logistic_dual(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     """The SVM dual with an entropy in place of sum_i a_i. Its domain is the box 0 <= a_i <= C."""
     a, cap = m.alpha, C * m.weights
     entropy = cp.entr(a / cap) + cp.entr(1 - a / cap)
     return cp.Problem(cp.Maximize(cap @ entropy - m.gram_form(a) / 2), m.balanced(a))
-
-
-@logistic_dual.states
-def _(m: mq.Model, C: float) -> mq.EntropyDual:
-    return mq.EntropyDual(upper=C * m.weights, declares_dual=True)

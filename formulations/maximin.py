@@ -10,8 +10,3 @@ def maximin(m: mq.Model) -> cp.Problem:
     """The plane whose nearest point is farthest away. The objective is that distance."""
     t = cp.Variable(name="t")  # the ratio is not convex, so |w| is held to 1 instead
     return cp.Problem(cp.Maximize(t), [m.margins >= t, cp.norm(m.w) <= 1])
-
-
-@maximin.states
-def _(m: mq.Model) -> mq.BoxDual:
-    return mq.WidestMargin()

@@ -22,25 +22,8 @@ def nu_svm(m: mq.Model, nu: Share = 0.5) -> cp.Problem:
     return cp.Problem(cp.Minimize(objective), [m.margins >= rho - xi, xi >= 0])
 
 
-def stated(m: mq.Model, nu: float, declares_dual: bool) -> mq.BoxDual | None:
-    cap = m.weights / m.weights.sum()
-    if not m.intercept or min(cap[m.y > 0].sum(), cap[m.y < 0].sum()) < nu / 2 * (1 - 1e-14):
-        return None  # one equality in place of two; or no optimum, which takes a witness to show
-    return mq.BoxDual(upper=cap, linear=0.0, class_total=nu / 2, declares_dual=declares_dual)
-
-
-@nu_svm.states
-def _(m: mq.Model, nu: float) -> mq.BoxDual | None:
-    return stated(m, nu, declares_dual=False)
-
-
 @mq.formulation
 def nu_svm_dual(m: mq.Model, nu: Share = 0.5) -> cp.Problem:
     """Infeasible once nu is more than twice the smaller class's share."""
     a, cap = m.alpha, m.weights / m.weights.sum()
     return cp.Problem(cp.Maximize(-m.gram_form(a) / 2), [a >= 0, a <= cap, cp.sum(a) == nu, *m.balanced(a)])
-
-
-@nu_svm_dual.states
-def _(m: mq.Model, nu: float) -> mq.BoxDual | None:
-    return stated(m, nu, declares_dual=True)

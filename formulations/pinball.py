@@ -16,19 +16,9 @@ def pinball(m: mq.Model, C: mq.Positive = 1.0, tau: mq.NonNegative = 0.5) -> cp.
     return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ loss))
 
 
-@pinball.states
-def _(m: mq.Model, C: float, tau: float) -> mq.BoxDual:
-    return mq.BoxDual(lower=-tau * C * m.weights, upper=C * m.weights)
-
-
 @mq.formulation
 def pinball_dual(m: mq.Model, C: mq.Positive = 1.0, tau: mq.NonNegative = 0.5) -> cp.Problem:
     """The soft-margin dual, with a box that reaches below 0."""
     a, cap = m.alpha, C * m.weights
     box = [a >= -tau * cap, a <= cap]
     return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [*box, *m.balanced(a)])
-
-
-@pinball_dual.states
-def _(m: mq.Model, C: float, tau: float) -> mq.BoxDual:
-    return mq.BoxDual(lower=-tau * C * m.weights, upper=C * m.weights, declares_dual=True)

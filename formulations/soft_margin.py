@@ -11,8 +11,3 @@ def soft_margin(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     xi = cp.Variable(m.n, name="xi")
     objective = cp.sum_squares(m.w) / 2 + C * m.weights @ xi
     return cp.Problem(cp.Minimize(objective), [m.margins >= 1 - xi, xi >= 0])
-
-
-@soft_margin.states
-def _(m: mq.Model, C: float) -> mq.BoxDual:
-    return mq.BoxDual(upper=C * m.weights)

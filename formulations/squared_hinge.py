@@ -3,8 +3,6 @@
 Keerthi and DeCoste (2005), A modified finite Newton method for fast solution of large scale linear SVMs.
 """
 
-import math
-
 import cvxpy as cp
 
 import marginqp as mq
@@ -17,19 +15,9 @@ def squared_hinge(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ loss))
 
 
-@squared_hinge.states
-def _(m: mq.Model, C: float) -> mq.BoxDual:
-    return mq.BoxDual(upper=math.inf, ridge=1 / (2 * C * m.weights))
-
-
 @mq.formulation
 def squared_hinge_dual(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
     """The hard-margin dual, with 1 / (2 C) added to the kernel's diagonal."""
     a = m.alpha
     gain = cp.sum(a) - (1 / (4 * C * m.weights)) @ cp.square(a)
     return cp.Problem(cp.Maximize(gain - m.gram_form(a) / 2), [a >= 0, *m.balanced(a)])
-
-
-@squared_hinge_dual.states
-def _(m: mq.Model, C: float) -> mq.BoxDual:
-    return mq.BoxDual(upper=math.inf, ridge=1 / (2 * C * m.weights), declares_dual=True)

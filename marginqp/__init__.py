@@ -9,5 +9,13 @@ import lazy_loader
 from marginqp.core.forks import forks_wait as _forks_wait
 
 __version__ = "0.1.0"
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = _forks_wait()(__getattr__)  # a child would wait for ever on an import that is half done
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+@_forks_wait()  # a child would wait for ever on an import that is half done
+def __getattr__(name: str) -> object:
+    if name in ("BoxDual", "EntropyDual", "WidestMargin"):
+        from marginqp.declare.formulation import NO_STATEMENTS
+
+        raise AttributeError(f"mq.{name} {NO_STATEMENTS}")
+    return _load(name)

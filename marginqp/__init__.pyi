@@ -6,9 +6,6 @@ from .backends.registry import installed_backends as installed_backends
 from .cli.terminal import show_progress as show_progress
 from .core.errors import InputError as InputError
 from .core.errors import TooLargeError as TooLargeError
-from .core.structure import BoxDual as BoxDual
-from .core.structure import EntropyDual as EntropyDual
-from .core.structure import WidestMargin as WidestMargin
 from .data.dataset import Dataset as Dataset
 from .data.kernels import RBF as RBF
 from .data.kernels import Kernel as Kernel

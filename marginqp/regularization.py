@@ -10,7 +10,6 @@ import numpy as np
 from marginqp.core.arrays import Vector
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
-from marginqp.core.structure import BoxDual
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
@@ -151,15 +150,16 @@ class Path(Sequence[Solution], Tabular):
     def _hard(self) -> Solution | None:
         """The hard margin that this path ends in, if its loss is the hinge."""
         last = self[int(np.argmax(self.C))]
-        stated, sample = last.structure, last.sample
-        if not isinstance(stated, BoxDual) or not stated.hinge:
+        composite, sample = last.composite, last.sample
+        if composite is None or not composite.hinge or (composite.level != 1).any():
             return None
-        if (stated.linear != 1).any() or not np.allclose(stated.upper, self.C.max() * sample.weights, atol=0):
+        caps = composite.loss.upper
+        if not np.allclose(caps, self.C.max() * sample.weights, atol=0):
             return None
-        if last.status == Status.OPTIMAL and (last.alpha[sample.rows] < stated.upper).all():  # type: ignore[index]
+        if last.status == Status.OPTIMAL and (last.alpha[sample.rows] < caps).all():  # type: ignore[index]
             return last
         seconds = max(_HARD_MARGIN_SECONDS, sum(solution.seconds for solution in self))
-        hard = dual(C=np.inf, kernel=last.formulation.kernel, intercept=sample.intercept)
+        hard = dual(C=np.inf, kernel=last.formulation.kernel, intercept=composite.shift is not None)
         return solve(hard, last.data, tol=self.options["tol"], time_limit=seconds)
 
     @property

@@ -65,7 +65,7 @@ def instance(seed):
 
 def fault(solution, proof):
     """What is wrong with a verdict or its bounds, by the exact proof, or None."""
-    separable = proof.separable is not False or not solution.structure.hard
+    separable = proof.separable is not False or not solution.composite.hard
     if solution.status == "not_separable":
         return "wrong not_separable" if separable else None
     if solution.status == "optimal" and not separable:

@@ -1,4 +1,4 @@
-"""Formulations as a user would write them, with no stated dual."""
+"""Formulations as a user would write them."""
 
 import math
 
@@ -34,6 +34,11 @@ def hard_form(m):
 @mq.formulation
 def cone_form(m):
     return cp.Problem(cp.Minimize(cp.norm(m.w)), [m.margins >= 1])
+
+
+@mq.formulation
+def sparsest_form(m):
+    return cp.Problem(cp.Minimize(cp.norm1(m.w)), [m.margins >= 1])
 
 
 @mq.formulation

@@ -1,4 +1,4 @@
-"""The extreme instances as a user would declare them, judged by the exact proof of the stated twin.
+"""The extreme instances as a user would declare them, judged by the exact proof of the built-in twin.
 
 python -m tests.restated_extremes [instances] [backend ...]
 """
@@ -12,8 +12,7 @@ from marginqp.formulations import hard_margin, soft_margin
 from tests import restated
 from tests.extremes import instance
 
-#: Each with the status that it must give where the classes overlap.
-_HARD = {restated.hard_form: "infeasible", restated.cone_form: "infeasible", restated.dual_form: "unbounded"}
+_HARD = (restated.hard_form, restated.cone_form, restated.dual_form)
 _SOFT = (restated.slack_form, restated.hinge_form, restated.textbook_hinge, restated.dual_form)
 
 
@@ -21,19 +20,19 @@ def fault(solution, family, proof):
     """What is wrong with a verdict or its bounds, by the exact proof, or None."""
     status, certificate = solution.status, solution.certificate
     if proof.upper == math.inf:
-        return f"wrong {status}" if status.certified and status != _HARD[family] else None
+        return f"wrong {status}" if status.certified and status != "not_separable" else None
     optimum = math.sqrt(2 * proof.upper) if family is restated.cone_form else float(proof.upper)
     if status.certified and not (status == "optimal" and abs(solution.objective - optimum) <= 1e-8 * optimum):
         return f"wrong {status}"
-    if certificate.lower > optimum * (1 + 1e-8) or certificate.upper < optimum * (1 - 1e-8):
+    if certificate.lower > optimum * (1 + 1e-15) or certificate.upper < optimum * (1 - 1e-15):
         return "the bounds miss the optimum"
     return None
 
 
 def solves(seed, backends):
     """(family, backend, solution, proof) for each declaration of one instance."""
-    stated, data = instance(seed)
-    C, intercept = stated.parameters.get("C", math.inf), stated.intercept
+    built_in, data = instance(seed)
+    C, intercept = built_in.parameters.get("C", math.inf), built_in.intercept
     twin = (hard_margin() if math.isinf(C) else soft_margin(C=C)).replace(intercept=intercept)
     proof = mq.prove(mq.solve(twin, data))
     assert proof.exact or proof.separable is False, f"the judge did not decide seed {seed}"

@@ -43,13 +43,25 @@ def with_wrong_C(candidate, task):
         (lambda c, _: replace(c, w=c.w * np.nan), "failed", "duality_gap"),
         (lambda c, _: replace(c, w=c.w * 1.01), "inaccurate", "stationarity"),
         (lambda c, _: replace(c, b=-c.b), "inaccurate", "complementary_slackness"),
-        (lambda c, _: replace(c, alpha=None), "inaccurate", "dual_feasibility"),
+        (lambda c, _: replace(c, alpha=None), "optimal", None),
+        (lambda c, _: replace(c, alpha=None, w=c.w * 1.01), "inaccurate", "duality_gap"),
         (lambda c, _: replace(c, alpha=c.alpha[1:]), "failed", "duality_gap"),
         (with_wrong_C, "inaccurate", "duality_gap"),
         (lambda c, _: mq.Candidate("infeasible"), "failed", "duality_gap"),
         (lambda c, _: 1 / 0, "failed", "duality_gap"),
     ],
-    ids=["honest", "nan", "w", "b", "no alpha", "shape", "C", "infeasible", "exception"],
+    ids=[
+        "honest",
+        "nan",
+        "w",
+        "b",
+        "no alpha",
+        "no alpha and a wrong w",
+        "shape",
+        "C",
+        "infeasible",
+        "exception",
+    ],
 )
 def test_faulty_backends_are_caught(formulation, spoil, status, failure):
     solution = mq.solve(formulation, DATA, Faulty(spoil))

@@ -16,7 +16,7 @@ from marginqp.formulations import CATALOGUE, hulls, l1, lookup, nu_svm, nu_svm_d
 #: MARGINQP_SEEDS=20 runs the long sweep.
 SEEDS = int(os.environ.get("MARGINQP_SEEDS", "1"))
 PRIMALS = [name for name in CATALOGUE if f"{name}_dual" in CATALOGUE]
-STATED = [name for name, family in CATALOGUE.items() if family.statement]
+CONES = {name + suffix for name in ("l1", "dwd", "robust") for suffix in ("", "_dual")}
 #: Away from the defaults, at which a wrong formula can give the right number.
 VALUES = {"C": 0.7, "delta": 0.8, "nu": 0.6, "mu": 0.09, "tau": 0.3, "l1_ratio": 0.3, "radius": 0.2}
 
@@ -47,12 +47,14 @@ def declared_optimum(formulation, data):
 
 
 def conforms(formulation, data):
-    """Whether our solvers, which see only the statement, reach the declaration's optimum."""
+    """Whether our solvers, which see only what was read, reach the declaration's optimum."""
     solution = mq.solve(formulation, data, "interior_point")
     value, variables = declared_optimum(formulation, data)
     assert solution.status == "optimal", solution.message
     kept = data.weights > 0
     w = variables["w"] if "w" in variables else (variables["alpha"] * data.y[kept]) @ data.X[kept]
+    w = w - variables.get("move", 0)
+    w = w / (1 - VALUES["l1_ratio"]) if formulation.name == "elastic_net_dual" else w
     w = w / value if formulation.name == "maximin" else w
     return solution.objective == pytest.approx(value, rel=1e-6) and solution.w == pytest.approx(w, abs=2e-4)
 
@@ -65,28 +67,17 @@ def test_the_catalogue_is_whole():
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("name", STATED)
-def test_each_statement_is_its_declaration(name, intercept):
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_each_reading_is_its_declaration(name, intercept):
     formulation, data = example(name, intercept=intercept), data_for(name)
-    if formulation.on(data).structure is None:
-        assert not intercept and name.removesuffix("_dual") in ("nu_svm", "hulls")
-    else:
-        assert conforms(formulation, data)
+    assert (formulation.on(data).composite is None) == (name in CONES)
+    assert name in CONES or conforms(formulation, data)
 
 
-def test_the_other_branches_of_the_statements():
+def test_the_other_branches_of_the_declarations():
     assert conforms(lookup("hinge")(lam=0.3), points())
     for formulation in (lookup("dual")(C=math.inf), hulls(), lookup("hulls_dual")()):
         assert conforms(formulation, points(separable=True))
-
-
-def test_a_wrong_statement_does_not_conform(monkeypatch):
-    def halved(m, C):
-        return mq.BoxDual(upper=math.inf, ridge=1 / (C * m.weights))
-
-    monkeypatch.setattr(squared_hinge, "statement", halved)
-    monkeypatch.setattr("marginqp.solving.judge.statement_holds", lambda formulation: True)
-    assert not conforms(squared_hinge(), points())
 
 
 @pytest.mark.parametrize("backend", ["clarabel", "scs", "auto"])

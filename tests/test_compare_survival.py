@@ -70,7 +70,6 @@ from tests.mock_solvers import blobs, gated
 def mine(m, C=1.0):
     return soft_margin.declare(m, C)
 
-mine.states(lambda m, C: mq.BoxDual(upper=C * m.weights))
 backends = [gated({str(tmp_path)!r}, pause_at=3), "clarabel"]
 grid = [mine(C=C) for C in {PRICES}], {{"a": blobs()}}, backends
 result = mq.compare(*grid, time_limit=200, accuracies=1e-6, modes="driven", save={str(saved)!r})

@@ -1,4 +1,4 @@
-"""Formulations that state no dual: their certificates, witnesses and errors."""
+"""A user's own formulations: their certificates, witnesses and errors."""
 
 import math
 from dataclasses import replace
@@ -25,6 +25,7 @@ from tests.restated import (
     pinball_form,
     restatements,
     slack_form,
+    sparsest_form,
     textbook_hinge,
 )
 
@@ -45,7 +46,7 @@ def test_hard_cases_are_right(name):
         if CASES[name]["status"] == "optimal":
             assert_right(name, solution, objective, accuracy=1e-4)
         else:
-            assert solution.status == ("unbounded" if formulation.name == "dual_form" else "infeasible")
+            assert solution.status == "not_separable"
 
 
 @pytest.mark.parametrize("backend", ["osqp", "highs", "scs"])
@@ -155,7 +156,10 @@ class Faulty(mq.Backend):
         (Faulty(lambda c: mq.Candidate("optimal", c.w, c.b)), "optimal"),
         (Faulty(lambda c: replace(c, w=1.01 * c.w)), "inaccurate"),
         (Faulty(lambda c: replace(c, b=-c.b)), "inaccurate"),
-        (Faulty(lambda c: replace(c, z=0 * c.z)), "inaccurate"),
+        (
+            Faulty(lambda c: replace(c, z=0 * c.z) if hasattr(c, "z") else replace(c, alpha=0 * c.alpha)),
+            "inaccurate",
+        ),
         (Faulty(C=0.1), "inaccurate"),
         (Faulty(lambda c: replace(c, w=math.nan * c.w)), "failed"),
         (Faulty(lambda c: mq.Candidate("infeasible")), "failed"),
@@ -190,7 +194,7 @@ def test_audit_of_an_answer_to_a_dual():
     assert not mq.audit(dual_form, DATA, alpha=known.alpha, b=known.b + 0.1).passed
     alpha = known.alpha.copy()
     alpha[(row := np.flatnonzero(alpha == 0)[0])] = -0.1
-    assert mq.audit(dual_form, DATA, alpha=alpha).checks["primal_feasibility"].worst_row == row
+    assert mq.audit(dual_form, DATA, alpha=alpha).checks["dual_feasibility"].worst_row == row
 
 
 def test_a_bound_that_rests_on_a_residual_says_so():
@@ -198,9 +202,8 @@ def test_a_bound_that_rests_on_a_residual_says_so():
     assert "The lower bound holds up to the stationarity residual" in certificate.note
 
 
-@pytest.mark.parametrize("family", [hard_form, cone_form])
-def test_the_witness_of_infeasibility_is_a_point_in_both_hulls(family):
-    solution = mq.solve(family, DATA)
+def test_the_witness_of_infeasibility_is_a_point_in_both_hulls():
+    solution = mq.solve(sparsest_form, DATA)
     assert solution.status == "infeasible"
     (weights,) = solution.witness.multipliers.values()
     assert weights.min() >= 0
@@ -213,7 +216,7 @@ def test_slacks_that_may_be_negative_are_unbounded():
     @mq.formulation
     def careless(m):
         xi = cp.Variable(m.n, name="xi")
-        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + cp.sum(xi)), [m.margins >= 1 - xi])
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + m.weights @ xi), [m.margins >= 1 - xi])
 
     solution = mq.solve(careless, DATA)
     assert (solution.status, solution.certificate.upper) == ("unbounded", -math.inf)
@@ -221,7 +224,7 @@ def test_slacks_that_may_be_negative_are_unbounded():
     far = {name: point[name] + 1e6 * direction[name] for name in point}
     assert (DATA.y * (DATA.X @ far["w"] + far["b"]) + far["xi"]).min() >= 1 - 1e-6
     assert not direction["w"].any()
-    assert direction["xi"].sum() < 0
+    assert DATA.weights @ direction["xi"] < 0
     assert set(solution.to_dict()["witness"]) == {"point", "direction"}
 
 
@@ -281,7 +284,7 @@ def test_the_error_shows_what_is_not_convex(objective, constraint, shown):
 def test_a_loss_that_reaches_zero_is_certified():
     @mq.formulation
     def bare(m):
-        return cp.Problem(cp.Minimize(cp.sum(cp.pos(1 - m.margins))))
+        return cp.Problem(cp.Minimize(m.weights @ cp.pos(1 - m.margins)))
 
     for seed in range(4):
         solution = mq.solve(bare, blobs(apart=4, seed=seed), "clarabel")

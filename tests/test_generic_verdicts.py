@@ -8,9 +8,10 @@ import pytest
 
 import marginqp as mq
 from tests import restated_extremes
-from tests.restated import cone_form, dual_form, hard_form, hinge_form
+from tests.restated import cone_form, dual_form, hard_form, hinge_form, sparsest_form
 
-HARD = [(hard_form(), "infeasible"), (cone_form(), "infeasible"), (dual_form(C=math.inf), "unbounded")]
+HARD = [(each, "not_separable") for each in (hard_form(), cone_form(), dual_form(C=math.inf))]
+HARD += [(sparsest_form(), "infeasible")]
 
 
 @pytest.mark.parametrize(("formulation", "verdict"), HARD, ids=str)
@@ -33,7 +34,7 @@ def test_a_witness_survives_a_column_that_is_a_rounded_sum(formulation, verdict)
 def test_extreme_instances_get_no_wrong_verdict():
     counts, faults = restated_extremes.survey(range(12), ["auto"])
     assert not faults
-    assert set(counts["auto"]) == {"optimal", "infeasible", "unbounded"}
+    assert set(counts["auto"]) == {"optimal", "not_separable"}
 
 
 def test_the_judge_sees_a_wrong_verdict():

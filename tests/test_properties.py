@@ -130,7 +130,5 @@ def test_residuals_are_rounded_once(d, layout, seed):
     X, w = random.standard_normal((2, d)) * 1e6, random.standard_normal(d)
     targets = X @ w + 0.5  # so that nearly everything cancels
     products = [sum(Fraction(a) * Fraction(b) for a, b in zip(row, w, strict=True)) for row in X]
-    exact = [
-        float(Fraction(target) - Fraction(0.5) - dot) for target, dot in zip(targets, products, strict=True)
-    ]
-    assert residuals(targets, layout(X), w, 0.5) == pytest.approx(exact, rel=1e-9, abs=1e-20)
+    exact = [float(Fraction(target) - dot) for target, dot in zip(targets, products, strict=True)]
+    assert residuals(targets, layout(X), w) == pytest.approx(exact, rel=1e-9, abs=1e-20)

@@ -73,7 +73,7 @@ def test_progress_is_reported_and_ctrl_c_stops_the_work(backend, monkeypatch):
     [
         (maximin(), "osqp", "cone"),
         (logistic(), "smo", "quadratic"),
-        (l1(), "active_set", "stated dual"),
+        (l1(), "active_set", "composite form"),
         (squared_hinge(), "subgradient", "hinge"),
     ],
 )

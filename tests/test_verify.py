@@ -62,15 +62,6 @@ def test_the_right_dual_passes(seed):
     assert len({trial.kind for trial in result.trials}) == 6
 
 
-def test_a_statement_is_never_taken_for_its_declaration():
-    @mq.formulation
-    def uncapped(m, C=1.0):
-        return derived.declare(m, C, 0.0, "cap")
-
-    uncapped.states(lambda m, C: mq.BoxDual(upper=C * m.weights, declares_dual=True))
-    assert not mq.verify(soft_margin, uncapped).passed
-
-
 def test_two_primals_under_a_relation():
     def by_lambda(C):
         return hinge(lam=1 / (2 * C))

@@ -9,15 +9,18 @@ import numpy as np
 from marginqp.backends.base import Backend, Request, guarded
 from marginqp.backends.ours import SMO, ActiveSet, CoordinateDescent, InteriorPointBackend
 from marginqp.backends.outside import CvxpyBackend
-from marginqp.backends.unstated import routes
+from marginqp.backends.plan import MOST_TAME_ROWS, Form, Method, Shape, plan
 from marginqp.core.arrays import entries, is_dense
-from marginqp.core.structure import BoxDual
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 
-#: Past these sizes, a fallback would take minutes where the first route took seconds.
-_MOST_DENSE_ROWS = 4000
-_MOST_COMPILED_CELLS = 300_000
+_OURS: dict[Method, Backend] = {
+    Method.INTERIOR_POINT: InteriorPointBackend(),
+    Method.ACTIVE_SET: ActiveSet(),
+    Method.SMO: SMO(finish=True),
+    Method.BRIEF_SMO: SMO(),
+    Method.COORDINATE_DESCENT: CoordinateDescent(),
+}
 
 
 @dataclass(frozen=True)
@@ -25,54 +28,34 @@ class Auto(Backend):
     name = "auto"
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        for backend in _stated_routes(task) if task.structure else routes(task, request):
-            stoppable = not isinstance(backend, CvxpyBackend) or backend.settings.time_limit
-            if stoppable or request.time_limit is None:
-                yield from guarded(backend, task, request)
+        for method in plan(shape_of(task)):
+            attempts = guarded(_OURS.get(method) or CvxpyBackend(method.value), task, request)
+            yield from islice(attempts, 1 if method == Method.BRIEF_SMO else None)
 
 
-def _stated_routes(task: Task) -> Iterator[Backend]:
-    sample, stated = task.sample, task.structure
+def shape_of(task: Task) -> Shape:
+    sample, composite = task.sample, task.composite
     (n, d), sparse = sample.X.shape, sample.linear and not is_dense(sample.X)
     cells = entries(sample.X).size if sample.linear else n * n
     if sparse and d > 400:
         d = int(np.count_nonzero(np.bincount(sample.X.indices)))
-    tall = sample.linear and d <= min(max(n, 30), _MOST_DENSE_ROWS)
-    compiled = [CvxpyBackend("clarabel")] if cells <= _MOST_COMPILED_CELLS else []
-    if not isinstance(stated, BoxDual) or (tall and stated.ridge.min() > 0):
-        yield from (InteriorPointBackend(), *compiled)
-        return
-    # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
-    if sample.linear and n > 200 and (not tall or (sparse and d**3 > 150 * cells + 1e8)):
-        yield _FirstAttempt(SMO()) if stated.hard else CoordinateDescent()
-        if min(n, d) > 1500:  # what stalls those stalls SMO too, and a sparse factorisation does not mind
-            yield from compiled
-            compiled = []
-    if not tall or _small_and_tame(task):
-        yield SMO(finish=True)
-    if tall or n <= _MOST_DENSE_ROWS:
-        yield from (InteriorPointBackend(), ActiveSet())
-    yield from compiled
-
-
-@dataclass(frozen=True)
-class _FirstAttempt(Backend):
-    backend: Backend
-
-    @property
-    def name(self) -> str:
-        return self.backend.name
-
-    def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        return islice(self.backend.attempts(task, request), 1)
-
-
-def _small_and_tame(task: Task) -> bool:
-    """Whether SMO will be done in a few sweeps, before the barrier has taken its dozen steps."""
-    n, d = task.sample.X.shape
-    assert task.structure is not None
-    stiffness = (
-        float(task.structure.upper.max()) * float(task.sample.gram_diagonal().mean()) if n <= 1500 else 0
+    features = d if sample.linear else None
+    if composite is None:
+        program = task.lifted.program
+        form = Form.CONIC if not program.polyhedral else Form.QP if program.curvature.any() else Form.LP
+        return Shape(form=form, rows=n, features=features, cells=cells, sparse=sparse)
+    loss = composite.loss
+    curved = loss.ridge[composite.holds_w].any() if not composite.by_row else loss.ridge.any()
+    form = Form.SMOOTH if not composite.quadratic else Form.CURVED if curved else Form.KINKED
+    stiffness = 0.0
+    if composite.size <= MOST_TAME_ROWS and sample.linear:
+        stiffness = float(loss.upper.max()) * float(sample.gram_diagonal().mean())
+    return Shape(
+        form=form,
+        rows=composite.size,
+        features=features,
+        cells=cells,
+        sparse=sparse,
+        hard=composite.hard,
+        stiffness=stiffness,
     )
-    # With few rows to a feature the classes are separable, or nearly, and a large C hardly binds.
-    return 0.01 < stiffness < (1e5 if n <= 8 * d else 200 if n <= 100 else 0)

@@ -3,17 +3,33 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
-from marginqp.core.structure import WidestMargin
+from marginqp.core.arrays import Vector
 from marginqp.declare.formulation import Task
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.model import Conditioning, Model
 from marginqp.declare.posed import Posed, poses
+from marginqp.problem.composite import Penalty
 from marginqp.results.candidate import Candidate
+
+
+class _Answer(NamedTuple):
+    """What a solver found, in the units of the declaration. Any part may be None."""
+
+    model: Model
+    objective: float
+    #: The model's variables, and the declaration's own in the order in which it made them.
+    w: Vector | None
+    offset: Any
+    alpha: Vector | None
+    own: list[Any]
+    #: How fast the objective falls as each margin grows, and rises with `m.combination`.
+    margin_prices: Vector | None
+    combination_price: Vector | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,7 @@ class Declared:
 
     @classmethod
     def centred(cls, task: Task) -> "Declared":
-        """For a task with a stated dual, in a form that gives both halves of the answer."""
+        """For a composite form, so written that the solver gives both halves of the answer."""
         declared = cls.plain(task, Conditioning(centred=True))
         if declared._margin_constraint() is not None:
             return declared
@@ -48,28 +64,36 @@ class Declared:
         variables = {v.name(): np.array(v.value) for v in self.problem.variables() if v.value is not None}
         if not variables:
             return _no_point(status)
-        if "b" in variables:
+        if model.uses("offset") and "b" in variables:
             variables["b"] = np.array(model.b.value)
-        w, b, alpha = variables.get("w"), None, variables.get("alpha")
-        if w is None:
-            w = model.tied_multiplier("w")
-        else:
-            b = model.offset.value
-            if b is not None and sample.linear and not model.conditioning.centred:
-                b = sample.user_intercept(-w, float(b))
-            if self.task.structure is not None:
-                constraint = self._margin_constraint()
-                alpha = model.tied_multiplier("alpha") if constraint is None else constraint.dual_value
-        given = Candidate(status, w, None if b is None else float(b), alpha, variables=variables)
-        return _as_stated(self.task, given, "w" in variables, self.problem.value)
+        w, offset, alpha = (getattr(model.leaf(name), "value", None) for name in ("w", "offset", "alpha"))
+        if self.task.composite is None:
+            if w is not None and offset is not None and sample.linear and not model.conditioning.centred:
+                offset = sample.user_intercept(-w, float(offset))
+            b = None if offset is None else float(offset)
+            return Candidate(
+                status, w if sample.linear else None, b, alpha, variables=variables, exact_zeros=False
+            )
+        constraint = self._margin_constraint()
+        prices = model.tied_multiplier("alpha") if constraint is None else constraint.dual_value
+        own = [variable.value for variable in model.own_variables(self.problem)]
+        answer = _Answer(model, self.problem.value, w, offset, alpha, own, prices, model.tied_multiplier("w"))
+        return replace(_in_composite_form(self.task, status, answer), variables=variables)
 
     def _margin_constraint(self) -> cp.Constraint | None:
-        """The one constraint `m.margins >= ...`, whose multiplier is alpha."""
-        if not self.model.uses("margins") or self.model.conditioning.tied:
+        """The constraint `m.margins >= ...`, if the margins are nowhere else. Its multiplier is alpha."""
+        margins = self.model.leaf("margins")
+        if margins is None or self.model.conditioning.tied or self.model.uses("X"):
             return None
-        inequalities = (c for c in self.problem.constraints if isinstance(c, cp.constraints.Inequality))
-        found = [constraint for constraint in inequalities if constraint.args[1] is self.model.margins]
-        return found[0] if len(found) == 1 else None
+
+        def count(node: Any) -> int:
+            return 1 if node is margins else sum(map(count, node.args))
+
+        holding = [part for part in (self.problem.objective, *self.problem.constraints) if count(part)]
+        alone = (
+            len(holding) == 1 and isinstance(holding[0], cp.constraints.Inequality) and count(holding[0]) == 1
+        )
+        return holding[0] if alone and holding[0].args[1] is margins else None
 
 
 @dataclass(frozen=True)
@@ -93,39 +117,67 @@ class Lowered:
             return _no_point(status)
         lifted, (x, z) = self.task.lifted, point
         whole = lifted.candidate(status, x, z)
-        if self.task.structure is None:
+        if self.task.composite is None:
             return whole
-        w, alpha = whole.w, whole.alpha
-        if lifted.primal:
-            alpha = lifted.margin_prices(z)
-        elif (priced := lifted.priced_w(x, z)) is not None:
-            w = priced[0] * priced[1]
-        given = Candidate(status, w, whole.b, alpha, variables=whole.variables)
-        return _as_stated(self.task, given, lifted.primal, lifted.program.sense * lifted.program.value(x))
+        program, model = lifted.program, lifted.model
+        values = program.values_of(x)
+        w, offset, alpha = (
+            values.get(getattr(model.leaf(name), "id", -1)) for name in ("w", "offset", "alpha")
+        )
+        own = [values[variable.id] for variable in model.own_variables(program.source)]
+        prices = lifted.margin_prices(z), lifted.combination_price(z)
+        answer = _Answer(model, program.sense * program.value(x), w, offset, alpha, own, *prices)
+        return replace(_in_composite_form(self.task, status, answer), variables=whole.variables)
 
 
 def forms(task: Task) -> Iterator[Declared | Lowered]:
     """Equivalent forms to try in turn. Centring always helps; new units cure some and break others."""
-    if task.structure is not None:
+    # Where the declaration has formed the scores from m.X by itself, only the cone form shows their prices.
+    as_written = task.reading is not None and not task.reading.terms.expressions.model.uses("X")
+    if as_written:
         yield Declared.centred(task)
     began = time.perf_counter()
-    for posed in poses(task.lifted.program, plain=task.structure is None):
+    for posed in poses(task.lifted.program, plain=not as_written):
         yield Lowered(task, posed, began)
         began = time.perf_counter()
 
 
-def _as_stated(task: Task, given: Candidate, primal: bool, objective: float) -> Candidate:
-    """At the scale of the stated dual, if there is one. The half that is a multiplier is at the declared."""
-    stated, w, b, alpha = task.structure, given.w, given.b, given.alpha
-    share = 1 / abs(stated.scale) if stated else 1.0
-    w, alpha = (w, _times(alpha, share)) if primal else (_times(w, share), alpha)
-    if isinstance(stated, WidestMargin) and objective > 0:
-        w, b, alpha = _times(w, 1 / objective), _times(b, 1 / objective), _times(alpha, objective**-2)
-    return replace(given, w=w if task.sample.linear else None, b=b, alpha=alpha, exact_zeros=False)
+def _in_composite_form(task: Task, status: str, answer: _Answer) -> Candidate:
+    reading, sample, model, w = task.reading, task.sample, answer.model, answer.w
+    assert reading is not None
+    composite = reading.composite
+    if reading.owners is not None:
+        multipliers = reading.multipliers(reading.given(answer.own, alpha=answer.alpha))
+        if answer.combination_price is not None and sample.linear and composite.G is None:
+            w = answer.combination_price / (abs(composite.scale) * reading.owners.stretch)
+            w = w if model.moved or not sample.origin.any() else None
+        return Candidate(status, w if sample.linear else None, multipliers=multipliers, exact_zeros=False)
 
-
-def _times(value: Any, factor: float) -> Any:
-    return None if value is None else value * factor
+    assert w is not None
+    b = (
+        sample.user_intercept(w, answer.offset)
+        if model.moved and answer.offset is not None
+        else answer.offset
+    )
+    scores = model.X @ w if reading.terms.defined else np.zeros(0)
+    theta, b = reading.theta(reading.given(answer.own, w=w, b=b), scores), None
+    if composite.shift is not None and composite.intercept is not None:
+        b = float(composite.intercept @ theta)
+        if model.moved and answer.offset is not None and b == sample.user_intercept(w, answer.offset):
+            b = float(answer.offset)  # it has kept the digits that the user's b has lost
+        elif sample.linear:
+            b = sample.user_intercept(-w, b)
+    alpha = None if answer.margin_prices is None else answer.margin_prices / abs(composite.scale)
+    if (
+        composite.penalty != Penalty.RIDGE
+        and alpha is not None
+        and (value := answer.objective - composite.constant)
+    ):
+        length = value / composite.scale if composite.penalty == Penalty.NORM else composite.scale / value
+        alpha = alpha * (length**2 / (composite.level @ alpha))  # at the hard margin, sum alpha = |w|^2
+    if not sample.linear and composite.penalty == Penalty.BALL:
+        return Candidate(status, alpha=alpha, exact_zeros=False)  # its b is at another scale than alpha
+    return Candidate(status, w if sample.linear else None, b, alpha, theta=theta, exact_zeros=False)
 
 
 def _no_point(status: str) -> Candidate:

@@ -1,20 +1,21 @@
-"""A stated dual as arrays for our solvers, and the way back from their points to candidates."""
+"""A composite form as arrays for our solvers, and the way back from their points to candidates."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import entr
 
 from marginqp.backends.base import Request
+from marginqp.backends.reduction import Reduction
 from marginqp.core.arrays import Index, Mask, Matrix, Vector, dense, first_equal_row, is_dense, sums_by
-from marginqp.core.structure import BoxDual
 from marginqp.data.kernels import Linear
 from marginqp.data.tiles import Tiles
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate, Progress
+from marginqp.solvers.combined import between_terms
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import Point
 from marginqp.solvers.spaces import Features, KernelSpace, KernelValues, Space, Stored
 
 #: Up to this many rows, one matrix product gives every kernel value sooner than tiles can be set up.
@@ -36,60 +37,65 @@ class Numeric:
     """With `merge`, repeated rows become one, which removes the commonest degeneracy."""
 
     def __init__(self, task: Task, request: Request, merge: bool = False) -> None:
-        sample, stated = task.sample, task.structure
-        assert stated is not None
-        self.sample, self.stated, self.request = sample, stated, request
-        y, n, quadratic = sample.y, sample.n, isinstance(stated, BoxDual)
-        self.X, self.columns = _compact(sample.X)
-        upper, total = stated.upper, stated.class_total
-        group, totals = np.zeros(n, dtype=np.intp), np.zeros(int(sample.intercept))
-        if total is not None:
-            group, totals = (y < 0).astype(np.intp), np.array([total, -total])
-            upper = np.where((upper == np.inf) & (stated.lower == 0), 2 * total, upper)  # never reached
-        ends = y * stated.lower, y * upper
-        level, ridge = (
-            (stated.linear, stated.ridge) if isinstance(stated, BoxDual) else (0.0, np.broadcast_to(0.0, n))
-        )
-        self.whole = self.problem = BoxQP(
-            y * level, np.minimum(*ends), np.maximum(*ends), ridge, group, totals
-        )
-        self.smooth = not quadratic or bool(ridge.min() > 0)
-        self.kinked = quadratic and not ridge.any()
-        #: For each sample row, the row of the problem that stands for it. None where that is itself.
+        sample, composite = task.sample, task.composite
+        assert composite is not None
+        self.sample, self.composite, self.request = sample, composite, request
+        self.reduction = reduction = Reduction(composite, sample)
+        self.whole = self.problem = reduction.problem
+        #: With the linear kernel, one row for each term. With another, the sample's rows.
+        self.X, self.columns = _compact(reduction.rows_of(sample.X) if sample.linear else sample.X)
+        kinked = composite.loss.kinked[reduction.kept]
+        self.kinked, self.curved = bool(kinked.all()), not kinked.any()
+        #: For each term, the row of the problem that stands for it. None where that is itself.
         self.merged: Index | None = None
         self.kept: Mask | slice = slice(None)
-        if merge and self.kinked and sample.gram is None and n > _SMALL:
+        if reduction.fixed is not None:
+            self.whole = self.problem = replace(self.whole, target=self.whole.target - self._fixed_scores())
+        elif merge and self.kinked and reduction.by_row and sample.gram is None and sample.n > _SMALL:
             self._merge(first_equal_row(self.X))
         self.monitor = Monitor(request.deadline, self._measure if request.history else None)
 
+    def _fixed_scores(self) -> Vector:
+        """What the terms whose multipliers cannot move add to the others' scores."""
+        sample, reduction = self.sample, self.reduction
+        if sample.linear:
+            return self.X @ np.append(reduction.fixed_w, np.zeros(reduction.extra.shape[1]))[self.columns]
+        on_rows = reduction.fixed @ self.composite.A
+        used = np.flatnonzero(on_rows)
+        return reduction.A @ self._row_values[0].sum(np.arange(sample.n), used, on_rows[used])
+
     def _merge(self, first: Index) -> None:
         whole = self.whole
+        if whole.group is None or whole.lower.max() > 0 or whole.upper.min() < 0:
+            return
         own = np.arange(whole.n)
         sets, leaders = 2 * first + (self.sample.y > 0), np.full(2 * whole.n, whole.n)
         np.minimum.at(leaders, sets, own)
-        first = np.where(whole.target[leaders[sets]] == whole.target, leaders[sets], own)
+        leader = leaders[sets]
+        first = np.where(
+            (whole.target[leader] == whole.target) & (whole.group[leader] == whole.group), leader, own
+        )
         kept = first == own
         if kept.all():
             return
         self.merged = (np.cumsum(kept) - 1)[first]
         lower, upper = sums_by(self.merged, whole.lower), sums_by(self.merged, whole.upper)
-        self.problem = BoxQP(
-            whole.target[kept], lower, upper, whole.ridge[kept], whole.group[kept], whole.totals
-        )
+        part = whole.restricted(np.flatnonzero(kept), np.zeros(whole.n))
+        self.problem = replace(part, lower=lower, upper=upper, totals=whole.totals)
         self.X, self.kept = self.X[kept], kept
 
     @cached_property
     def features(self) -> Features:
-        """The rows themselves, or a factor of the Gram matrix."""
+        """The terms' own rows, or a factor of their Gram matrix."""
         if self.sample.linear:
             return Features(self.X)
-        return Features(self.sample.kernel_features[0][self.kept])
+        return Features(self.reduction.rows_of(self.sample.kernel_features[0])[self.kept])
 
     def kernel_space(self) -> KernelSpace:
-        return KernelSpace(*self._kernel_values)
+        return KernelSpace(*self._term_values)
 
     @cached_property
-    def _kernel_values(self) -> tuple[KernelValues, Vector]:
+    def _row_values(self) -> tuple[KernelValues, Vector]:
         kernel, X, gram = self.sample.kernel, self.X, self.sample.gram
         if gram is None and X.shape[0] <= _SMALL:
             gram = np.ascontiguousarray(kernel(X, X))
@@ -97,41 +103,69 @@ class Numeric:
             return Stored(gram), gram.diagonal().copy()
         return _LinearValues(X) if self.sample.linear else Tiles(kernel, X), kernel.diagonal(X)
 
+    @cached_property
+    def _term_values(self) -> tuple[KernelValues, Vector]:
+        if self.sample.linear or self.reduction.by_row:
+            return self._row_values
+        return between_terms(*self._row_values, self.reduction.A, self.reduction.extra)
+
     def warm_point(self, space: Space) -> Point | None:
-        """The request's start, made feasible here. Rows at a bound follow that bound."""
-        start, sample, problem = self.request.start, self.sample, self.problem
-        if start is None or start.alpha is None or start.classifier is None:
+        """The request's start, made feasible here. Multipliers at a bound follow that bound."""
+        start, sample, composite, problem = self.request.start, self.sample, self.composite, self.problem
+        if start is None:
             return None
-        alpha = start.alpha[sample.rows]
-        if start.structure is not None and start.sample.n == sample.n and problem.bounded:
-            ratio = np.median(self.stated.upper / start.structure.upper)
-            if 0 < ratio < np.inf:
-                alpha = np.where(alpha == start.structure.upper, self.stated.upper, alpha * ratio)
-        beta = alpha * sample.y
+        old = start.composite
+        if (
+            old is not None
+            and start.terms
+            and old.E.shape == composite.E.shape
+            and start.sample.n == sample.n
+        ):
+            a, theta, loss = start.terms.multipliers, start.terms.theta, composite.loss
+            ratios = (loss.upper - loss.lower) / (old.loss.upper - old.loss.lower)
+            if len(ratios := ratios[(ratios > 0) & (ratios < np.inf)]):
+                inside = np.where(a == old.loss.lower, loss.lower, a * np.median(ratios))
+                a = np.nan_to_num(np.where(a == old.loss.upper, loss.upper, inside), posinf=0.0, neginf=0.0)
+        elif composite.by_row and start.alpha is not None and start.classifier is not None:
+            a = start.alpha[sample.rows] * sample.y / composite.unit
+            theta = (
+                0 * composite.cost if composite.shift is None else composite.shift * start.classifier.offset
+            )
+        else:
+            return None
+        beta, offsets = self.reduction.forward(a, theta)
         beta = problem.feasible(beta if self.merged is None else sums_by(self.merged, beta))
         w = space.weight_vector(beta)
-        if w is not None and sample.linear and start.w is not None and len(start.w) == sample.data.d:
-            w = start.classifier.coefficients[self.columns]
-        return Point(beta, w, np.full(len(problem.totals), start.classifier.offset))
+        known = start.classifier is not None and start.w is not None and len(start.w) == sample.data.d
+        if w is not None and sample.linear and known:
+            w = self.reduction.forward_w(start.classifier.coefficients, theta)[self.columns]  # type: ignore[union-attr]
+        return Point(beta, w, offsets)
+
+    def _unreduced(self, point: Point) -> tuple[Vector | None, Vector, Vector]:
+        """w, the multipliers and theta of the composite form."""
+        w = None
+        if self.sample.linear and point.w is not None:
+            w = np.zeros(self.sample.data.d + self.reduction.extra.shape[1])
+            w[self.columns] = point.w
+        return self.reduction.backward(self._unmerged(point.beta), point.offsets, w)
 
     def candidate(self, point: Point, route: str, status: str = "optimal", message: str = "") -> Candidate:
-        sample, problem = self.sample, self.problem
         self.monitor.record(point)
-        w = None
-        if sample.linear and point.w is not None:
-            w = np.zeros(sample.data.d)
-            w[self.columns] = point.w
-        # With no row inside the box, b is an interval, and the audit takes its middle.
-        unique = len(point.offsets) == 1 and sample.linear and problem.inside(point.beta) > 0
+        w, multipliers, theta = self._unreduced(point)
+        by_row, intercept = self.composite.by_row, self.composite.intercept
+        # Otherwise the audit finds the best b. With no row inside the box, that is the middle of an interval.
+        unique = len(theta) == 1 and self.sample.linear and self.problem.inside(point.beta) > 0
         return Candidate(
             status,
             w,
-            float(point.offsets[0]) if unique else None,
-            self._unmerged(point.beta) * sample.y,
-            message,
-            route,
+            b=float(intercept @ theta) if unique and intercept is not None else None,
+            alpha=self.composite.alpha(multipliers) if by_row else None,
+            message=message,
+            route=route,
             iterations=self.monitor.steps,
             history=tuple(map(self._progress, self.monitor.history)),
+            multipliers=None if by_row else multipliers,
+            theta=theta,
         )
 
     def _unmerged(self, beta: Vector) -> Vector:
@@ -141,29 +175,40 @@ class Numeric:
         beta = beta[self.merged]
         own = np.where(beta > 0, self.whole.upper, self.whole.lower)
         shared = np.where(beta > 0, self.problem.upper[self.merged], self.problem.lower[self.merged])
-        evenly = beta / np.bincount(self.merged)[self.merged]
+        unbounded = np.isinf(own)
+        evenly = beta * unbounded / np.maximum(np.bincount(self.merged, unbounded)[self.merged], 1)
         return np.where(np.isfinite(shared) & (shared != 0), beta / shared * own, evenly)
 
     @cached_property
     def _measuring_space(self) -> KernelSpace:
-        return self.kernel_space()
+        sample = self.sample
+        values = Tiles(sample.kernel, sample.X) if sample.gram is None else Stored(sample.gram)
+        return KernelSpace(values, sample.gram_diagonal())
 
     def _measure(self, point: Point) -> tuple[float, float]:
-        beta = self.problem.feasible(point.beta)
-        if point.w is None:
-            scores = self._measuring_space.scores_at(beta)
-            norms = float(beta @ scores), float(beta @ scores)
+        """The composite form's primal and dual objectives."""
+        composite, X, loss = self.composite, self.sample.X, self.composite.loss
+        w, a, theta = self._unreduced(point._replace(beta=self.problem.feasible(point.beta)))
+        on_rows = a @ composite.A
+        if self.sample.linear:
+            combined = on_rows @ X + (0.0 if composite.G is None else a @ composite.G)
+            w = combined if w is None else w
+            norms, fitted = (w @ w, combined @ combined), composite.A @ (X @ w)
+            fitted += 0.0 if composite.G is None else composite.G @ w
         else:
-            scores, combined = self.features.scores(point), self.features.combine(beta)
-            norms = float(point.w @ point.w), float(combined @ combined)
-        if isinstance(self.stated, BoxDual):
-            return self.problem.objectives(point._replace(beta=beta), scores, *norms)
-        cap, y = self.stated.upper, self.sample.y
-        loss = cap @ np.logaddexp(0, -y * (scores + self.problem.per_row(point.offsets)))
-        return norms[0] / 2 + loss, cap @ (entr(beta * y / cap) + entr(1 - beta * y / cap)) - norms[1] / 2
+            scores = self._measuring_space.scores_at(on_rows)
+            norms, fitted = (on_rows @ scores, on_rows @ scores), composite.A @ scores
+        fitted += composite.E @ theta
+        dual = float(composite.level @ a - loss.conjugate(a).sum() - norms[1] / 2)
+        if composite.hard:  # stretch w until it is feasible
+            least = (fitted / composite.level).min()
+            return norms[0] / (2 * least**2) if least > 0 else np.inf, dual
+        s = composite.level - fitted
+        losses = np.where(np.isinf(losses := loss.value(s)), 2 * np.abs(a * s), losses)
+        return float(norms[0] / 2 + losses.sum() + composite.cost @ theta), dual
 
     def _progress(self, entry: tuple[float, float, float]) -> Progress:
-        primal, dual = (float(self.stated.reported(value)) for value in entry[1:])
+        primal, dual = (float(self.composite.reported(value)) for value in entry[1:])
         size = max(abs(primal), abs(dual))
         return Progress(entry[0], primal, dual, abs(primal - dual) / size if 0 < size < np.inf else size)
 

@@ -1,4 +1,4 @@
-"""Our own solvers as backends. They attach to a stated dual, never to a formulation's name."""
+"""Our own solvers as backends. They attach to the composite form, never to a formulation's name."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -8,20 +8,22 @@ from functools import partial
 import numpy as np
 
 from marginqp.backends.base import Backend, Request
+from marginqp.backends.elimination import Elimination
 from marginqp.backends.numeric import Numeric
-from marginqp.backends.unstated import Elimination
 from marginqp.core.arrays import is_dense
 from marginqp.core.errors import InputError
-from marginqp.core.structure import BoxDual
 from marginqp.core.threads import own_threads
 from marginqp.declare.formulation import Task
 from marginqp.declare.parameters import Range
+from marginqp.problem.composite import Composite
 from marginqp.results.candidate import Candidate
 from marginqp.solvers import strategies, subgradient
+from marginqp.solvers.barrier import interior_point
 from marginqp.solvers.monitor import OutOfTime
-from marginqp.solvers.newton import Ramp, Sigmoid, newton
-from marginqp.solvers.problem import Point, Unbounded
+from marginqp.solvers.newton import Ramp, newton
+from marginqp.solvers.problem import NoOptimum, Point
 from marginqp.solvers.smo import MAX_WORKING_SET, Smo
+from marginqp.solvers.smoothing import by_multipliers
 from marginqp.solvers.spaces import Features, Space
 
 #: A description, and the work. It returns its point, and whether it takes that for the optimum.
@@ -44,13 +46,13 @@ class OwnBackend(Backend):
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
         """What to run, in order, for as long as the audit is not satisfied."""
 
-    def objection(self, task: Task) -> str | None:
-        """Why it cannot take a task that has a stated dual."""
-        quadratic = isinstance(task.structure, BoxDual)
-        return None if quadratic else "takes only quadratic duals. Use interior_point."
+    def objection(self, composite: Composite) -> str | None:
+        """Why it cannot take a composite form."""
+        return None if composite.quadratic else "takes only quadratic duals. Use interior_point."
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        why = self.objection(task) if task.structure else "needs a stated dual. Use auto or interior_point."
+        why = f"needs a composite form, and this is a {task.form}. Use auto or interior_point."
+        why = self.objection(task.composite) if task.composite else why
         if why:
             yield self.declined(f"cannot take {task.formulation.name}: it {why}")
             return
@@ -64,13 +66,18 @@ class OwnBackend(Backend):
 
     def _candidates(self, task: Task, request: Request) -> Iterator[Candidate]:
         numeric = Numeric(task, request, self.merges_rows(task))
+        if not numeric.composite.dual_is_feasible:
+            yield Candidate(
+                "infeasible", message="No multipliers meet the dual's constraints.", route=self.name
+            )
+            return
         for description, work in self.stages(numeric):
             route = f"{self.name} ({description})"
             try:
                 point, converged = work()
             except OutOfTime as stop:
                 yield numeric.candidate(stop.point, route, "user_limit")
-            except Unbounded:
+            except NoOptimum:
                 yield Candidate("unbounded", message="The dual seems to be unbounded.", route=route)
             else:
                 claim = ("optimal", "") if converged else ("user_limit", "It ran out of steps.")
@@ -79,7 +86,7 @@ class OwnBackend(Backend):
 
 def _natural_spaces(numeric: Numeric) -> Iterator[Space]:
     """The space with the smaller system, then features if that was not it: they keep more digits."""
-    n, d = numeric.X.shape
+    n, d = numeric.problem.n, numeric.X.shape[1]
     tall = numeric.kinked and numeric.sample.linear and d <= max(n, 30)
     if not tall:
         yield numeric.kernel_space()
@@ -98,20 +105,26 @@ class InteriorPointBackend(OwnBackend):
     screening: bool = True
     name = "interior_point"
 
-    def objection(self, task: Task) -> None:
+    def objection(self, composite: Composite) -> None:
         return None
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        return super().attempts(task, request) if task.structure else Elimination().attempts(task, request)
+        return super().attempts(task, request) if task.composite else Elimination().attempts(task, request)
 
     def stages(self, numeric: Numeric) -> Iterator[Stage]:
         problem, monitor = numeric.problem, numeric.monitor
-        few_rows = problem.n < min(numeric.X.shape[1], _MOST_FALLBACK_ORDER)
-        if numeric.smooth and (
-            (numeric.sample.linear and not few_rows) or not isinstance(numeric.stated, BoxDual)
-        ):
-            yield "Newton", partial(self._newton, numeric)
-            if not isinstance(numeric.stated, BoxDual) or problem.n > _MOST_FALLBACK_ORDER:
+        few_rows, quadratic = (
+            problem.n < min(numeric.X.shape[1], _MOST_FALLBACK_ORDER),
+            numeric.composite.quadratic,
+        )
+        if not numeric.kinked and ((numeric.sample.linear and not few_rows) or not quadratic):
+            yield (
+                "Newton" if numeric.curved else "Newton, method of multipliers",
+                partial(self._newton, numeric),
+            )
+            if quadratic and not numeric.curved:
+                yield "barrier", _exact(interior_point, problem, numeric.features, monitor, 1e-13, None, True)
+            if not quadratic or problem.n > _MOST_FALLBACK_ORDER:
                 return
         for space in _natural_spaces(numeric):
             if self.screening and isinstance(space, Features) and strategies.worth_screening(problem, space):
@@ -119,16 +132,20 @@ class InteriorPointBackend(OwnBackend):
                 yield "screening, barrier, crossover", work
             work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor)
             yield "barrier, crossover", work
-            if numeric.stated.hard:  # no witness was found, so the growth may end after all
+            if problem.hard:  # no witness was found, so the growth may end after all
                 work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor, True)
                 yield "barrier to the end, crossover", work
 
     def _newton(self, numeric: Numeric) -> tuple[Point, bool]:
         problem, space = numeric.problem, numeric.features
-        logistic = not isinstance(numeric.stated, BoxDual)
-        slope = Sigmoid(problem.lower + problem.upper) if logistic else Ramp(problem, 1 / problem.ridge)
-        start = numeric.warm_point(space) or Point(problem.target, np.zeros(space.d), 0 * problem.totals)
-        return newton(problem, space, slope, start, numeric.monitor, accuracy=numeric.request.tol / 100), True
+        composite, accuracy = numeric.composite, numeric.request.tol / 100
+        loss = Ramp(problem, 1 / problem.ridge) if composite.quadratic else numeric.reduction
+        cold = Point(np.clip(0.0, problem.lower, problem.upper), np.zeros(space.d), 0 * problem.totals)
+        start = numeric.warm_point(space) or cold
+        if numeric.curved:
+            return newton(problem, space, loss, start, numeric.monitor, accuracy), True
+        kinked = composite.loss.kinked[numeric.reduction.kept]
+        return by_multipliers(problem, space, loss, kinked, start, numeric.monitor, accuracy), True
 
 
 @dataclass(frozen=True)
@@ -184,14 +201,14 @@ class SMO(OwnBackend):
                 point, spread = smo.solve(problem, space, beta, accuracy, sweeps * sweep)
             beta = point.beta
             # A margin that is short by `accuracy` costs C times that, which a large C makes count.
-            if spread <= accuracy and problem.bounded and accuracy >= tol / 5:
+            if spread <= accuracy and not problem.hard and accuracy >= tol / 5:
                 gap = problem.gap(point, space.scores(point))
                 if gap > tol:
                     return run(max(accuracy * tol / gap / 4, min(1e-14, tol / 10)), sweeps, finish)
             return point, spread <= accuracy
 
         accuracy = tol / 5
-        if numeric.stated.hard and not (self.finish and problem.n < 500):
+        if problem.hard and not (self.finish and problem.n < 500):
             # A pause, in which the audit can look for a witness: without one, SMO would never end.
             yield "pairs", partial(run, accuracy, 2 + min(3e9 / sweep, 15), False)
         for factor in (1, 1e-3):
@@ -240,9 +257,8 @@ class Subgradient(OwnBackend):
     def merges_rows(self, task: Task) -> bool:
         return False
 
-    def objection(self, task: Task) -> str | None:
-        stated = task.structure
-        if not isinstance(stated, BoxDual) or stated.ridge.any() or stated.class_total is not None:
+    def objection(self, composite: Composite) -> str | None:
+        if not (composite.plain and composite.loss.kinked.all()):
             return "takes only the hinge and losses like it. Use interior_point."
         return None
 

@@ -1,17 +1,16 @@
-"""Sums of products in twice the working precision (the Dot2 scheme of Ogita, Rump and Oishi).
+"""Sums of products in twice the working precision, each with a bound on its error.
 
-A margin error of 1e-16 times C = 1e10 would decide a verdict, so the audit does not round there.
+A margin error of 1e-16 times C = 1e10 would decide a verdict, so the audit does not round there. The scheme
+is Dot2 of Ogita, Rump and Oishi (2005): a sum is `high + low`, and all that `high` loses is added to `low`.
 """
 
-import math
-from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
-from marginqp.core.arrays import Index, Matrix, Vector, row_storage
-from marginqp.core.compiled import compiled, intrinsic
+from marginqp.certify.kernel.arithmetic import exact_product, exact_sum
+from marginqp.core.arrays import EPS, Dense, Index, Matrix, Vector, row_storage
+from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 
 #: A compensated step costs about this many plain multiply-adds.
@@ -19,80 +18,149 @@ _STEP_COST = 8
 _LANES = 32
 
 
-def _fused_in_python(a: float, b: float, c: float) -> float:
-    rounded = a * b + c
-    return float(Fraction(a) * Fraction(b) + Fraction(c)) if math.isfinite(rounded) else rounded
+class Enclosure(NamedTuple):
+    """Numbers that are known to lie within `radius` of `middle`."""
 
+    middle: Vector
+    radius: Vector
 
-@intrinsic(_fused_in_python)
-def _fused(context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c with a single rounding."""
+    def plus(self, other: "Enclosure") -> "Enclosure":
+        middle = self.middle + other.middle
+        return Enclosure(middle, (self.radius + other.radius) * (1 + 2 * EPS) + EPS * np.abs(middle))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fma(*arguments)
+    def times(self, factor: float) -> "Enclosure":
+        middle = self.middle * factor
+        return Enclosure(middle, self.radius * (abs(factor) * (1 + 2 * EPS)) + EPS * np.abs(middle))
 
-    return types.float64(types.float64, types.float64, types.float64), generate
+    @property
+    def magnitude(self) -> Vector:
+        return (np.abs(self.middle) + self.radius) * (1 + 2 * EPS)
 
 
 @compiled()
-def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
-    product = a * b
-    total = high + product
-    absorbed = total - high
-    lost = (high - (total - absorbed)) + (product - absorbed)
-    return total, low + (lost + _fused(a, b, -product))
+def _add_product(high: float, a: float, b: float) -> tuple[float, float, float]:
+    """Three floats that add up to high + a * b exactly. The first is that sum, rounded twice."""
+    product, missed = exact_product(a, b)
+    total, lost = exact_sum(high, product)
+    return total, lost, missed
 
 
 @compiled(nogil=True)
-def _residuals(values: Vector, starts: Any, columns: Any, w: Vector, b: float, out: Vector) -> None:
-    for i in range(len(out)):
-        high, low = _add_product(out[i], 0.0, -1.0, b)
+def _subtract(
+    values: Vector, starts: Any, columns: Any, x: Vector, rest: Any, sums: Dense, first: int, stop: int
+) -> None:
+    """sums -= M x on some rows. The lines of `sums` are high, low and radius; those of `rest` are x's last two."""
+    for i in range(first, stop):
+        high, low, mass, inherited = sums[0, i], sums[1, i], abs(sums[1, i]), 0.0
         row = values[starts[i] : starts[i + 1]]
         done = len(row) // _LANES * _LANES if columns is None and len(row) >= 8 * _LANES else 0
         if done:  # a long row is summed in lanes, which vectorises
-            highs, lows = np.zeros(_LANES), np.zeros(_LANES)
-            for first in range(0, done, _LANES):
-                some, weights = row[first:], w[first:]
+            highs, lows, masses = np.zeros(_LANES), np.zeros(_LANES), np.zeros(_LANES)
+            for at in range(0, done, _LANES):
+                some, weights = row[at:], x[at:]
                 for k in range(len(highs)):
-                    highs[k], lows[k] = _add_product(highs[k], lows[k], -some[k], weights[k])
+                    highs[k], lost, missed = _add_product(highs[k], -some[k], weights[k])
+                    lows[k] += lost + missed
+                    masses[k] += abs(lost + missed)
             for k in range(_LANES):
-                high, low = _add_product(high, low + lows[k], highs[k], 1.0)
+                high, lost = exact_sum(high, highs[k])
+                low, mass = low + (lost + lows[k]), mass + abs(lost) + masses[k]
         for k in range(done, len(row)):
-            high, low = _add_product(high, low, -row[k], w[k if columns is None else columns[starts[i] + k]])
-        out[i] = high + low
+            high, lost, missed = _add_product(
+                high, -row[k], x[k if columns is None else columns[starts[i] + k]]
+            )
+            low, mass = low + (lost + missed), mass + abs(lost + missed)
+        if rest is not None:
+            for k in range(len(row)):
+                j = k if columns is None else columns[starts[i] + k]
+                low, mass = low - row[k] * rest[0, j], mass + abs(row[k] * rest[0, j])
+                inherited += abs(row[k]) * rest[1, j]
+        # Only `low` was rounded, at most twice for each entry and lane, and never past `mass` in size.
+        growth = (2 * len(row) + _LANES) * EPS
+        sums[0, i], sums[1, i] = high, low
+        sums[2, i] = (sums[2, i] + inherited + growth * mass) * (1 + growth)
+
+
+class Sums:
+    """Running sums, from which products are taken away."""
+
+    def __init__(self, start: Vector) -> None:
+        self._lines = np.zeros((3, len(start)))
+        self._lines[0] = start
+
+    def less(self, M: Matrix, x: "Vector | Sums") -> "Sums":
+        """Takes M x away, and returns itself."""
+        values, starts, columns = row_storage(M)
+        high, rest = (x._lines[0], x._lines[1:]) if isinstance(x, Sums) else (np.array(x, dtype=float), None)
+        in_parts(
+            lambda first, stop: _subtract(values, starts, columns, high, rest, self._lines, first, stop),
+            M.shape[0],
+            _STEP_COST * len(values),
+        )
+        return self
+
+    @classmethod
+    def around(cls, known: Enclosure) -> "Sums":
+        sums = cls(known.middle)
+        sums._lines[2] = known.radius
+        return sums
+
+    def rounded(self) -> Enclosure:
+        high, low, radius = self._lines
+        middle = high + low
+        return Enclosure(middle, radius + np.minimum(EPS * np.abs(middle), 2 * np.abs(low)))
+
+
+def residuals(targets: Vector, X: Matrix, w: Vector) -> Vector:
+    """targets - X w, each rounded once."""
+    return Sums(targets).less(X, w).rounded().middle
+
+
+def dot(a: Vector, b: Vector) -> tuple[float, float]:
+    """a.b, and a bound on its error."""
+    middle, radius = Sums(np.zeros(1)).less(np.ascontiguousarray(a)[None, :], b).rounded()
+    return 0.0 - float(middle[0]), float(radius[0])
 
 
 @compiled(nogil=True)
-def _combine(values: Vector, starts: Any, columns: Any, rows: Index, factors: Vector, sums: Any) -> None:
+def _combine(values: Vector, starts: Any, columns: Any, rows: Index, factors: Vector, sums: Dense) -> None:
     high, low, size = sums[0], sums[1], sums[2]
     for at in range(len(rows)):
         start, factor = starts[rows[at]], factors[at]
         row = values[start : starts[rows[at] + 1]]
         for k in range(len(row)):
             j = k if columns is None else columns[start + k]
-            high[j], low[j] = _add_product(high[j], low[j], factor, row[k])
+            high[j], lost, missed = _add_product(high[j], factor, row[k])
+            low[j] += lost + missed
             size[j] += abs(factor * row[k])
 
 
-def residuals(targets: Vector, X: Matrix, w: Vector, b: float) -> Vector:
-    """targets - (X w + b), each rounded once."""
-    values, starts, columns = row_storage(X)
-    out, w = np.array(targets, dtype=float), np.array(w, dtype=float)
-    in_parts(
-        lambda first, stop: _residuals(values, starts[first:], columns, w, float(b), out[first:stop]),
-        len(out),
-        _STEP_COST * len(values),
-    )
-    return out
+def combine(M: Matrix, rows: Index, factors: Vector, sums: Dense | None = None) -> Dense:
+    """Adds sum_k factors_k M[rows_k] to the lines high and low of `sums`, and the magnitudes to the third.
+
+    After m rows in all, the error is at most (m eps)^2 times the third line.
+    """
+    sums = np.zeros((3, M.shape[1])) if sums is None else sums
+    _combine(*row_storage(M), rows, factors, sums)
+    return sums
 
 
-def combination(X: Matrix, rows: Index, factors: Vector) -> tuple[Vector, Vector]:
-    """sum_k factors_k X[rows_k], and the same sum of magnitudes."""
-    sums = np.zeros((3, X.shape[1]))
-    _combine(*row_storage(X), rows, factors, sums)
-    return sums[0] + sums[1], sums[2]
+@compiled(nogil=True)
+def _expansion(a: Vector, b: Vector) -> Vector:
+    """Floats that add up to a.b exactly (Shewchuk, 1997). They do not overlap, so 2,200 hold any sum."""
+    parts, count = np.empty(2200), 0
+    for k in range(2 * len(a)):
+        x = exact_product(a[k // 2], b[k // 2])[k % 2]
+        if x != 0:
+            kept = 0
+            for at in range(count):
+                x, lost = exact_sum(x, parts[at])
+                parts[kept] = lost
+                kept += lost != 0
+            parts[kept], count = x, kept + 1
+    return parts[:count]
 
 
-def dot(a: Vector, b: Vector, less: float = 0.0) -> float:
-    """a.b - less"""
-    return 0.0 - float(residuals(np.array([less]), np.ascontiguousarray(a)[None, :], b, 0.0)[0])
+def exact_dot(a: Vector, b: Vector) -> list[float]:
+    """A few floats whose sum is a.b, with no rounding."""
+    return _expansion(np.array(a), np.array(b)).tolist()

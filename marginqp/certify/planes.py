@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from marginqp.certify.bracket import Bracket, Point
+from marginqp.certify.composite.support import shares_of_largest
 from marginqp.certify.slacks import Slacks
 from marginqp.core.arrays import Vector, column_sizes
 from marginqp.data.sample import Sample
@@ -88,10 +89,6 @@ def _dual_shifts(lifted: Lifted, result: Bracket, weight: float) -> tuple[float,
     low = limits[np.where(y > 0, can_rise, can_fall)].max(initial=-math.inf)
     high = limits[np.where(y > 0, can_fall, can_rise)].min(initial=math.inf)
     return (float(min(low, 0.0)), float(max(high, 0.0))) if high - low > _PROBE else (0.0, 0.0)
-
-
-def shares_of_largest(alpha: Vector) -> Vector:
-    return np.abs(alpha) / (np.abs(alpha).max() or 1.0)
 
 
 def _without_dust(alpha: Vector, plane: Plane, lifted: Lifted) -> Vector:

@@ -5,6 +5,7 @@ No tolerance can tell hulls that touch from hulls that nearly do, so a small res
 
 import math
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,10 @@ from marginqp.core.arrays import (
     scale_rows,
     squared_norms,
 )
-from marginqp.core.structure import StatedDual
 from marginqp.data.gram import gram_factor
 from marginqp.data.kernels import RBF, Polynomial
 from marginqp.data.sample import Sample
+from marginqp.problem.composite import Composite
 from marginqp.results.certificate import Certificate, Check
 from marginqp.results.solution import Solution, Status
 from marginqp.results.witness import HullWitness
@@ -38,8 +39,9 @@ _EXACT_SECONDS = 20.0
 _CLEARLY_APART = 1e-9
 
 
-def not_separable(sample: Sample, stated: StatedDual, tol: float, deadline: float) -> Solution | None:
+def not_separable(sample: Sample, problem: Composite, tol: float, deadline: float) -> Solution | None:
     """The verdict `not_separable` with its witness, or None if no witness was found and confirmed."""
+    sample = replace(sample, intercept=bool(len(problem.cost)))  # a declaration may do without b
     weights, exact = _contradiction(sample), True
     if weights is None and sample.linear:
         weights = _linear_witness(sample, deadline)
@@ -51,12 +53,11 @@ def not_separable(sample: Sample, stated: StatedDual, tol: float, deadline: floa
     if sample.linear:
         point = sample.user_point((weights * (sample.y > 0) * sample.intercept) @ sample.X)
     note = "exact weights exist on these rows" if exact else "the hulls meet within the kernel's rounding"
-    bound = stated.reported(math.inf)
+    bound = problem.reported(math.inf)
     return Solution(
         status=Status.NOT_SEPARABLE,
         certificate=Certificate(bound, bound, {"witness": Check(0.0, 1.0, tol, note=note)}),
         sample=sample,
-        structure=stated,
         message="No hyperplane separates the classes. Use a soft margin (a finite C), or a richer kernel.",
         witness=HullWitness(sample.spread(weights), point, exact),
     )

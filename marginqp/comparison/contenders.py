@@ -12,7 +12,6 @@ import numpy as np
 from marginqp.backends.base import Backend, Request
 from marginqp.core.arrays import Matrix, dense
 from marginqp.core.errors import InputError
-from marginqp.core.structure import BoxDual
 from marginqp.data.sample import Sample
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
@@ -23,11 +22,16 @@ _RESULTS = ("w", "b", "alpha", "status", "iterations")
 
 def hinge_price(task: Task) -> float | None:
     """C, if the task is the hinge-loss SVM in any of its forms. It is infinite for the hard margin."""
-    stated = task.structure
-    if not isinstance(stated, BoxDual) or stated.class_total is not None:
+    composite = task.composite
+    if composite is None or not is_textbook(task) or not composite.hinge or (composite.level != 1).any():
         return None
-    plain = (stated.lower == 0) & (stated.ridge == 0) & (stated.linear == 1)
-    return common_value(stated.upper / task.sample.weights) if plain.all() else None
+    return common_value(composite.loss.upper / task.sample.weights)
+
+
+def is_textbook(task: Task) -> bool:
+    """Whether each row has one loss of its margin, and there is an intercept exactly if one was asked for."""
+    composite = task.composite
+    return composite is not None and composite.plain and len(composite.cost) == task.sample.intercept
 
 
 def common_value(values: Any) -> float | None:

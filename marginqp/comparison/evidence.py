@@ -8,8 +8,8 @@ import numpy as np
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import Request
 from marginqp.core.arrays import Vector
-from marginqp.core.structure import WidestMargin
 from marginqp.declare.formulation import Task
+from marginqp.problem.composite import Penalty
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import run
 
@@ -50,7 +50,9 @@ def right_claims(task: Task, verdict: Status) -> tuple[str, ...]:
     """
     if verdict == Status.OPTIMAL:
         return ("optimal",)
-    widest = isinstance(task.structure, WidestMargin)  # its cone program has the optimum 0
+    widest = (
+        task.composite is not None and task.composite.penalty == Penalty.BALL
+    )  # its cone program has the optimum 0
     return ("optimal", *_NO_OPTIMUM) if widest else _NO_OPTIMUM
 
 
@@ -66,8 +68,8 @@ def refutation(task: Task, solution: Solution, reference: Reference) -> str:
         return f"It said '{claim}', and {truth}."
     if reference.status != Status.OPTIMAL:
         return ""
-    if solution.objective is None:  # only the audit of a stated dual can grade every finite point
-        return f"It said 'optimal' and gave no usable point; {truth}." if task.structure else ""
+    if solution.objective is None:  # only the audit of a composite form can grade every finite point
+        return f"It said 'optimal' and gave no usable point; {truth}." if task.composite else ""
     if _objective_is_off(solution.objective, reference) and _margins_are_off(solution.margins, reference):
         if math.isinf(solution.objective):
             return f"It said 'optimal' of a point that is not feasible, and {truth}."

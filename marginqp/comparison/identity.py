@@ -51,7 +51,7 @@ def _members(value: Any) -> list[Any]:
         rows = value.tocsr()
         return [rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)]
     if isinstance(value, Family):
-        return [value.declare, value.statement]
+        return [value.declare]
     if isinstance(value, Mapping):
         return sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, list | tuple):

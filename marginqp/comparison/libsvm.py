@@ -18,10 +18,10 @@ from marginqp.comparison.contenders import (
     dense_vector,
     hinge_price,
     in_sample_coordinates,
+    is_textbook,
     users_rows,
 )
 from marginqp.core.arrays import Matrix, is_dense
-from marginqp.core.structure import BoxDual, EntropyDual
 from marginqp.data.kernels import RBF, Polynomial
 from marginqp.data.sample import Sample
 from marginqp.declare.formulation import Task
@@ -114,17 +114,18 @@ class Liblinear(ScikitLearn):
         return "penalises the intercept" if task.sample.intercept else ""
 
     def estimator(self, task: Task) -> Any:
-        sample, stated = task.sample, task.structure
+        sample, composite = task.sample, task.composite
         common = {"fit_intercept": sample.intercept, "random_state": 0}
         if not sample.linear:
             return "takes only the linear kernel."
         if (C := hinge_price(task)) is not None and math.isfinite(C):
             return LinearSVC(C=C, loss="hinge", **common)
-        if isinstance(stated, EntropyDual) and (C := common_value(stated.upper / sample.weights)):
-            return LogisticRegression(C=C, solver="liblinear", **common)
-        if isinstance(stated, BoxDual) and stated.class_total is None:
-            unboxed = (stated.upper == math.inf) & (stated.lower == 0) & (stated.linear == 1)
-            if unboxed.all() and (ridge := common_value(stated.ridge * sample.weights)):
+        if composite is not None and is_textbook(task):
+            loss = composite.loss
+            if composite.logistic and (C := common_value(loss.upper / sample.weights)):
+                return LogisticRegression(C=C, solver="liblinear", **common)
+            unboxed = (loss.upper == math.inf) & (loss.lower == 0) & (composite.level == 1)
+            if unboxed.all() and (ridge := common_value(loss.ridge * sample.weights)):
                 return LinearSVC(C=1 / (2 * ridge), loss="squared_hinge", **common)
         return "takes only the hinge, squared hinge and logistic losses, with a finite C."
 

@@ -20,7 +20,6 @@ from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
-from marginqp.solving.judge import Judge
 from marginqp.solving.solve import run
 
 _HISTORY_POINTS = 60
@@ -69,7 +68,7 @@ class Bench:
         self.pause = pause
         self._pieces: dict[str, Any] = {}
         self._met: set[tuple[str, str]] = set()
-        self._last: tuple[Task, Candidate, Solution] | None = None
+        self._last: tuple[Task, Solution] | None = None
         #: How often Numba has compiled or loaded a function.
         self.compilations = 0
 
@@ -100,17 +99,7 @@ class Bench:
     def review(self, job: Job, row: Row, reference: Reference) -> Row:
         """The last run's row, with what a certified reference adds to it."""
         assert self._last is not None
-        task, candidate, solution = self._last
-        stated, primal_only = task.structure, candidate.w is not None and candidate.alpha is None
-        if stated and primal_only and reference.alpha is not None and solution.status == Status.INACCURATE:
-            # Any feasible alpha gives a true bound, and the optimal one makes the gap the answer's own error.
-            completed = replace(candidate, alpha=reference.alpha[task.sample.rows])
-            audited = Judge(task, Request(row.tol)).audit(completed)
-            solution = replace(audited, claimed_status=solution.claimed_status)
-            if stated.declares_dual:  # the objective at a borrowed alpha says nothing of this answer
-                bounds = audited.certificate
-                solution = replace(solution, objective=bounds.upper if stated.scale > 0 else bounds.lower)
-            row = replace(row, **_verdict(job, task, solution))
+        task, solution = self._last
         cleared = row.different_problem or solution.status == Status.OPTIMAL
         evidence = "" if cleared else refutation(task, solution, reference)
         return replace(row, optimum=reference.optimum, false_claim=bool(evidence), evidence=evidence)
@@ -128,7 +117,7 @@ class Bench:
         timed = _Timed(backend, self.pause)
         solution = run(task, timed, request)
         candidate = timed.behind(solution)
-        self._last = task, candidate, solution
+        self._last = task, solution
 
         compiling = sum(each.compile_seconds for each in timed.candidates)
         seconds = preparing + timed.seconds
@@ -170,9 +159,9 @@ def _accuracy(task: Task, solution: Solution) -> float:
         # The audit finds its own witness, even for a solver that gave up or said the opposite.
         claim = solution.claimed_status.removesuffix("_inaccurate")
         return 0.0 if claim in right_claims(task, solution.status) else math.inf
-    if task.structure is not None or solution.status == Status.OPTIMAL:
+    if task.composite is not None or solution.status == Status.OPTIMAL:
         return certificate.gap
-    # With no stated dual the points are not repaired, so a small gap may come from infeasible ones.
+    # The points of a cone program are not repaired, so a small gap may come from infeasible ones.
     residuals = [certificate.checks[name].relative for name in certificate.failures]
     return max(map(_or_infinite, [certificate.gap, *residuals]))
 

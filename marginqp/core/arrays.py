@@ -55,7 +55,7 @@ def power_of_two(size: Any) -> Any:
     return np.ldexp(1.0, np.frexp(size)[1] - (np.asarray(size) != 0))
 
 
-def sums_by(labels: Index, values: Vector, count: int = 0) -> Vector:
+def sums_by(labels: Index, values: Any, count: int = 0) -> Vector:
     """The sum of the values that carry each label."""
     return np.asarray(np.bincount(labels, values, count), dtype=float)
 

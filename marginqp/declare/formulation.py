@@ -9,19 +9,26 @@ from typing import Any, get_args
 
 import cvxpy as cp
 
+from marginqp.core.arrays import is_dense
 from marginqp.core.errors import InputError
-from marginqp.core.structure import StatedDual
 from marginqp.core.user_code import blamed_on
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Kernel, Linear, as_kernel
 from marginqp.data.sample import Sample
 from marginqp.declare.convexity import require_convex
+from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.kernel_form import require_kernel_form
 from marginqp.declare.lifted import Lifted
-from marginqp.declare.model import Model
+from marginqp.declare.model import Model, Symbols
 from marginqp.declare.parameters import Range
+from marginqp.declare.reader.reading import Reading, read
+from marginqp.declare.weights import require_weights_heeded
+from marginqp.problem.composite import Composite
 
-Statement = Callable[..., StatedDual | None]
+#: What to do about a stated dual, which 0.1.0 needed for speed.
+NO_STATEMENTS = (
+    "is gone, since the dual is now read from the declaration. Delete the function under @NAME.states."
+)
 
 
 class Family:
@@ -32,7 +39,6 @@ class Family:
 
     def __init__(self, declare: Callable[..., cp.Problem]) -> None:
         self.declare = declare
-        self.statement: Statement | None = None
         self.name = self.__name__ = declare.__name__
         self.__doc__ = declare.__doc__
         signature = inspect.signature(declare)
@@ -40,17 +46,13 @@ class Family:
         # The decorator takes the function's name, so pickle has to find it through us.
         declare.__qualname__ += ".declare"
 
-    def states(self, statement: Statement) -> Statement:
-        """Decorator: `statement(m, ...)` gives the dual in numbers, or None where it has no such form."""
-        statement.__qualname__ = self.declare.__qualname__.removesuffix("declare") + "statement"
-        self.statement = statement
-        return statement
-
-    @property
-    def trusted(self) -> bool:
-        """Whether it states a dual that the package's own tests hold against the declaration."""
-        modules = [getattr(part, "__module__", None) or "" for part in (self.declare, self.statement)]
-        return all(module.startswith("marginqp.formulations.") for module in modules)
+    def __getattr__(self, name: str) -> Any:
+        why = (
+            NO_STATEMENTS.replace("NAME", self.name)
+            if name == "states"
+            else "is not an attribute of a formulation."
+        )
+        raise AttributeError(f"{name} {why}")
 
     def __call__(
         self, *args: Any, kernel: Any = None, intercept: bool = True, **kwargs: Any
@@ -120,21 +122,32 @@ class Formulation:
         )
 
     def on(self, data: Dataset) -> "Task":
-        sample = self._sample(data)
-        statement = self.family.statement
-        if statement is None:
-            return Task(self, sample, None)
-        with blamed_on(statement, f"The stated dual of {self}"):
-            structure = statement(Model(sample), **self.parameters)
-        if not isinstance(structure, StatedDual | None):
+        """Run the declaration and read it. It is run anew each time, since it may use a global that has changed."""
+        problem, model = self._symbolic(data)
+        with CVXPY_LOCK:
+            require_weights_heeded(self.declare, problem, model)
+        reading = read(problem, model)
+        if isinstance(reading, str):
+            return Task(self, model.sample, None, f"cone program, because {reading}")
+        if not self.intercept and reading.composite.shift is not None:
+            own = "holds y @ a" if reading.composite.declares_dual else "has an intercept of its own"
             raise InputError(
-                f"The stated dual of {self.name} is a {type(structure).__name__}. Return a BoxDual or None."
+                f"{self.name} {own}, so intercept=False would be ignored. Write m.b in a primal and "
+                "m.balanced(a) in a dual, which heed it, or drop intercept=False."
             )
-        return Task(self, sample, structure and structure.for_rows(sample.n))
+        return Task(self, reading.sample, reading, "composite form")
 
     def declare(self, model: Model) -> cp.Problem:
-        with blamed_on(self.family.declare, str(self)):
-            problem = self.family.declare(model, **self.parameters)
+        try:
+            with blamed_on(self.family.declare, str(self)):
+                problem = self.family.declare(model, **self.parameters)
+        except InputError as error:
+            if error.__cause__ and model.uses("X") and not is_dense(model.X):
+                raise InputError(
+                    f"{error}. m.X is a sparse matrix for this data, which NumPy's arithmetic does not always take. "
+                    "Write X = m.X.toarray() if hasattr(m.X, 'toarray') else m.X, or keep to products such as m.X @ m.w."
+                ) from error.__cause__
+            raise
         if not isinstance(problem, cp.Problem):
             raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
         require_convex(problem, self.name)
@@ -142,13 +155,15 @@ class Formulation:
 
     def problem(self, data: Dataset) -> cp.Problem:
         """The plain CVXPY problem over the rows of positive weight, to inspect or extend."""
-        return self.declare(Model(self._sample(data)))
+        return self.declare(Model(self._symbolic(data)[1].sample))
 
-    def _sample(self, data: Dataset) -> Sample:
-        sample = Sample.of(data, self.kernel, self.intercept)
-        if not (sample.linear or self.family.trusted):
-            require_kernel_form(self.declare, sample, self.name)
-        return sample
+    def _symbolic(self, data: Dataset) -> tuple[cp.Problem, Symbols]:
+        model = Symbols(Sample.of(data, self.kernel, self.intercept), self.name)
+        with CVXPY_LOCK:
+            problem = self.declare(model)
+        if not model.sample.linear:
+            require_kernel_form(problem, model)
+        return problem, model
 
     def __repr__(self) -> str:
         shown = [f"{name}={_brief(value)}" for name, value in self.parameters.items() if value is not None]
@@ -181,9 +196,16 @@ class Task:
 
     formulation: Formulation
     sample: Sample
-    structure: StatedDual | None
+    #: None for a declaration that is solved and audited as a cone program.
+    reading: Reading | None = None
+    #: What it was read as, in words.
+    form: str = "cone program"
+
+    @property
+    def composite(self) -> Composite | None:
+        return None if self.reading is None else self.reading.composite
 
     @cached_property
     def lifted(self) -> Lifted:
-        """The declaration in cone form, which a task with no stated dual is solved and audited in."""
+        """The declaration in cone form."""
         return Lifted.of(self.formulation.declare, self.sample)

@@ -1,7 +1,7 @@
 """Every use of CVXPY's non-public API, but for walking an expression by `args`, `copy` and `numeric`."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.conj import conj
 from cvxpy.atoms.affine.diag import diag_mat, diag_vec
 from cvxpy.atoms.affine.hstack import Hstack
 from cvxpy.atoms.affine.index import index, special_index
@@ -40,6 +41,7 @@ __all__ = [
     "MulExpression",
     "NegExpression",
     "Pnorm",
+    "Power",
     "Promote",
     "QpSolver",
     "QuadForm",
@@ -57,6 +59,8 @@ ARRANGING = (
     *(Concatenate, Hstack, Promote, Vstack, Wrap, broadcast_to, cp.reshape, cp.transpose),
     *(diag_mat, diag_vec, index, special_index),
 )
+
+EQUALITIES = (cp.constraints.Equality, cp.constraints.Zero)
 
 DAQP_OPTIONS: tuple[str, ...] = DAQP.ALLOWED_SOLVER_OPTS
 
@@ -80,6 +84,43 @@ def rebuilt(constraint: cp.Constraint, args: Sequence[cp.Expression]) -> cp.Cons
 
 def is_square(expression: cp.Expression) -> bool:
     return isinstance(expression, Power) and expression.p.value == 2
+
+
+def is_identity(expression: cp.Expression) -> bool:
+    """Of real numbers."""
+    return isinstance(expression, conj | cp.real) or (
+        isinstance(expression, Power) and expression.p.value == 1
+    )
+
+
+def is_euclidean_norm(expression: cp.Expression) -> bool:
+    return isinstance(expression, Pnorm) and expression.p == 2
+
+
+def attributes_of(variable: cp.Variable) -> set[str]:
+    """Those that are set, such as "nonneg"."""
+    return {name for name, value in variable.attributes.items() if value is not None and value is not False}
+
+
+def sides_of(constraint: cp.Constraint) -> tuple[Any, Any] | None:
+    """The smaller and the larger side of an inequality or an equality. None for a cone."""
+    if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
+        return constraint.args[0], constraint.args[1]
+    if isinstance(constraint, cp.constraints.NonNeg):
+        return cp.Constant(0.0), constraint.args[0]
+    return (constraint.args[0], cp.Constant(0.0)) if isinstance(constraint, cp.constraints.Zero) else None
+
+
+def value_at(node: Any, leaves: Mapping[int, Any]) -> Any:
+    """An expression by CVXPY's own arithmetic, with each variable's value taken from `leaves` by its id."""
+    if isinstance(node, cp.Variable):
+        return leaves[node.id]
+    if not node.args:
+        return node.value
+    args = [value_at(arg, leaves) for arg in node.args]
+    if isinstance(node, cp.entr | cp.rel_entr | cp.kl_div):  # rounding may leave the domain by a last digit
+        args[0] = np.where(args[0] > -1e-12, np.maximum(args[0], 0.0), args[0])
+    return node.numeric(args)
 
 
 def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[cp.Constraint]] | None:

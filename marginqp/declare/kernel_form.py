@@ -4,8 +4,6 @@ A kernel fixes inner products and no coordinates. So w, and `m.combination(a)`, 
 and in Euclidean norms; the optimal w then lies in the span of the points, which is where it is sought.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
@@ -13,13 +11,9 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.errors import InputError
-from marginqp.data.kernels import Linear
-from marginqp.data.sample import Sample
 from marginqp.declare import internals as atoms
 from marginqp.declare.convexity import text_of
-from marginqp.declare.model import Model
-
-_REMEDY = "Use only m.margins and the Euclidean norm of m.w (in a dual, m.gram_form), or drop kernel=."
+from marginqp.declare.model import KERNEL_REMEDY, Symbols
 
 
 class _Kind(Enum):
@@ -30,32 +24,21 @@ class _Kind(Enum):
     SQUARES = auto()
 
 
-def require_kernel_form(declare: Callable[[Model], cp.Problem], sample: Sample, name: str) -> None:
-    """Decided on stand-in features, so that no Gram matrix is formed."""
-    width = max(sample.data.d, 2) if sample.n * sample.data.d < 1_000_000 else 2
-    stand_in = np.broadcast_to(1.0, (sample.n, width))
-    model = Model(replace(sample, X=stand_in, origin=np.zeros(width), kernel=Linear(), gram=None))
-    refusal = f"{name} cannot take a kernel, since a kernel's features have no coordinates of their own"
-    try:
-        with atoms.CVXPY_LOCK:
-            problem = declare(model)
-    finally:  # the cause of whatever else the stand-ins made it raise
-        if model.uses("X"):
-            raise InputError(f"{refusal}, and it reads m.X. {_REMEDY}") from None
-    known = {id(combination): _Kind.VECTOR for _, combination in model.combinations}
-    known |= {id(model.w): _Kind.VECTOR, id(model.scores): _Kind.INVARIANT}
+def require_kernel_form(problem: cp.Problem, model: Symbols) -> None:
+    vectors = [model.leaf("w"), *(combination for _, combination in model.combinations)]
+    known = dict.fromkeys(map(id, vectors), _Kind.VECTOR)
 
     def kind(node: Any) -> _Kind:
         if id(node) not in known:
             if (found := _combined(node, [kind(arg) for arg in node.args])) is None:
-                raise InputError(f"{refusal}, and {text_of(node)} depends on them. {_REMEDY}")
+                raise InputError(f"{model.refusal}, and {text_of(node)} depends on them. {KERNEL_REMEDY}")
             known[id(node)] = found
         return known[id(node)]
 
     for part in (problem.objective, *problem.constraints):
         kind(part)
     if model.uses("d"):
-        raise InputError(f"{refusal}, and it counts them with m.d. {_REMEDY}")
+        raise InputError(f"{model.refusal}, and it counts them with m.d. {KERNEL_REMEDY}")
 
 
 def _combined(node: Any, kinds: list[_Kind]) -> _Kind | None:

@@ -96,6 +96,10 @@ class Lifted:
                 prices += [] if signs is None else [-signs * program.slope_in(product, z)]
         return np.sum(prices, axis=0) if prices else None
 
+    def combination_price(self, z: Vector) -> Vector | None:
+        """The Lagrangian's slope in `m.combination`, if the problem holds exactly one."""
+        return None if self._combination is None else self.program.slope_in(self._combination[1], z)
+
     def priced_w(self, x: Vector, z: Vector) -> tuple[Vector, float] | None:
         """A dual's w, and the Lagrangian's slope in `m.combination` as a multiple of it.
 

@@ -11,11 +11,12 @@ import scipy.sparse as sp
 from marginqp.core.arrays import Matrix, Vector, scale_rows
 from marginqp.core.errors import InputError
 from marginqp.data.gram import require_gram_memory
-from marginqp.data.sample import Sample
+from marginqp.data.sample import Sample, shifted
 from marginqp.declare.internals import AddExpression, MulExpression, Promote
 
 #: CVXPY and a solver hold a dense matrix in about this many sparse copies' worth of memory.
 _COMPILED_COPIES = 16
+KERNEL_REMEDY = "Use only m.margins and the Euclidean norm of m.w (in a dual, m.gram_form), or drop kernel=."
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,6 @@ class Model:
         self.sample = sample
         self.conditioning = conditioning or Conditioning()
         self.y: Vector = sample.y
-        self.weights: Vector = sample.weights
         self.n: int = sample.n
         self.intercept: bool = sample.intercept
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
@@ -58,6 +58,10 @@ class Model:
         self.scores: cp.Expression | None = None
         #: Each argument of `combination`, with its result.
         self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
+
+    @cached_property
+    def weights(self) -> Vector:
+        return self.sample.weights
 
     @cached_property
     def X(self) -> Matrix:
@@ -73,15 +77,15 @@ class Model:
 
     @cached_property
     def d(self) -> int:
-        return self._width
+        return self.width
 
     @property
-    def _width(self) -> int:
+    def width(self) -> int:
         return (self.sample.X if self.sample.linear else self._features).shape[1]
 
     @cached_property
     def w(self) -> cp.Expression:
-        return cp.Variable(self._width, name="w")
+        return cp.Variable(self.width, name="w")
 
     @cached_property
     def offset(self) -> cp.Expression:
@@ -120,11 +124,15 @@ class Model:
 
     def combination(self, a: cp.Expression) -> cp.Expression:
         """sum_i a_i y_i x_i, for a dual that needs more of it than `gram_form`."""
+        a = a if isinstance(a, cp.Expression) else cp.Constant(a)
         for argument, known in self.combinations:
             if argument is a:
                 return known
-        self.combinations.append((a, self._signed_rows.T @ a))
+        self.combinations.append((a, self._combination(a)))
         return self.combinations[-1][1]
+
+    def _combination(self, a: cp.Expression) -> cp.Expression:
+        return self._signed_rows.T @ a
 
     def combined(self, alpha: Any) -> Vector:
         """`combination` of numbers."""
@@ -139,7 +147,7 @@ class Model:
         combination = self.combination(a)
         if not self.conditioning.tied or "w" in self.ties:
             return cp.sum_squares(combination)
-        variable = cp.Variable(self._width, name="combination")
+        variable = cp.Variable(self.width, name="combination")
         self.ties["w"] = combination == variable
         return cp.sum_squares(variable)
 
@@ -176,6 +184,17 @@ class Model:
         """Whether the declaration has asked for this attribute."""
         return name in vars(self)
 
+    def leaf(self, name: str) -> Any:
+        """This attribute, or None if the declaration has not asked for it."""
+        return vars(self).get(name)
+
+    def own_variables(self, problem: cp.Problem) -> list[cp.Variable]:
+        """The variables that the declaration made itself, in the order in which it made them."""
+        shared = [self.leaf(name) for name in ("w", "offset", "alpha", "margins")]
+        shared += [tie.args[1] for tie in self.ties.values()] + [result for _, result in self.combinations]
+        own = (variable for variable in problem.variables() if not any(variable is each for each in shared))
+        return sorted(own, key=lambda variable: variable.id)
+
     @property
     def moved(self) -> bool:
         """Whether the margins and `gram_form` measure the features from another origin than the user's."""
@@ -184,3 +203,43 @@ class Model:
     @cached_property
     def _signed_rows(self) -> Matrix:
         return scale_rows(self.sample.X if self.moved else self._features, self.y)
+
+
+class Symbols(Model):
+    """The model that the reader gives a declaration. The margins and each combination are leaves of the tree,
+    so that declaring copies no X and forms no Gram matrix.
+    """
+
+    def __init__(self, sample: Sample, name: str) -> None:
+        super().__init__(sample)
+        self.name = name
+        self.refusal = (
+            f"{name} cannot take a kernel, since a kernel's features have no coordinates of their own"
+        )
+
+    @cached_property
+    def _features(self) -> Matrix:
+        if not self.sample.linear:
+            raise InputError(f"{self.refusal}, and it reads m.X. {KERNEL_REMEDY}")
+        return shifted(self.sample.X, -self.sample.origin)
+
+    @property
+    def width(self) -> int:
+        """With a kernel, any width above 1 serves, as only the length of w can matter."""
+        return self.sample.data.d if self.sample.linear else max(self.sample.data.d, 2)
+
+    @cached_property
+    def margins(self) -> cp.Expression:
+        self.w, self.b  # noqa: B018  (the margins hold both)
+        return cp.Variable(self.n, name="margins")
+
+    def _combination(self, a: cp.Expression) -> cp.Expression:
+        if a.shape != (self.n,) or not a.is_affine():
+            raise InputError(
+                f"m.gram_form and m.combination take an affine expression with one entry for each of the "
+                f"{self.n} rows, not one of shape {a.shape} that is {a.curvature.lower()}."
+            )
+        return cp.Variable(self.width, name="combination")
+
+    def gram_form(self, a: cp.Expression) -> cp.Expression:
+        return cp.sum_squares(self.combination(a))

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from marginqp.core.arrays import Vector
-from marginqp.core.structure import BoxDual, EntropyDual
 from marginqp.plots import style
 from marginqp.plots.style import GREEN, GREY, INK, PURPLE, key
 from marginqp.results.solution import Solution
@@ -25,7 +24,7 @@ def margins_of(solution: Solution) -> Vector:
 
 def street_level(solution: Solution) -> float:
     """f on the edge of the street: 1, unless the formulation chooses it, as the nu-SVM does."""
-    if solution.structure is None or solution.structure.class_total is None:
+    if solution.composite is None or solution.composite.plain or solution.composite.level.any():
         return 1.0
     assert solution.alpha is not None and solution.margins is not None and solution.margin is not None
     level = solution.margin * math.sqrt(abs(solution.alpha @ solution.margins))  # margin times |w|
@@ -58,7 +57,7 @@ def losses(solution: Solution | None = None, ax: Axes | None = None) -> Axes:
     assert solution.alpha is not None
     pull = np.abs(solution.alpha[solution.sample.rows])
     heights = np.where(solution.sample.y > 0, -0.03, -0.06) * _logistic(m[:1])
-    if isinstance(solution.structure, EntropyDual):
+    if solution.composite is not None and solution.composite.logistic:
         heights = _logistic(margins)
     elif _is_hinge(solution):
         heights = _hinge(margins)
@@ -79,7 +78,7 @@ def slackness(solution: Solution, ax: Axes | None = None) -> Axes:
     """Each row's multiplier against its margin. Complementary slackness puts every row on one curve."""
     style.require_solution(solution, "classifier", "alpha")
     assert solution.alpha is not None
-    sample, stated, margins = solution.sample, solution.structure, margins_of(solution)
+    sample, composite, margins = solution.sample, solution.composite, margins_of(solution)
     alpha, name = solution.alpha[sample.rows], "multiplier alpha"
     if np.ptp(sample.weights):
         alpha, name = alpha / sample.weights, "multiplier alpha per unit of weight"
@@ -87,8 +86,8 @@ def slackness(solution: Solution, ax: Axes | None = None) -> Axes:
         name += "" if sample.weights[0] == 1 else f", at weight {sample.weights[0]:g}"
     ax = style.axes(ax)
     keys = style.draw_classes(ax, solution, np.column_stack([margins, alpha]))
-    note = "this formulation states no dual, so there is no curve to hold the rows against"
-    if stated is not None:
+    note = "this formulation is not one loss for each row, so there is no curve to hold the rows against"
+    if composite is not None and composite.by_row and (composite.quadratic or composite.logistic):
         note = "at the optimum every row lies on the curve"
         curves = _allowed_curves(solution, margins, alpha)
         for curve in curves:
@@ -111,13 +110,15 @@ def slackness(solution: Solution, ax: Axes | None = None) -> Axes:
 
 def _allowed_curves(solution: Solution, margins: Vector, alpha: Vector) -> list[tuple[Vector, Vector]]:
     """The pairs (margin, alpha) that are optimal, for each kind of row if there are few kinds."""
-    stated, weights = solution.structure, solution.sample.weights
-    assert stated is not None
-    unit = weights if np.ptp(weights) else np.ones(len(weights))
-    shape = [stated.lower / unit, stated.upper / unit]
-    if isinstance(stated, BoxDual):
-        level = stated.linear if stated.class_total is None else np.full(len(unit), street_level(solution))
-        shape += [level, stated.ridge * unit]
+    composite, weights = solution.composite, solution.sample.weights
+    assert composite is not None and solution.terms is not None
+    unit, loss = weights if np.ptp(weights) else np.ones(len(weights)), composite.loss
+    shape = [loss.lower / unit, loss.upper / unit]
+    if composite.quadratic:
+        shape += [
+            composite.level if composite.plain else np.round(solution.terms.shortfall + margins, 9),
+            loss.ridge * unit,
+        ]
     kinds = np.unique(np.column_stack(shape).astype(np.float32), axis=0).astype(float)
     pad = 0.05 * (np.ptp(margins) or 1.0)
     m = np.linspace(margins.min() - pad, margins.max() + pad, 400)
@@ -137,10 +138,8 @@ def _allowed_curves(solution: Solution, margins: Vector, alpha: Vector) -> list[
 
 
 def _is_hinge(solution: Solution) -> bool:
-    stated = solution.structure
-    if not isinstance(stated, BoxDual) or stated.class_total is not None:
-        return False
-    return bool(np.all((stated.lower == 0) & (stated.ridge == 0) & (stated.linear == 1)))
+    composite = solution.composite
+    return composite is not None and composite.hinge and bool((composite.level == 1).all())
 
 
 def _hinge(m: Vector) -> Vector:

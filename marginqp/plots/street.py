@@ -12,7 +12,6 @@ from scipy.spatial import KDTree
 
 from marginqp.core.arrays import Dense, Mask, Vector
 from marginqp.core.errors import InputError, TooLargeError
-from marginqp.core.structure import EntropyDual
 from marginqp.plots import style, views
 from marginqp.plots.hulls import witness
 from marginqp.plots.multipliers import margins_of, street_level
@@ -63,7 +62,7 @@ def boundary(
     ax = style.axes(ax)
     corners = scene.view.frame(ax)
 
-    smooth = isinstance(solution.structure, EntropyDual)
+    smooth = solution.composite is not None and solution.composite.loss.smooth.all()
     support = None if smooth or solution.alpha is None else solution.alpha[sample.rows] != 0
     keys = style.draw_classes(ax, solution, scene.view.xy, strong=support)
     facts = [style.verdict(solution)]

@@ -20,7 +20,7 @@ class Progress(NamedTuple):
 class Candidate:
     """What a backend returns, over the rows and in the coordinates of the task's `Sample`.
 
-    For a stated dual, (w, b) and alpha are at the scale where w = sum_i alpha_i y_i x_i. With a kernel,
+    For a composite form, (w, b) and alpha are at the scale where w = sum_i alpha_i y_i x_i. With a kernel,
     w is None. Any part that the solver does not give is None.
     """
 
@@ -39,7 +39,13 @@ class Candidate:
     iterations: int | None = None
     compile_seconds: float = 0.0
     history: Sequence[Progress] = ()
+    #: For a composite form that has more to it than alpha and b: each term's multiplier, and the free
+    #: scalars.
+    multipliers: Vector | None = None
+    theta: Vector | None = None
+    #: Whether `multipliers` came from another solve, and only serve to bound this answer.
+    borrowed: bool = False
 
     @property
     def has_point(self) -> bool:
-        return self.w is not None or self.alpha is not None
+        return self.w is not None or self.alpha is not None or self.multipliers is not None

@@ -4,20 +4,33 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Vector
 from marginqp.core.errors import InputError
-from marginqp.core.structure import StatedDual
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.data.sample import Sample
+from marginqp.problem.composite import Composite
 from marginqp.results.candidate import Progress
 from marginqp.results.certificate import Certificate
 from marginqp.results.classifier import Classifier
+
+NO_INTERCEPT = (
+    "The declaration holds no intercept, so it determines w and no classifier. Write it with m.margins or m.b, "
+    "or pass intercept=False if b is to be 0."
+)
+
+
+class TermValues(NamedTuple):
+    """The point of the composite form that an answer stands for."""
+
+    multipliers: Vector
+    shortfall: Vector
+    theta: Vector
 
 
 class Status(StrEnum):
@@ -54,6 +67,9 @@ class Solution(Tabular):
         1 / |w|, half the width of the street. Infinite when w = 0.
     support, on_margin
         Row numbers where alpha is not 0, and where y f(x) = 1 to the accuracy of the answer.
+    form, composite, terms
+        What the declaration was read as, in words. For a cone program this names the expression that made it
+        one. Otherwise `composite` is the form in numbers, and `terms` the answer in it.
     route
         Each attempt that was made, with its verdict.
     timings
@@ -63,7 +79,9 @@ class Solution(Tabular):
     status: Status
     certificate: Certificate
     sample: Sample
-    structure: StatedDual | None = None
+    composite: Composite | None = None
+    form: str = ""
+    terms: TermValues | None = None
     message: str = ""
     objective: float | None = None
     w: Vector | None = None
@@ -115,6 +133,7 @@ class Solution(Tabular):
         rows: list[tuple[str, Any]] = [
             ("status", self.status),
             ("backend", f"{self.backend}, which said '{self.claimed_status}' after {self.seconds:.3g} s"),
+            ("read as", self.form or None),
             ("route", "\n".join(self.route) or None),
             ("objective", self.objective),
             ("w", None if self.w is None else brief(self.w)),
@@ -137,7 +156,7 @@ class Solution(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         names = (
-            "status claimed_status message formulation backend route objective w b b_interval margin alpha "
+            "status claimed_status message formulation form backend route objective w b b_interval margin alpha "
             "slack support on_margin witness certificate iterations timings history"
         )
         shape = {"n": self.data.n, "d": self.data.d, "classes": self.data.classes, "notes": self.sample.notes}

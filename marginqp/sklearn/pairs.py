@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator
 from sklearn.multiclass import OneVsOneClassifier
 
 from marginqp.core.arrays import Dense, Index, Vector, first_equal_row, is_dense
-from marginqp.core.structure import EntropyDual
 from marginqp.data.kernels import Precomputed
 from marginqp.results.certificate import Certificate
 from marginqp.results.solution import Solution
@@ -44,17 +43,14 @@ class PairFit:
         classifier = solution.classifier
         assert classifier is not None and solution.b is not None
         support, factors = _expansion(solution)
-        # Where b is an interval, its middle does not depend on the solver or on the order of the rows.
-        middle = sum(solution.b_interval or (solution.b, solution.b)) / 2
-        move = middle - solution.b if np.isfinite(middle) and solution.status.certified else 0.0
         return cls(
             rows[support],
             factors,
             solution.w if solution.sample.linear else None,
             classifier.origin,
-            classifier.offset + move,
-            solution.b + move,
-            isinstance(solution.structure, EntropyDual),
+            classifier.offset,
+            solution.b,
+            solution.composite is not None and solution.composite.logistic,
             max(solution.iterations or 1, 1),
             renumbered(solution.certificate, rows),
             "" if solution.status.certified else solution.message or solution.certificate.summary(),
@@ -72,7 +68,7 @@ def _expansion(solution: Solution) -> tuple[Index, Vector]:
     factors = classifier.coefficients
     if isinstance(sample.kernel, Precomputed):
         return np.flatnonzero(factors), factors[factors != 0]
-    if solution.structure is not None and support is not None and len(support) == len(factors):
+    if solution.composite is not None and support is not None and len(support) == len(factors):
         return support, factors
     # A declaration over kernel features has its own expansion, on the rows that span those features.
     both: list[Any] = [sample.X, classifier.points]

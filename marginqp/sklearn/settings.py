@@ -7,7 +7,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.errors import InputError
-from marginqp.core.structure import EntropyDual
 from marginqp.data.dataset import PRECOMPUTE, Dataset
 from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
 from marginqp.declare.formulation import Family, Formulation, as_formulation
@@ -55,7 +54,7 @@ def configured(model: Any, d: int = 2) -> Formulation:
     given = values.get("kernel") if model.kernel is None else model.kernel
     if given is None:
         values["kernel"] = RBF(1)
-        given = "rbf" if family.trusted or _takes_a_kernel(family(**values), d) else Linear()
+        given = "rbf" if _takes_a_kernel(family(**values), d) else Linear()
     values["kernel"] = _kernel(model, given)
     return family(**values)
 
@@ -103,9 +102,9 @@ def require_numbers(model: Any, X: Any) -> None:
 
 
 def is_logistic(formulation: Formulation) -> bool:
-    """Whether the loss is the logistic one, which a formulation says by stating an entropy dual."""
+    """Whether the loss is the logistic one."""
     probe = formulation.replace(kernel=Linear()).on(Dataset([[-1.0], [1.0]], [0, 1]))
-    return isinstance(probe.structure, EntropyDual)
+    return probe.composite is not None and probe.composite.logistic
 
 
 def is_precomputed(model: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from marginqp.core.arrays import EPS, Index, Vector
 from marginqp.solvers.faces import face_of
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point, Unbounded
+from marginqp.solvers.problem import BoxQP, NoOptimum, Point
 from marginqp.solvers.spaces import Features, Space
 
 #: After this many steps of length zero in a row, Bland's rule takes over and prevents a cycle.
@@ -37,7 +37,7 @@ class ActiveSet:
         """Pivot to the optimum. False if that takes more than `most_pivots`."""
         residuals = self._residuals()
         while self.pivots <= most_pivots:
-            self._cover_groups(residuals)
+            self._determine_offsets(residuals)
             residuals = self._descend(residuals)
             self.monitor.step("active set", self.point)
             if not self._enter(residuals):
@@ -48,11 +48,9 @@ class ActiveSet:
     def _residuals(self) -> Vector:
         return self.target - self.space.scores(self.point) - self.problem.ridge * self.beta
 
-    def _cover_groups(self, residuals: Vector) -> None:
-        """An offset is determined only if its group has a row in the basis."""
-        for members in self.problem.members:
-            if not members[self.face.basis].any():
-                self.face.add(int(np.argmin(np.where(members, np.abs(residuals), np.inf))))
+    def _determine_offsets(self, residuals: Vector) -> None:
+        for row in self.problem.spanning(self.face.basis, np.abs(residuals)):
+            self.face.add(row)
 
     def _descend(self, residuals: Vector) -> Vector:
         """Go to the optimum of the face, dropping the rows that meet a bound on the way."""
@@ -91,12 +89,10 @@ class ActiveSet:
         lower, upper = problem.lower[rows], problem.upper[rows]
         bounds = np.where(change > 0, upper, lower)
         lengths = np.where(change != 0, (bounds - beta) / change, np.inf)
-        for members in problem.members[:, rows]:
-            if members.sum() == 1:  # its total pins it, so any change is rounding
-                lengths[members > 0] = np.inf
+        lengths[problem.pinned(rows)] = np.inf  # any change in those is rounding
         length, blocking = min(float(lengths.min(initial=np.inf)), most), None
         if length == np.inf:
-            raise Unbounded
+            raise NoOptimum
         moved = np.minimum(np.maximum(beta + length * change, lower), upper)
         if length < most:
             ties = np.flatnonzero(lengths == length)

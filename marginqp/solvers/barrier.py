@@ -8,7 +8,7 @@ import numpy as np
 from marginqp.core.arrays import Vector, sums_by
 from marginqp.solvers.mehrotra import Step, iterate
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point, Unbounded
+from marginqp.solvers.problem import BoxQP, NoOptimum, Point
 from marginqp.solvers.spaces import Features, Space, cholesky_solver
 
 #: (K + diag) d_beta + members' d_offsets = rhs with the totals met, as rhs -> (d_beta, d_w, d_offsets).
@@ -27,11 +27,16 @@ class _BoxBarrier:
         self.side = np.repeat([1.0, -1.0], [below.sum(), above.sum()])
         self.bounds = np.concatenate([problem.lower[below], problem.upper[above]])
 
+        #: A row with no bound and no ridge gets a slight pull toward where it is, so that its step is finite.
+        self.pull = (
+            1e-8 * (space.diagonal + 1e-8 * space.diagonal.mean()) * ~(below | above | (problem.ridge > 0))
+        )
         unit = 1 / (space.diagonal.mean() + problem.ridge.mean() or 1.0)
         low = np.where(below, problem.lower, np.where(above, problem.upper, unit) - 2 * unit)
         beta = (low + np.where(above, problem.upper, low + 2 * unit)) / 2
         if not isinstance(space, Features) and problem.bounded:  # without a free w, K beta must start modest
-            beta *= min(1.0, 1e3 * unit / np.abs(beta).max())
+            least = np.clip(0.0, problem.lower, problem.upper)
+            beta = least + (beta - least) * min(1.0, 1e3 * unit / (np.abs(beta - least).max() or 1.0))
         w = np.zeros(space.d) if isinstance(space, Features) else None
         self.point = (
             Point(beta, w, np.zeros(len(problem.totals))) if guess is None else guess._replace(beta=beta)
@@ -53,7 +58,7 @@ class _BoxBarrier:
         problem, beta = self.problem, self.point.beta
         self.gradient = self.target - self.scores - problem.ridge * beta
         self.stiffness = self.multiplier / self.slack
-        diagonal = problem.ridge + self._by_row(self.stiffness)
+        diagonal = problem.ridge + self.pull + self._by_row(self.stiffness)
         lacking = problem.totals - problem.members @ beta
         build: Any = _through_features if isinstance(self.space, Features) else _through_kernel
         self.solve = build(problem, self.space, self.point, diagonal, lacking)
@@ -111,13 +116,13 @@ def interior_point(
 ) -> Point:
     """A point within `accuracy`, with each beta that is heading for a bound put exactly on it.
 
-    `guess` gives w and the offsets to start from. Unless `patient`, it takes runaway betas for `Unbounded`,
+    `guess` gives w and the offsets to start from. Unless `patient`, it takes runaway betas for `NoOptimum`,
     though hulls that nearly touch look the same for a while.
     """
     barrier = _BoxBarrier(problem, space, guess)
     trail = [(np.inf, barrier.slack, barrier.multiplier)]
     infeasibility, idle, least, boosts = 1.0, 0, np.inf, 0
-    may_diverge = not patient and not problem.bounded and not problem.ridge.any()
+    may_diverge = problem.hard and not patient
     for length in iterate(barrier):
         point, gap = barrier.point, barrier.slack @ barrier.multiplier
         monitor.step("interior point", point)
@@ -129,14 +134,14 @@ def interior_point(
         mass = np.abs(point.beta).sum()
         norm = abs(point.beta @ barrier.scores) if point.w is None else point.w @ point.w
         if may_diverge and mass > 1e9 * norm and mass * space.diagonal.max() > 1e9:
-            raise Unbounded  # at an optimum of the hard margin, the two are equal
+            raise NoOptimum  # at an optimum of the hard margin, the two are equal
         # Where the loss dwarfs |w|^2 the gap must be small against the latter, unless w is 0.
         scale = min(max(mass, norm), max(norm, 1e-4 * min(mass, point.beta**2 @ space.diagonal)))
         idle, least = (0, gap) if gap < 0.9 * least or infeasibility > 1e-3 else (idle + 1, least)
         if (gap <= accuracy * scale and infeasibility < 1e-6) or idle > 6:
             break
     if may_diverge and infeasibility > 1e-6:
-        raise Unbounded
+        raise NoOptimum
     # A bound is active if its slack is shrinking faster than its multiplier, whatever their units.
     _, slack, multiplier = next((past for past in reversed(trail) if past[0] > 30 * trail[-1][0]), trail[0])
     active = barrier.slack / slack < np.minimum(barrier.multiplier / multiplier, 0.5)

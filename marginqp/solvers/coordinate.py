@@ -1,6 +1,6 @@
 """Dual coordinate descent for the linear kernel (Hsieh and others, 2008), for many sparse features.
 
-One beta at a time cannot keep a group's total, so the totals go into an augmented Lagrangian whose
+One beta at a time cannot keep a total, so the totals go into an augmented Lagrangian whose
 multipliers, the offsets, move after each pass.
 """
 
@@ -24,7 +24,7 @@ def _passes(
 ) -> float:
     """Pass over `rows` in random order, and return the last pass's largest violation.
 
-    `table` has a line for each row: beta, target, lower, upper, ridge, |x|^2, group.
+    `table` has a line for each row: beta, target, lower, upper, ridge, |x|^2, and its entry in each equality.
     """
     w, offsets, excess = state
     worst, seed = 0.0, np.uint64(len(rows))
@@ -35,16 +35,21 @@ def _passes(
             other = at + np.int64(((seed >> np.uint64(32)) * np.uint64(len(rows) - at)) >> np.uint64(32))
             rows[at], rows[other] = rows[other], rows[at]
         for i in rows:
-            beta, target, lower, upper, ridge, size, group = table[i]
-            start, g = np.uint64(starts[i]), int(group)
+            line = table[i]
+            beta, target, lower, upper, ridge, size = line[0], line[1], line[2], line[3], line[4], line[5]
+            start = np.uint64(starts[i])
             length, score = np.uint64(starts[i + 1]) - start, 0.0
             for k in range(length):
                 score += values[start + k] * w[k if columns is None else columns[start + k]]
-            pull = target - score - ridge * beta - offsets[g] - penalty * excess[g]
-            moved = min(max(beta + pull / (size + ridge + penalty + 1e-300), lower), upper)
+            pull, curvature = target - score - ridge * beta, size + ridge + 1e-300
+            for g in range(len(offsets)):
+                pull -= line[6 + g] * (offsets[g] + penalty * excess[g])
+                curvature += penalty * line[6 + g] ** 2
+            moved = min(max(beta + pull / curvature, lower), upper)
             if moved != beta:
                 table[i, 0], worst, step = moved, max(worst, abs(pull)), moved - beta
-                excess[g] += step
+                for g in range(len(offsets)):
+                    excess[g] += step * line[6 + g]
                 for k in range(length):
                     w[k if columns is None else columns[start + k]] += step * values[start + k]
         for g in range(len(offsets)):
@@ -58,25 +63,24 @@ def coordinate_descent(
     """A feasible point and its largest violation, or 0 once the relative gap is `gap`."""
     groups, storage = len(problem.totals), row_storage(space.X)
     columns = start.beta, problem.target, problem.lower, problem.upper, problem.ridge, space.diagonal
-    table = np.column_stack([*columns, problem.group])
+    table = np.column_stack([*columns, *problem.members])
     # With a tiny C the totals are tiny too, and must still move the offsets by about 1.
     penalty = (
         max(_PENALTY * space.diagonal.mean(), 4 / (problem.upper - problem.lower).sum()) if groups else 0.0
     )
-    w, offsets, excess = space.weight_vector(start.beta), np.zeros(2), np.zeros(2)
-    offsets[:groups] = start.offsets
+    w, offsets, excess = space.weight_vector(start.beta), start.offsets.copy(), -problem.shortage(start.beta)
     rows, goal, spent = np.arange(problem.n), np.inf, 0.0
     while True:
         batch = 2 if goal == np.inf else int(min(2 + problem.n / (len(rows) + 1), 50))
         while spent < most_passes:
             spent += batch * (len(rows) / problem.n + 0.01)
             worst = _passes(*storage, rows, table, (w, offsets, excess), penalty, batch)
-            monitor.step("coordinate descent", Point(table[:, 0], w, offsets[:groups]))
-            if max(worst, penalty * np.abs(excess).max()) <= goal:
+            monitor.step("coordinate descent", Point(table[:, 0], w, offsets))
+            if max(worst, penalty * np.abs(excess).max(initial=0.0)) <= goal:
                 break
-        point = Point(table[:, 0].copy(), w, offsets[:groups])
+        point = Point(table[:, 0].copy(), w, offsets)
         violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
-        spread, spent = max(float(violations.max()), penalty * np.abs(excess).max()), spent + 1
+        spread, spent = max(float(violations.max()), penalty * np.abs(excess).max(initial=0.0)), spent + 1
         goal = spread / (4 if spread > 0.02 else 100)
         if not spread > 1e3 * gap or spent >= most_passes:
             beta = problem.feasible(point.beta)

@@ -169,12 +169,14 @@ class KernelFace(Face):
     def __init__(self, problem: BoxQP, space: KernelSpace) -> None:
         super().__init__(problem, math.sqrt(space.diagonal.mean()) or 1.0, 0)
         self.space = space
-        self.sizes = space.diagonal + problem.ridge + (self.lift**2 if self.groups else 0.0)
+        self.sizes = space.diagonal + problem.ridge + self.lift**2 * (problem.members**2).sum(axis=0)
 
     def _block(self, sources: Index, rows: Index) -> Dense:
-        block, group = self.space.block(sources, rows), self.problem.group
+        block, members = self.space.block(sources, rows), self.problem.members
         if self.groups:
-            block += self.lift**2 * (self.groups == 1 or group[sources, None] == group[rows])
+            block += self.lift**2 * (
+                1 if self.problem.one_group else members[:, sources].T @ members[:, rows]
+            )
         return block
 
     def begin(self, rows: Index, priority: Vector) -> None:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import expit
 
-from marginqp.core.arrays import Vector, is_dense
+from marginqp.core.arrays import Mask, Vector, is_dense
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features, cholesky_solver
@@ -17,11 +16,11 @@ _MOST_FACTORED = 1200
 
 
 class Slope(Protocol):
-    """The beta that a row takes at a given excess, target - f(x)."""
+    """The beta that each row takes at a given excess, target - f(x), and its derivative."""
 
-    def __call__(self, excess: Vector) -> Vector: ...
+    def slope(self, excess: Vector) -> Vector: ...
 
-    def curvature(self, beta: Vector) -> Vector: ...
+    def curvature(self, excess: Vector) -> Vector: ...
 
 
 @dataclass(frozen=True)
@@ -32,32 +31,39 @@ class Ramp:
     steepness: Vector
     centre: Vector | float = 0.0
 
-    def __call__(self, excess: Vector) -> Vector:
-        beta = excess * self.steepness
-        beta += self.centre
+    def slope(self, excess: Vector) -> Vector:
+        beta = self._unboxed(excess)
         return np.minimum(np.maximum(beta, self.problem.lower, out=beta), self.problem.upper, out=beta)
 
-    def curvature(self, beta: Vector) -> Vector:
+    def curvature(self, excess: Vector) -> Vector:
+        beta = self._unboxed(excess)
         return self.steepness * ((beta > self.problem.lower) & (beta < self.problem.upper))
+
+    def _unboxed(self, excess: Vector) -> Vector:
+        beta = excess * self.steepness
+        beta += self.centre
+        return beta
 
 
 @dataclass(frozen=True)
-class Sigmoid:
-    """The slope of the logistic loss, for a problem whose target is 0. `cap` is y C."""
+class Either:
+    """The first slope on the `chosen` rows, and the second on the others."""
 
-    cap: Vector
+    chosen: Mask
+    first: Slope
+    second: Slope
 
-    def __call__(self, excess: Vector) -> Vector:
-        return self.cap * expit(np.sign(self.cap) * excess)
+    def slope(self, excess: Vector) -> Vector:
+        return np.where(self.chosen, self.first.slope(excess), self.second.slope(excess))
 
-    def curvature(self, beta: Vector) -> Vector:
-        return np.abs(beta) * (1 - beta / self.cap)
+    def curvature(self, excess: Vector) -> Vector:
+        return np.where(self.chosen, self.first.curvature(excess), self.second.curvature(excess))
 
 
 def newton(
     problem: BoxQP,
     space: Features,
-    slope: Slope,
+    loss: Slope,
     start: Point,
     monitor: Monitor,
     accuracy: float,
@@ -68,10 +74,10 @@ def newton(
     assert w is not None
     scores = space.times(w)
     excess = problem.target - problem.per_row(offsets) - scores
-    beta, last = slope(excess), np.inf
+    beta, last = loss.slope(excess), np.inf
     for _ in range(most):
         descent = np.concatenate([space.weight_vector(beta) - w, problem.members @ beta - problem.totals])
-        step = _newton_step(problem, space, slope.curvature(beta), descent)
+        step = _newton_step(problem, space, loss.curvature(excess), descent)
         d_w, d_offsets = step[: space.d], step[space.d :]
         if not (gain := float(descent @ step)) > 0:
             break
@@ -81,7 +87,7 @@ def newton(
 
         def rate(length: float) -> float:
             nonlocal beta
-            beta = slope(excess - length * change)  # noqa: B023
+            beta = loss.slope(excess - length * change)  # noqa: B023
             return float(length * (d_w @ d_w) - (beta - start_beta) @ change - gain)  # noqa: B023
 
         length = _line_search(rate, gain)
@@ -98,7 +104,10 @@ def newton(
 def _newton_step(problem: BoxQP, space: Features, curvature: Vector, descent: Vector) -> Vector:
     d, members = space.d, problem.members
     # An offset has no curvature of its own when none of its rows is on the curved part of the loss.
-    flat = np.where(members @ curvature > 0, 0.0, np.abs(descent[d:]) + 1e-300)
+    own = members**2 @ curvature
+    flat = np.where(own > 0, 0.0, np.abs(descent[d:]) + 1e-300)
+    if problem.group is None:  # nor need a combination of offsets have any
+        flat += 1e-10 * own
     if d <= min(_MOST_FACTORED, 4 * space.n + 50):
         matrix = space.newton_matrix(curvature, members)
         matrix[d:, d:] += np.diag(flat)
@@ -112,7 +121,7 @@ def _newton_step(problem: BoxQP, space: Features, curvature: Vector, descent: Ve
     X = space.X
     squares = np.einsum("i,ij,ij->j", curvature, X, X) if is_dense(X) else curvature @ X.power(2)
     # Mostly the identity, which already clusters the spectrum when rows are few.
-    diagonal = np.concatenate([1 + squares / 100, members @ curvature + flat])
+    diagonal = np.concatenate([1 + squares / 100, own + flat])
     shape = (len(descent), len(descent))
     scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
     return cg(LinearOperator(shape, product, dtype=float), descent, rtol=1e-3, maxiter=2000, M=scaling)[0]
@@ -132,6 +141,6 @@ def _line_search(rate: Callable[[float], float], gain: float) -> float:
         if high == np.inf:
             length *= min(gain / max(gain + value, 1e-300), 8.0)
         else:
-            share = low_rate / (low_rate - high_rate)
+            share = low_rate / (low_rate - high_rate) if high_rate < np.inf else 0.0
             length = low + (high - low) * min(max(share, 0.1), 0.9) * (1.0 if low else 0.5**attempt)
     return length

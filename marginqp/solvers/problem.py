@@ -1,10 +1,11 @@
-"""The one problem that our solvers take.
+"""The dual of a composite form, as our solvers take it.
 
-    maximise    target.beta - beta' K beta / 2 - sum_i ridge_i beta_i^2 / 2
-    subject to  lower <= beta <= upper,  and the betas of each group add up to its total.
+    maximise    target.beta - beta' K beta / 2 - sum_k ridge_k beta_k^2 / 2
+    subject to  lower <= beta <= upper,  members @ beta = totals
 
-For an SVM, beta = y * alpha and target = y. There is no group without an intercept, one with it, and one
-for each class in the nu-SVM. A group's multiplier is its `offset`: f_i = (K beta)_i + offset.
+There is one row for each term. For an SVM, beta = y * alpha and target = y. There is no equality without an
+intercept, one with it, and one for each class in the nu-SVM. The multiplier of an equality is its `offset`,
+and row k is fitted with (K beta + members' offsets)_k.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginqp.core.arrays import EPS, Dense, Index, Vector
+from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
+from marginqp.problem.projection import project
 
 
 class Point(NamedTuple):
@@ -23,8 +25,8 @@ class Point(NamedTuple):
     offsets: Vector
 
 
-class Unbounded(Exception):
-    """The objective seems to grow without end: the hard margin on data that is not separable."""
+class NoOptimum(Exception):
+    """The objective seems to grow without end, or no point meets the equalities."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,24 +35,29 @@ class BoxQP:
     lower: Vector
     upper: Vector
     ridge: Vector
-    group: Index
+    members: Dense
     totals: Vector
+    #: Where `members` has zeros and ones and no row is in two equalities: each row's equality, or their
+    #: number for a row that is in none. Otherwise None.
+    group: Index | None
+    #: Whether it is the hard margin, whose betas run away unless the data is separable.
+    hard: bool = False
 
     @property
     def n(self) -> int:
         return len(self.target)
 
     @cached_property
-    def members(self) -> Dense:
-        """One row of zeros and ones for each group."""
-        return (self.group == np.arange(len(self.totals))[:, None]).astype(float)
-
-    @cached_property
     def bounded(self) -> bool:
         return bool(np.isfinite(self.upper.max() - self.lower.min()))
 
+    @cached_property
+    def one_group(self) -> bool:
+        """Whether the one equality is the sum of all rows."""
+        return len(self.totals) == 1 and self.group is not None and not self.group.any()
+
     def per_row(self, offsets: Vector) -> Vector | float:
-        return offsets[self.group] if len(offsets) > 1 else float(offsets[0]) if len(offsets) else 0.0
+        return float(offsets[0]) if self.one_group else offsets @ self.members if len(offsets) else 0.0
 
     def residuals(self, point: Point, scores: Vector) -> Vector:
         """The gradient in beta: 0 on rows inside the box, and pointing outward on the others."""
@@ -70,17 +77,27 @@ class BoxQP:
 
     def restricted(self, rows: Index, beta: Vector) -> "BoxQP":
         """The problem in some rows, with the others held at `beta`."""
-        part = BoxQP(**{name: getattr(self, name)[rows] for name in _PER_ROW}, totals=self.totals)
-        return replace(part, totals=part.members @ beta[rows] + self.shortage(beta))
+        members = self.members.take(rows, axis=1)
+        return replace(
+            self,
+            **{name: getattr(self, name)[rows] for name in ("target", "lower", "upper", "ridge")},
+            members=members,
+            totals=members @ beta[rows] + self.shortage(beta),
+            group=None if self.group is None else self.group[rows],
+        )
 
     def shortage(self, beta: Vector) -> Vector:
-        """What each group lacks of its total, beyond rounding."""
+        """What each equality lacks of its total, beyond rounding."""
         lacking = self.totals - self.members @ beta
         return np.where(np.abs(lacking) > 2 * EPS * np.abs(beta).sum(), lacking, 0.0)
 
     def feasible(self, beta: Vector, residuals: Vector | None = None) -> Vector:
         """`beta` in the box and on the totals, moving rows inside the box before those that want to move."""
         beta = np.minimum(np.maximum(beta, self.lower), self.upper)
+        if self.group is None:
+            projected = project(beta, self.lower, self.upper, self.members, self.totals)
+            return beta if projected is None else projected
+        # Groups can be filled one by one, which leaves as many rows as possible on their bounds.
         for members, lacking in zip(self.members, self.shortage(beta), strict=True):
             if not lacking:
                 continue
@@ -96,26 +113,52 @@ class BoxQP:
                 beta[order] += sign * np.clip(amount - (np.cumsum(room[order]) - room[order]), 0, room[order])
         return np.minimum(np.maximum(beta, self.lower), self.upper)
 
+    def spanning(self, rows: Index | Mask, cost: Vector) -> list[int]:
+        """The cheapest rows to add to these, so that together they determine every offset."""
+        added: list[int] = []
+        held = self.members[:, rows]
+        if self.group is not None:
+            return [
+                int(np.argmin(np.where(self.members[g], cost, np.inf)))
+                for g in np.flatnonzero(~held.any(axis=1))
+            ]
+        for _ in range(len(self.totals)):
+            values, vectors = np.linalg.eigh(held @ held.T)
+            missing = vectors[:, values <= 1e-13 * max(values[-1], 1.0)]
+            reach = np.abs(missing.T @ self.members).sum(axis=0)
+            if not reach.any():
+                break
+            added.append(int(np.argmin(np.where(reach > 1e-3 * reach.max(), cost, np.inf))))
+            held = np.column_stack([held, self.members[:, added[-1]]])
+        return added
+
+    def pinned(self, rows: Index) -> Mask:
+        """Which of these rows the equalities hold still, when no other row may move."""
+        held = self.members[:, rows]
+        if self.group is not None:
+            return (held.sum(axis=1) == 1) @ held > 0
+        return np.einsum("gk,kg->k", held, np.linalg.pinv(held, rcond=1e-12)) > 1 - 1e-12
+
     def gap(self, point: Point, scores: Vector) -> float:
         """At a feasible point: relative to the objective, or to |w|^2 where the loss dwarfs that."""
-        norm = abs(float(point.beta @ scores))
-        primal, dual = self.objectives(point, scores, norm, norm)
-        return (primal - dual) / (min(abs(primal), max(1e3 * norm, 1e-4 * abs(primal))) or 1e-300)
+        beta, norm = point.beta, abs(float(point.beta @ scores))
+        dual = float(self.target @ beta - (norm + self.ridge @ beta**2) / 2)
+        excess = self.target - scores - self.per_row(point.offsets)
+        best = np.clip(
+            np.nan_to_num(excess / self.ridge, posinf=np.inf, neginf=-np.inf), self.lower, self.upper
+        )
+        # A constraint that is violated counts at twice its price.
+        best = np.where(np.isinf(best), np.copysign(2 * beta, best), best)
+        primal = float(norm / 2 + self.totals @ point.offsets + best @ (excess - self.ridge * best / 2))
+        return abs(primal - dual) / (min(abs(primal), max(1e3 * norm, 1e-4 * abs(primal))) or 1e-300)
 
-    def objectives(
-        self, point: Point, scores: Vector, primal_norm: float, dual_norm: float
-    ) -> tuple[float, float]:
-        """(primal, dual), given |w|^2 and beta' K beta."""
-        beta = point.beta
-        dual = float(self.target @ beta - (dual_norm + self.ridge @ beta**2) / 2)
-        fitted = scores + self.per_row(point.offsets)
-        if not self.bounded and not self.ridge.any():  # the hard margin: stretch w until it is feasible
-            least = (fitted / self.target).min()
-            return primal_norm / (2 * least**2) if least > 0 else np.inf, dual
-        excess = self.target - fitted
-        best = np.clip(np.nan_to_num(excess / self.ridge), self.lower, self.upper)
-        loss = best @ (excess - self.ridge * best / 2)
-        return float(primal_norm / 2 + self.totals @ point.offsets + loss), dual
-
-
-_PER_ROW = ("target", "lower", "upper", "ridge", "group")
+    def reach(self, diagonal: Vector) -> Vector:
+        """How far each beta may have to go: its box, or with no bound, enough to stand up to all the others."""
+        width = self.upper - self.lower
+        if self.bounded:
+            return width
+        width = np.where(self.ridge > 0, np.minimum(width, 1 / self.ridge), width)
+        free = np.isinf(width)
+        sizes = diagonal + np.einsum("gk,gk->k", self.members, self.members)
+        others = float(width[~free] @ sizes[~free]) + 1
+        return np.where(free, others / (free.sum() or 1) / (sizes + 1e-300), width)

@@ -29,9 +29,12 @@ def screened(
         more += spare if wrong is None else spare // 4
         chosen[largest(violations, more)] = True
         for members in problem.members:  # each offset needs rows on both sides of it
-            for movable in (point.beta < problem.upper, point.beta > problem.lower):
-                if not (members[chosen] * movable[chosen]).any():
-                    chosen[largest(np.where(members * movable, violations, -np.inf), 1 + spare // 4)] = True
+            for up, down in ((problem.upper, problem.lower), (problem.lower, problem.upper)):
+                movable = (members != 0) & (point.beta != np.where(members > 0, up, down))
+                if not (movable & chosen).any():
+                    chosen[largest(np.where(movable, violations, -np.inf), 1 + spare // 4)] = True
+        if problem.group is None:
+            chosen[problem.spanning(chosen, -violations)] = True
         rows, beta = np.flatnonzero(chosen), point.beta.copy()
         with monitor.within(rows, beta):
             part = problem.restricted(rows, beta), space.restricted(rows, beta)

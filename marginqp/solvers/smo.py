@@ -5,13 +5,14 @@ block fits in the processor's cache. One kernel sum then carries the changes to 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from marginqp.core.arrays import Index, Vector
 from marginqp.core.compiled import compiled
+from marginqp.solvers.combined import LowRank
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.screening import largest
@@ -25,6 +26,8 @@ BARRIER_STEPS = 20
 TINY = 100
 #: One pair costs about this many multiply-adds for each row of the working set.
 _PAIR_COST = 60
+#: The weight of an equality that pairs do not keep, as a share of the mean K(x, x).
+_PENALTY = 0.1
 
 
 @compiled(inline="always")
@@ -99,11 +102,17 @@ class Smo:
     work: float = 0.0
     #: Solves a shrunk problem exactly, once pairs have cost as much as that does.
     rescue: Callable[[BoxQP, KernelSpace], Point] | None = None
+    #: Where the equalities overlap: the augmented kernel, the offsets so far, and by how much they last
+    #: missed.
+    _relaxed: tuple[KernelSpace, Vector] | None = None
+    _missed: float = 1.0
 
     def solve(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, accuracy: float, most_work: float
     ) -> tuple[Point, float]:
         """From a feasible `beta`, until the largest violation is `accuracy` or `work` passes `most_work`."""
+        if problem.group is None:
+            return self._by_multipliers(problem, space, beta, accuracy, most_work)
         beta, recent, rounds = beta.copy(), np.empty(0, dtype=np.intp), 0
         while True:
             gradient = problem.target - space.scores_at(beta) - problem.ridge * beta
@@ -125,13 +134,47 @@ class Smo:
                 )
                 changed, rounds = int((beta[in_play] != before).sum()), 0
             else:
-                rows, recent = self._select(rise, fall, recent)
+                rows, recent = self._select(rise, fall, recent, problem.one_group)
                 changed = self._improve(
                     problem, space, beta, rows, (gradient - shift)[rows], spread, accuracy
                 )
             self.work += problem.n * (changed * space.values.value_cost + 300) + 1e7
             if not changed:
                 return point, spread
+
+    def _by_multipliers(
+        self, problem: BoxQP, space: KernelSpace, beta: Vector, accuracy: float, most_work: float
+    ) -> tuple[Point, float]:
+        """Pairs keep one plain sum. The other equalities go into an augmented Lagrangian, as extra features."""
+        plain = [g for g, row in enumerate(problem.members) if np.isin(row, (0, 1)).all()]
+        paired = sorted(plain, key=lambda g: -problem.members[g].sum())[:1]
+        others = np.setdiff1d(np.arange(len(problem.totals)), paired)
+        rows, totals = problem.members[others], problem.totals[others]
+        penalties = _PENALTY * (space.diagonal.mean() or 1.0) / np.mean(rows**2, axis=1)
+        if self._relaxed is None:
+            extra = rows.T * np.sqrt(penalties)
+            diagonal = space.diagonal + (extra**2).sum(axis=1)
+            self._relaxed = (
+                KernelSpace(LowRank(space.values, extra, extra), diagonal),
+                np.zeros(len(problem.totals)),
+            )
+        relaxed_space, offsets = self._relaxed
+        group = (problem.members[paired] == 0).sum(axis=0)
+        relaxed = replace(
+            problem, members=problem.members[paired], totals=problem.totals[paired], group=group
+        )
+        goal = max(accuracy, self._missed / 10)
+        while True:
+            target = problem.target - (offsets[others] - penalties * totals) @ rows
+            point, spread = self.solve(replace(relaxed, target=target), relaxed_space, beta, goal, most_work)
+            beta, change = point.beta, penalties * (rows @ point.beta - totals)
+            offsets[paired], offsets[others] = point.offsets, offsets[others] + change
+            self._missed = max(spread, float(np.abs(change @ rows).max()))
+            if self._missed <= accuracy or self.work >= most_work:
+                break
+            goal = max(accuracy, min(goal, self._missed / 10))
+        space.remember(beta, relaxed_space.scores_at(beta) - (penalties * (rows @ beta)) @ rows)
+        return Point(problem.feasible(beta), None, offsets.copy()), self._missed
 
     def _shrunk(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, rows: Index, accuracy: float, most_work: float
@@ -149,12 +192,12 @@ class Smo:
                 point = self.rescue(*part)
         return point.beta
 
-    def _select(self, rise: Vector, fall: Vector, recent: Index) -> tuple[Index, Index]:
+    def _select(self, rise: Vector, fall: Vector, recent: Index, one_group: bool) -> tuple[Index, Index]:
         """The worst violators in each direction, and the newest half of the last set, against zigzags."""
         if len(rise) <= 1.5 * self.working_set:
             return np.arange(len(rise)), recent
         each = (self.working_set - len(recent)) // 2
-        least = -fall.max(), -rise.max()
+        least = (-fall.max(), -rise.max()) if one_group else (min(-fall.max(), 0.0), min(-rise.max(), 0.0))
         rise[recent] = fall[recent] = -np.inf
         # Only a row that forms a violating pair with the other side's worst is worth a place.
         sides = [(np.flatnonzero(side > bar), side) for side, bar in zip((rise, fall), least, strict=True)]
@@ -171,6 +214,7 @@ class Smo:
         spread: float,
         accuracy: float,
     ) -> int:
+        assert problem.group is not None
         size, whole = len(rows), len(rows) == problem.n
         block, group = space.matrix if whole else space.block(rows, rows), problem.group[rows]
         ridge = problem.ridge[rows]
@@ -183,16 +227,15 @@ class Smo:
             ridge,
             space.diagonal[rows] + ridge,
         )
-        if not len(problem.totals):  # with no equality, a free row of zeros takes up the other half of a pair
-            block, group = np.pad(block, (0, 1)), np.append(group, 0)
+        groups = len(problem.totals)
+        if group.max() == groups:  # for rows in no equality, a free row of zeros is the other half of a pair
+            block, group, groups = np.pad(block, (0, 1)), np.append(group, groups), groups + 1
             state = np.column_stack([state, [0, 0, -np.inf, np.inf, 0, 0, 0, 0]])
         goal, most = (
             max(accuracy / 2, spread * (0.15 if not whole else 1e-3 if size > TINY else 0)),
             (30 if whole else 8) * size + 500,
         )
-        steps = _pairs(
-            flat_rows(block), block.strides[0] // 8, state, group, max(len(problem.totals), 1), goal, most
-        )
+        steps = _pairs(flat_rows(block), block.strides[0] // 8, state, group, groups, goal, most)
         self.work += size * (steps * _PAIR_COST + (0 if whole else size * space.values.value_cost))
         changed = int((beta[rows] != state[0, :size]).sum())
         beta[rows] = state[0, :size]
@@ -201,9 +244,11 @@ class Smo:
 
 def _offsets(problem: BoxQP, rise: Vector, fall: Vector) -> tuple[Vector, float]:
     """Each group's offset, midway between its worst violators, and the widest such spread."""
-    if not len(problem.totals):
-        return np.zeros(0), 2 * max(rise.max(), -fall.min())
-    groups = [slice(None)] if len(problem.totals) == 1 else list(problem.members > 0)
+    count, spread = len(problem.totals), -np.inf
+    if not problem.one_group and (alone := np.asarray(problem.group == count)).any():
+        spread = 2 * max(rise[alone].max(), -fall[alone].min())
+    groups = [slice(None)] if problem.one_group else list(problem.members > 0)
     ends = np.array([(rise[rows].max(initial=-np.inf), fall[rows].min(initial=np.inf)) for rows in groups])
+    ends = ends.reshape(count, 2)
     middles = np.where(np.isfinite(ends), ends, ends[:, ::-1]).mean(axis=1)
-    return np.where(np.isfinite(middles), middles, 0.0), float((ends[:, 0] - ends[:, 1]).max())
+    return np.where(np.isfinite(middles), middles, 0.0), float((ends[:, 0] - ends[:, 1]).max(initial=spread))

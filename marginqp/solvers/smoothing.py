@@ -1,16 +1,18 @@
-"""A start for the barrier: Newton steps on a hinge whose kink is rounded off over an ever narrower band."""
+"""The method of multipliers: Newton steps on losses whose kinks are rounded off over an ever narrower band."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from marginqp.core.arrays import Vector
+from marginqp.core.arrays import Mask, Vector
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.newton import Ramp, newton
+from marginqp.solvers.newton import Either, Ramp, Slope, newton
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features
 
 _MOST_STAGES = 14
+#: In a narrower band, rounding in the scores would show in the multipliers.
+_NARROWEST = 1e-5
 
 
 def smoothed_start(
@@ -18,9 +20,10 @@ def smoothed_start(
 ) -> Point:
     """A feasible point with about `band_rows` rows inside the box, or as few as degeneracy allows."""
     band, last = 0.25, np.inf
+    width = problem.upper - problem.lower if problem.bounded else problem.reach(space.diagonal)
     if start is None:
-        start, band = _first_guess(problem, space, monitor)
-    point, width = start, problem.upper - problem.lower
+        start, band = _first_guess(problem, space, width, monitor)
+    point = start
     excess = problem.residuals(point, space.scores(point))
     for _ in range(_MOST_STAGES):
         # Centred on the last betas, this is the method of multipliers, so the smoothing leaves no bias.
@@ -33,23 +36,56 @@ def smoothed_start(
     return point._replace(beta=problem.feasible(point.beta, excess))
 
 
-def _first_guess(problem: BoxQP, space: Features, monitor: Monitor) -> tuple[Point, float]:
+def by_multipliers(
+    problem: BoxQP,
+    space: Features,
+    loss: Slope,
+    kinked: Mask,
+    start: Point,
+    monitor: Monitor,
+    accuracy: float,
+) -> Point:
+    """The optimum where some rows have kinks and the others have the curved `loss`."""
+    band, point, last = 1.0, start, np.inf
+    curvature = loss.curvature(problem.target * 1e-9)
+    width = replace(problem, ridge=np.where(kinked, 0.0, 1 / (curvature + 1e-300))).reach(space.diagonal)
+    for _ in range(_MOST_STAGES + 26):
+        ramp = Ramp(problem, width / band, point.beta)
+        point = newton(
+            problem, space, Either(kinked, ramp, loss), point, monitor, max(accuracy, min(band, last) / 100)
+        )
+        # By how much the rows that are inside their boxes miss their kinks.
+        missed = float(np.abs((point.beta - ramp.centre) / ramp.steepness)[kinked].max())
+        if missed <= accuracy / 100 and min(band, last) <= 100 * accuracy:
+            break
+        band, last = max(band / 8, _NARROWEST) if missed > last / 50 else band, missed
+    return point
+
+
+def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monitor) -> tuple[Point, float]:
     """A point and a band to begin with. With many rows, the widest bands are solved on a sample of them."""
     middle = (problem.upper + problem.lower) / 2
+    bounded = np.isfinite(middle)
+    middle[~bounded] = np.clip(0.0, problem.lower[~bounded], problem.upper[~bounded])
     point = Point(middle, np.zeros(space.d), np.zeros(len(problem.totals)))
     size = max(1500, 25 * space.d, problem.n // 25)
-    if problem.n < 4 * size or len(problem.totals) > 1:
+    if problem.n < 4 * size or problem.totals.any():  # a sample may be unable to make up a total
         return point, 4.0
-    rows = np.sort(np.random.default_rng(0).choice(problem.n, size, replace=False))
-    share = size / problem.n
-    part = problem.restricted(rows, middle)
+    rows = np.random.default_rng(0).choice(problem.n, size, replace=False)
+    share = np.full(problem.n, size / problem.n)
+    if len(constraints := np.flatnonzero(~bounded)) < size:  # these few stand for themselves
+        share[constraints], rows = 1.0, np.append(rows, constraints)
+    rows = np.unique(rows)
+    share, part = share[rows], problem.restricted(rows, middle)
     part = replace(part, lower=part.lower / share, upper=part.upper / share, totals=problem.totals)
     point, pilot = point._replace(beta=middle[rows] / share), Features(space.X[rows])
     with monitor.within(rows, middle):
         for band in (4.0, 1.0):
-            ramp = Ramp(part, (part.upper - part.lower) / band, point.beta)
+            ramp = Ramp(part, width[rows] / share / band, point.beta)
             point = newton(part, pilot, ramp, point, monitor, band / 2, most=8)
-    return point._replace(beta=middle), 1.0
+    beta = middle.copy()
+    beta[rows[share == 1]] = point.beta[share == 1]
+    return point._replace(beta=beta), 1.0
 
 
 def _stage(
@@ -57,7 +93,7 @@ def _stage(
 ) -> tuple[Point, Vector]:
     """Minimise with one band. Rows far from it are held still, for as long as they stay out of it."""
     for window in (3 * band, 9 * band):
-        beta = ramp(excess)
+        beta = ramp.slope(excess)
         rows = np.flatnonzero(np.abs(excess) < window)
         if not 4 * space.d < len(rows) < problem.n / 2:
             break
@@ -66,7 +102,7 @@ def _stage(
         with monitor.within(rows, beta):
             moved = newton(part, space.restricted(rows, beta), near, point, monitor, band, most=40)
         moved_excess = problem.residuals(moved._replace(beta=beta), space.scores(moved))
-        beta[rows], actual = moved.beta, ramp(moved_excess)
+        beta[rows], actual = moved.beta, ramp.slope(moved_excess)
         wrong = np.abs(actual - beta) @ (1 / ramp.steepness) / band
         if wrong <= len(rows) / 100:
             return moved._replace(beta=actual), moved_excess

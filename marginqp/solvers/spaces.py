@@ -145,7 +145,8 @@ def _add_outer_products(
             for g in range(len(members)):
                 line[d + g] += scaled * members[g, i]
         for g in range(len(members)):
-            total[d + g, d + g] += weights[i] * members[g, i]
+            for h in range(g, len(members)):
+                total[d + g, d + h] += weights[i] * members[g, i] * members[h, i]
 
 
 class KernelValues(Protocol):

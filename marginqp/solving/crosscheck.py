@@ -82,7 +82,7 @@ class _Grid:
 
     def solve(self, task: Task, backend: Backend, name: str) -> Cell:
         outside = isinstance(backend, CvxpyBackend)
-        cell = Cell(task.formulation, name, declared=outside or task.structure is None)
+        cell = Cell(task.formulation, name, declared=outside or task.composite is None)
         limit = self.request.time_limit
         if self.rationed:
             share = self._ration(task) if outside else _OWN_SECONDS

@@ -1,6 +1,5 @@
 """Grade an answer that came from elsewhere."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +9,6 @@ from marginqp.backends.auto import Auto
 from marginqp.backends.base import Request
 from marginqp.core.arrays import Vector, dense
 from marginqp.core.errors import InputError
-from marginqp.core.structure import WidestMargin
 from marginqp.data.dataset import Dataset, as_matrix
 from marginqp.declare.formulation import Task, as_formulation
 from marginqp.declare.parameters import TOLERANCES
@@ -39,13 +37,14 @@ def grade(
     solution = judge.audit(candidate)
     notes = []
     if solution.status != Status.OPTIMAL and (candidate.alpha is None or (candidate.w is None and b is None)):
-        # Any feasible point gives a true bound, and the optimal one makes the gap the answer's own error.
         reference = run(task, Auto(), replace(request, tol=min(tol, 1e-8)))
         if reference.status == Status.NOT_SEPARABLE:
             notes.append("The data is not separable, so no answer can be right.")
-        elif (completed := _completed(task, candidate, reference)) is not None:
-            solution = judge.audit(completed)
-            notes.append(f"The missing {'alpha' if alpha is None else '(w, b)'} was recovered by a solve.")
+        elif candidate.alpha is not None and reference.classifier is not None and task.sample.linear:
+            # The optimal plane makes the gap alpha's own error.
+            inner = reference.classifier
+            solution = judge.audit(replace(candidate, w=inner.coefficients, b=inner.offset))
+            notes.append("The missing (w, b) was recovered by a solve.")
     certificate = solution.certificate
     solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
     note = " ".join(filter(None, [certificate.note, *notes]))
@@ -65,9 +64,6 @@ def _given(task: Task, w: Any, b: Any, alpha: Any) -> Candidate:
             raise InputError(f"alpha is not 0 on row {stray[0]}, whose weight is 0. Check the weights.")
         alpha = alpha[sample.rows]
     w, b = sample.inner_plane(w, b, alpha)
-    if isinstance(task.structure, WidestMargin) and w is not None and b is not None:
-        least = (sample.y * (sample.X @ w + b)).min()  # maximin's plane comes at any scale
-        w, b = (w / least, b / least) if 0 < least < math.inf else (w, b)
     return Candidate("given", w, b, alpha)
 
 
@@ -82,12 +78,3 @@ def _vector(values: Any, size: int, name: str, each: str) -> Vector | None:
     if vector.size != size or max(vector.shape, default=1) != size:
         raise InputError(f"{name} has shape {vector.shape}. Give {size} values, one for each {each}.")
     return vector.reshape(size)
-
-
-def _completed(task: Task, candidate: Candidate, reference: Solution) -> Candidate | None:
-    if reference.alpha is None or reference.classifier is None:
-        return None
-    if candidate.alpha is None:
-        return replace(candidate, alpha=reference.alpha[task.sample.rows])
-    inner = reference.classifier
-    return replace(candidate, w=inner.coefficients, b=inner.offset) if task.sample.linear else None

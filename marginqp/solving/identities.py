@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from marginqp.core.structure import BoxDual, EntropyDual, WidestMargin
+from marginqp.problem.composite import Penalty
 from marginqp.results.crosscheck import Cell, Identity
 from marginqp.results.solution import Status
 
@@ -22,7 +23,7 @@ def identities(
     formulations: Sequence[Any], cells: Sequence[Cell], tol: float, solve_again: Callable[[Any, Cell], Cell]
 ) -> Iterator[Identity]:
     answers = [[c for c in cells if c.formulation is f and c.certified] for f in formulations]
-    kinds = _kinds([cells for cells in answers if cells], tol)
+    kinds = _kinds([cells for cells in answers if cells])
     for members in kinds.values():
         between = tuple(str(cells[0].formulation) for cells in members)
         yield from (replace(identity, between=between) for identity in _within_kind(members, tol))
@@ -32,17 +33,16 @@ def identities(
         yield from (replace(i, between=between) for i in _soft_becomes_hard(hard, soft, tol, solve_again))
 
 
-def _kinds(answers: list[list[Cell]], tol: float) -> dict[str, list[list[Cell]]]:
+def _kinds(answers: list[list[Cell]]) -> dict[str, list[list[Cell]]]:
+    """A formulation with a price, such as a finite C, is soft whatever it was read as: it may have lost its cap."""
     kinds: dict[str, list[list[Cell]]] = {}
-    for cells in sorted(answers, key=lambda cells: _solution(cells).structure is None):
-        solution = _solution(cells)
-        if (stated := solution.structure) is not None:
-            kind = "hard" if stated.hard else "logistic" if isinstance(stated, EntropyDual) else "soft"
-        else:  # a user's own stands with the kind that it matches, and is otherwise held against the first
-            matches = (
-                k for k, known in kinds.items() if _objectives(_solution(known[0]), solution) <= _APART * tol
-            )
-            kind = next(matches, "soft" if "soft" in kinds else next(iter(kinds), "own"))
+    for cells in sorted(answers, key=lambda cells: _solution(cells).composite is None):
+        composite, values = _solution(cells).composite, cells[0].formulation.parameters.values()
+        priced = any(isinstance(value, Real) and math.isfinite(value) for value in values)
+        if composite is not None:
+            kind = "hard" if composite.hard and not priced else "logistic" if composite.logistic else "soft"
+        else:
+            kind = next((k for k in ("soft",) * priced + ("hard", "soft", "logistic") if k in kinds), "soft")
         kinds.setdefault(kind, []).append(cells)
     return kinds
 
@@ -71,21 +71,21 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
         return
 
     first = everything[0].solution
-    widest = any(isinstance(cell.solution.structure, WidestMargin) for cell in everything)
+    widest = any(c.solution.composite and c.solution.composite.penalty == Penalty.BALL for c in everything)
     if pairs:
         what = "margin = 1 / |w|" if widest else "objective"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _APART * tol))
     pairs = [(a, b) for a, b in pairs if all(_solution([cell]).margins is not None for cell in (a, b))]
-    if pairs and first.structure is not None:  # otherwise w need not be unique
+    if pairs and first.composite is not None:  # otherwise w need not be unique
         what = "w" if first.sample.linear else "f - b"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: _planes(a, b, tol))
-        if first.structure.hard:
+        if first.composite.hard:
             yield _worst(f"{chain}: hyperplane", pairs, lambda a, b: (_margins(a, b), math.sqrt(tol)))
-    if not (isinstance(first.structure, BoxDual) and not first.structure.ridge.any()):
+    if not _one_kink_a_row(first):
         return
-    stated = [cell for cell in everything if cell.solution.structure is not None]
-    duals = [cell for cell in stated if cell.solution.structure.declares_dual]
-    if mixed := [(primal, dual) for primal in stated if primal not in duals for dual in duals]:
+    read = [cell for cell in everything if _one_kink_a_row(cell.solution)]
+    duals = [cell for cell in read if cell.solution.composite.declares_dual]
+    if mixed := [(primal, dual) for primal in read if primal not in duals for dual in duals]:
         primal, dual = (cell.formulation.name for cell in mixed[0])
         statement = f"{primal}'s margins, {dual}'s alpha: complementary"
         yield _worst(statement, mixed, lambda a, b: (_slackness(a, b), _APART * tol))
@@ -93,15 +93,31 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
             yield _worst(
                 f"{primal}'s w = {dual}'s sum alpha y x", mixed, lambda a, b: _stationarity(a, b, tol)
             )
-        if first.structure.hard:
+        if first.composite.hard:
             yield _worst(
                 f"{primal}'s |w|^2 = {dual}'s sum alpha",
                 mixed,
                 lambda a, b: (abs(b.alpha.sum() * a.margin**2 - 1), math.sqrt(tol)),
             )
-    if with_slack := [cell.solution for cell in stated if "xi" in cell.solution.variables]:
+    if with_slack := [cell.solution for cell in read if cell.declared and _has_plain_slack(cell.solution)]:
         # The certificate does not vouch for a solver's own xi, so the most accurate one speaks.
         yield Identity("xi = max(0, 1 - m)", min(map(_slack_residual, with_slack)), math.sqrt(tol))
+
+
+def _one_kink_a_row(solution: Any) -> bool:
+    composite = solution.composite
+    return (
+        composite is not None
+        and composite.by_row
+        and composite.loss.kinked.all()
+        and solution.margins is not None
+    )
+
+
+def _has_plain_slack(solution: Any) -> bool:
+    composite, xi = solution.composite, solution.variables.get("xi")
+    textbook = (composite.level == 1).all() if composite.plain else not composite.level.any()
+    return np.shape(xi) == (composite.size,) and textbook and not composite.loss.lower.any()
 
 
 def _worst(statement: str, pairs: Sequence[tuple[Cell, Cell]], measure: _Measure) -> Identity:
@@ -115,30 +131,39 @@ def _worst(statement: str, pairs: Sequence[tuple[Cell, Cell]], measure: _Measure
 
 
 def _verdict(solution: Any) -> Status:
-    """With no stated dual, data that is not separable shows as infeasible or unbounded."""
+    """In a cone program, data that is not separable shows as infeasible or unbounded."""
     return Status.OPTIMAL if solution.status == Status.OPTIMAL else Status.NOT_SEPARABLE
 
 
 def _common_value(solution: Any) -> float:
     """The objective as |w|^2 / 2 plus the loss."""
-    stated = solution.structure
-    if isinstance(stated, WidestMargin):
-        return 1 / (2 * solution.objective**2)
-    return solution.objective / (stated.scale if stated else 1.0)
+    composite = solution.composite
+    if composite is None:
+        return solution.objective
+    value = solution.objective / composite.scale
+    return {Penalty.RIDGE: value, Penalty.NORM: value**2 / 2, Penalty.BALL: 1 / (2 * value**2 or 1e-300)}[
+        composite.penalty
+    ]
 
 
 def _objectives(a: Any, b: Any) -> float:
+    """A primal may carry any factor, but a dual's must be 1 or its primal's, or the two values differ."""
     if a.objective is None or b.objective is None:
         return 0.0 if a.objective is b.objective else math.inf
-    values = [(_common_value(a), _common_value(b))]
-    if a.structure is None or b.structure is None:  # its units are not known
+    scales = [abs(each.composite.scale) if each.composite else 1.0 for each in (a, b)]
+    duals = [each.composite is not None and each.composite.declares_dual for each in (a, b)]
+    factored = math.isclose(*scales) or all(
+        math.isclose(s, 1) for s, dual in zip(scales, duals, strict=True) if dual
+    )
+    values = [(_common_value(a), _common_value(b))] if factored else [(abs(a.objective), abs(b.objective))]
+    if a.composite is None or b.composite is None:  # its units are not known
         values.append((a.objective, b.objective))
     return min(abs(p - q) / max(abs(p), abs(q)) if p != q else 0.0 for p, q in values)
 
 
 def _reach(solution: Any, tol: float) -> float:
     """How far w can be from the optimal one: |w - w*|^2 / 2 is at most the duality gap."""
-    gap = solution.certificate.gap if solution.structure else tol
+    gap = solution.certificate.gap if solution.composite else tol
     return math.sqrt(2 * (2 * gap + 1e-15) * abs(_common_value(solution)))
 
 
@@ -160,12 +185,11 @@ def _margins(a: Any, b: Any) -> float:
 
 
 def _slackness(primal: Any, dual: Any) -> float:
-    stated, rows = primal.structure, primal.sample.rows
-    if stated.class_total is not None:  # its level is a variable, which the objective identity covers
+    rows, loss, slack = primal.sample.rows, primal.composite.loss, primal.terms.shortfall
+    if not primal.composite.plain:  # its level is a variable, which the objective identity covers
         return _objectives(primal, dual)
-    shortfall, alpha = stated.linear - primal.margins[rows], dual.alpha[rows]
-    slack = np.where(primal.slack[rows] > 0, primal.slack[rows], np.minimum(shortfall, 0))
-    bound = np.where(slack > 0, stated.upper, np.where(slack < 0, stated.lower, alpha))
+    alpha = dual.alpha[rows]
+    bound = np.where(slack > 0, loss.upper, np.where(slack < 0, loss.lower, alpha))
     return np.abs((bound - alpha) * slack).sum() / abs(_common_value(primal))
 
 
@@ -181,7 +205,7 @@ def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
 def _slack_residual(solution: Any) -> float:
     rows = solution.sample.rows
     apart = np.abs(solution.variables["xi"] - solution.slack[rows])
-    by_cost = apart @ np.nan_to_num(solution.structure.upper) / abs(_common_value(solution))
+    by_cost = apart @ np.nan_to_num(solution.composite.loss.upper) / abs(_common_value(solution))
     return float(min(apart.max() / max(1.0, solution.slack.max()), by_cost))
 
 
@@ -201,8 +225,8 @@ def _soft_becomes_hard(
     hard: list[Cell], soft: list[Cell], tol: float, solve_again: Callable[[Any, Cell], Cell]
 ) -> Iterator[Identity]:
     reference, formulation = _solution(hard), soft[0].formulation
-    stated = _solution(soft).structure
-    is_hinge = stated is not None and stated.hinge
+    composite = _solution(soft).composite
+    is_hinge = composite is not None and composite.hinge
     if reference.alpha is None or not is_hinge or formulation.parameters.get("C") is None:
         return
     rows = reference.sample.rows

@@ -1,4 +1,4 @@
-"""Which audit a candidate gets."""
+"""Which audit a candidate gets, and what is looked for when it fails."""
 
 import math
 from dataclasses import replace
@@ -6,17 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from marginqp.backends.base import UNSUPPORTED, Request
+from marginqp.backends.auto import Auto
+from marginqp.backends.base import UNSUPPORTED, Request, guarded
+from marginqp.certify.composite.audit import audit, lacks_multipliers, malformed
+from marginqp.certify.composite.support import with_exact_support
 from marginqp.certify.declared import DeclaredAudit
-from marginqp.certify.planes import shares_of_largest
 from marginqp.certify.separability import not_separable
-from marginqp.certify.stated import audit_stated
-from marginqp.core.errors import InputError
-from marginqp.core.structure import BoxDual
+from marginqp.core.errors import TooLargeError
+from marginqp.data.kernels import Linear
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
-from marginqp.solving.statements import statement_holds
+from marginqp.solving.remedies import remedy
+
+_RECOVERED = "The multipliers were recovered by a solve."
+#: With a kernel, a witness that constraints contradict each other is sought over a factor of the Gram matrix.
+_MOST_WITNESS_ROWS = 2000
 
 
 class Judge:
@@ -24,107 +29,108 @@ class Judge:
 
     def __init__(self, task: Task, request: Request) -> None:
         self.task, self.request = task, request
-        self._by_statement = task.structure is not None and statement_holds(task.formulation)
 
     def verdict(self, candidate: Candidate) -> tuple[Solution, bool]:
         """The audited solution, and whether there is nothing more to ask of the backend."""
-        stated = self.task.structure
-        if self._out_of_reach is not None:
-            return self._out_of_reach, True
-        solution = self.audit(candidate)
-        ran = candidate.has_point or candidate.claimed_status not in (UNSUPPORTED, "solver_error")
-        if not self._by_statement:
-            return self._declared_verdict(solution, ran)
-        assert stated is not None
-        if solution.status == Status.OPTIMAL:
-            if candidate.exact_zeros or not isinstance(stated, BoxDual):
-                return solution, True
-            if (clean := self._without_dust(candidate, solution)) is None:
-                return solution, False
-            return self._with_degenerate_rows(clean, solution, stated), True
-        separated = solution.margins is not None and solution.margins[self.task.sample.rows].min() > 0
-        if stated.hard and ran and not separated:
-            if self._witness is not None:
-                return self._witness, True
-            if not candidate.has_point:
-                solution = replace(solution, message=f"{solution.message} No witness confirms that.")
-        return solution, False
+        solution, final = self._verdict(candidate)
+        return self._named(solution), final
 
     def audit(self, candidate: Candidate) -> Solution:
-        if not self._by_statement:
-            return self._declared.solution(self._for_declaration(candidate))
-        assert self.task.structure is not None
-        return audit_stated(self.task.sample, self.task.structure, candidate, self.request.tol)
+        """An answer from elsewhere, judged as it stands."""
+        return self._named(self._audit(self._completed(candidate), keep_b=True))
 
-    def _for_declaration(self, candidate: Candidate) -> Candidate:
-        """Of an answer to a statement that could not be confirmed, only the declaration's own half counts."""
-        task, alpha = self.task, candidate.alpha
-        if task.structure is None or np.asarray(alpha).shape != (task.sample.n,) or not task.lifted.primal:
-            return candidate
-        variables = {"w": task.lifted.model.combined(alpha), **candidate.variables}
-        return replace(candidate, alpha=None, variables=variables)
+    def _named(self, solution: Solution) -> Solution:
+        return replace(solution, composite=self.task.composite, form=self.task.form)
 
-    def _declared_verdict(self, solution: Solution, ran: bool) -> tuple[Solution, bool]:
+    def _verdict(self, candidate: Candidate) -> tuple[Solution, bool]:
+        task, composite = self.task, self.task.composite
+        candidate = self._completed(candidate)
+        solution = self._audit(candidate)
         if solution.status == Status.OPTIMAL:
-            return solution, True
-        # Two finite bounds show that there is an optimum.
-        if ran and math.isinf(solution.certificate.gap):
-            if self._declared.without_optimum is not None:
-                return self._declared.without_optimum, True
+            if composite is None or candidate.exact_zeros or composite.loss.smooth.all():
+                return solution, True
+            clean = with_exact_support(composite, candidate, solution, self._audit, self.request.tol)
+            return (solution, False) if clean is None else (clean, True)
+        ran = candidate.has_point or candidate.claimed_status not in (UNSUPPORTED, "solver_error")
+        if composite is not None and composite.hard:
+            settled = solution.margins is not None and solution.margins[task.sample.rows].min() > 0
+        else:  # two finite bounds show that there is an optimum
+            settled = math.isfinite(solution.certificate.gap)
+        if ran and not settled:
+            if self._without_optimum is not None:
+                return self._without_optimum, True
             if solution.status == Status.FAILED:
                 solution = replace(solution, message=f"{solution.message} No witness confirms that.")
         return solution, False
 
+    def _audit(self, candidate: Candidate, keep_b: bool = False) -> Solution:
+        if self.task.reading is None:
+            return self._declared.solution(candidate)
+        solution = audit(self.task.reading, candidate, self.request.tol, keep_b)
+        if not candidate.borrowed:
+            return solution
+        note = f"{solution.certificate.note} {_RECOVERED}".strip()
+        return replace(solution, certificate=replace(solution.certificate, note=note))
+
+    def _completed(self, candidate: Candidate) -> Candidate:
+        """Any feasible multipliers give a true bound, and optimal ones make the gap the answer's own error."""
+        reading = self.task.reading
+        if (
+            reading is None
+            or not lacks_multipliers(reading.composite, candidate)
+            or malformed(reading, candidate)
+        ):
+            return candidate
+        known = self.reference.terms if self.reference else None
+        multipliers = np.zeros(reading.composite.size) if known is None else known.multipliers
+        theta = known.theta if candidate.theta is None and known is not None else candidate.theta
+        if candidate.multipliers is not None or (
+            candidate.alpha is not None and reading.composite.set_by_alpha
+        ):
+            return replace(candidate, theta=theta)
+        return replace(candidate, multipliers=multipliers, theta=theta, borrowed=True)
+
     @cached_property
-    def _out_of_reach(self) -> Solution | None:
-        """The verdict where no alpha in the stated box gives a class its `class_total`."""
-        stated, y = self.task.structure, self.task.sample.y
-        if stated is None or (total := stated.class_total) is None:
-            return None
-        reach = min(float(stated.upper[y == sign].sum()) for sign in (-1, 1))
-        if total <= reach * (1 + 1e-12):
-            return None
-        if self._declared.without_optimum is None:
-            raise InputError(
-                f"{self.task.formulation} has no solution: each class's multipliers must add up to "
-                f"{total:g}, and one class's bounds allow only {reach:g}. Lower what sets that total."
-            )
-        return self._declared.without_optimum
+    def reference(self) -> Solution | None:
+        """The best answer that `auto` finds to a composite form."""
+        request = replace(self.request, tol=min(self.request.tol, 1e-8), start=None, history=False)
+        best = None
+        for candidate in guarded(Auto(), self.task, request):
+            assert self.task.reading is not None
+            if not lacks_multipliers(self.task.reading.composite, candidate):
+                found = audit(self.task.reading, candidate, request.tol)
+                best = found if best is None or found.certificate.gap < best.certificate.gap else best
+                if found.status == Status.OPTIMAL:
+                    return found
+            if request.seconds_left <= 0 or (self.task.reading.composite.hard and self._without_optimum):
+                break
+        return best
 
     @cached_property
     def _declared(self) -> DeclaredAudit:
         return DeclaredAudit(self.task, self.request.tol, self.request.deadline)
 
     @cached_property
-    def _witness(self) -> Solution | None:
-        assert self.task.structure is not None
-        return not_separable(self.task.sample, self.task.structure, self.request.tol, self.request.deadline)
-
-    def _without_dust(self, candidate: Candidate, solution: Solution) -> Solution | None:
-        """The answer with its nearly zero multipliers set to zero, if it is still certified then."""
-        assert solution.alpha is not None and solution.margins is not None
-        rows = self.task.sample.rows
-        alpha, margins = solution.alpha[rows], solution.margins[rows]
-        share = shares_of_largest(alpha)
-        clear = share < np.minimum(margins - 1, 1e-3)
-        # A row on the margin that is not a support vector keeps a multiplier near the root of the gap.
-        for dust in (clear | (share < math.sqrt(self.request.tol)), clear | (share < self.request.tol)):
-            if not alpha[dust].any():
-                return solution
-            repaired = self.audit(replace(candidate, alpha=np.where(dust, 0.0, alpha)))
-            if repaired.certificate.failures == ["dual_feasibility"]:  # the dust was part of y.alpha
-                repaired = self.audit(replace(candidate, alpha=repaired.alpha[rows]))  # type: ignore[index]
-            if repaired.status == Status.OPTIMAL:
-                return repaired
-        return None
-
-    def _with_degenerate_rows(self, clean: Solution, raw: Solution, stated: BoxDual) -> Solution:
-        """On a row with margin 1 and alpha 0, a barrier leaves both near the root of the gap."""
-        if stated.class_total is not None:
-            return clean
-        assert raw.alpha is not None and raw.margins is not None
-        assert clean.alpha is not None and clean.on_margin is not None
-        rows = self.task.sample.rows
-        off, share = np.abs(raw.margins[rows] - stated.linear), shares_of_largest(raw.alpha[rows])
-        degenerate = (off < math.sqrt(self.request.tol)) & (share > off / 100) & (clean.alpha[rows] == 0)
-        return replace(clean, on_margin=np.union1d(clean.on_margin, rows[degenerate]))
+    def _without_optimum(self) -> Solution | None:
+        task, tol, deadline = self.task, self.request.tol, self.request.deadline
+        composite, sample = task.composite, task.sample
+        if composite is None:
+            return self._declared.without_optimum
+        if composite.hard:
+            return not_separable(sample, composite, tol, deadline)
+        if composite.dual_is_feasible:
+            # The primal is then bounded, and only its own constraints can leave it without an optimum.
+            searchable = composite.loss.constraints.any() and (
+                sample.linear or sample.n <= _MOST_WITNESS_ROWS
+            )
+            try:
+                return self._declared.without_optimum if searchable else None
+            except TooLargeError:
+                return None
+        if not sample.linear:  # the witness has w = 0, so it holds in any feature space
+            blank = replace(sample, X=np.zeros((sample.n, 1)), origin=np.zeros(1), kernel=Linear(), gram=None)
+            task = replace(task, sample=blank)
+        found = DeclaredAudit(task, tol, deadline).without_optimum
+        if found is None:
+            return None
+        return replace(found, sample=sample, message=remedy(self.task, found.status) or found.message)

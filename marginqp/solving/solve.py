@@ -97,7 +97,9 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
         claimed_status=candidate.claimed_status,
         message=message,
         route=tuple(route),
-        variables=solution.variables or candidate.variables,
+        variables=(candidate.variables if task.composite else None)
+        or solution.variables
+        or candidate.variables,
         iterations=candidate.iterations,
         timings=timings,
         timed_out=timed_out,

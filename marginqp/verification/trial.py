@@ -1,4 +1,4 @@
-"""Two declarations on one data set. Neither's statement is ever used: it is a derivation too."""
+"""Two declarations on one data set. Each is solved as it was written, and not as it was read."""
 
 import math
 import re
@@ -123,13 +123,13 @@ class Pair:
         return Verdict.ZERO_W if w is not None and np.abs(w).max() < 1e-5 else Verdict.AGREE
 
 
-def _unstated(formulation: Formulation, data: Dataset) -> Task:
-    return Task(formulation, Sample.of(data, formulation.kernel, formulation.intercept), None)
+def _as_written(formulation: Formulation, data: Dataset) -> Task:
+    return Task(formulation, Sample.of(data, formulation.kernel, formulation.intercept))
 
 
 def _glance(formulation: Formulation, data: Dataset) -> Optimum:
     with blamed_on(formulation.family.declare, f"{formulation}, on {data.n} x {data.d} data,"):
-        declared = Declared.plain(_unstated(formulation, data))
+        declared = Declared.plain(_as_written(formulation, data))
     problem, model = declared.problem, declared.model
     options = dict.fromkeys(SETTINGS["clarabel"].tolerances, 1e-10)
     try:
@@ -146,7 +146,7 @@ def _glance(formulation: Formulation, data: Dataset) -> Optimum:
 
 
 def _certified(formulation: Formulation, data: Dataset) -> Optimum:
-    task = _unstated(formulation, data)
+    task = _as_written(formulation, data)
     for name in _WITNESSES:
         solution = run(task, CvxpyBackend(name), Request(_AGREEMENT / 10, time_limit=2.0))
         if solution.status == Status.OPTIMAL:

@@ -45,7 +45,9 @@ def test_a_bug_in_the_audits_kernel_is_caught(data, kernel, monkeypatch):
     right = solved(data, kernel, "smo")
     assert right.certificate.passed
     start = Products.__init__
-    monkeypatch.setattr(Products, "__init__", lambda self, X, *rest: start(self, 1.01 * X, *rest))
+    monkeypatch.setattr(
+        Products, "__init__", lambda self, X, *rest, **named: start(self, 1.01 * X, *rest, **named)
+    )
     rejected = solved(data, kernel, "smo")
     assert rejected.status == "inaccurate"
     assert rejected.alpha == pytest.approx(right.alpha, abs=1e-4)

@@ -12,10 +12,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
 from marginqp.core.arrays import Dense, Vector
-from marginqp.core.compiled import compiled
+from marginqp.core.compiled import compiled, intrinsic
 
 #: A double-double number: high + low, with |low| <= u |high|.
 Pair: TypeAlias = tuple[float, float]
@@ -45,7 +44,12 @@ _LOG_2 = _pair(Fraction(Context(prec=50).ln(2)))
 _TAYLOR = np.array([_pair(Fraction(1, math.factorial(power))) for power in range(23)])
 
 
-@intrinsic
+def _fused_in_python(a: float, b: float, c: float) -> float:
+    rounded = a * b + c
+    return float(Fraction(a) * Fraction(b) + Fraction(c)) if math.isfinite(rounded) else rounded
+
+
+@intrinsic(_fused_in_python)
 def fused(context: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c with a single rounding."""
     signature = types.float64(types.float64, types.float64, types.float64)

@@ -1,4 +1,4 @@
-"""The backends that `auto` tries on a formulation with no stated dual, and ours among them."""
+"""Our interior-point method on a declaration that is an LP or a QP, and not a composite form."""
 
 import time
 from collections.abc import Iterator
@@ -9,32 +9,11 @@ import scipy.sparse as sp
 
 from marginqp.backends.base import Backend, Request
 from marginqp.backends.cvxpy_solver import STATUSES
-from marginqp.backends.outside import CvxpyBackend
-from marginqp.core.arrays import entries
 from marginqp.declare import cones
 from marginqp.declare.formulation import Task
 from marginqp.declare.lowering import Role
 from marginqp.results.candidate import Candidate
 from marginqp.solvers.general_qp import Limits, Program, solve_program
-
-#: On less data than this, Clarabel is as fast and has no compiled loops to load.
-_FEWEST_CELLS = 10_000
-#: On more, a fallback that is slower than Clarabel would take minutes.
-_MOST_FALLBACK_CELLS = 300_000
-
-
-def routes(task: Task, request: Request) -> Iterator[Backend]:
-    """Each is tried only if the ones before it gave no certified answer."""
-    sample, polyhedral = task.sample, task.lifted.program.polyhedral
-    cells = entries(sample.X).size if sample.linear else sample.n**2
-    if not polyhedral:
-        yield from map(CvxpyBackend, ("clarabel", "scs"))
-    elif cells < _FEWEST_CELLS:
-        yield from (CvxpyBackend("clarabel"), Elimination())
-    else:
-        yield from (Elimination(), CvxpyBackend("clarabel"))
-    if polyhedral and cells <= _MOST_FALLBACK_CELLS:
-        yield CvxpyBackend("osqp" if task.lifted.program.curvature.any() else "highs")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,101 @@
+"""Which methods to try on a problem, and in which order. A pure function of the problem's shape."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Method(StrEnum):
+    INTERIOR_POINT = "interior_point"
+    ACTIVE_SET = "active_set"
+    #: With an exact finish.
+    SMO = "smo"
+    #: A short run, after which the audit can look for a witness that the data is not separable.
+    BRIEF_SMO = "brief smo"
+    COORDINATE_DESCENT = "coordinate descent"
+    CLARABEL = "clarabel"
+    SCS = "scs"
+    OSQP = "osqp"
+    HIGHS = "highs"
+
+
+class Form(StrEnum):
+    #: Composite forms, by their losses.
+    KINKED = "piecewise linear"
+    CURVED = "piecewise linear-quadratic, with some curvature"
+    SMOOTH = "with a smooth loss"
+    #: Cone programs.
+    LP = "linear program"
+    QP = "quadratic program"
+    CONIC = "with curved cones"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    form: Form
+    #: Of a composite form, the terms.
+    rows: int
+    #: Those that some row uses. None with a kernel.
+    features: int | None
+    #: The numbers that an outside solver would be given: the nonzeros of X, or the whole Gram matrix.
+    cells: int
+    sparse: bool = False
+    hard: bool = False
+    #: The largest multiplier that the box allows, times the mean |x|^2.
+    stiffness: float = 0.0
+
+
+#: Past these sizes, a fallback would take minutes where the first method took seconds.
+_MOST_FACTORED, _MOST_COMPILED_CELLS = 4000, 300_000
+#: On less data than this, Clarabel is as fast as we are on a cone program, and has no compiled loops to load.
+_FEWEST_CELLS = 10_000
+#: With this many features, or fewer, a system in w is small however few the rows are.
+_FEW_FEATURES = 30
+#: Coordinate descent does not repay its passes on fewer rows.
+_FEWEST_FOR_DESCENT = 200
+#: When rows and features both pass this, what stalls coordinate descent stalls SMO too.
+_LARGE_BOTH_WAYS = 1500
+#: Above this many rows, the barrier beats SMO on tall data whatever the stiffness.
+MOST_TAME_ROWS = 1500
+
+
+def plan(shape: Shape) -> tuple[Method, ...]:
+    """Each method is tried only if those before it gave no certified answer."""
+    small = shape.cells <= _MOST_COMPILED_CELLS
+    if shape.form == Form.CONIC:
+        return Method.CLARABEL, Method.SCS
+    if shape.form in (Form.LP, Form.QP):
+        first = Method.CLARABEL, Method.INTERIOR_POINT
+        last = Method.HIGHS if shape.form == Form.LP else Method.OSQP
+        return (first if shape.cells < _FEWEST_CELLS else first[::-1]) + (last,) * small
+
+    n, d = shape.rows, shape.features
+    tall = d is not None and d <= min(max(n, _FEW_FEATURES), _MOST_FACTORED)
+    outside = [Method.CLARABEL] * small
+    if shape.form == Form.SMOOTH or (tall and shape.form == Form.CURVED):
+        return Method.INTERIOR_POINT, *outside
+    methods = []
+    # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
+    if (
+        d is not None
+        and n > _FEWEST_FOR_DESCENT
+        and (not tall or (shape.sparse and d**3 > 150 * shape.cells + 1e8))
+    ):
+        methods.append(Method.BRIEF_SMO if shape.hard else Method.COORDINATE_DESCENT)
+        if min(n, d) > _LARGE_BOTH_WAYS:  # a sparse factorisation does not mind
+            methods, outside = methods + outside, []
+    if not tall or _tame(shape):
+        methods.append(Method.SMO)
+    if tall or n <= _MOST_FACTORED:
+        methods += [Method.INTERIOR_POINT, Method.ACTIVE_SET]
+    return (*methods, *outside)
+
+
+def _tame(shape: Shape) -> bool:
+    """Whether SMO will be done in a few sweeps, before the barrier has taken its dozen steps."""
+    if shape.rows > MOST_TAME_ROWS or shape.stiffness <= 0.01:  # nearly every multiplier then ends on a bound
+        return False
+    if shape.rows <= 8 * (
+        shape.features or 0
+    ):  # the classes are separable, or nearly, so a large C hardly binds
+        return shape.stiffness < 1e5
+    return shape.rows <= 100 and shape.stiffness < 200

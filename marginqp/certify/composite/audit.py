@@ -1,0 +1,263 @@
+"""From a candidate to a solution: complete it, repair it, and let the checker judge."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from marginqp.certify.compensated import combine
+from marginqp.certify.composite import repair
+from marginqp.certify.composite.checker import Points, certificate, declared_bounds
+from marginqp.certify.composite.declaration import disagreement
+from marginqp.certify.composite.dual import Dual
+from marginqp.certify.composite.line import Optima
+from marginqp.certify.composite.primal import Primal
+from marginqp.certify.composite.zero import optimum_is_zero
+from marginqp.core.arrays import Vector
+from marginqp.core.threads import own_threads
+from marginqp.declare.reader.reading import Reading
+from marginqp.problem.composite import Composite, Penalty
+from marginqp.results.candidate import Candidate
+from marginqp.results.certificate import CHECKS, Certificate, Check
+from marginqp.results.classifier import Classifier
+from marginqp.results.solution import NO_INTERCEPT, Solution, Status, TermValues
+
+_COARSE_KERNEL = (
+    "Large terms cancel in the kernel scores, and rounding limits the gap. "
+    "Standardise the features, lower C, or raise tol."
+)
+
+
+def lacks_multipliers(problem: Composite, candidate: Candidate) -> bool:
+    """Whether the candidate leaves the dual point, or the scalars, to be found by a solve."""
+    b_is_all = len(problem.cost) == 1 and problem.shift is not None
+    if candidate.theta is None and problem.groups is None and not b_is_all:
+        return True
+    return candidate.multipliers is None and (candidate.alpha is None or not problem.set_by_alpha)
+
+
+def audit(reading: Reading, candidate: Candidate, tol: float, keep_b: bool = False) -> Solution:
+    """Unless `keep_b`, a certified b gives way to the middle of its interval."""
+    if why := malformed(reading, candidate):
+        unchecked = Certificate.unchecked(tol, why)
+        return Solution(status=Status.FAILED, certificate=unchecked, sample=reading.sample, message=why)
+    with own_threads(), np.errstate(all="ignore"):
+        attempt = _Attempt(reading, candidate, tol, keep_b, precise=False)
+        if attempt.limited_by_rounding:
+            attempt = _Attempt(reading, candidate, tol, keep_b, precise=True)
+        return attempt.solution()
+
+
+def malformed(reading: Reading, candidate: Candidate) -> str:
+    problem, sample = reading.composite, reading.sample
+    if (
+        candidate.alpha is None
+        and candidate.multipliers is None
+        and (candidate.w is None or not sample.linear)
+    ):
+        return candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
+    shapes = {
+        "w": (sample.data.d,),
+        "b": (),
+        "alpha": (sample.n,),
+        "multipliers": (problem.size,),
+        "theta": problem.cost.shape,
+    }
+    for name, shape in shapes.items():
+        value = getattr(candidate, name)
+        if value is not None and np.shape(value) != shape:
+            return f"The solver's {name} has shape {np.shape(value)}, not {shape}."
+        if value is not None and not np.abs(value).max(initial=0.0) < 1e150:
+            return f"The solver's {name} holds NaN or infinite values."
+    return ""
+
+
+@dataclass(frozen=True)
+class _Judged:
+    points: Points
+    certificate: Certificate
+
+
+class _Attempt:
+    def __init__(
+        self, reading: Reading, candidate: Candidate, tol: float, keep_b: bool, precise: bool
+    ) -> None:
+        self.reading, self.candidate, self.tol, self.precise = reading, candidate, tol, precise
+        self.problem, self.sample = problem, sample = reading.composite, reading.sample
+        alpha, given = candidate.alpha, candidate.multipliers
+        if alpha is not None and problem.by_row:
+            given, alpha = alpha * problem.y / problem.unit, None
+        proposal = None if given is None else repair.proposal(problem, given)
+
+        # With a kernel, w is that of the multipliers, unless the candidate has an alpha of its own.
+        a = given if proposal is None else proposal.a
+        w = candidate.w if sample.linear else None
+        if w is None:
+            w = self._weight_vector(a, alpha)
+        point = Primal.at(problem, sample, w, self._theta(), precise)
+        whole = candidate.w is not None and (candidate.b is not None or problem.shift is None)
+        if problem.penalty == Penalty.BALL and whole:
+            least = float((1 - point.shortfall.middle / problem.level).min())  # its plane comes at any scale
+            point = point.stretched(1 / least - 1) if least > 0 and abs(least - 1) > tol else point
+        self.start, self.optima = point, Optima.of(problem, point.shortfall.middle)
+        if alpha is not None and (given is None or keep_b):
+            shortfall = point.shortfall.middle - problem.E @ self.optima.middle()
+            given = repair.split(problem, alpha, shortfall, given)
+            proposal = repair.proposal(problem, given)
+        assert given is not None
+        self.given, self.dual = given, repair.dual_point(proposal, point, tol)
+
+        low, high = self.optima.interval
+        # Far from the origin, the user's b cannot be stated more closely than this.
+        play = sample.intercept_rounding(w) if sample.linear else 0.0
+        fixed = candidate.b is not None and problem.shift is not None
+        if not fixed or (low - play <= 0 <= high + play and not keep_b):
+            self.judged = self._judge(self.optima.middle())
+            return
+        assert problem.shift is not None and problem.intercept is not None
+        change = self.optima.nearest(0.0)
+        moved = float(problem.intercept @ change)
+        self.judged = self._judge(change - problem.shift * (moved - min(max(moved, -play), play)))
+        if self.judged.certificate.passed and not keep_b and high - low > tol:
+            centred = self._judge(self.optima.middle())
+            self.judged = centred if centred.certificate.passed else self.judged
+
+    def _weight_vector(self, a: Vector | None, alpha: Vector | None) -> Vector:
+        problem, sample = self.problem, self.sample
+        if alpha is None:
+            assert a is not None
+            alpha = problem.alpha(a)
+        if not sample.linear:
+            return alpha * problem.y
+        rows = np.flatnonzero(alpha)
+        w = combine(sample.X, rows, (alpha * problem.y)[rows])[:2].sum(axis=0)
+        return w if problem.G is None or a is None else w + a @ problem.G
+
+    def _theta(self) -> Vector:
+        problem, candidate = self.problem, self.candidate
+        theta = (
+            np.zeros(len(problem.cost)) if candidate.theta is None else np.array(candidate.theta, dtype=float)
+        )
+        if candidate.b is None or problem.shift is None or problem.intercept is None:
+            return theta
+        return theta - problem.shift * (problem.intercept @ theta) + problem.shift * candidate.b
+
+    def _judge(self, change: Vector) -> _Judged:
+        given = self.start.shifted(change) if change.any() else self.start
+        if self.dual is not None:
+            given = repair.past_rounding(given, self.dual, self.tol)
+        primal = repair.feasible_point(given, -math.inf if self.dual is None else self.dual.lower, self.tol)
+        points = Points(given, primal, self.given, self.dual)
+        return _Judged(points, certificate(points, self.tol))
+
+    @cached_property
+    def limited_by_rounding(self) -> bool:
+        """Whether better kernel scores might turn a failure into a pass."""
+        points, found = self.judged.points, self.judged.certificate
+        if self.sample.linear or found.passed or self.dual is None:
+            return False
+        point, loss = points.given, self.problem.loss
+        s, radius = point.shortfall
+        prices = np.where(np.abs(s) <= 4 * radius, np.maximum(loss.upper, -loss.lower), 0.0)
+        prices = np.abs(self.dual.a) + np.where(np.isfinite(prices), prices, 0.0)
+        doubt = float(prices @ radius + np.abs(self.dual.a).sum() * radius[loss.constraints].max(initial=0.0))
+        plain = np.where(np.abs(s) <= 4 * radius, 0.0, s)
+        if loss.constraints.any():
+            plain = np.where(np.isinf(loss.value(plain)) & (np.abs(s) < self.tol), 0.0, plain)
+        products = float((loss.value(plain) + loss.conjugate(self.dual.a) - self.dual.a * plain).sum())
+        allowed = self.tol * max(abs(self.dual.value), point.squared_norm / 2)
+        return doubt > allowed / 100 and products < 10 * allowed
+
+    def solution(self) -> Solution:
+        problem, tol, dual = self.problem, self.tol, self.dual
+        points, found = self.judged.points, self.judged.certificate
+        primal = points.primal
+        if not found.passed and dual is not None and (zero := self._at_zero(dual)) is not None:
+            primal, found = zero
+            dual = replace(dual, value=0.0, squared_norm=0.0)
+        elif self.precise and not found.passed:
+            found = replace(found, note=_COARSE_KERNEL)
+        # A wrong answer is not mended into a right one.
+        shown = primal if found.checks["primal_feasibility"].passed else points.given
+        a = self.given if dual is None else dual.a
+        w = primal.w.middle if self.sample.linear else None
+        leaves = self.reading.leaves(w, primal.squared_norm, primal.theta.middle, primal.scores.middle, a)
+        if why := disagreement(self.reading, leaves, primal, dual):
+            note = f"The declaration is not the problem that was read from it: {why}."
+            found = Certificate(
+                -math.inf, math.inf, {**found.checks, "duality_gap": Check(math.inf, 1.0, tol)}, note
+            )
+        value = primal.value if math.isfinite(primal.value) else primal.upper
+        if problem.declares_dual and dual is not None and not self.candidate.borrowed:
+            value = dual.value
+        solution = Solution(
+            status=Status.OPTIMAL if found.passed else Status.INACCURATE,
+            certificate=found,
+            sample=self.sample,
+            message="" if found.passed else f"{found.summary()} {found.note}".strip(),
+            objective=float(problem.reported(value)),
+            variables=self.reading.named(leaves),
+            terms=TermValues(a, shown.shortfall.middle, shown.theta.middle),
+        )
+        return self._with_classifier(solution, shown, a)
+
+    def _at_zero(self, dual: Dual) -> tuple[Primal, Certificate] | None:
+        problem, feasibility = self.problem, self.judged.certificate.checks["dual_feasibility"]
+        if problem.level.any() or not feasibility.passed:
+            return None
+        size = float(np.abs(problem.alpha(dual.a)) @ np.sqrt(self.sample.gram_diagonal()))
+        if dual.squared_norm > self.tol * size**2 or not optimum_is_zero(problem, self.sample, dual.a):
+            return None
+        checks = dict.fromkeys(CHECKS, Check(0.0, 1.0, self.tol)) | {"dual_feasibility": feasibility}
+        note = "The optimum is at w = 0: exact multipliers were found whose combination of the rows vanishes."
+        zero = Primal.at(problem, self.sample, 0 * dual.w, 0 * problem.cost)
+        self.start, self.optima = (
+            zero,
+            replace(self.optima, low=0 * self.optima.weights, high=0 * self.optima.weights),
+        )
+        bounds = declared_bounds(problem, 0.0, 0.0)
+        return zero, Certificate(*bounds, checks, note)
+
+    def _with_classifier(self, solution: Solution, point: Primal, a: Vector) -> Solution:
+        problem, sample = self.problem, self.sample
+        coefficients, theta, s = point.w.middle + 0.0, point.theta.middle, point.shortfall.middle
+        own = (
+            self.candidate.alpha is not None and self.candidate.multipliers is not None and not sample.linear
+        )
+        alpha = self.candidate.alpha if own else problem.alpha(a)
+        solution = replace(solution, alpha=sample.spread(alpha + 0.0) if problem.A.nnz else None)  # type: ignore[operator]
+        w = coefficients if sample.linear else None
+        if problem.intercept is None:
+            return replace(solution, w=sample.user_plane(w, 0.0)[0], message=solution.message or NO_INTERCEPT)
+        offset = float(problem.intercept @ theta) + 0.0
+        margins = problem.y * (point.scores.middle + offset)
+        street, shortfall = 1.0, 1 - margins
+        if problem.by_row and problem.quadratic:
+            levels = problem.level - (problem.E - np.outer(problem.y, problem.intercept)) @ theta
+            if not problem.level.any() and not np.ptp(levels) and levels[0] > 0:
+                street = float(levels[0])  # the formulation chooses it, as the nu-SVM does
+            if (levels == street).all():
+                shortfall, margins = s, street - s  # these have kept their digits
+        w, b = sample.user_plane(w, offset)
+        moved = float(problem.intercept @ (theta - self.start.theta.middle))
+        low, high = self.optima.interval
+        length = math.sqrt(point.squared_norm)
+        return replace(
+            solution,
+            w=w,
+            b=b,
+            b_interval=(b + (low - moved), b + (high - moved)),
+            slack=sample.spread(np.maximum(shortfall, 0)),
+            margins=sample.spread(margins),
+            margin=street / length if length else math.inf,
+            on_margin=sample.rows[np.abs(shortfall) <= street * self._accuracy(a, s / street)],
+            classifier=Classifier.of(sample, coefficients, offset),
+        )
+
+    def _accuracy(self, a: Vector, s: Vector) -> float:
+        """Terms well inside their boxes are on their kinks, so they show how exact the answer is."""
+        loss = self.problem.loss
+        inside = loss.kinked & (np.minimum(a - loss.lower, loss.upper - a) > 1e-3 * np.abs(a).max())
+        spread = 10 * np.abs(s[inside & (self.problem.row >= 0)]).max(initial=0.0)
+        return min(max(min(self.tol, 1e-9), spread), math.sqrt(self.tol))

@@ -1,0 +1,123 @@
+"""The five checks of a composite form, from a primal and a dual point. Trusted."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from marginqp.certify.composite.dual import Dual
+from marginqp.certify.composite.primal import ROUNDING, Primal
+from marginqp.core.arrays import EPS, Vector, sums_by
+from marginqp.problem.composite import Composite, Penalty
+from marginqp.results.certificate import Certificate, Check
+
+#: Where the loss dwarfs |w|^2, a small gap says little about w. So the products of complementary slackness
+#: are held against at most this many times |w|^2, down to this share of the objective.
+_MOST_OVER_NORM, _LEAST_SHARE = 1e3, 1e-4
+#: No tolerance asks for products below this share of the objective, which float64 could not deliver.
+_FINEST = 1e-12
+
+
+@dataclass(frozen=True)
+class Points:
+    """An answer as it was given, and as it was repaired. The size of each repair is a check."""
+
+    given: Primal
+    primal: Primal
+    given_multipliers: Vector
+    dual: Dual | None
+
+
+def certificate(points: Points, tol: float) -> Certificate:
+    primal, dual = points.primal, points.dual
+    problem = primal.problem
+    lower = -math.inf if dual is None else dual.lower
+    if problem.zero_is_feasible:
+        lower = max(lower, 0.0)
+    bounds = declared_bounds(problem, lower, primal.upper)
+    size = max(map(abs, bounds))
+    if bounds[0] <= 0 <= bounds[1] and problem.penalty == Penalty.RIDGE:
+        # No gap is small against an optimum of 0, so it is held against the terms that cancel there.
+        size = max(size, abs(problem.scale) * primal.squared_norm / 2)
+    unchecked = Check(math.inf, 1.0, tol, note="no multipliers near these meet the dual's constraints")
+    checks = {
+        "primal_feasibility": _primal_feasibility(points.given, tol),
+        "dual_feasibility": unchecked if dual is None else _dual_feasibility(points, dual, tol),
+        "stationarity": unchecked if dual is None else _stationarity(points.given, dual, tol),
+        "complementary_slackness": unchecked if dual is None else _complementarity(primal, dual, tol),
+        "duality_gap": Check(bounds[1] - bounds[0] if lower <= primal.upper else math.nan, size, tol),
+    }
+    return Certificate(*bounds, checks)
+
+
+def declared_bounds(problem: Composite, lower: float, upper: float) -> tuple[float, float]:
+    """In the units of the declaration, rounded outward."""
+    low, high = sorted([problem.reported(lower), problem.reported(upper)])
+    if (problem.scale, problem.constant, problem.penalty) == (1, 0, Penalty.RIDGE):
+        return low, high
+    shift = ROUNDING * abs(problem.constant)
+    return low * (1 - math.copysign(2 * EPS, low)) - shift, high * (1 + math.copysign(2 * EPS, high)) + shift
+
+
+def _by_row(residual: float, scale: float, tol: float, shares: Vector, point: Primal) -> Check:
+    """A check that names the rows whose terms add most to it."""
+    problem = point.problem
+    if not problem.by_row:
+        shares = sums_by(problem.row + 1, shares, point.sample.n + 1)[1:]
+    return Check.over_rows(residual, scale, tol, shares, point.sample.rows)
+
+
+def _primal_feasibility(point: Primal, tol: float) -> Check:
+    problem, s = point.problem, point.shortfall.middle
+    if not problem.loss.constraints.any():
+        return Check(0.0, 1.0, tol, note="the slacks are recomputed from the margins")
+    violations = np.where(np.isinf(problem.loss.value(s)), np.abs(s), 0.0) / constraint_scales(point)
+    return _by_row(float(violations.max()), 1.0, tol, violations, point)
+
+
+def constraint_scales(point: Primal) -> Vector:
+    """What a term's violation is measured against: the level of a margin, or else the size of its parts."""
+    problem = point.problem
+    scales = np.abs(problem.level)
+    if len(others := np.flatnonzero((problem.row < 0) | (scales == 0))):
+        largest = [np.abs(part.middle).max(initial=0.0) for part in (point.scores, point.theta, point.w)]
+        score = max(largest[:2])  # the scalars are added to scores, and so are in their units
+        for matrix, size in zip((problem.A, problem.E, problem.G), (score, score, largest[2]), strict=True):
+            scales[others] += 0.0 if matrix is None else size * abs(matrix[others]).sum(axis=1)
+    return np.where(scales > 0, scales, 1.0)
+
+
+def _dual_feasibility(points: Points, dual: Dual, tol: float) -> Check:
+    given, loss = points.given_multipliers, points.primal.problem.loss
+    outside = np.maximum(np.maximum(loss.lower - given, given - loss.upper), 0)
+    return _by_row(
+        float(np.abs(dual.a - given).sum()), float(np.abs(given).sum()), tol, outside, points.primal
+    )
+
+
+def _stationarity(point: Primal, dual: Dual, tol: float) -> Check:
+    """The residual enters the gap squared, hence the root of tol."""
+    root, length, sample = math.sqrt(tol), math.sqrt(point.squared_norm), point.sample
+    if not sample.linear and not dual.distance:
+        return Check(0.0, length, root, note="with a kernel, w is defined as sum alpha y phi(x)")
+    # Where w is 0, it is held against the terms that cancel, and against the size that would move a margin.
+    mass, size = float(np.abs(dual.a).sum()), math.sqrt(dual.magnitude @ dual.magnitude)
+    floor = root * min(size, mass / size) if size else 0.0
+    if dual.distance > root * length / 100:  # the multipliers themselves are known only to their rounding
+        floor += ROUNDING * mass * math.sqrt(sample.gram_diagonal().max()) / root
+    return Check(dual.distance, length + floor, root)
+
+
+def _complementarity(point: Primal, dual: Dual, tol: float) -> Check:
+    """The gaps loss(s) + conjugate(a) - a s, which bound |w - w*|^2 / 2 between them.
+
+    For the hinge they are alpha_i (m_i - 1 + xi_i) + mu_i xi_i.
+    """
+    loss, (s, radius) = point.problem.loss, point.shortfall
+    s = np.where(np.abs(s) <= 8 * radius, 0.0, s)  # the duality gap pays for rounding
+    losses = loss.value(s)
+    objective = max(abs(point.upper) if math.isfinite(point.upper) else 0.0, point.squared_norm / 2)
+    products = np.abs(np.where(np.isinf(losses), 0.0, losses) + loss.conjugate(dual.a) - dual.a * s)
+    floor = min(1.0, max(_LEAST_SHARE, _FINEST / tol))
+    scale = min(objective, max(_MOST_OVER_NORM * point.squared_norm, floor * objective))
+    return _by_row(float(products.sum()), scale, tol, products, point)

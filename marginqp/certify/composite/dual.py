@@ -1,0 +1,143 @@
+"""A dual point, and the lower bound that it gives. Trusted.
+
+Floats seldom meet E'a = cost exactly. So the point is `a` plus a small `tail`, and a few terms take up what
+is then left of each equality, by a solve in rational arithmetic.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from flint import fmpq, fmpq_mat
+
+from marginqp.certify.compensated import combine, dot, exact_dot
+from marginqp.certify.composite.primal import ROUNDING, Primal
+from marginqp.certify.scores import kernel_diagonal_bound
+from marginqp.core.arrays import EPS, Dense, Index, Vector
+from marginqp.problem.composite import Composite
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Multipliers in their box, what to add to some of them, and the terms that may take up the rest."""
+
+    a: Vector
+    tail_terms: Index
+    tail: Vector
+    absorbing: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    a: Vector
+    #: w(a), rounded. With a kernel, its coefficient on each row.
+    w: Vector
+    #: The magnitude of the terms that add up to each entry of `w`.
+    magnitude: Vector
+    #: At least |w(a)|^2.
+    squared_norm: float
+    #: About |w - w(a)|, for the primal point that this was made beside.
+    distance: float
+    #: The objective, with no allowance for rounding.
+    value: float
+    #: At most the optimum.
+    lower: float
+
+    @classmethod
+    def of(cls, proposal: Proposal, primal: Primal) -> "Dual | None":
+        """None unless the proposal is shown to be feasible. `primal` lends its kernel scores."""
+        problem, a = primal.problem, proposal.a
+        support = np.flatnonzero(a)
+        terms, amounts = np.append(support, proposal.tail_terms), np.append(a[support], proposal.tail)
+        left = [
+            rational([total]) - rational(exact_dot(column, amounts))
+            for total, column in zip(problem.cost, problem.E[terms].T, strict=True)
+        ]
+        changes = absorbed(problem, proposal, rational_matrix(problem.E[proposal.absorbing].T), left)
+        if changes is None:
+            return None
+        # Two floats hold each change to eps^2, which the error bound of `combine` covers.
+        heads = [float(change) for change in changes.values()]
+        rests = [
+            float(change - rational([head])) for change, head in zip(changes.values(), heads, strict=True)
+        ]
+        terms = np.concatenate([terms, np.array([*changes, *changes], dtype=np.intp)])
+        amounts = np.concatenate([amounts, heads, rests])
+
+        w, magnitude, squared_norm, distance = _weight_vector(primal, terms, amounts)
+        total = a + np.bincount(terms[len(support) :], amounts[len(support) :], len(a))
+        total = np.minimum(np.maximum(total, problem.loss.lower), problem.loss.upper)
+        gains, conjugates = problem.level * total, problem.loss.conjugate(total)
+        size = float(np.abs(gains).sum() + np.abs(conjugates).sum()) + squared_norm / 2
+        gained, doubt = dot(gains - conjugates, np.ones(len(a)))
+        value = gained - squared_norm / 2
+        lower = value - doubt - ROUNDING * size
+        return cls(
+            a, w, magnitude, squared_norm, distance, value, lower if math.isfinite(lower) else -math.inf
+        )
+
+
+def absorbed(problem: Composite, proposal: Proposal, columns: Any, left: list[Any]) -> dict[int, Any] | None:
+    """Exact changes to the absorbing terms with columns @ changes = left, if every term is then in its box."""
+    a, loss, changes = proposal.a, problem.loss, dict[int, Any]()
+    if any(left):
+        width = columns.ncols()
+        joined = [entry for row, total in zip(columns.tolist(), left, strict=True) for entry in (*row, total)]
+        reduced, rank = fmpq_mat(len(left), width + 1, joined).rref()
+        for row in reduced.tolist()[:rank]:
+            if (pivot := next(k for k, entry in enumerate(row) if entry)) == width:
+                return None
+            changes[int(proposal.absorbing[pivot])] = row[-1]
+    moves = dict(changes)
+    for k, amount in zip(proposal.tail_terms.tolist(), proposal.tail.tolist(), strict=True):
+        moves[k] = moves.get(k, 0) + rational([amount])
+    for k, move in moves.items():
+        bound = loss.upper[k] if move > 0 else loss.lower[k]
+        if math.isfinite(bound) and abs(move) > abs(rational([bound, -a[k]])):
+            return None
+    return changes if ((loss.lower <= a) & (a <= loss.upper)).all() else None
+
+
+def _weight_vector(primal: Primal, terms: Index, amounts: Vector) -> tuple[Vector, Vector, float, float]:
+    problem, sample = primal.problem, primal.sample
+    high, low, size = combine(problem.A, terms, amounts)
+    error = ((2 * len(terms) + 2 * sample.n + 4) * EPS) ** 2
+    if sample.linear:
+        rows, rest = np.flatnonzero(high), np.flatnonzero(low)
+        sums = combine(sample.X, np.append(rows, rest), np.append(high[rows], low[rest]))
+        if problem.G is not None:
+            combine(problem.G, terms, amounts, sums)
+        if not problem.by_row:  # the terms of one row may cancel
+            rows = np.flatnonzero(size > 2 * np.abs(high))
+            sums[2] += combine(sample.X, rows, size[rows])[2]
+        w = sums[0] + sums[1]
+        bound = np.abs(w) * (1 + 2 * EPS) + 4 * error * sums[2]
+        apart = w - primal.w.middle
+        return w, sums[2], sum(dot(bound, bound)), math.sqrt(apart @ apart)
+
+    # |w + e|^2 <= |w|^2 + 2 e.f + (sum_i |e_i| |phi_i|)^2, where w has the scores f.
+    w, lengths, given = high + low, np.sqrt(kernel_diagonal_bound(sample)), primal
+    if (
+        float(np.abs(w - primal.w.middle) @ lengths) ** 2 > EPS * primal.squared_norm
+        and (w != primal.w.middle).any()
+    ):
+        primal = primal.direction(w, 0 * primal.theta.middle)
+    e = (high - primal.w.middle) + low
+    doubt = 2 * EPS * (np.abs(e) + np.abs(low)) + error * size + primal.w.radius
+    cross = sum(dot(e, primal.scores.middle)) + 1.01 * float(
+        np.abs(e) @ primal.scores.radius + doubt @ primal.scores.magnitude
+    )
+    squared_norm = primal.squared_norm + 2 * cross + 1.01 * float((np.abs(e) + doubt) @ lengths) ** 2
+    apart = float((primal.w.middle - given.w.middle) @ (primal.scores.middle - given.scores.middle))
+    return w, size, max(squared_norm, 0.0), math.sqrt(max(apart, 0.0))
+
+
+def rational(values: list[float]) -> Any:
+    """The exact sum of some floats."""
+    return sum((fmpq(*float(value).as_integer_ratio()) for value in values), fmpq(0))
+
+
+def rational_matrix(values: Dense) -> Any:
+    """The exact values of a float matrix."""
+    return fmpq_mat(*values.shape, [fmpq(*value.as_integer_ratio()) for value in values.ravel().tolist()])

@@ -1,0 +1,7 @@
+"""Reads the composite form from a declaration's expression tree, as the user wrote it.
+
+expressions, terms   the tree as a sum of losses of affine functions
+slacks               without its slack variables
+primal, dual         as arrays, from either side
+reading              with its classifier, and the way back to the user's variables
+"""

@@ -1,0 +1,216 @@
+"""Affine functions of a declaration's variables, held so that reading copies no data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import EPS, Index, Matrix, Vector, dense, is_dense
+from marginqp.problem.losses import entries_at
+
+
+class Unreadable(Exception):
+    """The declaration is not in the composite form. `node` is the expression or constraint at fault."""
+
+    def __init__(self, node: Any, why: str) -> None:
+        self.node, self.why = node, why
+
+
+@dataclass(eq=False)
+class Source:
+    """A vector of unknowns: a variable, the scores f, or a combination of the rows."""
+
+    name: str
+    size: int
+    #: The expression that it came from.
+    node: Any = None
+    #: For the combination sum_i c_i phi(x_i): c.
+    coefficients: "Affine | None" = None
+
+
+class Part(NamedTuple):
+    """factor * (matrix @ source), or factor * source[entries]. With neither, factor * source."""
+
+    source: Source
+    factor: Any = 1.0
+    entries: Index | None = None
+    matrix: Matrix | None = None
+
+    @property
+    def entrywise(self) -> bool:
+        """Whether entry r of the result holds entry r of the source, or the source is one number."""
+        return self.entries is None and self.matrix is None
+
+    def columns(self, size: int) -> Index:
+        """The entry of the source that each entry holds, where there is no matrix."""
+        if self.entries is not None:
+            return self.entries
+        return np.arange(size) if self.source.size > 1 else np.zeros(size, dtype=np.intp)
+
+    def same_map(self, other: "Part") -> bool:
+        if self.source is not other.source or not equal(self.entries, other.entries):
+            return False
+        both_dense = is_dense(self.matrix) and is_dense(other.matrix)
+        return equal(self.matrix, other.matrix) if both_dense else self.matrix is other.matrix
+
+    def triplets(self, size: int) -> tuple[Index, Index, Vector]:
+        """The rows, columns and values of its matrix."""
+        if self.matrix is None:
+            return np.arange(size), self.columns(size), spread(self.factor, size)
+        if is_dense(self.matrix):
+            rows, columns = np.nonzero(self.matrix)
+            values = self.matrix[rows, columns]
+        else:
+            listed = self.matrix.tocoo()
+            rows, columns, values = listed.row, listed.col, listed.data
+        return rows, columns, values * entries_at(self.factor, rows)
+
+    def applied(self, value: Vector) -> Vector:
+        if self.matrix is not None:
+            return self.factor * (self.matrix @ value)
+        return self.factor * (value if self.entries is None else value[self.entries])
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """constant + the sum of the parts: `size` entries, in Fortran order. A number stands for every entry."""
+
+    size: int
+    constant: Any = 0.0
+    parts: tuple[Part, ...] = ()
+
+    @classmethod
+    def of(cls, source: Source) -> "Affine":
+        return cls(source.size, 0.0, (Part(source),))
+
+    def holds(self, source: Source) -> bool:
+        return any(part.source is source for part in self.parts)
+
+    def split(self, source: Source) -> tuple[list[Part], "Affine"]:
+        """The parts in this source, and the rest."""
+        others = tuple(part for part in self.parts if part.source is not source)
+        return [p for p in self.parts if p.source is source], Affine(self.size, self.constant, others)
+
+    def plus(self, other: "Affine") -> "Affine":
+        parts = list(self.parts)
+        for part in other.parts:
+            at = next((k for k, own in enumerate(parts) if own.same_map(part)), None)
+            if at is None:
+                parts.append(part)
+            elif np.any(factor := parts[at].factor + part.factor):
+                parts[at] = part._replace(factor=factor)
+            else:
+                del parts[at]
+        return Affine(self.size, self.constant + other.constant, tuple(parts))
+
+    def minus(self, other: "Affine") -> "Affine":
+        return self.plus(other.times(-1.0))
+
+    def times(self, factor: Any) -> "Affine":
+        parts = tuple(Part(p.source, p.factor * factor, p.entries, p.matrix) for p in self.parts)
+        return Affine(self.size, self.constant * factor, parts)
+
+    def over(self, divisor: Any) -> "Affine":
+        parts = tuple(Part(p.source, p.factor / divisor, p.entries, p.matrix) for p in self.parts)
+        return Affine(self.size, self.constant / divisor, parts)
+
+    def take(self, entries: Index) -> "Affine":
+        parts = []
+        for part in self.parts:
+            factor = entries_at(part.factor, entries)
+            if not np.any(factor):
+                continue
+            if part.matrix is not None:
+                parts.append(Part(part.source, factor, matrix=part.matrix[entries]))
+            elif part.source.size == 1:
+                parts.append(Part(part.source, factor))
+            else:
+                index = entries if part.entries is None else part.entries[entries]
+                whole = len(index) == part.source.size and (index == np.arange(len(index))).all()
+                parts.append(Part(part.source, factor, None if whole else index))
+        return Affine(len(entries), entries_at(self.constant, entries), tuple(parts))
+
+    def after(self, matrix: Matrix) -> "Affine":
+        """matrix @ self"""
+        parts = []
+        for part in self.parts:
+            if part.source.size == 1 and part.entrywise:
+                parts.append(Part(part.source, matrix @ spread(part.factor, self.size)))
+            elif part.entrywise and not np.ndim(part.factor):
+                parts.append(Part(part.source, part.factor, matrix=matrix))
+            elif part.entrywise and is_dense(matrix):
+                parts.append(Part(part.source, matrix=matrix * part.factor))
+            elif part.matrix is not None and is_dense(part.matrix):
+                parts.append(
+                    Part(part.source, matrix=matrix @ (part.matrix * np.reshape(part.factor, (-1, 1))))
+                )
+            else:
+                rows, columns, values = part.triplets(self.size)
+                own = sp.csr_array((values, (rows, columns)), shape=(self.size, part.source.size))
+                parts.append(Part(part.source, matrix=matrix @ own))
+        constant = matrix @ spread(self.constant, self.size) if np.any(self.constant) else 0.0
+        return Affine(matrix.shape[0], constant, tuple(parts))
+
+    def weighted_sum(self, weights: Any) -> "Affine":
+        """weights.self"""
+        return self.after(spread(weights, self.size)[None, :])
+
+    def substituted(self, source: Source, value: "Affine") -> "Affine":
+        parts, result = self.split(source)
+        for part in parts:
+            whole = part.entries is None and (part.matrix is not None or value.size == self.size)
+            mapped = value if whole else value.take(part.columns(self.size))
+            result = result.plus(
+                (mapped if part.matrix is None else mapped.after(part.matrix)).times(part.factor)
+            )
+        return result
+
+    def slopes(self, source: Source) -> Vector:
+        """The gradient in one source, of a function that has one entry."""
+        total = np.zeros(source.size)
+        for part in self.split(source)[0]:
+            if part.matrix is None:
+                total[part.columns(1)] += part.factor
+            else:
+                total += part.factor * dense(part.matrix)[0]
+        return total
+
+    def ratio_to(self, other: "Affine") -> Any:
+        """r, if self = r * other + a constant in each entry, to rounding. Otherwise None."""
+        if not self.parts:
+            return 0.0
+        if len(self.parts) != len(other.parts):
+            return None
+        ratio = None
+        for theirs in other.parts:
+            own = next((part for part in self.parts if part.same_map(theirs)), None)
+            if own is None or (ratio is None and not np.all(theirs.factor)):
+                return None
+            if ratio is None:
+                ratio = own.factor / theirs.factor
+            elif np.any(np.abs(ratio * theirs.factor - own.factor) > 4 * EPS * np.abs(own.factor)):
+                return None
+        return ratio
+
+    def value(self, values: Mapping[Source, Vector]) -> Vector:
+        return spread(
+            sum((part.applied(values[part.source]) for part in self.parts), self.constant), self.size
+        )
+
+
+def spread(values: Any, size: int) -> Vector:
+    """An array of `size` entries, from itself or from one number."""
+    return values if np.shape(values) == (size,) else np.full(size, values)
+
+
+def equal(a: Any, b: Any) -> bool:
+    """Entry by entry, where a number stands for every entry. None equals only itself."""
+    if a is None or b is None or a is b:
+        return a is b
+    return (np.shape(a) == np.shape(b) or not np.ndim(a) or not np.ndim(b)) and bool(np.all(a == b))
+
+
+def sources_of(affines: Iterable[Affine]) -> list[Source]:
+    return list(dict.fromkeys(part.source for affine in affines for part in affine.parts))

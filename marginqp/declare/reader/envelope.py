@@ -1,0 +1,111 @@
+"""A loss of the largest of several affine pieces, as a sum of terms of the table."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from marginqp.declare.reader.affine import Affine, Unreadable, spread
+from marginqp.problem.losses import HINGE, Quadratic, Smooth
+
+#: The loss of a term that is linear.
+LINEAR = Quadratic(1.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """sum_r loss_r(argument_r), and the expression or constraint that it came from."""
+
+    loss: Any
+    argument: Affine
+    node: Any
+
+    def take(self, entries: Any) -> "Term":
+        return Term(self.loss.take(entries), self.argument.take(entries), self.node)
+
+
+def weighted(term: Term, weights: Any) -> list[Term]:
+    """Without the entries of weight 0."""
+    if not np.all(weights):
+        if not np.any(weights):
+            return []
+        kept = np.flatnonzero(weights)
+        term, weights = term.take(kept), weights[kept]
+    return [replace(term, loss=term.loss.times(weights))]
+
+
+def largest(pieces: list[Affine], node: Any) -> list[Term]:
+    """max(pieces)"""
+    floor, varying = _apart(pieces)
+    if floor is None and len(varying) == 1:
+        return [Term(LINEAR, varying[0], node)]
+    if floor is not None:
+        lowered = [replace(piece, constant=piece.constant - floor) for piece in varying]
+        if _exclusive(lowered):
+            constant = [Term(LINEAR, Affine(pieces[0].size, floor), node)] if np.any(floor) else []
+            return constant + [Term(HINGE, piece, node) for piece in lowered]
+    for reference in varying:
+        ratios = [piece.ratio_to(reference) for piece in pieces]
+        if all(ratio is not None for ratio in ratios):
+            return _envelope(ratios, [piece.constant for piece in pieces], reference, node)
+    if floor is None and len(varying) == 2:
+        return [Term(LINEAR, varying[1], node), Term(HINGE, varying[0].minus(varying[1]), node)]
+    raise Unreadable(node, "is the largest of several pieces that are not functions of one number")
+
+
+def of_largest(loss: Quadratic | Smooth, pieces: list[Affine], node: Any) -> list[Term]:
+    """loss(max(0, pieces)), for a loss that is 0 at 0 and below."""
+    floor, varying = _apart(pieces)
+    if (floor is not None and np.any(floor > 0)) or not _exclusive(varying):
+        raise Unreadable(node, "is a curved loss of pieces that overlap")
+    return [Term(loss, piece, node) for piece in varying]
+
+
+def _apart(pieces: list[Affine]) -> tuple[Any, list[Affine]]:
+    """The largest of the constant pieces, or None, and the other pieces."""
+    constants = [piece.constant for piece in pieces if not piece.parts]
+    return reduce(np.maximum, constants) if constants else None, [piece for piece in pieces if piece.parts]
+
+
+def _exclusive(pieces: list[Affine]) -> bool:
+    """Whether no two can be positive at once, as on the two sides of a tube."""
+    if len(pieces) != 2:
+        return len(pieces) < 2
+    ratio = pieces[0].ratio_to(pieces[1])
+    return ratio is not None and bool(
+        np.all((ratio < 0) & (pieces[0].constant <= ratio * pieces[1].constant))
+    )
+
+
+def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: Any) -> list[Term]:
+    """The largest of the lines ratio * t + constant, as one term for each kink. t is `reference` less its constant."""
+    size = reference.size
+    slopes, heights = (np.array([spread(value, size) for value in values]) for values in (ratios, constants))
+    # The envelope is walked from the left, where the line of least slope is on top.
+    slope = slopes.min(axis=0)
+    height = np.where(slopes == slope, heights, -math.inf).max(axis=0)
+    # Each kink takes the change of slope there. The slope nearest to 0 goes to the first.
+    anchor = np.clip(0.0, slope, slopes.max(axis=0))
+    if (straight := slope == slopes.max(axis=0)).any():
+        raise Unreadable(
+            node, "has pieces that are parallel in " + ("every row" if straight.all() else "some rows")
+        )
+    terms, carried, constant = [], anchor, heights.max(axis=0)
+    while (steeper := slopes > slope).any():
+        with np.errstate(all="ignore"):
+            crossings = np.where(steeper, (height - heights) / (slopes - slope), math.inf)
+        kink = crossings.min(axis=0)
+        found = np.isfinite(kink)
+        following = np.where(found, np.where(crossings == kink, slopes, -math.inf).max(axis=0), slope)
+        shared = np.clip(anchor, slope, following) - carried
+        loss = Quadratic(slope - shared, following - shared)
+        term = Term(loss, replace(reference, constant=-np.where(found, kink, 0.0)), node)
+        constant = constant - loss.value(term.argument.constant)
+        terms.append(term if found.all() else term.take(np.flatnonzero(found)))
+        slope, carried = following, 0 * anchor
+        height = np.where(slopes == slope, heights, -math.inf).max(axis=0)
+    # What is left at t = 0 is a constant, or the rounding of one that is 0.
+    constant[np.abs(constant) <= 1e-15 * np.abs(heights).max(axis=0)] = 0
+    return terms + ([Term(LINEAR, Affine(size, constant), node)] if constant.any() else [])

@@ -1,0 +1,68 @@
+"""Which of a problem's free scalars make up the intercept b."""
+
+import numpy as np
+
+from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
+
+
+def intercept_weights(offsets: Dense, rows: Index, y: Vector, own: Mask, primal: bool) -> Vector | None:
+    """Weights with b = weights.theta, or None if the problem does not determine a classifier.
+
+    Term k holds the score of `rows[k]`, to which a unit of theta_j adds `offsets[k, j]`. `own` marks the
+    scalars that the user declared. One that adds p to the scores of one class and q to those of the other
+    moves the middle of the street by (p + q) / 2: all of b, and none of the nu-SVM's rho. In a primal, a
+    scalar that moves both alike is the intercept, and the others are the user's business.
+    """
+    if not len(rows):
+        return None
+    shares = np.array([_shares(column, rows, y) for column in offsets.T]).reshape(-1, 2)
+    regular = own & ~np.isnan(shares).any(axis=1)
+    alike = regular & (shares[:, 0] == shares[:, 1]) & (shares[:, 0] != 0)
+    if not (alike.any() or regular.all()):
+        return None
+    return np.where(alike if primal and alike.any() else regular, np.nan_to_num(shares).mean(axis=1), 0.0)
+
+
+def _shares(column: Vector, rows: Index, y: Vector) -> list[float]:
+    """What a scalar adds to the scores of each class, or NaN where that is not one number."""
+    if (column == column[0]).all():
+        return [column[0], column[0]]
+    shares = []
+    for sign in (-1, 1):
+        members = y[rows] == sign
+        held = members & (column != 0)
+        values = column[held]
+        if not len(values):
+            shares.append(0.0)
+        elif len(np.unique(rows[held])) < len(np.unique(rows[members])):
+            shares.append(np.nan)
+        elif np.ptp(values) <= 4 * EPS * abs(values[0]):
+            shares.append(values[0])
+        else:  # it widens a band that has a term on each side
+            low, high = values.min(), values.max()
+            shares.append(
+                0.0
+                if low == -high
+                and (np.abs(values) == high).all()
+                and 2 * len(np.unique(rows[held])) == len(values)
+                else np.nan
+            )
+    return shares
+
+
+def absorbing_direction(response: Vector, size: Vector, E: Dense) -> Vector | None:
+    """A change in theta with E @ change = `response`, what adding 1 to every score does. None if none does.
+
+    Only then can the features be measured from another origin. `size` is the magnitude of each entry's terms.
+    """
+
+    def absorbs(change: Vector) -> bool:
+        return bool((np.abs(E @ change - response) <= 4 * EPS * size).all())
+
+    at, count = int(np.argmax(np.abs(response))), E.shape[1]
+    singles = [np.eye(count)[j] * (response[at] / E[at, j]) for j in np.flatnonzero(E[at])]
+    for change in (*singles, np.zeros(count)):
+        if absorbs(change):
+            return change
+    change = np.round(np.linalg.lstsq(E, response)[0], 12) if count > 1 else np.zeros(count)
+    return change if absorbs(change) else None

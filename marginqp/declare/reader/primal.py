@@ -1,0 +1,153 @@
+"""Terms in w, the scores and a few scalars, as the composite form."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import EPS, Vector
+from marginqp.declare.reader.affine import Affine, Part, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.assembly import MOST_SCALARS, Assembled, Draft, assemble, merged
+from marginqp.declare.reader.envelope import LINEAR, Term
+from marginqp.declare.reader.slacks import is_constraint
+from marginqp.declare.reader.terms import Entropy, Terms
+from marginqp.problem.composite import Penalty
+from marginqp.problem.losses import Quadratic
+
+
+@dataclass
+class Side:
+    """A composite form as it was read, before its classifier is known."""
+
+    assembled: Assembled
+    cost: Vector
+    scale: float
+    constant: float
+    penalty: Penalty = Penalty.RIDGE
+    #: Where theta holds each variable of a primal, or the multipliers' owners count each of a dual.
+    places: dict[Source, slice] = field(default_factory=dict)
+    #: Under a norm ball: its radius, and the scalar that was held at +-1 in place of |w|.
+    radius: float = 0.0
+    held: dict[Source, Vector] = field(default_factory=dict)
+
+
+def read_primal(read: Terms, objective: Any) -> Side:
+    w, scores = read.expressions.w, read.expressions.scores
+    terms, linear = _varying(merged(read.terms), read.linear)
+    if entropy := next((term for term in terms if isinstance(term.loss, Entropy)), None):
+        raise Unreadable(entropy.node, "is an entropy, which only a dual has")
+    weight, terms, linear = _ridge(terms, linear, w)
+    penalty, scale, radius, held = Penalty.RIDGE, weight, 0.0, {}
+    if read.norms:
+        norm = read.norms[-1]
+        (part, *others), of_ball = norm.argument.parts or [None], norm.radius is not None
+        whole = part and part.source is w and part.entrywise and not np.ndim(part.factor)
+        alone = not (weight or others or read.norms[1:] or np.any(norm.argument.constant))
+        if not (part and whole and alone and all(map(is_constraint, terms)) and len(linear.parts) == of_ball):
+            raise Unreadable(norm.node, "is a norm that is not squared")
+        penalty, scale, weight = Penalty.NORM, norm.weight * abs(part.factor), 1.0
+        if norm.radius is not None:
+            # The constraints are a cone, so the scalar that is maximised can be held at 1 in place of |w|.
+            scalar, radius = linear.parts[0].source, norm.radius / abs(part.factor)
+            if scalar.size > 1 or scalar is w or any(np.any(term.argument.constant) for term in terms):
+                raise Unreadable(norm.node, "is a norm that is not squared")
+            price = linear.slopes(scalar)
+            penalty, scale, held = Penalty.BALL, -abs(price[0]) * radius, {scalar: -np.sign(price)}
+            at_one = Affine(1, held[scalar][0])
+            terms = [replace(term, argument=term.argument.substituted(scalar, at_one)) for term in terms]
+            linear = Affine(1, linear.constant)
+    if not weight:
+        raise Unreadable(objective, "has no penalty |w|^2 on all of w")
+
+    # What is linear in w is one more term, whose multiplier cannot move.
+    in_w = tuple(part for part in linear.parts if part.source in (w, scores))
+    terms += [Term(LINEAR, Affine(1, 0.0, in_w), objective)] * bool(in_w)
+    if not any(term.argument.holds(scores) or term.argument.holds(w) for term in terms):  # type: ignore[arg-type]
+        raise Unreadable(objective, "has no loss that depends on w")
+    scalars = [s for s in sources_of([*(term.argument for term in terms), linear]) if s not in (w, scores)]
+    places = end_to_end(scalars)
+    count = sum(source.size for source in scalars)
+    for source in scalars:
+        if count > MOST_SCALARS or source.size == scores.size > 1:
+            widest = max(scalars, key=lambda source: source.size)
+            raise Unreadable(
+                widest.node, "is no slack of its own row alone, and has too many entries to be free"
+            )
+
+    draft = Draft()
+    for term in terms:
+        size = term.argument.size
+        first = draft.add(
+            term.loss if weight == 1 else term.loss.times(1 / weight), term.argument.constant, size
+        )
+        for part in term.argument.parts:
+            rows, columns, values = part.triplets(size)
+            into = draft.A if part.source is scores else draft.G if part.source is w else draft.E
+            into.append(
+                (rows + first, columns + places[part.source].start if into is draft.E else columns, -values)
+            )
+    cost = np.concatenate([np.zeros(0), *(linear.slopes(source) for source in scalars)]) / weight
+    assert w is not None
+    assembled = assemble(draft, read.expressions.model.y, w.size, count, objective)
+    constant = read.sense * float(np.sum(linear.constant))
+    return Side(assembled, cost, read.sense * scale, constant, penalty, places, radius, held)
+
+
+def end_to_end(sources: list[Source]) -> dict[Source, slice]:
+    places, start = {}, 0
+    for source in sources:
+        places[source], start = slice(start, start + source.size), start + source.size
+    return places
+
+
+def _varying(terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
+    """The terms without their entries that are constant, which join `linear`."""
+    kept = []
+    for term in terms:
+        size, parts = term.argument.size, term.argument.parts
+        moves = np.zeros(size, dtype=bool)
+        if parts and np.all(parts[0].factor):
+            kept.append(term)
+            continue
+        for part in parts:
+            moves |= part.factor != 0
+        still = term.take(np.flatnonzero(~moves))
+        if isinstance(term.loss, Entropy):
+            raise Unreadable(term.node, "is an entropy of a constant")
+        value = float(np.sum(still.loss.value(spread(still.argument.constant, still.argument.size))))
+        if not np.isfinite(value):
+            raise Unreadable(term.node, "cannot hold")
+        linear = linear.plus(Affine(1, value))
+        kept += [term.take(np.flatnonzero(moves))] if moves.any() else []
+    return kept, linear
+
+
+def is_square(term: Term) -> bool:
+    loss = term.loss
+    return isinstance(loss, Quadratic) and bool(
+        np.all((loss.upper == np.inf) & (loss.lower == -np.inf) & (loss.ridge > 0))
+    )
+
+
+def _ridge(terms: list[Term], linear: Affine, w: Source | None) -> tuple[float, list[Term], Affine]:
+    """The largest multiple of |w|^2 / 2 that the squares of w's entries hold, and what is left."""
+    curvature: Any = 0.0
+    others = []
+    for term in terms:
+        argument = term.argument
+        part = argument.parts[0]
+        if not (part.source is w and len(argument.parts) == 1 and part.matrix is None and is_square(term)):
+            others.append(term)
+            continue
+        own = part.factor**2 / term.loss.ridge
+        if part.entries is not None or argument.size != w.size:
+            own = np.bincount(part.columns(argument.size), spread(own, argument.size), w.size)
+        curvature = curvature + own
+        if np.any(argument.constant):  # the distance from some other plane
+            halved = replace(argument, constant=argument.constant / 2)
+            linear = linear.plus(halved.weighted_sum(argument.constant / term.loss.ridge))
+    weight = float(np.min(curvature))
+    if w is not None and len(more := np.flatnonzero(curvature - weight > 4 * EPS * weight)):
+        rest = Quadratic(-np.inf, np.inf, 1 / (curvature[more] - weight))
+        others.append(Term(rest, Affine(len(more), 0.0, (Part(w, 1.0, more),)), w.node))
+    return weight, others, linear

@@ -1,0 +1,218 @@
+"""What was read from one declaration, and the ways between its variables and the composite form's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Vector, sums_by
+from marginqp.data.sample import Sample, shifted
+from marginqp.declare.convexity import text_of
+from marginqp.declare.internals import value_at
+from marginqp.declare.model import Symbols
+from marginqp.declare.reader.affine import Source, Unreadable
+from marginqp.declare.reader.dual import Owners, read_dual
+from marginqp.declare.reader.intercept import absorbing_direction, intercept_weights
+from marginqp.declare.reader.primal import Side, read_primal
+from marginqp.declare.reader.slacks import Recipe, eliminate_slacks, slack_values
+from marginqp.declare.reader.terms import Terms
+from marginqp.problem.composite import Composite, Penalty
+
+Values = dict[Source, Vector]
+
+
+def read(problem: cp.Problem, model: Symbols) -> "Reading | str":
+    """The composite form of a convex problem, or in words what keeps it from having one."""
+    objective = problem.objective.expr
+    try:
+        with np.errstate(all="ignore"):
+            terms = Terms(problem, model)
+            recipes = eliminate_slacks(terms)
+            if any(source.coefficients for source in terms.held()):
+                return _completed(terms, recipes, *read_dual(terms, objective))
+            return _completed(terms, recipes, read_primal(terms, objective), None)
+    except Unreadable as unreadable:
+        return f"{text_of(unreadable.node)} {unreadable.why}"
+
+
+def _completed(terms: Terms, recipes: list[Recipe], side: Side, owners: Owners | None) -> "Reading":
+    model, parts = terms.expressions.model, side.assembled
+    composite = Composite(
+        **{name: getattr(parts, name) for name in ("loss", "level", "A", "G", "E")},
+        cost=side.cost,
+        y=model.y,
+        scale=side.scale,
+        constant=side.constant,
+        penalty=side.penalty,
+        declares_dual=owners is not None,
+    )
+    if side.penalty != Penalty.RIDGE and not composite.hard:
+        raise Unreadable(terms.norms[0].node, "is a norm that is not squared")
+
+    own = np.ones(len(side.cost), dtype=bool)
+    for source in terms.auxiliary if owners is None else ():
+        own[side.places.get(source, slice(0))] = False
+    single = slice(None) if composite.by_row else np.flatnonzero(composite.row >= 0)
+    offsets = composite.E[single] / composite.unit[single, None]
+    intercept = intercept_weights(offsets, composite.row[single], model.y, own, owners is None)
+    b = terms.expressions.source(model.b) if model.intercept and model.uses("b") else None
+    if intercept is None and b in side.places:
+        intercept = np.eye(len(own))[side.places[b]][0]
+    elif intercept is None and not model.intercept:
+        intercept = np.zeros(len(own))
+
+    sample, has_b = model.sample, intercept is not None and intercept.any()
+    moved = sample.linear and sample.origin.any()
+    direction = _absorbing(composite) if moved or (has_b and len(own) > 1) else None
+    if moved and direction is None:
+        sample = replace(sample, X=shifted(sample.X, -sample.origin), origin=0 * sample.origin)
+    shift = None
+    if intercept is not None and has_b:
+        shift = direction if direction is not None and intercept @ direction == 1 else None
+        shift = intercept / (intercept @ intercept) if shift is None else shift
+    if (
+        moved
+        and direction is not None
+        and intercept is not None
+        and not math.isclose(intercept @ direction, 1)
+    ):
+        intercept = shift = None  # every origin would give another classifier
+    composite = composite.with_intercept(intercept, shift)
+    return Reading(composite, sample, terms, recipes, side, owners, direction if moved else None)
+
+
+def _absorbing(composite: Composite) -> Vector | None:
+    """The change in theta that does to the objective what adding 1 to every score does."""
+    ones, loss = np.ones(len(composite.y)), composite.loss
+    response, size, E = composite.A @ ones, abs(composite.A) @ ones, composite.E
+    # What is linear counts as one term with the scalars' costs.
+    fixed = np.where(loss.lower == loss.upper, loss.upper, 0.0)
+    kept = fixed == 0
+    return absorbing_direction(
+        np.append(response[kept], fixed @ response),
+        np.append(size[kept], np.abs(fixed) @ size),
+        np.vstack([E[kept], fixed @ E - composite.cost]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    composite: Composite
+    #: The rows that `composite` is over. They are centred only where that changes nothing.
+    sample: Sample
+    terms: Terms
+    recipes: list[Recipe]
+    side: Side
+    #: None for a primal.
+    owners: Owners | None
+    #: The change in theta for each unit of origin.w, where the sample is centred.
+    direction: Vector | None
+
+    def leaves(
+        self, w: Vector | None, norm: float, theta: Vector, scores: Vector, multipliers: Vector
+    ) -> dict[int, Any]:
+        """The declaration's variables by id, at a point of the composite form. With a kernel, w is None."""
+        expressions = self.terms.expressions
+        model, values = expressions.model, Values()
+        if w is None:  # only its length can matter
+            w = np.append(math.sqrt(norm), np.zeros(model.width - 1))
+        found: dict[int, Any] = {}
+        if self.owners is not None:
+            owners = self.owners
+            owned = np.flatnonzero(owners.entry >= 0)
+            entries = sums_by(owners.entry[owned], multipliers[owned] / owners.unit[owned])
+            values = {source: entries[place] for source, place in self.side.places.items()}
+            for source in expressions.combinations if self.recipes else ():
+                assert source.coefficients is not None
+                held = all(part.source in values for part in source.coefficients.parts)
+                values[source] = (
+                    self._combination(source.coefficients.value(values), w, scores) if held else 0 * w
+                )
+        else:
+            stretch = self.side.radius / math.sqrt(norm) if self.side.radius and norm else 1.0
+            w, theta, scores = stretch * w, stretch * theta, stretch * scores
+            values = {source: stretch * value for source, value in self.side.held.items()}
+            b = expressions.source(model.b) if model.intercept and model.uses("b") else None
+            if model.uses("margins"):
+                found[model.margins.id] = model.y * (
+                    scores + (theta[self.side.places[b]] if b in self.side.places else 0)
+                )
+            inner = {source: theta[place] for source, place in self.side.places.items()}
+            users = inner if self.direction is None else self._for_user(w, theta)
+            # Slacks keep their digits if they are computed before the origin is put back.
+            exact = self.direction is None or not model.uses("X")
+            values |= inner if exact else users
+            values[expressions.scores] = scores if exact else scores + self.sample.origin @ w
+            values[expressions.source(model.w)] = w
+        for source in expressions.variables.values():
+            values.setdefault(source, np.zeros(source.size))
+        for source, pieces in reversed(self.terms.defined):
+            if source not in values:
+                values[source] = np.max([piece.value(values).max() for piece in pieces], keepdims=True)
+        slack_values(self.recipes, values)
+        if self.owners is None:
+            values |= users
+        found |= {
+            source.node.id: values[source].reshape(source.node.shape, order="F")
+            for source in expressions.variables.values()
+        }
+        for source, expression in reversed(self.terms.epigraphs):
+            found[source.node.id] = np.reshape(value_at(expression, found), source.node.shape)
+        for argument, combination in model.combinations:
+            if all(variable.id in found for variable in argument.variables()):
+                found[combination.id] = self._combination(model.y * value_at(argument, found), w, scores)
+        return found
+
+    def _combination(self, coefficients: Vector, w: Vector, scores: Vector) -> Vector:
+        """sum_i coefficients_i phi(x_i). With a kernel, its part along w, which is the first coordinate."""
+        if self.sample.linear:
+            return coefficients @ self.sample.X
+        return w * (coefficients @ scores / (w @ w or 1.0))
+
+    def _for_user(self, w: Vector, theta: Vector) -> Values:
+        assert self.direction is not None
+        moved = [
+            self.sample.user_intercept(step * w, value) if step else value
+            for step, value in zip(self.direction, theta, strict=True)
+        ]
+        return {source: np.array(moved[place]) for source, place in self.side.places.items()}
+
+    def named(self, leaves: dict[int, Any]) -> dict[str, Any]:
+        """The user's variables by name. With a kernel, w has no coordinates to show."""
+        expressions = self.terms.expressions
+        shown = [s for s in expressions.variables.values() if self.sample.linear or s is not expressions.w]
+        return {source.name: leaves[source.node.id] for source in shown}
+
+    def given(self, declared: Sequence[Any], **shared: Any) -> Values:
+        """Values from another run of the declaration: of its own variables in order, and of the model's."""
+        expressions = self.terms.expressions
+        model = expressions.model
+        pairs = list(zip(model.own_variables(self.terms.problem), declared, strict=True))
+        pairs += [
+            (getattr(model, name), value)
+            for name, value in shared.items()
+            if model.uses(name) and value is not None
+        ]
+        return {
+            expressions.source(variable): np.ravel(value, order="F")
+            for variable, value in pairs
+            if isinstance(variable, cp.Variable)
+        }
+
+    def theta(self, values: Values, scores: Vector) -> Vector:
+        """A primal's scalars, from `given` values and the scores that go with them."""
+        values = {**values, self.terms.expressions.scores: scores}
+        for source, pieces in reversed(self.terms.defined):
+            values[source] = np.max([piece.value(values).max() for piece in pieces], keepdims=True)
+        return np.concatenate([np.zeros(0), *(values[source] for source in self.side.places)])
+
+    def multipliers(self, values: Values) -> Vector:
+        """A dual's multipliers, from `given` values. Those of the scalars' own terms take up what is left."""
+        assert self.owners is not None
+        owners, composite = self.owners, self.composite
+        entries = np.concatenate([values[source] for source in self.side.places])[owners.entry]
+        a = np.where((owners.entry < 0) | (entries * owners.side < 0), 0.0, entries * owners.unit)
+        return composite.with_scalar_terms(a, np.flatnonzero(owners.entry < 0))

@@ -1,0 +1,185 @@
+"""Slack variables, eliminated: each takes its best value given the rest of its own row."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import Index, Vector
+from marginqp.declare.reader.affine import Affine, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.envelope import Term, largest, of_largest
+from marginqp.declare.reader.terms import Terms
+from marginqp.problem.losses import AT_MOST_ZERO, Power, Quadratic, Smooth
+
+#: (the variable, which entries, their sign, pieces): sign * variable[entries] = max(pieces) at an optimum.
+Recipe = tuple[Source, Index | None, float, list[Affine]]
+
+
+def eliminate_slacks(terms: Terms) -> list[Recipe]:
+    """Rewrite `terms` without its slacks. Each recipe may hold the variables of those after it."""
+    expressions = terms.expressions
+    combined = sources_of(source.coefficients for source in expressions.combinations if source.coefficients)
+    kept = [expressions.w] if not expressions.combinations else []
+    variables = [source for source in expressions.variables.values() if source not in kept]
+    recipes: list[Recipe] = []
+    # A multiplier that is in a combination goes last, since a dual is about those.
+    for source in sorted(variables, key=lambda source: source in combined):
+        if (source.size > 1 or source is expressions.w) and (value := _definition(terms, source)) is not None:
+            _substitute(terms, source, value)
+            recipes.append((source, None, 1.0, [value]))
+    combined = sources_of(source.coefficients for source in expressions.combinations if source.coefficients)
+    for source in variables:
+        if source.size > 1 and source not in combined and source is not expressions.w:
+            recipes += _minimised(terms, source)
+    return recipes
+
+
+def is_constraint(term: Term) -> bool:
+    loss = term.loss
+    return (
+        isinstance(loss, Quadratic)
+        and not np.ndim(loss.upper)
+        and loss.upper == np.inf
+        and not np.any(loss.ridge)
+    )
+
+
+def _definition(terms: Terms, source: Source) -> Affine | None:
+    """The value that an equality gives each entry of a variable. That equality is removed."""
+    for term in terms.terms:
+        if is_constraint(term) and term.loss.lower < 0 and term.argument.size == source.size:
+            parts, rest = term.argument.split(source)
+            if len(parts) == 1 and parts[0].entrywise and np.all(parts[0].factor):
+                if any(p.source.coefficients and p.source.coefficients.holds(source) for p in rest.parts):
+                    continue
+                terms.terms.remove(term)
+                return rest.over(-parts[0].factor)
+    return None
+
+
+def _substitute(terms: Terms, source: Source, value: Affine) -> None:
+    terms.linear = terms.linear.substituted(source, value)
+    terms.terms = [replace(each, argument=each.argument.substituted(source, value)) for each in terms.terms]
+    terms.norms = [replace(each, argument=each.argument.substituted(source, value)) for each in terms.norms]
+    for combination in terms.expressions.combinations:
+        assert combination.coefficients is not None
+        combination.coefficients = combination.coefficients.substituted(source, value)
+
+
+def _minimised(terms: Terms, slack: Source) -> list[Recipe]:
+    """Replace the terms that hold a slack by their least value over it. Nothing changes if it is no slack."""
+    own = [term for term in terms.terms if term.argument.holds(slack)]
+    if not own or any(norm.argument.holds(slack) for norm in terms.norms):
+        return []
+    # Where each entry of the slack stands in each term, or -1.
+    places = np.full((len(own), slack.size), -1)
+    rest: list[Term] = []
+    for place, term in zip(places, own, strict=True):
+        parts, size = term.argument.split(slack)[0], term.argument.size
+        if len(parts) > 1 or parts[0].matrix is not None:
+            return []
+        held = spread(parts[0].factor, size) != 0
+        place[parts[0].columns(size)[held]] = np.flatnonzero(held)
+        if np.count_nonzero(place >= 0) < np.count_nonzero(held):  # an entry serves two rows
+            return []
+        rest += [] if held.all() else [term.take(np.flatnonzero(~held))]
+
+    prices, recipes, added = terms.linear.slopes(slack), [], []
+    try:
+        for entries in _alike(places, prices):
+            chosen = slice(None) if entries is None else entries
+            rows = [
+                term if entries is None and _aligned(term, slack) else term.take(place[chosen])
+                for term, place in zip(own, places, strict=True)
+                if place[chosen][0] >= 0
+            ]
+            sign, pieces, found = _least(rows, slack, prices[chosen])
+            recipes.append((slack, entries, sign, pieces))
+            added += found
+    except Unreadable:
+        return []
+    terms.terms = [term for term in terms.terms if term not in own] + rest
+    terms.linear = terms.linear.split(slack)[1]
+    for replacement, weights in added:
+        terms.include(replacement, weights)
+    return recipes
+
+
+def _aligned(term: Term, slack: Source) -> bool:
+    return term.argument.size == slack.size and term.argument.split(slack)[0][0].entries is None
+
+
+def _alike(places: Any, prices: Vector) -> list[Index | None]:
+    """The entries, grouped by the terms that they are in and the sign of their price. None is all of them."""
+    if places.min() >= 0 and (prices.min() > 0 or prices.max() < 0 or not prices.any()):
+        return [None]
+    kinds = np.unique(np.vstack([places >= 0, np.sign(prices)]), axis=1, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
+
+
+def _least(
+    rows: list[Term], slack: Source, prices: Vector
+) -> tuple[float, list[Affine], list[tuple[list[Term], Any]]]:
+    """For terms whose entry r holds the slack's entry r: its sign, its pieces, and terms with their weights."""
+    size, node = len(prices), slack.node
+    floors: dict[float, list[Affine]] = {1.0: [], -1.0: []}  # sign * slack is at least each of floors[sign]
+    costs: list[tuple[Any, Any]] = []
+    for term in rows:
+        (part,), rest = term.argument.split(slack)
+        if not is_constraint(term):
+            if rest.parts or np.any(rest.constant):
+                raise Unreadable(term.node, "holds a slack among other things")
+            costs.append((term.loss, part.factor))
+        elif term.loss.lower < 0:
+            floors[1.0].append(rest.over(-part.factor))
+            floors[-1.0].append(rest.over(part.factor))
+        elif np.all(part.factor < 0) or np.all(part.factor > 0):
+            floors[1.0 if np.all(part.factor < 0) else -1.0].append(rest.over(np.abs(part.factor)))
+        else:
+            raise Unreadable(term.node, "bounds a slack from both sides")
+
+    def pushed(sign: float) -> bool:
+        return any(piece.parts for piece in floors[sign])
+
+    sign = float(np.sign(prices[0])) or (-1.0 if pushed(-1.0) and not pushed(1.0) else 1.0)
+    pieces, ceilings = floors[sign], [piece.times(-1.0) for piece in floors[-sign]]
+    if costs:
+        # The losses are least at 0, so the slack stops there if nothing pulls it lower.
+        stopped = any(not piece.parts and np.all(piece.constant >= 0) for piece in pieces)
+        if not stopped and (prices.any() or any(c.parts or np.any(c.constant < 0) for c in ceilings)):
+            raise Unreadable(node, "has a cost that is not monotone")
+        pieces = pieces if stopped else [*pieces, Affine(size)]
+    if not pieces:
+        raise Unreadable(node, "has no least value")
+    found: list[tuple[list[Term], Any]] = []
+    if prices.any():
+        found.append((largest(pieces, node), sign * prices))
+    for loss, factor in costs:
+        found.append((_rising(loss, sign * factor, pieces, node), 1.0))
+    for ceiling in ceilings:
+        found.append(([Term(AT_MOST_ZERO, piece.minus(ceiling), node) for piece in pieces], 1.0))
+    return sign, pieces, found
+
+
+def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[Term]:
+    """loss(factor * t) at t = max(pieces), which is not negative."""
+    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and np.all(factor > 0):
+        return of_largest(loss, [piece.times(factor) for piece in pieces], node)
+    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and np.all(factor < 0):
+        return []
+    if not isinstance(loss, Quadratic) or np.any((loss.lower > 0) | (loss.upper < 0)):
+        raise Unreadable(node, "has a cost that is not least at 0")
+    loss = loss.of_multiple(factor)
+    if not np.any(loss.upper):
+        return []
+    return of_largest(replace(loss, lower=0.0), pieces, node)
+
+
+def slack_values(recipes: list[Recipe], values: dict[Source, Vector]) -> None:
+    """Add the eliminated variables to `values`."""
+    for source, entries, sign, pieces in reversed(recipes):
+        best = sign * np.max([piece.value(values) for piece in pieces], axis=0)
+        if entries is None:
+            values[source] = best + 0.0
+        else:
+            values.setdefault(source, np.zeros(source.size))[entries] = best

@@ -1,0 +1,85 @@
+"""Whether a declaration that never reads `m.weights` is right to do without them.
+
+A weight counts a row that many times. So the declaration is run again with the heavier rows repeated, and
+both problems are evaluated at one point. The hard margin is the same problem, and a sum of losses is not.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Index, Vector
+from marginqp.core.errors import InputError
+from marginqp.declare.internals import value_at
+from marginqp.declare.model import Symbols
+
+
+def require_weights_heeded(
+    declare: Callable[[Symbols], cp.Problem], problem: cp.Problem, model: Symbols
+) -> None:
+    sample, weights = model.sample, model.sample.weights
+    if model.uses("weights") or (weights == 1).all():
+        return
+    heavier = np.flatnonzero(weights > weights.min()) if np.ptp(weights) else np.arange(sample.n)
+    rows = np.append(np.arange(sample.n), heavier)
+    repeated = replace(
+        sample, rows=sample.rows[rows], X=sample.X[rows], y=sample.y[rows], weights=weights[rows]
+    )
+    again = Symbols(repeated, model.name)
+    try:
+        with np.errstate(all="ignore"):
+            same = _same(_values(problem, model, rows[: sample.n]), _values(declare(again), again, rows))
+    except ValueError:  # it holds arrays that have one entry for each row, or for each row of a class
+        same = False
+    if not same:
+        raise InputError(
+            f"The rows have weights, and {model.name} never reads m.weights, so it would ignore them. Weigh each "
+            "row's loss, as in m.weights @ loss (in a dual, a <= C * m.weights), or drop the weights and class_weight."
+        )
+
+
+def _values(problem: cp.Problem, model: Symbols, rows: Index) -> tuple[float, list[Vector]]:
+    """The objective and each constraint's sides at a fixed point. The copies of a row share its multiplier."""
+    random, copies = np.random.default_rng(0), np.bincount(rows)
+    count, dual = len(copies), not model.uses("w")
+    leaves: dict[int, Any] = {}
+    for variable in (model.w, model.b, model.alpha, model.margins, *model.own_variables(problem)):
+        if isinstance(variable, cp.Variable) and variable.shape == (len(rows),) and variable is not model.w:
+            leaves[variable.id] = (random.uniform(0.1, 0.9, count) / (copies if dual else 1))[rows]
+        elif isinstance(variable, cp.Variable):
+            leaves[variable.id] = random.uniform(0.1, 0.9, variable.shape)
+    leaves[model.margins.id] = random.normal(size=count)[rows]
+    direction, scores = random.normal(size=model.width), random.normal(size=count)[rows]
+    for argument, combination in model.combinations:
+        leaves[combination.id] = direction * (scores @ value_at(argument, leaves))
+    parts: list[Any] = []
+    for constraint in problem.constraints:
+        sides = [np.asarray(value_at(side, leaves), dtype=float) for side in constraint.args]
+        parts += (
+            [sides[0] - sides[1]]
+            if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
+            else sides
+        )
+    for variable in model.own_variables(problem):
+        parts += [
+            np.asarray(bound) - leaves[variable.id] for bound in variable.bounds or () if bound is not None
+        ]
+    whole = [part * copies[rows] if dual and part.shape == (len(rows),) else part for part in parts]
+    return float(np.sum(value_at(problem.objective.expr, leaves))), [np.ravel(part) for part in whole]
+
+
+def _same(first: tuple[float, list[Vector]], second: tuple[float, list[Vector]]) -> bool:
+    if not np.isclose(first[0], second[0], rtol=1e-9, atol=0) or len(first[1]) != len(second[1]):
+        return False
+    return all(_among(a, b) and _among(b, a) for a, b in zip(first[1], second[1], strict=True))
+
+
+def _among(values: Vector, known: Vector) -> bool:
+    known = np.sort(known)
+    above = np.searchsorted(known, values).clip(max=len(known) - 1)
+    return bool(
+        (np.isclose(values, known[above], rtol=1e-9) | np.isclose(values, known[above - 1], rtol=1e-9)).all()
+    )

@@ -1,0 +1,1 @@
+"""Problems as arrays: what solvers take and audits check. Nothing here knows CVXPY."""

@@ -1,0 +1,263 @@
+"""The table of losses: convex functions of one number s, each with its conjugate.
+
+    loss(s) = max of  a s - conjugate(a)  over  lower <= a <= upper
+
+The a that attains the maximum is the loss's slope at s, and the multiplier of its term in the dual.
+A `Loss` holds many terms at once. Each of its arrays has one entry for each term.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, xlog1py, xlogy
+
+from marginqp.core.arrays import Mask, Vector
+
+
+class Loss(ABC):
+    lower: Any
+    upper: Any
+    #: The conjugate's second derivative where the loss is piecewise linear-quadratic, and otherwise 0.
+    ridge: Any
+
+    @abstractmethod
+    def value(self, s: Vector) -> Vector: ...
+
+    @abstractmethod
+    def slope(self, s: Vector) -> Vector:
+        """At a kink, the slope that is nearest to 0."""
+
+    @abstractmethod
+    def curvature(self, s: Vector) -> Vector: ...
+
+    @abstractmethod
+    def conjugate(self, a: Vector) -> Vector: ...
+
+    @property
+    @abstractmethod
+    def smooth(self) -> Mask:
+        """The terms that are not piecewise linear-quadratic."""
+
+    @cached_property
+    def kinked(self) -> Mask:
+        """The terms that are piecewise linear."""
+        return (self.ridge == 0) & ~self.smooth
+
+    @cached_property
+    def constraints(self) -> Mask:
+        """The terms that are infinite on a side of 0, and so stand for a constraint."""
+        return self.kinked & (self.upper - self.lower == math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic(Loss):
+    """The piecewise linear-quadratic losses, whose conjugate is ridge a^2 / 2 on a box.
+
+    ==================  ======  =====  =====
+    loss                lower   upper  ridge
+    ==================  ======  =====  =====
+    hinge               0       1      0
+    absolute value      -1      1      0
+    square              -inf    inf    1/2
+    squared hinge       0       inf    1/2
+    Huber's             -2M     2M     1/2
+    constraint s <= 0   0       inf    0
+    constraint s = 0    -inf    inf    0
+    ==================  ======  =====  =====
+    """
+
+    lower: Any
+    upper: Any
+    ridge: Any = 0.0
+
+    @cached_property
+    def smooth(self) -> Mask:
+        return np.zeros(np.shape(self.upper), dtype=bool)
+
+    @cached_property
+    def _linear(self) -> bool:
+        return not np.any(self.ridge)
+
+    def slope(self, s: Vector) -> Vector:
+        with np.errstate(all="ignore"):
+            # fmax passes over the NaN of 0 / 0, so the kink itself is set apart.
+            unboxed = np.where(s == 0, 0.0, s / self.ridge)
+        return np.minimum(np.fmax(unboxed, self.lower), self.upper)
+
+    def value(self, s: Vector) -> Vector:
+        a = self.slope(s)
+        if self._linear:
+            return a * s
+        return np.where(np.isinf(a), math.inf, a * (s - self.ridge * a / 2))
+
+    def curvature(self, s: Vector) -> Vector:
+        curved = (s > self.ridge * self.lower) & (s < self.ridge * self.upper)
+        return np.where(curved, 1 / self.ridge, 0.0)
+
+    def conjugate(self, a: Vector) -> Vector:
+        return self.ridge * a**2 / 2
+
+    def times(self, weight: Any) -> "Quadratic":
+        """weight * loss(s), for a positive weight."""
+        return Quadratic(self.lower * weight, self.upper * weight, self.ridge / weight)
+
+    def of_multiple(self, factor: Any) -> "Quadratic":
+        """loss(factor * s), for a factor that is not 0."""
+        ends = self.lower * factor, self.upper * factor
+        return Quadratic(np.minimum(*ends), np.maximum(*ends), self.ridge / factor**2)
+
+    def take(self, terms: Any) -> "Quadratic":
+        return Quadratic(*(entries_at(part, terms) for part in (self.lower, self.upper, self.ridge)))
+
+
+class Curve(ABC):
+    """A smooth, increasing loss at weight 1. Its slope runs from 0 to `steepest`."""
+
+    steepest = math.inf
+
+    @abstractmethod
+    def value(self, s: Vector) -> Vector: ...
+
+    @abstractmethod
+    def slope(self, s: Vector) -> Vector: ...
+
+    @abstractmethod
+    def curvature(self, s: Vector) -> Vector: ...
+
+    @abstractmethod
+    def conjugate(self, a: Vector) -> Vector: ...
+
+
+@dataclass(frozen=True)
+class Logistic(Curve):
+    """log(1 + exp(s))"""
+
+    steepest = 1.0
+
+    def value(self, s: Vector) -> Vector:
+        return np.maximum(s, 0) + np.log1p(np.exp(-np.abs(s)))
+
+    def slope(self, s: Vector) -> Vector:
+        return expit(s)
+
+    def curvature(self, s: Vector) -> Vector:
+        tail = np.exp(-np.abs(s))
+        return tail / (1 + tail) ** 2
+
+    def conjugate(self, a: Vector) -> Vector:
+        # Not xlogy(1 - a, 1 - a), which is 0 for the tiny multipliers of well-separated rows.
+        return xlogy(a, a) + xlog1py(1 - a, -a)
+
+
+@dataclass(frozen=True)
+class Exponential(Curve):
+    """exp(s)"""
+
+    def value(self, s: Vector) -> Vector:
+        return np.exp(s)
+
+    slope = curvature = value
+
+    def conjugate(self, a: Vector) -> Vector:
+        return xlogy(a, a) - a
+
+
+@dataclass(frozen=True)
+class Power(Curve):
+    """max(0, s)^p / p, for p > 1"""
+
+    p: float
+
+    def value(self, s: Vector) -> Vector:
+        return np.maximum(s, 0) ** self.p / self.p
+
+    def slope(self, s: Vector) -> Vector:
+        return np.maximum(s, 0) ** (self.p - 1)
+
+    def curvature(self, s: Vector) -> Vector:
+        return np.where(s > 0, (self.p - 1) * np.maximum(s, 1e-12) ** (self.p - 2), 0.0)
+
+    def conjugate(self, a: Vector) -> Vector:
+        q = self.p / (self.p - 1)
+        return a**q / q
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Loss):
+    """weight * curve(s)"""
+
+    curve: Curve
+    weight: Any = 1.0
+
+    def __post_init__(self) -> None:
+        zero = 0.0 * self.weight
+        vars(self).update(lower=zero, upper=self.weight * self.curve.steepest, ridge=zero)
+
+    @cached_property
+    def smooth(self) -> Mask:
+        return np.ones(np.shape(self.weight), dtype=bool)
+
+    def value(self, s: Vector) -> Vector:
+        return self.weight * self.curve.value(s)
+
+    def slope(self, s: Vector) -> Vector:
+        return self.weight * self.curve.slope(s)
+
+    def curvature(self, s: Vector) -> Vector:
+        return self.weight * self.curve.curvature(s)
+
+    def conjugate(self, a: Vector) -> Vector:
+        return self.weight * self.curve.conjugate(a / self.weight)
+
+    def times(self, weight: Any) -> "Smooth":
+        return Smooth(self.curve, self.weight * weight)
+
+    def take(self, terms: Any) -> "Smooth":
+        return Smooth(self.curve, entries_at(self.weight, terms))
+
+
+class Stack(Loss):
+    """Losses of several kinds, end to end."""
+
+    def __init__(self, parts: Sequence[Loss]) -> None:
+        self.parts = parts
+        self._ends = np.cumsum([len(part.upper) for part in parts])[:-1]
+        self.lower, self.upper, self.ridge = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("lower", "upper", "ridge")
+        )
+
+    @cached_property
+    def smooth(self) -> Mask:
+        return np.concatenate([part.smooth for part in self.parts])
+
+    def _each(self, method: str, values: Vector) -> Vector:
+        pairs = zip(self.parts, np.split(values, self._ends), strict=True)
+        return np.concatenate([getattr(part, method)(some) for part, some in pairs])
+
+    def value(self, s: Vector) -> Vector:
+        return self._each("value", s)
+
+    def slope(self, s: Vector) -> Vector:
+        return self._each("slope", s)
+
+    def curvature(self, s: Vector) -> Vector:
+        return self._each("curvature", s)
+
+    def conjugate(self, a: Vector) -> Vector:
+        return self._each("conjugate", a)
+
+
+def entries_at(values: Any, index: Any) -> Any:
+    """values[index], where a single number stands for itself in every entry."""
+    return values[index] if np.ndim(values) else values
+
+
+HINGE = Quadratic(0.0, 1.0)
+SQUARE = Quadratic(-math.inf, math.inf, 0.5)
+AT_MOST_ZERO = Quadratic(0.0, math.inf)
+ZERO = Quadratic(-math.inf, math.inf)

@@ -1,0 +1,85 @@
+"""The kernel between terms that are not single rows: repeated rows, pairs of rows, long sums, extra features."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import Dense, Index, Vector, sums_by
+from marginqp.solvers.spaces import KernelValues
+
+#: A term of more rows than this has its kernel values against all terms computed once, and kept.
+_LONGEST = 8
+
+
+class LowRank:
+    """values + left @ right.T"""
+
+    def __init__(self, values: KernelValues, left: Dense, right: Dense) -> None:
+        self.values, self.left, self.right = values, left, right
+        self.value_cost = values.value_cost + left.shape[1]
+
+    def block(self, sources: Index, rows: Index) -> Dense:
+        block = self.values.block(sources, rows)
+        block += self.left[sources] @ self.right[rows].T
+        return block
+
+    def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
+        return self.values.sum(rows, sources, factors) + self.right[rows] @ (factors @ self.left[sources])
+
+
+class Gathered:
+    """Term k is sum_j factors[j, k] phi(x_points[j, k])."""
+
+    def __init__(self, values: KernelValues, count: int, points: Index, factors: Dense) -> None:
+        self.values, self.count, self.points, self.factors = values, count, points, factors
+        self.value_cost = values.value_cost * len(points) ** 2
+
+    def block(self, sources: Index, rows: Index) -> Dense:
+        total = None
+        for down, left in zip(self.points[:, sources], self.factors[:, sources], strict=True):
+            for across, right in zip(self.points[:, rows], self.factors[:, rows], strict=True):
+                block = self.values.block(np.ascontiguousarray(down), np.ascontiguousarray(across))
+                if len(scaled := np.flatnonzero(left != 1)):
+                    block[scaled] *= left[scaled, None]
+                if len(scaled := np.flatnonzero(right != 1)):
+                    block[:, scaled] *= right[scaled]
+                total = block if total is None else np.add(total, block, out=total)
+        assert total is not None
+        return total
+
+    def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
+        on_points = sums_by(self.points[:, sources].ravel(), (self.factors[:, sources] * factors).ravel())
+        used, wanted = np.flatnonzero(on_points), np.zeros(self.count, dtype=bool)
+        wanted[self.points[:, rows]] = True
+        scores = np.zeros(self.count)
+        if len(used):
+            scores[wanted] = self.values.sum(np.flatnonzero(wanted), used, on_points[used])
+        return (self.factors[:, rows] * scores[self.points[:, rows]]).sum(axis=0)
+
+
+def between_terms(
+    values: KernelValues, diagonal: Vector, A: sp.csr_array, extra: Dense
+) -> tuple[KernelValues, Vector]:
+    """A K A' + extra extra' and its diagonal, given K and its diagonal."""
+    size, count = A.shape
+    lengths = np.diff(A.indptr)
+    long = np.flatnonzero(lengths > _LONGEST)
+    lengths = np.where(lengths > _LONGEST, 0, lengths)
+    place = np.arange(max(lengths.max(), 1))[:, None]
+    at = np.minimum(A.indptr[:-1] + place, A.nnz - 1)
+    points, factors = A.indices[at].astype(np.intp), np.where(place < lengths, A.data[at], 0.0)
+    terms: KernelValues = Gathered(values, count, points, factors)
+    own = factors[0] ** 2 * diagonal[points[0]]
+    for first in range(0, size, 64) if len(place) > 1 else ():
+        some = np.arange(first, min(first + 64, size))
+        own[some] = terms.block(some, some).diagonal()
+
+    everything, columns = np.arange(count), np.zeros((size, len(long)))
+    for k, term in enumerate(long):
+        span = slice(*A.indptr[term : term + 2])
+        columns[:, k] = A @ values.sum(everything, A.indices[span].astype(np.intp), A.data[span])
+    units = np.zeros_like(columns)
+    units[long, np.arange(len(long))] = 1
+    own[long] = columns[long].diagonal()
+    columns[long] /= 2  # these values are added twice, as a row and as a column
+    left, right = np.column_stack([units, columns, extra]), np.column_stack([columns, units, extra])
+    return LowRank(terms, left, right) if left.size else terms, np.maximum(own, 0) + (extra**2).sum(axis=1)
