@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import marginqp as mq
 from marginqp.declare import affine, cones
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 from tests import problems
 from tests.problems import PROBLEMS
 
@@ -201,7 +201,7 @@ M = np.arange(6.0).reshape(2, 3) ** 2 - 4
 def test_affine_expressions_are_read_as_cvxpy_evaluates_them(build):
     X = cp.Variable((2, 3))
     expression, X.value = build(X), np.sin(M)
-    program, x = Program(cp.Problem(cp.Minimize(0), [expression >= 0])), np.sin(M).ravel()
+    program, x = ConeProgram(cp.Problem(cp.Minimize(0), [expression >= 0])), np.sin(M).ravel()
     value = expression.value.toarray() if sp.issparse(expression.value) else expression.value
     assert program.at(x) == pytest.approx(np.ravel(value))
     assert program.matrix @ x == pytest.approx(program.times(x))

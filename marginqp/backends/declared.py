@@ -12,7 +12,7 @@ from marginqp.core.structure import WidestMargin
 from marginqp.declare.formulation import Task
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.model import Conditioning, Model
-from marginqp.declare.posed import Posed, poses
+from marginqp.declare.solver_forms import SolverForm, solver_forms
 from marginqp.results.candidate import Candidate
 
 
@@ -77,19 +77,19 @@ class Lowered:
     """The declaration in cone form, which hides no multiplier and can be given any units."""
 
     task: Task
-    posed: Posed
+    form: SolverForm
     began: float
 
     @property
     def problem(self) -> cp.Problem:
-        return self.posed.problem
+        return self.form.problem
 
     @property
     def note(self) -> str:
-        return ", rescaled" if self.posed.units else ""
+        return ", rescaled" if self.form.units else ""
 
     def candidate(self, status: str) -> Candidate:
-        if (point := self.posed.point()) is None:
+        if (point := self.form.point()) is None:
             return _no_point(status)
         lifted, (x, z) = self.task.lifted, point
         whole = lifted.candidate(status, x, z)
@@ -109,8 +109,8 @@ def forms(task: Task) -> Iterator[Declared | Lowered]:
     if task.structure is not None:
         yield Declared.centred(task)
     began = time.perf_counter()
-    for posed in poses(task.lifted.program, plain=task.structure is None):
-        yield Lowered(task, posed, began)
+    for form in solver_forms(task.lifted.program, plain=task.structure is None):
+        yield Lowered(task, form, began)
         began = time.perf_counter()
 
 

@@ -17,7 +17,7 @@ from marginqp.certify.repair import least_change
 from marginqp.core.arrays import EPS, Mask, Vector
 from marginqp.declare.cones import Semidefinite
 from marginqp.declare.lowering import Role
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 from marginqp.results.certificate import Certificate, Check
 
 _WRITTEN = (Role.CONSTRAINT, Role.ATTRIBUTE, Role.DOMAIN)
@@ -44,7 +44,7 @@ class Point:
     A violation may be `tol` of its row's terms, and a residual slope `slope_tol` of those that cancel in it.
     """
 
-    def __init__(self, program: Program, x: Vector, tol: float, slope_tol: float | None = None) -> None:
+    def __init__(self, program: ConeProgram, x: Vector, tol: float, slope_tol: float | None = None) -> None:
         self.program, self.x, self.tol, self.slope_tol = program, x, tol, slope_tol or tol
         self.objective, self.written = program.source_at(x)
         self.violations = np.abs(self.written - program.inside(self.written))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from marginqp.certify.exact_hull import nearest_in_cone, rational_matrix
 from marginqp.core.arrays import Mask, Matrix, Vector
 from marginqp.declare import cones
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 
 #: A witness with more equations than this stands as it is, since rational arithmetic would take too long.
 _MOST_EQUATIONS = 60
@@ -19,7 +19,7 @@ _MOST_CELLS = 50_000
 _SECONDS = 10.0
 
 
-def contradiction_stands(program: Program, z: Vector, deadline: float) -> bool:
+def contradiction_stands(program: ConeProgram, z: Vector, deadline: float) -> bool:
     equal, above = program.where(cone=cones.Zero), program.where(cone=cones.NonNegative)
     if z[~(equal | above)].any():  # a curved cone has no exact test
         return True
@@ -27,7 +27,7 @@ def contradiction_stands(program: Program, z: Vector, deadline: float) -> bool:
     return _solvable(equations, z, equal | above, equal, deadline)
 
 
-def escape_stands(program: Program, direction: Vector, deadline: float) -> bool:
+def escape_stands(program: ConeProgram, direction: Vector, deadline: float) -> bool:
     if not program.polyhedral:
         return True
     # A bound on one entry limits its sign. Each other inequality gets a slack.

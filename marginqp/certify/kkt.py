@@ -19,7 +19,7 @@ from marginqp.declare.convexity import require_convex
 from marginqp.declare.internals import keys
 from marginqp.declare.lowering import Role
 from marginqp.declare.parameters import TOLERANCES
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 from marginqp.results.certificate import Certificate, Check
 
 
@@ -103,7 +103,7 @@ def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
     unset = [variable for variable in problem.variables() if variable.value is None]
     if unset and problem.status not in keys.INF_OR_UNB:
         raise InputError(f"The variable {unset[0].name()} has no value. Solve the problem first.")
-    program = Program(problem)
+    program = ConeProgram(problem)
     if unset:
         return _without_optimum(program, tol)
     with np.errstate(all="ignore"):
@@ -114,7 +114,7 @@ def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
         return _reported(_checked(program, x, z, known, held, tol), held)
 
 
-def _given(program: Program) -> tuple[Vector, Vector, Mask, Mask]:
+def _given(program: ConeProgram) -> tuple[Vector, Vector, Mask, Mask]:
     """x and z as far as the problem holds them, and where it does."""
     x, z = np.zeros(program.size), np.zeros(len(program.rows.constant))
     known, held = np.zeros(len(x), dtype=bool), np.zeros(len(z), dtype=bool)
@@ -129,7 +129,7 @@ def _given(program: Program) -> tuple[Vector, Vector, Mask, Mask]:
     return x, z, known, held
 
 
-def _checked(program: Program, x: Vector, z: Vector, known: Mask, held: Mask, tol: float) -> Bracket:
+def _checked(program: ConeProgram, x: Vector, z: Vector, known: Mask, held: Mask, tol: float) -> Bracket:
     def attempt(found: tuple[Vector, Vector], on_trial: Mask) -> Bracket:
         point = Point(program, program.with_roots(np.where(known, x, found[0])), tol)
         return bracket(point, np.where(on_trial, z, found[1]), tol, on_trial)
@@ -219,7 +219,7 @@ def _table(kind: str, parts: Sequence[Part]) -> Table:
     return Table(f"Relative residuals by {kind}", (kind, *parts[0].checks), rows)
 
 
-def _without_optimum(program: Program, tol: float) -> ProblemCertificate:
+def _without_optimum(program: ConeProgram, tol: float) -> ProblemCertificate:
     ray, claimed = find_witness(program), program.source.status
     if ray is None or ray.verdict not in claimed:
         found = "no witness was found" if ray is None else f"the problem is {ray.verdict}"

@@ -21,7 +21,7 @@ from marginqp.core.tables import Table, Tabular, brief, jsonable
 from marginqp.declare import cones
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.lowering import Role
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 from marginqp.declare.units import Scales
 from marginqp.results.certificate import Certificate, Check
 
@@ -70,7 +70,7 @@ class RayWitness(Tabular):
 class Ray:
     """A confirmed witness, over the program's rows (`z`) or entries (`x`, `direction`)."""
 
-    program: Program
+    program: ConeProgram
     check: Check
     z: Vector | None = None
     x: Vector | None = None
@@ -113,7 +113,7 @@ class Ray:
 
 
 def find_witness(
-    program: Program, deadline: float = math.inf, feasible: bool = False, exact: bool = False
+    program: ConeProgram, deadline: float = math.inf, feasible: bool = False, exact: bool = False
 ) -> Ray | None:
     """Each search costs a solve, so none is made for what is ruled out.
 
@@ -134,7 +134,7 @@ def find_witness(
     return ray if ray is None or not exact or ray.stands(deadline) else None
 
 
-def contradicts(program: Program, z: Vector) -> Check:
+def contradicts(program: ConeProgram, z: Vector) -> Check:
     """Whether z shows the program infeasible: z.rows(x) is the same negative number for every x."""
     z, levels = program.inside(z, dual=True), program.rows.constant
     if not -(levels @ z) > _CLEAR * (np.abs(levels) @ np.abs(z)):
@@ -142,7 +142,7 @@ def contradicts(program: Program, z: Vector) -> Check:
     return worst_of(np.abs(program.transposed_times(z)), program.transposed_times(np.abs(z), abs), _ROUNDING)
 
 
-def escapes(program: Program, direction: Vector) -> Check:
+def escapes(program: ConeProgram, direction: Vector) -> Check:
     """Whether the direction lowers the objective at a steady rate, and leaves no cone."""
     cost = program.cost
     if program.curvature @ direction**2 or not -(cost @ direction) > _CLEAR * np.abs(cost * direction).sum():
@@ -155,7 +155,7 @@ def escapes(program: Program, direction: Vector) -> Check:
 class _Search:
     """Solves in units where the numbers are near 1, then takes the answer to the last digit."""
 
-    def __init__(self, program: Program, deadline: float) -> None:
+    def __init__(self, program: ConeProgram, deadline: float) -> None:
         self.program, self.deadline = program, deadline
         self.units = units = Scales(program).units(math.inf)
         self.matrix = scale_rows(program.matrix * units.variables, 1 / units.rows)

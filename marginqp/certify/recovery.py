@@ -10,8 +10,8 @@ import numpy as np
 from marginqp.certify.bracket import Point, ratios
 from marginqp.core.arrays import Mask, Vector
 from marginqp.declare.internals import CVXPY_LOCK, Compiled, keys
-from marginqp.declare.posed import Posed, poses
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
+from marginqp.declare.solver_forms import SolverForm, solver_forms
 
 _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel")
 _PULL = 1e-3
@@ -30,14 +30,14 @@ def solved(problem: cp.Problem, deadline: float = math.inf, vertex: bool = False
     return status in keys.SOLUTION_PRESENT and all(np.isfinite(value).all() for value in values)
 
 
-def optimal_points(program: Program, deadline: float = math.inf) -> Iterator[tuple[Vector, Vector]]:
+def optimal_points(program: ConeProgram, deadline: float = math.inf) -> Iterator[tuple[Vector, Vector]]:
     """Attempts at an optimal (x, z)."""
-    for posed in poses(program):
-        if solved(posed.problem, deadline) and (point := posed.point()) is not None:
+    for form in solver_forms(program):
+        if solved(form.problem, deadline) and (point := form.point()) is not None:
             yield point
 
 
-def best_with(program: Program, x: Vector, fixed: Mask, deadline: float = math.inf) -> Vector | None:
+def best_with(program: ConeProgram, x: Vector, fixed: Mask, deadline: float = math.inf) -> Vector | None:
     """x with the best values for the entries that are not fixed."""
     matrix, free = program.matrix, np.flatnonzero(~fixed)
     with CVXPY_LOCK:
@@ -62,6 +62,6 @@ def hidden_multipliers(point: Point, z: Vector, known: Mask, held: Mask) -> tupl
     size = abs(point.objective) + float(np.abs(z * held) @ point.magnitudes) or 1.0
     pull = ratios(known * _PULL * size / known.sum(), np.where(point.sizes > 0, point.sizes, 1.0) ** 2)
     cost = program.cost - program.transposed_times(z * held) - pull * point.x
-    posed = Posed(program, objective=(cost / size, (program.curvature + pull) / size), without=held)
-    found = posed.point() if solved(posed.problem) else None
+    form = SolverForm(program, objective=(cost / size, (program.curvature + pull) / size), without=held)
+    found = form.point() if solved(form.problem) else None
     return None if found is None else (found[0], found[1] * size)

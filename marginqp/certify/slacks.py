@@ -5,13 +5,13 @@ import numpy as np
 from marginqp.core.arrays import Mask, Vector
 from marginqp.declare import cones
 from marginqp.declare.lowering import Role
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 
 
 class Slacks:
     """The entries, among `free`, that help every row they are in, share none, and cost more as they rise."""
 
-    def __init__(self, program: Program, free: Mask) -> None:
+    def __init__(self, program: ConeProgram, free: Mask) -> None:
         self.program, rows = program, program.rows
         terms, at = np.nonzero((rows.factors != 0) & (rows.columns < program.size))
         columns, factors = rows.columns[terms, at], rows.factors[terms, at]

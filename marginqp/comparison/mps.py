@@ -16,7 +16,7 @@ from marginqp.data.dataset import Dataset
 from marginqp.declare import cones
 from marginqp.declare.formulation import as_formulation
 from marginqp.declare.lowering import Role
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 
 #: HiGHS drops matrix entries up to this size, whatever its options.
 _SMALLEST = 1e-12
@@ -36,7 +36,7 @@ def write_mps(problem: Any, path: str | PathLike[str], data: Dataset | None = No
     if isinstance(problem, cp.Problem) != (data is None):
         raise InputError("Give a CVXPY problem alone, or a formulation with data=.")
     source = problem if data is None else as_formulation(problem).problem(data)
-    if not source.is_dcp() or source.is_mixed_integer() or not (program := Program(source)).polyhedral:
+    if not source.is_dcp() or source.is_mixed_integer() or not (program := ConeProgram(source)).polyhedral:
         raise InputError(
             "Only a convex LP or QP can be written as MPS, and this problem is neither. "
             "A comparison's script() exports any problem."
@@ -58,7 +58,7 @@ def write_mps(problem: Any, path: str | PathLike[str], data: Dataset | None = No
             named.unlink(missing_ok=True)
 
 
-def _model(program: Program) -> Any:
+def _model(program: ConeProgram) -> Any:
     general = ~program.where(roles=[Role.DOMAIN])
     general[program.bounds.rows] = False
     matrix, levels = sp.csc_array(program.matrix[general]), -program.rows.constant[general]
@@ -82,7 +82,7 @@ def _model(program: Program) -> Any:
     return model
 
 
-def _require_representable(matrix: Any, program: Program, levels: Any) -> None:
+def _require_representable(matrix: Any, program: ConeProgram, levels: Any) -> None:
     """An entry that HiGHS drops must be mere rounding beside the rest of its column."""
     sizes = np.abs(matrix.data)
     columns = np.repeat(np.arange(matrix.shape[1]), np.diff(matrix.indptr))
@@ -98,7 +98,7 @@ def _require_representable(matrix: Any, program: Program, levels: Any) -> None:
         )
 
 
-def _names(program: Program) -> list[str]:
+def _names(program: ConeProgram) -> list[str]:
     names = [f"aux_{k}" for k in range(program.size)]
     for variable in program.source.variables():
         stem = re.sub(r"\W", "_", variable.name(), flags=re.ASCII)

@@ -7,7 +7,7 @@ from marginqp.core.errors import InputError
 from marginqp.declare.convexity import require_convex
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.lowering import Role
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 
 
 def dualize(problem: cp.Problem) -> cp.Problem:
@@ -19,7 +19,7 @@ def dualize(problem: cp.Problem) -> cp.Problem:
     if not isinstance(problem, cp.Problem):
         raise InputError(f"dualize takes a cp.Problem, not {type(problem).__name__}.")
     require_convex(problem, "The problem")
-    program = Program(problem)
+    program = ConeProgram(problem)
     with CVXPY_LOCK:
         multipliers, constraints, rows, hidden = [], [], list[int](), 0
         for block, span in zip(program.blocks, program.spans, strict=True):

@@ -15,7 +15,7 @@ from marginqp.declare.affine import Entries, Rows, scattered
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.lowering import Role
 from marginqp.declare.model import Conditioning, Model
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 from marginqp.results.candidate import Candidate
 
 
@@ -34,7 +34,7 @@ class LiftedCandidate(Candidate):
 @dataclass(frozen=True, eq=False)
 class Lifted:
     model: Model
-    program: Program
+    program: ConeProgram
 
     @classmethod
     def of(cls, declare: Callable[[Model], cp.Problem], sample: Sample) -> "Lifted":
@@ -45,7 +45,7 @@ class Lifted:
                 if model.moved and model.uses("X") and model.uses("b"):
                     constraints = [model.centred(c).set_label(c.label) for c in problem.constraints]
                     problem = cp.Problem(model.centred(problem.objective), constraints)
-                lifted = cls(model, Program(problem))
+                lifted = cls(model, ConeProgram(problem))
             # Moving the origin changes sum_i a_i y_i x_i unless y.a = 0.
             if not model.moved or all(lifted._balanced(a) for a, _ in model.combinations):
                 break
@@ -66,7 +66,7 @@ class Lifted:
         model = self.model
         if not model.moved:
             return model.sample.linear and bool(model.sample.origin.any())
-        absorbed = model.uses("b") and self.program.lowering.met(model.b) is None
+        absorbed = model.uses("b") and self.program.lowering.image_of(model.b) is None
         return model.uses("X") and not absorbed
 
     def candidate(self, status: str, x: Vector, z: Vector) -> LiftedCandidate:
@@ -106,7 +106,7 @@ class Lifted:
         if self._combination is None:
             return None
         combination = self._combination[1]
-        root = lowering.roots.get(id(lowering.met(combination)))
+        root = lowering.roots.get(id(lowering.image_of(combination)))
         weight = 1.0 if root is None else float(program.curvature[program.places[root[0].id]].max()) or 1.0
         return program.slope_in(combination, z) / weight, weight
 
@@ -147,13 +147,15 @@ class Lifted:
     @cached_property
     def _combination(self) -> tuple[cp.Expression, cp.Expression] | None:
         """The argument and result of `m.combination`, if the problem holds exactly one."""
-        used = [pair for pair in self.model.combinations if self.program.lowering.met(pair[1]) is not None]
+        used = [
+            pair for pair in self.model.combinations if self.program.lowering.image_of(pair[1]) is not None
+        ]
         return used[0] if len(used) == 1 else None
 
     @cached_property
     def _argument(self) -> Rows:
         assert self._combination is not None
-        return self.program.tape.read(self.program.lowering.met(self._combination[0]))
+        return self.program.tape.read(self.program.lowering.image_of(self._combination[0]))
 
     def _slope_of_argument(self, weights: Vector, entries: Entries | None = None) -> Vector:
         return self.program.tape.pulled_back(self._argument, weights, entries)[: self.program.size]
@@ -171,7 +173,7 @@ class Lifted:
         probe -= slope * (slope @ probe) / (slope @ slope)
         terms = program.times(involved.astype(float), abs)
         along = (terms > 0) & (np.abs(program.times(probe)) <= 1e-12 * terms)
-        of_w = program.tape.columns_of(program.lowering.met(self._combination[1]))
+        of_w = program.tape.columns_of(program.lowering.image_of(self._combination[1]))
         return along if of_w is None else along & ~(np.isin(rows.columns, of_w) & (rows.factors != 0)).any(0)
 
     def variables(self, x: Vector) -> dict[str, Any]:
@@ -184,7 +186,7 @@ class Lifted:
     def _balanced(self, a: cp.Expression) -> bool:
         """Whether the declaration's equalities imply y.a = 0."""
         program = self.program
-        lowered = program.lowering.met(a)
+        lowered = program.lowering.image_of(a)
         rows = np.flatnonzero(self.equalities)
         if lowered is None or not 0 < len(rows) * program.size < 10_000_000:
             return lowered is None

@@ -94,7 +94,7 @@ class Lowering:
         """Our plain variable in place of this one, or None."""
         return self._own.get(variable.id)
 
-    def met(self, expression: cp.Expression) -> cp.Expression | None:
+    def image_of(self, expression: cp.Expression) -> cp.Expression | None:
         """What became of a part of the problem. None if it is no part."""
         return self._seen.get(id(expression), (None, None))[1]
 

@@ -32,7 +32,7 @@ class Bounds:
     below: Mask
 
 
-class Program:
+class ConeProgram:
     """`source` in cone form. Neither building nor solving it touches the values of `source`."""
 
     def __init__(self, source: cp.Problem) -> None:
@@ -100,7 +100,7 @@ class Program:
 
     def slope_in(self, product: cp.Expression, z: Vector) -> Vector:
         """The Lagrangian's slope in a part of the source of the form `matrix @ expression`."""
-        lowered, slope = self.lowering.met(product), np.zeros(product.size)
+        lowered, slope = self.lowering.image_of(product), np.zeros(product.size)
         if (columns := self._objective_tape.columns_of(lowered)) is not None:
             slope += self._slopes[columns]
         if (columns := self.tape.columns_of(lowered)) is not None:

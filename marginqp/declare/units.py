@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marginqp.core.arrays import Vector, column_sizes, power_of_two, scale_rows
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Units:
 
 
 class Scales:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ConeProgram) -> None:
         self.program = program
         self._matrix, self._levels = abs(program.matrix), np.abs(program.rows.constant)
         self._plain = np.zeros(len(self._levels), dtype=bool)

@@ -10,18 +10,18 @@ import numpy as np
 from marginqp.core.arrays import Mask, Vector
 from marginqp.declare.internals import CVXPY_LOCK, rebuilt
 from marginqp.declare.lowering import Block, Role
-from marginqp.declare.program import Program
+from marginqp.declare.program import ConeProgram
 from marginqp.declare.units import Scales, Units
 
 _RESCALINGS = 4
 
 
-class Posed:
+class SolverForm:
     """`objective`, a cost and a curvature, stands in for the program's. `without` names rows to leave out."""
 
     def __init__(
         self,
-        program: Program,
+        program: ConeProgram,
         units: Units | None = None,
         objective: tuple[Vector, Vector] | None = None,
         without: Mask | None = None,
@@ -91,12 +91,12 @@ class Posed:
         return self._seen[id(node)]
 
 
-def poses(program: Program, plain: bool = True) -> Iterator[Posed]:
+def solver_forms(program: ConeProgram, plain: bool = True) -> Iterator[SolverForm]:
     """Equivalent forms to solve in turn: as written, then in units that each solve suggests for the next."""
     x = None
     if plain:
-        yield (posed := Posed(program))
-        x = posed.x
+        yield (form := SolverForm(program))
+        x = form.x
     scales, tried = Scales(program), list[tuple[float, bool]]()
     for _ in range(_RESCALINGS):
         guesses = [(size, False) for size in scales.objective_sizes()]
@@ -111,5 +111,5 @@ def poses(program: Program, plain: bool = True) -> Iterator[Posed]:
         if not fresh:
             return
         tried.append(fresh[0])
-        yield (posed := Posed(program, scales.units(fresh[0][0], x if fresh[0][1] else None)))
-        x = posed.x
+        yield (form := SolverForm(program, scales.units(fresh[0][0], x if fresh[0][1] else None)))
+        x = form.x
