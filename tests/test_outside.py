@@ -14,7 +14,7 @@ from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
 import marginqp as mq
 from marginqp.backends.settings import SETTINGS
-from marginqp.certify.repair import least_change
+from marginqp.certify.repair.least_change import least_change
 from marginqp.declare.internals import Compiled, SolverSolution
 from marginqp.formulations import dual, soft_margin
 from marginqp.solving.solve import run

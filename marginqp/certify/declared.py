@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.certify.bracket import Bracket, Point, bracket, ratios, with_check
+from marginqp.certify.bracket import Bracket, bracket, with_check
+from marginqp.certify.feature_space import KernelView
+from marginqp.certify.optimum import Bounds, BoundSearch
 from marginqp.certify.planes import Plane, dual_plane, primal_plane
+from marginqp.certify.point import Point
 from marginqp.certify.rays import find_witness
-from marginqp.certify.recovery import best_with, optimal_points
-from marginqp.certify.slacks import Slacks
-from marginqp.core.arrays import Mask, Vector, column_sizes
+from marginqp.certify.repair.recovery import best_with, optimal_points
+from marginqp.certify.repair.slacks import Slacks
+from marginqp.certify.residuals import Residuals
+from marginqp.core.arrays import Mask, Vector, column_sizes, ratios
 from marginqp.declare.formulation import Task
 from marginqp.declare.lifted import LiftedCandidate
 from marginqp.results.candidate import Candidate
@@ -27,8 +31,8 @@ class DeclaredAudit:
 
     def __init__(self, task: Task, tol: float, deadline: float) -> None:
         self.task, self.sample, self.tol, self.deadline = task, task.sample, tol, deadline
-        #: Whether some candidate has met every constraint to the last digit.
-        self._feasible = False
+        #: The best that any candidate has proved. They say which witnesses need not be sought.
+        self._known = Bounds()
 
     def solution(self, candidate: Candidate) -> Solution:
         if why := self._malformed(candidate):
@@ -39,7 +43,6 @@ class DeclaredAudit:
                 result = self._lifted(candidate)
             else:
                 result = self._completed(candidate)
-            self._feasible |= not result.point.violations.any()
             lifted = self.task.lifted
             plane = (
                 primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
@@ -48,9 +51,9 @@ class DeclaredAudit:
 
     @cached_property
     def without_optimum(self) -> Solution | None:
-        """The verdict `infeasible` or `unbounded`, if a witness is found and confirmed."""
+        """The verdict `infeasible` or `unbounded`, if a witness is found and proved."""
         lifted = self.task.lifted
-        witness = find_witness(lifted.program, self.deadline, self._feasible, exact=self.sample.linear)
+        witness = find_witness(self._search, self._known.upper.point, self._known.lower.point is not None)
         if witness is None:
             return None
         return Solution(
@@ -104,14 +107,14 @@ class DeclaredAudit:
                 x[place], given[place] = np.ravel(value), True
         return x, given
 
+    @cached_property
+    def _search(self) -> BoundSearch:
+        model, program = self.task.lifted.model, self.task.lifted.program
+        kernel = None if self.sample.linear else KernelView.of(model, program)
+        return BoundSearch(program, self.tol, self.deadline, kernel)
+
     def _lifted(self, candidate: LiftedCandidate) -> Bracket:
-        x = self._overwritten(candidate.x, candidate)[0]
-        result = self._bracket(x, candidate.z)
-        if not result.certificate.passed and abs(result.point.objective) < self.tol:
-            # Where the optimum is x = 0, a solver's answer is all error, and has no scale to be judged on.
-            origin = self._bracket(np.zeros(len(x)), candidate.z)
-            return origin if origin.certificate.passed else result
-        return result
+        return self._bracket(self._overwritten(candidate.x, candidate)[0], candidate.z)
 
     def _completed(self, candidate: Candidate) -> Bracket:
         program = self.task.lifted.program
@@ -119,7 +122,7 @@ class DeclaredAudit:
         x, given = self._overwritten(reference, candidate)
         if (self._extras & ~given & ~self._slacks.entries).any() or not given[self._intercept].all():
             x = x if (best := best_with(program, x, given, self.deadline)) is None else best
-        result = self._bracket(x, z)
+        result = self._bracket(x, z, self._known)
         note = f"{result.certificate.note} {_RECOVERED}".strip()
         return replace(result, certificate=replace(result.certificate, note=note))
 
@@ -135,10 +138,15 @@ class DeclaredAudit:
                 best, least = point, certificate.gap
         return best
 
-    def _bracket(self, given: Vector, z: Vector) -> Bracket:
-        program = self.task.lifted.program
+    def _bracket(self, given: Vector, z: Vector, bounds: Bounds | None = None) -> Bracket:
+        """With the bounds that (x, z) itself proves, unless others are given."""
+        program, search = self.task.lifted.program, self._search
         x = program.with_roots(self._slacks.tightened(np.clip(given, *program.box)))
-        result = bracket(Point(program, x, *self._residual_tols), z, self.tol, pinned=True)
+        residuals = Residuals(Point(program, x, max(self.tol * self._cancellation, 1e-15)), z)
+        if bounds is None:
+            bounds = search.bounds(residuals)
+            self._known = self._known.best_with(bounds)
+        result = bracket(residuals, bounds, self.tol, search.obstacle)
         if (place := self.task.lifted.place("alpha")) is not None:
             moved = np.abs(x - given)[place]
             outside = Check.over_rows(
@@ -149,11 +157,6 @@ class DeclaredAudit:
                     result, certificate=with_check(result.certificate, "primal_feasibility", outside)
                 )
         return result
-
-    @property
-    def _residual_tols(self) -> tuple[float, float]:
-        tol = self.tol * self._cancellation
-        return max(tol, 1e-15), max(tol * (1e-4 if self.task.lifted.program.polyhedral else 1e-2), 1e-14)
 
     @cached_property
     def _cancellation(self) -> float:
@@ -206,15 +209,15 @@ class DeclaredAudit:
         entries = [place for place in program.places.values() if place.stop - place.start == n and place != w]
         shares = {
             "primal_feasibility": (ratios(point.violations, point.row_scales), blocks),
-            "dual_feasibility": (result.strays, blocks),
-            "stationarity": (result.residuals + result.drops, entries),
-            "complementary_slackness": (result.products, blocks),
+            "dual_feasibility": (result.residuals.outside, blocks),
+            "stationarity": (result.residuals.shares_by_entry(abs(point.objective)), entries),
+            "complementary_slackness": (result.residuals.products, blocks),
         }
         checks = dict(result.certificate.checks)
         for name, (values, places) in shares.items():
             by_row = sum((values[place].reshape(n, -1).sum(axis=1) for place in places), np.zeros(n))
             check = checks[name]
-            if not check.rows and by_row.max() >= values.max(initial=0.0) > 0:
+            if not (check.rows or math.isnan(check.residual)) and by_row.max() >= values.max(initial=0.0) > 0:
                 checks[name] = Check.over_rows(
                     check.residual, check.scale, check.tolerance, by_row, self.sample.rows
                 )

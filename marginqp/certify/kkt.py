@@ -4,23 +4,32 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.bracket import Bracket, Point, bracket, ratios
+from marginqp.certify.bracket import certificate_of
+from marginqp.certify.optimum import Bounds, BoundSearch
+from marginqp.certify.point import Point
 from marginqp.certify.rays import RayWitness, find_witness
-from marginqp.certify.recovery import hidden_multipliers, optimal_points
-from marginqp.core.arrays import Mask, Vector, dense
+from marginqp.certify.repair.recovery import hidden_multipliers, optimal_points
+from marginqp.certify.residuals import Residuals
+from marginqp.core.arrays import EPS, Mask, Vector, dense, ratios
 from marginqp.core.errors import InputError
 from marginqp.core.tables import Table, jsonable
 from marginqp.declare.convexity import require_convex
+from marginqp.declare.definitions import require_right_definitions
 from marginqp.declare.internals import keys
 from marginqp.declare.lowering import Role
 from marginqp.declare.parameters import TOLERANCES
 from marginqp.declare.program import ConeProgram
 from marginqp.results.certificate import Certificate, Check
+
+Verdict = Literal["certified", "refuted", "undecided"]
+
+#: Bounds within this share of the objective's terms cannot be told from 0.
+_ROUNDING = 100 * EPS
 
 
 class Part(NamedTuple):
@@ -45,27 +54,42 @@ class ProblemCertificate(Certificate):
 
     Attributes
     ----------
+    verdict
+        "certified": the point is feasible to `tol`, and its objective is within `tol` of true bounds.
+        "refuted": it was shown not to be. "undecided": neither was shown, or the point is right and the
+        multipliers that the problem holds are far from right.
+    reason
+        Why the verdict is not "certified".
     constraints
         The problem's constraints in order, then the attributes and atoms that hide constraints.
     witness
-        If the problem was reported infeasible or unbounded and that was confirmed.
+        If the problem was reported infeasible or unbounded and that was proved.
     """
 
+    verdict: Verdict = field(default="undecided", kw_only=True)
+    reason: str = field(default="", kw_only=True)
     constraints: Sequence[Part] = field(default=(), kw_only=True)
     variables: Sequence[Part] = field(default=(), kw_only=True)
     witness: RayWitness | None = field(default=None, kw_only=True)
 
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "certified"
+
     def summary(self) -> str:
+        if self.witness is not None and self.passed:
+            return "Certified by a witness."
         if self.passed:
-            return super().summary() if self.witness is None else "Certified by a witness."
-        faults = []
-        for name in self.failures:
-            check = self.checks[name]
-            size = (
-                "could not be confirmed" if math.isnan(check.residual) else f"is off by {check.relative:.1e}"
-            )
-            faults.append(f"{name} {size}" + (f", {check.note}" if check.note else ""))
-        return f"Not certified: {'; '.join(faults)}."
+            if self.lower <= 0 <= self.upper:
+                return f"Certified. The optimum is 0 to within {self.upper - self.lower:.1e}."
+            return super().summary()
+        faults = [
+            f"{name} is off by {check.relative:.1e}" + (f", {check.note}" if check.note else "")
+            for name, check in self.checks.items()
+            if not (check.passed or math.isnan(check.residual))
+        ]
+        details = f" In detail: {'; '.join(faults)}." if faults else ""
+        return f"Not certified. {self.verdict.capitalize()}: {self.reason}.{details}"
 
     def tables(self) -> list[Table]:
         if self.witness is not None:
@@ -81,7 +105,11 @@ class ProblemCertificate(Certificate):
                 for part in parts
             ]
 
-        more = {"constraints": listed(self.constraints), "variables": listed(self.variables)}
+        more = {
+            "verdict": self.verdict,
+            "constraints": listed(self.constraints),
+            "variables": listed(self.variables),
+        }
         return super().to_dict() | jsonable(more | {"witness": self.witness})
 
 
@@ -104,14 +132,17 @@ def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
     if unset and problem.status not in keys.INF_OR_UNB:
         raise InputError(f"The variable {unset[0].name()} has no value. Solve the problem first.")
     program = ConeProgram(problem)
+    # Ordinary atoms are tested with the code. Their forms for arrays of more axes are tested here.
+    require_right_definitions(a for a in program.lowering.defined if any(arg.ndim > 2 for arg in a.args))
+    search = BoundSearch(program, tol)
     if unset:
-        return _without_optimum(program, tol)
+        return _without_optimum(search)
     with np.errstate(all="ignore"):
         x, z, known, held = _given(program)
-        if not (np.isfinite(x).all() and np.isfinite(z).all()):
+        if not np.isfinite(x).all():
             unchecked = Certificate.unchecked(tol, "The problem holds NaN or infinite values.")
-            return ProblemCertificate(**vars(unchecked))
-        return _reported(_checked(program, x, z, known, held, tol), held)
+            return ProblemCertificate(**vars(unchecked), verdict="refuted", reason="the point is not finite")
+        return _checked(search, x, z, known, held)
 
 
 def _given(program: ConeProgram) -> tuple[Vector, Vector, Mask, Mask]:
@@ -125,48 +156,98 @@ def _given(program: ConeProgram) -> tuple[Vector, Vector, Mask, Mask]:
     listings = Counter(id(constraint) for constraint in program.source.constraints)
     for block, span in zip(program.blocks, program.spans, strict=True):
         if listings[id(block.owner)] == 1 and (multipliers := block.multipliers(block.owner)) is not None:
-            z[span], held[span] = multipliers, True
+            z[span], held[span] = np.nan_to_num(multipliers), True
     return x, z, known, held
 
 
-def _checked(program: ConeProgram, x: Vector, z: Vector, known: Mask, held: Mask, tol: float) -> Bracket:
-    def attempt(found: tuple[Vector, Vector], on_trial: Mask) -> Bracket:
-        point = Point(program, program.with_roots(np.where(known, x, found[0])), tol)
-        return bracket(point, np.where(on_trial, z, found[1]), tol, on_trial)
+def _checked(search: BoundSearch, x: Vector, z: Vector, known: Mask, held: Mask) -> ProblemCertificate:
+    program, tol = search.program, search.tol
 
-    result, reference = attempt((x, z), held), None
-    if result.certificate.passed and held.all():
-        return result
-    for optimum in optimal_points(program):
-        if (result := attempt(optimum, held)).certificate.passed:
-            return result
-        reference = attempt(optimum, np.zeros(len(z), dtype=bool))
-        if bracket(Point(program, optimum[0], tol), optimum[1], tol).certificate.passed:
-            break
+    def completed(found_x: Vector, found_z: Vector, on_trial: Mask) -> Residuals:
+        point = Point(program, program.with_roots(np.where(known, x, found_x)), tol)
+        return Residuals(point, np.where(on_trial, z, found_z), on_trial)
+
+    # The answer itself gives the bounds, if it is whole and right. Otherwise solves of a copy do.
+    given, bounds, reference = completed(x, z, held), Bounds(), None
+    if held.any() and not program.where(roles=[Role.ATOM]).sum() > sum(
+        r.size for r in program.lowering.ties.values()
+    ):
+        bounds = search.bounds(Residuals(given.point, z))
+    if _verdict(given.point, bounds, tol)[0] != "certified" or not held.all():
+        for found_x, found_z in optimal_points(program):
+            reference = Residuals(Point(program, program.with_roots(found_x), tol), found_z)
+            bounds, given = bounds.best_with(search.bounds(reference)), completed(found_x, found_z, held)
+            if bounds.within(tol / 10) or _verdict(given.point, bounds, tol)[0] == "certified":
+                break
+    verdict, reason = _verdict(given.point, bounds, tol)
+    lower, upper, size = _with_zero(given.point, bounds)
+    # A right answer's multipliers are less accurate than its objective, by up to a square root.
+    scale, strict, loose = size or abs(given.point.objective), (tol, tol), (tol ** (2 / 3), math.sqrt(tol))
+
+    def sound(residuals: Residuals, allowed: tuple[float, float]) -> bool:
+        return all(check.passed for check in residuals.checks(scale, *allowed).values())
+
     # Where multipliers are not unique, those of another solve need not go with the given ones.
-    if held.any() and not held.all():
-        found = hidden_multipliers(result.point, z, known, held)
-        if found is not None and (other := attempt(found, held)).certificate.passed:
-            return other
-    if reference is None:
-        return result
-    # The checks are of the given multipliers, but the bounds may as well be the best that are known.
-    best = reference.certificate
+    if verdict == "certified" and held.any() and not held.all() and not sound(given, strict):
+        found = hidden_multipliers(given.point, z, known, held)
+        given = given if found is None or not sound(other := completed(*found, held), loose) else other
+    allowed = strict
+    if verdict == "certified" and not sound(given, strict):
+        allowed = loose
+        if held.any() and not sound(given, loose):
+            verdict, reason = "undecided", "the point is optimal, but the multipliers that it holds are not"
+    checks = given.checks(scale, *allowed)
+    certificate = certificate_of(given.point, lower, upper, checks, size, tol, search.obstacle)
+    reason = reason or certificate.checks["duality_gap"].note
     return replace(
-        result, certificate=replace(result.certificate, lower=best.lower, upper=best.upper, note=best.note)
+        _reported(given, certificate, held), verdict=verdict, reason=reason * (verdict != "certified")
     )
 
 
-def _reported(result: Bracket, held: Mask) -> ProblemCertificate:
-    point, program, certificate = result.point, result.point.program, result.certificate
-    tol, gap_scale = point.tol, certificate.checks["complementary_slackness"].scale
+def _with_zero(point: Point, bounds: Bounds) -> tuple[float, float, float]:
+    """The bounds, and what their gap is measured against if they hold 0. Otherwise that is 0.
+
+    An optimum of 0 has no relative gap, so `tol` is then both absolute and relative to the terms.
+    """
+    lower, upper, terms = bounds.lower.value, bounds.upper.value, min(point.objective_terms, 1.0)
+    if lower > _ROUNDING * terms or upper < -_ROUNDING * terms:
+        return lower, upper, 0.0
+    return min(lower, 0.0), max(upper, 0.0), terms
+
+
+def _verdict(point: Point, bounds: Bounds, tol: float) -> tuple[Verdict, str]:
+    """The reason is empty where a bound is infinite."""
+    program, objective = point.program, point.objective
+    if not point.feasibility.passed:
+        return "refuted", "the point violates a constraint"
+    if not math.isfinite(objective):
+        return "refuted", "the objective is not finite at the point"
+    lower, upper, size = _with_zero(point, bounds)
+    ends = min(lower, objective), max(upper, objective)
+    if ends[1] - ends[0] <= tol * (size or max(map(abs, ends))) < math.inf:
+        return "certified", ""
+    # Near 0, an objective is wrong only if an error of tol in the point could not explain it.
+    slopes = np.abs(program.cost + program.curvature * point.x)
+    near = upper if objective > upper else lower
+    scale = max(abs(objective), abs(near), size, float(slopes @ point.sizes) if size else 0.0)
+    if max(objective - upper, lower - objective) > tol * scale + _ROUNDING * point.objective_terms:
+        side = "worse" if objective > upper else "better"
+        found = "a feasible point reaches" if objective > upper else "no feasible point passes"
+        value, bound = program.sense * objective, program.sense * near + 0.0
+        return "refuted", f"the objective, {value:.10g}, is {side} than the optimum, as {found} {bound:.10g}"
+    return "undecided", "" if math.isinf(upper - lower) else "the bounds are too far apart to tell"
+
+
+def _reported(result: Residuals, certificate: Certificate, held: Mask) -> ProblemCertificate:
+    point, program = result.point, result.program
+    gap_scale = certificate.checks["complementary_slackness"].scale
     overall = certificate.checks["dual_feasibility"]
     by_row = {
         "primal_feasibility": ratios(point.violations, point.row_scales),
-        "dual_feasibility": ratios(result.strays * overall.relative, result.strays.max(initial=0.0)),
+        "dual_feasibility": ratios(result.outside * overall.relative, result.outside.max(initial=0.0)),
         "complementary_slackness": ratios(result.products, gap_scale),
     }
-    by_entry = np.add(result.residuals, ratios(result.drops, gap_scale))
+    by_entry = result.shares_by_entry(gap_scale)
     grouped: dict[Any, list[int]] = {}
     for k, block in enumerate(program.blocks):
         grouped.setdefault(id(block.owner) if block.role == Role.ATOM else block, []).append(k)
@@ -174,7 +255,8 @@ def _reported(result: Bracket, held: Mask) -> ProblemCertificate:
     for numbers in sorted(grouped.values(), key=lambda ks: program.blocks[ks[0]].role != Role.CONSTRAINT):
         checks = {
             name: _worst(
-                [shares[program.spans[k]].reshape(program.blocks[k].layout.shape) for k in numbers], tol
+                [shares[program.spans[k]].reshape(program.blocks[k].layout.shape) for k in numbers],
+                certificate.checks[name].tolerance,
             )
             for name, shares in by_row.items()
         }
@@ -183,6 +265,7 @@ def _reported(result: Bracket, held: Mask) -> ProblemCertificate:
     places += [
         (program.name_of(program.blocks[k]), program.places[v.id]) for k, v in program.lowering.ties.items()
     ]
+    tol = certificate.checks["stationarity"].tolerance
     variables = [Part(name, {"stationarity": _worst([by_entry[at, None]], tol)}) for name, at in places]
 
     checks = dict(certificate.checks)
@@ -219,10 +302,31 @@ def _table(kind: str, parts: Sequence[Part]) -> Table:
     return Table(f"Relative residuals by {kind}", (kind, *parts[0].checks), rows)
 
 
-def _without_optimum(program: ConeProgram, tol: float) -> ProblemCertificate:
-    ray, claimed = find_witness(program), program.source.status
-    if ray is None or ray.verdict not in claimed:
-        found = "no witness was found" if ray is None else f"the problem is {ray.verdict}"
-        check = Check(math.nan, math.nan, tol, note=f"as the solver said '{claimed}' and {found}")
-        return ProblemCertificate(-math.inf, math.inf, {"witness": check})
-    return ProblemCertificate(**vars(ray.certificate), witness=ray.named(program.named))
+def _without_optimum(search: BoundSearch) -> ProblemCertificate:
+    program, tol = search.program, search.tol
+    ray, claimed = find_witness(search), program.source.status
+    if ray is not None:
+        witness, right = ray.named(program.named), ray.verdict in claimed
+        reason = "" if right else f"the solver said '{claimed}' and the problem is {ray.verdict}"
+        checks = ray.certificate.checks if right else {"witness": Check(math.inf, 1.0, tol)}
+        verdict: Verdict = "certified" if right else "refuted"
+        certificate = replace(ray.certificate, checks=checks)
+        return ProblemCertificate(**vars(certificate), verdict=verdict, reason=reason, witness=witness)
+    bounds = Bounds()
+    with np.errstate(all="ignore"):
+        for x, z in optimal_points(program):
+            bounds = bounds.best_with(search.bounds(Residuals(Point(program, program.with_roots(x), tol), z)))
+            if math.isfinite(bounds.upper.value - bounds.lower.value):
+                break
+    # A feasible point rules out one claim, and a lower bound the other.
+    possible = {"infeasible": bounds.upper.point is None, "unbounded": bounds.lower.point is None}
+    refuted = not any(word in claimed and still for word, still in possible.items())
+    found = "a bound on the optimum shows otherwise" if refuted else "no witness was proved"
+    lower, upper = sorted(program.sense * bound.value + 0.0 for bound in (bounds.lower, bounds.upper))
+    return ProblemCertificate(
+        lower,
+        upper,
+        {"witness": Check(math.nan, math.nan, tol)},
+        verdict="refuted" if refuted else "undecided",
+        reason=f"the solver said '{claimed}' and {found}",
+    )

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from marginqp.certify.bracket import Bracket, Point
-from marginqp.certify.slacks import Slacks
+from marginqp.certify.bracket import Bracket
+from marginqp.certify.point import Point
+from marginqp.certify.repair.slacks import Slacks
 from marginqp.core.arrays import Vector, column_sizes
 from marginqp.data.sample import Sample
 from marginqp.declare.lifted import Lifted

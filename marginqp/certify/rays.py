@@ -1,7 +1,8 @@
-"""Witnesses that a cone program has no optimum: found by a solve, then checked on the problem's own terms.
+"""Witnesses that a cone program has no optimum: found by a solve, repaired, and proved by the checker.
 
 Infeasible: multipliers under which the constraints add up to `0 >= something positive`. Unbounded: a feasible
-point, and a direction that stays feasible while the objective improves at a steady rate.
+point, and a direction that stays feasible while the objective improves at a steady rate. The floats that are
+reported lie within a proved distance of an exact witness.
 """
 
 import math
@@ -13,23 +14,26 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.bracket import Point, worst_of
-from marginqp.certify.recovery import solved
-from marginqp.certify.repair import least_change
+from marginqp.certify.cone.bounds import Dual, Primal, of_directions, without_objective
+from marginqp.certify.optimum import BoundSearch
+from marginqp.certify.repair.attempts import repaired
+from marginqp.certify.repair.exact_rays import exact_ray
+from marginqp.certify.repair.feasibility import Draft, Repair
+from marginqp.certify.repair.recovery import solved
 from marginqp.core.arrays import EPS, Vector, scale_rows
 from marginqp.core.tables import Table, Tabular, brief, jsonable
-from marginqp.declare import cones
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.lowering import Role
 from marginqp.declare.program import ConeProgram
 from marginqp.declare.units import Scales
 from marginqp.results.certificate import Certificate, Check
 
-#: What must be 0 in a witness may be this share of its terms: rounding, and no more.
-_ROUNDING = 16 * EPS
-#: What must not be 0 has to be this share of its terms.
-_CLEAR = 1e-11
-_DUST = 1e-9
+#: The margin by which a witness is moved into its cones. No objective pays for it.
+_MARGIN = 1e-13
+#: What an interior-point solver leaves of a 0, as a share of the largest entry.
+_NEGLIGIBLE = 1e-9
+#: A bound that is this far on the right side of 0 ends the search.
+_ANY = math.ulp(0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,10 +72,9 @@ class RayWitness(Tabular):
 
 @dataclass(frozen=True, eq=False)
 class Ray:
-    """A confirmed witness, over the program's rows (`z`) or entries (`x`, `direction`)."""
+    """A proved witness, over the program's rows (`z`) or entries (`x`, `direction`)."""
 
     program: ConeProgram
-    check: Check
     z: Vector | None = None
     x: Vector | None = None
     direction: Vector | None = None
@@ -89,16 +92,7 @@ class Ray:
     @property
     def certificate(self) -> Certificate:
         bound = self.program.sense * (-math.inf if self.z is None else math.inf)
-        note = f"The witness holds up to a residual of {self.check.relative:.0e} of its terms."
-        return Certificate(bound, bound, {"witness": self.check}, note if self.check.residual else "")
-
-    def stands(self, deadline: float) -> bool:
-        from marginqp.certify.exact_rays import contradiction_stands, escape_stands
-
-        if self.z is not None:
-            return contradiction_stands(self.program, self.z, deadline)
-        assert self.direction is not None
-        return escape_stands(self.program, self.direction, deadline)
+        return Certificate(bound, bound, {"witness": Check(0.0, 1.0, 0.0)})
 
     def named(self, variables: Callable[[Vector], Mapping[str, Any]]) -> RayWitness:
         if self.z is None:
@@ -112,112 +106,107 @@ class Ray:
         return RayWitness(multipliers, {}, {})
 
 
-def find_witness(
-    program: ConeProgram, deadline: float = math.inf, feasible: bool = False, exact: bool = False
-) -> Ray | None:
+def find_witness(search: BoundSearch, feasible: Vector | None = None, bounded: bool = False) -> Ray | None:
     """Each search costs a solve, so none is made for what is ruled out.
 
     Parameters
     ----------
     feasible
-        A feasible point is known.
-    exact
-        The program's numbers are data that nothing has rounded, so rounding must not decide the verdict.
+        A point near which a feasible one has been proved to lie.
+    bounded
+        A lower bound has been proved.
     """
+    program = search.program
     goal = program.source.objective.expr
-    bounded = goal.is_nonneg() if program.sense > 0 else goal.is_nonpos()
-    if (feasible and bounded) or not program.faithful or time.perf_counter() >= deadline:
+    bounded = bounded or (goal.is_nonneg() if program.sense > 0 else goal.is_nonpos())
+    if (feasible is not None and bounded) or search.obstacle or time.perf_counter() >= search.deadline:
         return None
-    search = _Search(program, deadline)
     with np.errstate(all="ignore"):
-        ray = (None if feasible else search.contradiction()) or (None if bounded else search.escape())
-    return ray if ray is None or not exact or ray.stands(deadline) else None
+        rays = _RaySearch(search)
+        ray = rays.contradiction() if feasible is None else None
+        return ray or (None if bounded else rays.escape(feasible))
 
 
-def contradicts(program: ConeProgram, z: Vector) -> Check:
-    """Whether z shows the program infeasible: z.rows(x) is the same negative number for every x."""
-    z, levels = program.inside(z, dual=True), program.rows.constant
-    if not -(levels @ z) > _CLEAR * (np.abs(levels) @ np.abs(z)):
-        return Check(math.inf, 1.0, _ROUNDING)
-    return worst_of(np.abs(program.transposed_times(z)), program.transposed_times(np.abs(z), abs), _ROUNDING)
+class _RaySearch:
+    """Solves in units where the numbers are near 1."""
 
-
-def escapes(program: ConeProgram, direction: Vector) -> Check:
-    """Whether the direction lowers the objective at a steady rate, and leaves no cone."""
-    cost = program.cost
-    if program.curvature @ direction**2 or not -(cost @ direction) > _CLEAR * np.abs(cost * direction).sum():
-        return Check(math.inf, 1.0, _ROUNDING)
-    rates = program.times(direction)
-    terms = program.whole_cones(program.times(np.abs(direction), abs))
-    return worst_of(np.abs(rates - program.inside(rates)), terms, _ROUNDING)
-
-
-class _Search:
-    """Solves in units where the numbers are near 1, then takes the answer to the last digit."""
-
-    def __init__(self, program: ConeProgram, deadline: float) -> None:
-        self.program, self.deadline = program, deadline
-        self.units = units = Scales(program).units(math.inf)
-        self.matrix = scale_rows(program.matrix * units.variables, 1 / units.rows)
-        self.levels = program.rows.constant / units.rows
+    def __init__(self, search: BoundSearch) -> None:
+        self.search, self.program = search, search.program
+        self.true = search.kernel and search.kernel.problem
+        self.units = units = Scales(self.program).units(math.inf)
+        self.matrix = scale_rows(self.program.matrix * units.variables, 1 / units.rows)
+        self.levels = self.program.rows.constant / units.rows
 
     def contradiction(self) -> Ray | None:
-        program = self.program
+        program, search = self.program, self.search
         if not self.levels.any():
             return None
         with CVXPY_LOCK:
             v = cp.Variable(len(self.levels))
             constraints = [self.matrix.T @ v == 0, self.levels @ v == -1, *program.holding(v, dual=True)]
-        if (z := self._found(v, constraints, program.whole_cones)) is None:
-            return None
-        for _ in range(3):
-            z = program.inside(z, dual=True)
-            if (check := contradicts(program, z / self.units.rows)).passed:
-                z = z / self.units.rows
-                return Ray(program, check, z=z / -(program.rows.constant @ z))
-            z = z + least_change(self.matrix.T, -(z @ self.matrix), program.whole_cones(np.abs(z)))
-        return None
+        z = self._found(v, constraints, 1 / self.units.rows, program.whole_cones)
+        guide = Dual(without_objective(search.problem), ignored=True)
+        checker = search.dual(guide, self.true and self.true.without_objective(), True)
+        z = self._proved(guide, checker, z, program.rows.constant, -1.0)
+        return None if z is None else Ray(program, z=z / -(program.rows.constant @ z))
 
-    def escape(self) -> Ray | None:
-        program, matrix, unit = self.program, self.matrix, self.units.variables
-        straight = np.flatnonzero(program.curvature == 0)
-        if not (cost := (program.cost * unit)[straight]).any():
+    def escape(self, feasible: Vector | None) -> Ray | None:
+        program, search, unit = self.program, self.search, self.units.variables
+        straight = program.curvature == 0
+        if not (cost := program.cost * unit * straight).any():
             return None
-        with CVXPY_LOCK:
-            v = cp.Variable(len(straight))
-            constraints = [cost / np.abs(cost).max() @ v == -1, *program.holding(matrix[:, straight] @ v)]
-        if (found := self._found(v, constraints, np.abs)) is None:
-            return None
-        direction = np.zeros(program.size)
-        direction[straight] = found
-        for _ in range(3):
-            if (check := escapes(program, direction * unit)).passed:
-                x = self._feasible_point()
-                return None if x is None else Ray(program, check, x=x, direction=direction * unit)
-            rates, terms = matrix @ direction, program.whole_cones(abs(matrix) @ np.abs(direction))
-            wanted = program.inside(rates)
-            level = program.where(cone=cones.Zero | cones.NonNegative) & (wanted <= _DUST * terms)
-            tight = np.flatnonzero(level | (program.whole_cones(np.abs(wanted - rates)) > 0))
-            missing = np.where(level, 0.0, wanted) - rates
-            direction = direction + least_change(matrix[tight], missing[tight], np.abs(direction))
-        return None
-
-    def _feasible_point(self) -> Vector | None:
-        program = self.program
-        if not self.levels.any():
-            return np.zeros(program.size)
         with CVXPY_LOCK:
             v = cp.Variable(program.size)
-            constraints = program.holding(self.matrix @ v + self.levels)
-        if (found := self._found(v, constraints, np.abs)) is None:
+            constraints = [cost / np.abs(cost).max() @ v == -1, *program.holding(self.matrix @ v)]
+            constraints += [] if straight.all() else [v[~straight] == 0]
+        guess = self._found(v, constraints, unit * straight)
+        problem = of_directions(search.problem)
+        checker = search.primal(problem, self.true and self.true.of_directions())
+        if (direction := self._proved(Primal(problem), checker, guess, program.cost, 1.0)) is None:
             return None
-        x = np.clip(found * self.units.variables, *program.box)
-        return x if Point(program, x, 1e-12).feasibility.passed else None
+        x = self._feasible_point() if feasible is None else feasible
+        return None if x is None else Ray(program, x=x, direction=direction)
 
-    def _found(self, v: cp.Variable, constraints: list[Any], size_of: Callable[..., Vector]) -> Vector | None:
+    def _proved(
+        self,
+        guide: Primal | Dual,
+        checker_for: Callable[[Vector], Primal | Dual],
+        guess: Vector | None,
+        cost: Vector,
+        sign: float,
+    ) -> Vector | None:
+        """A point near the guess, at which `sign` times the checker's bound is below 0."""
+        search, system = self.search, guide.system
+        if guess is not None:
+            repair = Repair(system, guess, [])
+            for fixed in (guess == 0, np.zeros(len(guess), dtype=bool)):
+                draft = Draft(guess, fixed, np.zeros(system.matrix.shape[0], dtype=bool))
+                drafts = repaired(repair, draft, _MARGIN, not fixed.any(), search.deadline)
+                if sign * (bound := search.best(drafts, repair, checker_for, sign, -sign * _ANY)).value < 0:
+                    return bound.point
+                if not fixed.any():
+                    break
+        checker = checker_for(np.zeros(len(cost)))
+        exact = exact_ray(checker.system, cost, guess, search.deadline)
+        return exact.head if exact is not None and sign * checker.bound(exact) < 0 else None
+
+    def _feasible_point(self) -> Vector | None:
+        program, x = self.program, np.zeros(self.program.size)
+        if self.levels.any():
+            with CVXPY_LOCK:
+                v = cp.Variable(program.size)
+                constraints = program.holding(self.matrix @ v + self.levels)
+            if (found := self._found(v, constraints, self.units.variables)) is None:
+                return None
+            x = found
+        return self.search.upper(x, math.inf, thorough=True).point
+
+    def _found(
+        self, v: cp.Variable, constraints: list[Any], unit: Vector, size_of: Callable[..., Vector] = np.abs
+    ) -> Vector | None:
         with CVXPY_LOCK:
             problem = cp.Problem(cp.Minimize(0), constraints)
-        if not solved(problem, self.deadline, vertex=self.program.polyhedral):
+        if not solved(problem, self.search.deadline, vertex=self.program.polyhedral):
             return None
-        sizes = size_of(np.abs(v.value))
-        return np.where(sizes > (EPS if self.program.polyhedral else _DUST) * sizes.max(), v.value, 0.0)
+        sizes, least = size_of(np.abs(v.value)), EPS if self.program.polyhedral else _NEGLIGIBLE
+        return np.where(sizes > least * sizes.max(), v.value, 0.0) * unit

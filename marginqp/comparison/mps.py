@@ -14,6 +14,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.data.dataset import Dataset
 from marginqp.declare import cones
+from marginqp.declare.definitions import require_right_definitions
 from marginqp.declare.formulation import as_formulation
 from marginqp.declare.lowering import Role
 from marginqp.declare.program import ConeProgram
@@ -41,6 +42,7 @@ def write_mps(problem: Any, path: str | PathLike[str], data: Dataset | None = No
             "Only a convex LP or QP can be written as MPS, and this problem is neither. "
             "A comparison's script() exports any problem."
         )
+    require_right_definitions(program.lowering.defined)
     highs = highspy.Highs()
     for name, value in {"output_flag": False, "small_matrix_value": _SMALLEST}.items():
         highs.setOptionValue(name, value)

@@ -55,6 +55,12 @@ def power_of_two(size: Any) -> Any:
     return np.ldexp(1.0, np.frexp(size)[1] - (np.asarray(size) != 0))
 
 
+def ratios(errors: Vector, scales: Vector | float) -> Vector:
+    """errors / scales, where an error of 0 is 0 on any scale."""
+    with np.errstate(all="ignore"):
+        return np.where(errors == 0, 0.0, errors / scales)
+
+
 def sums_by(labels: Index, values: Vector, count: int = 0) -> Vector:
     """The sum of the values that carry each label."""
     return np.asarray(np.bincount(labels, values, count), dtype=float)

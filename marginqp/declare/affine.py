@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import cvxpy as cp
@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.arrays import Index, Matrix, Vector, dense
+from marginqp.core.balls import Ball, BallMatrix
 from marginqp.declare import internals as atoms
 
 Entries = Callable[[Any], Any]
@@ -21,8 +22,17 @@ class Rows:
     """Row i is constant_i + sum_k factors[k, i] * x[columns[k, i]]."""
 
     columns: Index
-    factors: Vector
-    constant: Vector
+    #: The factors and the constants, each with a bound on the rounding in reading it.
+    factor_balls: Ball
+    constant_balls: Ball
+
+    @property
+    def factors(self) -> Vector:
+        return self.factor_balls.mid
+
+    @property
+    def constant(self) -> Vector:
+        return self.constant_balls.mid
 
     def times(self, x: Vector, entries: Entries | None = None) -> Vector:
         return ((entries(self.factors) if entries else self.factors) * x[self.columns]).sum(axis=0)
@@ -31,11 +41,14 @@ class Rows:
         terms = (entries(self.factors) if entries else self.factors) * z
         return np.bincount(self.columns.ravel(), terms.ravel(), width).astype(float, copy=False)
 
-    def scaled(self, by: Any) -> "Rows":
-        return Rows(self.columns, self.factors * by, self.constant * by)
+    def __neg__(self) -> "Rows":
+        return Rows(self.columns, -self.factor_balls, -self.constant_balls)
+
+    def scaled(self, by: Ball) -> "Rows":
+        return Rows(self.columns, self.factor_balls * by, self.constant_balls * by)
 
     def take(self, rows: Index) -> "Rows":
-        return Rows(self.columns[:, rows], self.factors[:, rows], self.constant[rows])
+        return Rows(self.columns[:, rows], self.factor_balls[:, rows], self.constant_balls[rows])
 
     def matrix(self, width: int) -> sp.csr_array:
         terms, rows = np.nonzero(self.factors)
@@ -43,23 +56,39 @@ class Rows:
         places: Any = rows.astype(index), self.columns[terms, rows].astype(index)
         return sp.csr_array((self.factors[terms, rows], places), shape=(len(self.constant), width))
 
+    def ball_matrix(self, width: int) -> BallMatrix:
+        terms, count = self.columns.shape
+        values = Ball(self.factors.T.ravel(), self.factor_balls.rad.T.ravel())
+        rows = np.repeat(np.arange(count), terms)
+        return BallMatrix.of_entries(values, rows, self.columns.T.ravel(), (count, width))
+
     @classmethod
-    def of_constant(cls, values: Vector) -> "Rows":
-        return cls(np.zeros((0, len(values)), np.intp), np.zeros((0, len(values))), values)
+    def of_constant(cls, values: Ball) -> "Rows":
+        shape = 0, len(values.mid)
+        return cls(np.zeros(shape, np.intp), Ball.exact(np.zeros(shape)), values)
 
     @classmethod
     def of_columns(cls, start: int, size: int) -> "Rows":
-        return cls(np.arange(start, start + size)[None], np.ones((1, size)), np.zeros(size))
+        columns = np.arange(start, start + size)[None]
+        return cls(columns, Ball.exact(np.ones((1, size))), Ball.exact(np.zeros(size)))
 
     @classmethod
     def stacked(cls, parts: Sequence["Rows"]) -> "Rows":
-        constant = np.concatenate([np.zeros(0), *(part.constant for part in parts)])
-        shape = max((len(part.columns) for part in parts), default=0), len(constant)
-        columns, factors, start = np.zeros(shape, np.intp), np.zeros(shape), 0
+        constant = Ball.joined([part.constant_balls for part in parts])
+        shape = max((len(part.columns) for part in parts), default=0), len(constant.mid)
+        columns, factors, errors, start = np.zeros(shape, np.intp), np.zeros(shape), np.zeros(shape), 0
         for part in parts:
             place = slice(len(part.columns)), slice(start, start := start + len(part.constant))
-            columns[place], factors[place] = part.columns, part.factors
-        return cls(columns, factors, constant)
+            columns[place], factors[place], errors[place] = part.columns, part.factors, part.factor_balls.rad
+        return cls(columns, Ball(factors, errors), constant)
+
+    @classmethod
+    def added(cls, parts: Sequence["Rows"]) -> "Rows":
+        factors = [part.factor_balls for part in parts]
+        together = Ball(np.concatenate([f.mid for f in factors]), np.concatenate([f.rad for f in factors]))
+        constants = [p.constant_balls for p in parts if p.constant.any() or p.constant_balls.rad.any()]
+        constant = reduce(Ball.__add__, constants) if constants else parts[0].constant_balls
+        return cls(np.concatenate([part.columns for part in parts]), together, constant)
 
 
 @dataclass(frozen=True)
@@ -84,11 +113,12 @@ class Tape:
     """Reads expressions into `Rows` over the variables' entries and the products that they contain.
 
     Entries are in C order. `entries`, where a method takes it, is applied to every coefficient: with `abs`
-    the result is the magnitude of the terms that were added.
+    the result is the magnitude of the terms that were added. `radii` holds, by id, the constants that stand
+    for a value nearby.
     """
 
-    def __init__(self, places: Mapping[int, slice]) -> None:
-        self.places = places
+    def __init__(self, places: Mapping[int, slice], radii: Mapping[int, Any]) -> None:
+        self.places, self._radii = places, radii
         self.size = self.width = max((place.stop for place in places.values()), default=0)
         self._products: list[_Product] = []
         self._seen: dict[int, tuple[cp.Expression, Rows]] = {}
@@ -126,23 +156,57 @@ class Tape:
                 full = full + outer @ (_compressed(product.matrix) @ product.inner.matrix(self.width))
         return full[:, : self.size]
 
+    def ball_matrix(self, rows: Rows, kept: Sequence[cp.Expression] = ()) -> BallMatrix:
+        """`matrix` with its rounding bounded. The products in `kept` stay, as columns after the variables."""
+        columns = [self.columns_of(node) for node in kept]
+        starts = {int(found[0]) for found in columns if found is not None}
+        ends = np.cumsum([self.size, *(node.size for node in kept)])
+        # Where each column that stays goes in the result, which is at the front of a wider matrix.
+        stays, goes = [np.arange(self.size)], [np.arange(self.size)]
+        for found, start in zip(columns, ends, strict=False):
+            if found is not None:
+                stays, goes = [*stays, found], [*goes, start + np.arange(len(found))]
+        old, new = np.concatenate(stays), np.concatenate(goes)
+        identity = sp.eye_array(self.width, format="csr")
+        steps = [BallMatrix.exact(identity[: self.size])]
+        for product in self._products:
+            if product.place.start in starts:
+                steps.append(BallMatrix.exact(identity[product.place]))
+            else:
+                steps.append(
+                    BallMatrix.exact(_compressed(product.matrix)) @ product.inner.ball_matrix(self.width)
+                )
+        substitution, pending = BallMatrix.stacked(steps), np.ones(self.width, dtype=bool)
+        pending[old] = False
+        full = rows.ball_matrix(self.width) @ substitution
+        while pending[full.mid.indices].any() or pending[full.rad.indices].any():
+            full = full @ substitution
+        moved = np.zeros(self.width, np.intp)
+        moved[old] = new
+        shape = len(rows.constant), int(ends[-1])
+        parts = (
+            sp.csr_array((m.data, moved[m.indices], m.indptr), shape=shape) for m in (full.mid, full.rad)
+        )
+        return BallMatrix(*parts)
+
+    def _constant(self, node: Any, shape: tuple[int, ...]) -> Ball:
+        values, radius = flat(node.value, shape), self._radii.get(id(node))
+        return Ball(values, np.zeros(len(values)) if radius is None else flat(radius, shape))
+
     def _read(self, node: Any) -> Rows:
         if isinstance(node, cp.Variable):
             return Rows.of_columns(self.places[node.id].start, node.size)
         if node.is_constant():
-            return Rows.of_constant(flat(node.value, node.shape))
+            return Rows.of_constant(self._constant(node, node.shape))
         if isinstance(node, atoms.AddExpression):
-            parts = [self._broadcast(arg, node.shape) for arg in node.args]
-            columns, factors = [part.columns for part in parts], [part.factors for part in parts]
-            constant = np.sum([part.constant for part in parts], axis=0)
-            return Rows(np.concatenate(columns), np.concatenate(factors), constant)
+            return Rows.added([self._broadcast(arg, node.shape) for arg in node.args])
         if isinstance(node, atoms.NegExpression):
-            return self.read(node.args[0]).scaled(-1.0)
+            return -self.read(node.args[0])
         if isinstance(node, cp.multiply | atoms.DivExpression):
             factor, varying = node.args if node.args[0].is_constant() else node.args[::-1]
-            by = flat(factor.value, node.shape)
+            by = self._constant(factor, node.shape)
             return self._broadcast(varying, node.shape).scaled(
-                by if isinstance(node, cp.multiply) else 1 / by
+                by if isinstance(node, cp.multiply) else by.reciprocal()
             )
         if isinstance(node, atoms.ARRANGING):
             return self._arranged(node)
@@ -152,7 +216,9 @@ class Tape:
         self.width += node.size
         self._products.append(_Product(slice(start, self.width), matrix, inner))
         rows = Rows.of_columns(start, node.size)
-        return Rows(rows.columns, rows.factors, matrix @ inner.constant)
+        if not (inner.constant.any() or inner.constant_balls.rad.any()):
+            return rows
+        return Rows(rows.columns, rows.factor_balls, BallMatrix.exact(matrix).times(inner.constant_balls))
 
     def _broadcast(self, node: cp.Expression, shape: tuple[int, ...]) -> Rows:
         rows = self.read(node)
@@ -162,7 +228,7 @@ class Tape:
 
     def _arranged(self, node: Any) -> Rows:
         """The atom is run on the numbers of its arguments' entries, with 0 for an entry that is 0."""
-        pool = Rows.stacked([Rows.of_constant(np.zeros(1)), *(self.read(arg) for arg in node.args)])
+        pool = Rows.stacked([Rows.of_constant(Ball.exact([0.0])), *(self.read(arg) for arg in node.args)])
         starts = np.cumsum([1, *(arg.size for arg in node.args)])
         numbers = [np.arange(arg.size).reshape(arg.shape) + starts[k] for k, arg in enumerate(node.args)]
         return pool.take(flat(node.numeric(numbers), node.shape).astype(np.intp))

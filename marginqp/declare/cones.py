@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -21,11 +20,11 @@ class Cone(ABC):
         return self.inside(points)
 
     @abstractmethod
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        """The constraint that the points are in the cone."""
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        """Constraints that put the points in the cone."""
 
-    def dual_holding(self, points: cp.Expression) -> cp.Constraint | None:
-        """The constraint that the points are in the dual cone, if that is one."""
+    def dual_holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        """The same for the dual cone."""
         return self.holding(points)
 
 
@@ -36,19 +35,19 @@ class Zero(Cone):
     def inside_dual(self, points: Dense) -> Dense:
         return points
 
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        return 0 == points  # noqa: SIM300
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [0 == points]  # noqa: SIM300
 
-    def dual_holding(self, points: cp.Expression) -> None:
-        return None
+    def dual_holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return []
 
 
 class NonNegative(Cone):
     def inside(self, points: Dense) -> Dense:
         return np.maximum(points, 0.0)
 
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        return points >= 0
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [points >= 0]
 
 
 class SecondOrder(Cone):
@@ -60,8 +59,8 @@ class SecondOrder(Cone):
         nearest = np.column_stack([height, points[:, 1:] * (height / np.where(norm > 0, norm, 1))[:, None]])
         return np.where((norm <= t)[:, None], points, nearest)
 
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        return cp.SOC(points[:, 0], points[:, 1:], axis=1)
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [cp.SOC(points[:, 0], points[:, 1:], axis=1)]
 
 
 class Exponential(Cone):
@@ -81,11 +80,11 @@ class Exponential(Cone):
         units = np.array([-1.0, -1.0, math.e])
         return self.inside(points[:, [1, 0, 2]] * units)[:, [1, 0, 2]] / units
 
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        return cp.ExpCone(points[:, 0], points[:, 1], points[:, 2])
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [cp.ExpCone(points[:, 0], points[:, 1], points[:, 2])]
 
-    def dual_holding(self, points: cp.Expression) -> cp.Constraint:
-        return cp.ExpCone(-points[:, 1], -points[:, 0], math.e * points[:, 2])
+    def dual_holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [cp.ExpCone(-points[:, 1], -points[:, 0], math.e * points[:, 2])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +106,10 @@ class Power(Cone):
     def inside_dual(self, points: Dense) -> Dense:
         return self.inside(points / self._units) * self._units
 
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        return cp.PowCone3D(points[:, 0], points[:, 1], points[:, 2], self.exponents)
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [cp.PowCone3D(points[:, 0], points[:, 1], points[:, 2], self.exponents)]
 
-    def dual_holding(self, points: cp.Expression) -> cp.Constraint:
+    def dual_holding(self, points: cp.Expression) -> list[cp.Constraint]:
         return self.holding(points / self._units)
 
     @property
@@ -119,24 +118,28 @@ class Power(Cone):
 
 
 class Semidefinite(Cone):
-    """One square matrix whose symmetric part has no negative eigenvalue. The dual's are symmetric too."""
+    """Square matrices whose symmetric parts have no negative eigenvalue. The dual's are symmetric too."""
 
     def inside(self, points: Dense) -> Dense:
-        matrix = _square(points)
-        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-        return points - ((vectors * np.minimum(values, 0)) @ vectors.T).reshape(1, -1)
+        matrices = _squares(points)
+        values, vectors = np.linalg.eigh((matrices + matrices.mT) / 2)
+        return points - ((vectors * np.minimum(values, 0)[:, None]) @ vectors.mT).reshape(points.shape)
 
     def inside_dual(self, points: Dense) -> Dense:
-        return self.inside((points + _square(points).T.reshape(1, -1)) / 2)
+        return self.inside((points + _squares(points).mT.reshape(points.shape)) / 2)
 
-    def holding(self, points: cp.Expression) -> cp.Constraint:
-        return _square(points) >> 0
+    def holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [matrix >> 0 for matrix in _matrices(points)]
 
-    def dual_holding(self, points: cp.Expression) -> cp.Constraint:
-        order = math.isqrt(points.size)
-        return _square(points) == cp.Variable((order, order), PSD=True)
+    def dual_holding(self, points: cp.Expression) -> list[cp.Constraint]:
+        return [matrix == cp.Variable(matrix.shape, PSD=True) for matrix in _matrices(points)]
 
 
-def _square(points: Any) -> Any:
-    order = math.isqrt(points.size)
-    return points.reshape((order, order), order="C")
+def _squares(points: Dense) -> Dense:
+    order = math.isqrt(points.shape[1])
+    return points.reshape(-1, order, order)
+
+
+def _matrices(points: cp.Expression) -> list[cp.Expression]:
+    order = math.isqrt(points.size // points.shape[0])
+    return [points[k].reshape((order, order), order="C") for k in range(points.shape[0])]

@@ -4,7 +4,9 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.declare import cones
 from marginqp.declare.convexity import require_convex
+from marginqp.declare.definitions import require_right_definitions
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.lowering import Role
 from marginqp.declare.program import ConeProgram
@@ -20,6 +22,7 @@ def dualize(problem: cp.Problem) -> cp.Problem:
         raise InputError(f"dualize takes a cp.Problem, not {type(problem).__name__}.")
     require_convex(problem, "The problem")
     program = ConeProgram(problem)
+    require_right_definitions(program.lowering.defined)
     with CVXPY_LOCK:
         multipliers, constraints, rows, hidden = [], [], list[int](), 0
         for block, span in zip(program.blocks, program.spans, strict=True):
@@ -30,9 +33,12 @@ def dualize(problem: cp.Problem) -> cp.Problem:
             hidden += not written
             multipliers.append(z := cp.Variable(block.layout.size, name=name))
             rows += range(span.start, span.stop)
-            points = z if block.layout.shape[1] == 1 else z.reshape(block.layout.shape, order="C")
-            if (holding := block.cone.dual_holding(points)) is not None:
-                constraints.append(holding)
+            points = (
+                z
+                if isinstance(block.cone, cones.Zero | cones.NonNegative)
+                else z.reshape(block.layout.shape, order="C")
+            )
+            constraints += block.cone.dual_holding(points)
 
         # The Lagrangian's slope must vanish where there is no curvature, and costs a square elsewhere.
         z = cp.hstack(multipliers) if rows else cp.Variable(1, name="unused")

@@ -84,6 +84,8 @@ def is_square(expression: cp.Expression) -> bool:
 
 def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[cp.Constraint]] | None:
     """CVXPY's definition of one atom by cone constraints, with no inferred bounds. None if it has none."""
+    if isinstance(atom, Power) and atom.approx_error:  # its value has the exponent that was given
+        atom = cp.power(atom.args[0], atom.p.value, approx=False)
     define = CANON_METHODS.get(type(atom))
     # These hold problems of their own. CVXPY 1.10 renamed the first to the second.
     if type(atom).__name__ in ("perspective", "PerspectiveAtom", "SuppFuncAtom"):
@@ -99,6 +101,17 @@ def _in_one_dimension(constraint: cp.Constraint) -> cp.Constraint:
     if isinstance(constraint, cp.ExpCone) and constraint.args[0].ndim > 1:
         return cp.ExpCone(*(arg.flatten(order="C") for arg in constraint.args))
     return constraint
+
+
+def free_entries(variable: cp.Variable) -> Any:
+    """Where a diagonal or sparse variable may differ from 0. None for any other."""
+    if variable.attributes["diag"]:
+        return np.eye(variable.shape[0], dtype=bool)
+    if variable.sparse_idx is None:
+        return None
+    free = np.zeros(variable.shape, dtype=bool)
+    free[tuple(variable.sparse_idx)] = True
+    return free
 
 
 def own_domain(atom: cp.Expression) -> list[cp.Constraint]:

@@ -15,10 +15,12 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import Index, Vector, dense
 from marginqp.core.errors import InputError
-from marginqp.data.gram import gram_factor
 from marginqp.declare import cones
 from marginqp.declare import internals as atoms
 from marginqp.declare.convexity import text_of
+from marginqp.declare.quadratic import as_squares
+
+_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds", "symmetric", "PSD", "NSD", "diag", "sparsity")
 
 
 class Role(Enum):
@@ -75,6 +77,13 @@ class Lowering:
         self.roots: dict[int, tuple[cp.Variable, cp.Variable]] = {}
         #: By the number of each block that ties a root to what is squared: that root.
         self.ties: dict[int, cp.Variable] = {}
+        #: By the id of each constant that stands for a value nearby: how far off that may be.
+        self.radii: dict[int, Any] = {}
+        #: Each (constant, x, e) of a quadratic form that is singular to rounding. The constant is 0, and
+        #: stands for a value of at most e.x^2.
+        self.remainders: list[tuple[cp.Constant, cp.Expression, Vector]] = []
+        #: The atoms that were replaced by a definition.
+        self.defined: list[cp.Expression] = []
         self._source_ids = {variable.id for variable in self.source_variables}
         self._own: dict[int, cp.Variable] = {}
         self._seen: dict[int, tuple[Any, cp.Expression]] = {}
@@ -122,11 +131,17 @@ class Lowering:
             return cp.Constant(value)
         if not hasattr(node, "numeric"):
             raise InputError(f"{type(node).__name__} cannot be certified. Write it with constraints.")
+        squares = isinstance(node, atoms.Sum) and node.shape == () and atoms.is_square(node.args[0])
+        if squares and node.args[0].args[0].is_affine():  # one cone, which is the same in any coordinates
+            return self.lowered(cp.sum(cp.sum_squares(node.args[0].args[0])))
         args = [self.lowered(arg) for arg in node.args]
         if isinstance(node, atoms.AffAtom):
             return node.copy(args)
         outer, self._owner = self._owner, node if self._owner is None else self._owner
-        defined = atoms.as_cones(node, args)
+        self.defined += [node] if outer is None else []
+        defined = (
+            (self._as_squares(node), []) if isinstance(node, atoms.QuadForm) else atoms.as_cones(node, args)
+        )
         if defined is None:
             raise InputError(f"{text_of(node)} cannot be certified. Write it with other atoms.")
         if outer is None and all(arg.is_affine() for arg in node.args):
@@ -142,14 +157,7 @@ class Lowering:
         if variable.id in self._own:
             return self._own[variable.id]
         own = self._own[variable.id] = self._fresh(variable.shape, variable.name())
-        implied = list(variable.domain)
-        if variable.ndim == 2 and variable.size > 1 and variable.is_symmetric():
-            implied.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
-        if variable.attributes["diag"] or variable.attributes["sparsity"]:
-            free = np.zeros(variable.shape, dtype=bool)
-            free[variable.attributes["sparsity"] or np.diag_indices(variable.shape[0])] = True
-            implied += [variable[~free] == 0] if not free.all() else []
-        for constraint in implied:
+        for constraint in _implied(variable):
             if variable.id in self._source_ids:
                 self._add(constraint, Role.ATTRIBUTE, variable)
             else:
@@ -163,7 +171,7 @@ class Lowering:
         return variable
 
     def _add(self, source: cp.Constraint, role: Role, owner: Any) -> None:
-        source = _without_infinite_bounds(source)
+        source = _in_two_dimensions(_without_infinite_bounds(source))
         args = [self.lowered(arg) for arg in source.args]
         constraint = atoms.rebuilt(source, args)
         parts = sides(constraint)
@@ -188,12 +196,22 @@ class Lowering:
             divisor = np.asarray(node.args[1].value).item()
             return cp.quad_over_lin(root, divisor), cp.sum(square) / divisor
         if isinstance(node, atoms.QuadForm):
-            return self._objective(_as_squares(node), node)
+            return self._objective(self._as_squares(node), node)
         if isinstance(node, atoms.HuberAtom):
             inner, near, self._owner = self.lowered(node.args[0]), self._fresh(node.shape), node
             far, self._owner = self.lowered(2 * node.M * cp.abs(inner - near)), None
             return cp.square(near) + far, self._root(near, node)[1] + far
         return self.lowered(node), self.lowered(node)
+
+    def _as_squares(self, form: Any) -> cp.Expression:
+        x, sign = form.args[0].flatten(order="C"), 1.0 if form.is_convex() else -1.0
+        squares = as_squares(x, sign * form.args[1].value, form)
+        scale, remainder = cp.Constant(sign), cp.Constant(0.0)
+        self.radii[id(scale)] = squares.relative
+        if squares.absolute is None:
+            return scale * squares.expression
+        self.remainders.append((remainder, self.lowered(x), squares.absolute))
+        return scale * squares.expression + remainder
 
     def _root(self, squared: cp.Expression, owner: cp.Expression) -> tuple[cp.Variable, cp.Variable]:
         root = inner = self.lowered(squared)
@@ -220,15 +238,33 @@ def _without_infinite_bounds(constraint: cp.Constraint) -> cp.Constraint:
     return constraint
 
 
-def _as_squares(form: Any) -> cp.Expression:
-    x, matrix = form.args[0].flatten(order="C"), form.args[1].value
-    sign = 1.0 if form.is_convex() else -1.0
-    diagonal = sign * matrix.diagonal()
-    if (matrix != 0).sum() == np.count_nonzero(diagonal):
-        return sign * diagonal @ cp.square(x)
-    units = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    factor = gram_factor(sign * dense(matrix) / np.outer(units, units))[0] * units[:, None]
-    return sign * cp.sum_squares(factor.T @ x)
+def _in_two_dimensions(constraint: cp.Constraint) -> cp.Constraint:
+    """CVXPY numbers the cones of an array in Fortran order."""
+    if isinstance(constraint, cp.SOC) and constraint.args[1].ndim > 2:
+        tops, tails = constraint.args
+        if constraint.axis != 0:
+            raise InputError(f"{text_of(constraint)} cannot be certified. Give it a matrix, or axis=0.")
+        return cp.SOC(tops.flatten(order="F"), tails.reshape((tails.shape[0], -1), order="F"), axis=0)
+    return constraint
+
+
+def _implied(variable: cp.Variable) -> list[cp.Constraint]:
+    """The constraints that a variable's attributes stand for."""
+    given = [name for name, value in variable.attributes.items() if value is not None and value is not False]
+    if unknown := [name for name in given if name not in _ATTRIBUTES]:
+        raise InputError(
+            f"The attribute {unknown[0]} of {variable.name()} cannot be certified. Write it as a constraint."
+        )
+    implied = list(variable.domain)
+    if variable.ndim >= 2 and variable.shape[-1] > 1 and {"symmetric", "PSD", "NSD"} & set(given):
+        if variable.ndim == 2:
+            implied.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
+        else:
+            above = np.nonzero(np.triu(np.ones(variable.shape), 1))
+            implied.append(variable[above] == variable[(*above[:-2], above[-1], above[-2])])
+    if (free := atoms.free_entries(variable)) is not None and not free.all():
+        implied.append(variable[~free] == 0)
+    return implied
 
 
 def _cone_of(constraint: Any, parts: list[cp.Expression]) -> tuple[cones.Cone, list[cp.Expression], Index]:
@@ -246,8 +282,8 @@ def _cone_of(constraint: Any, parts: list[cp.Expression]) -> tuple[cones.Cone, l
     if isinstance(constraint, cp.PowCone3D):
         exponents = np.broadcast_to(np.ravel(constraint.alpha.value), parts[0].size)
         return cones.Power(exponents), parts, numbers.reshape(3, -1).T
-    if isinstance(constraint, cp.PSD) and parts[0].ndim == 2:
-        return cones.Semidefinite(), parts, numbers[None]
+    if isinstance(constraint, cp.PSD) and parts[0].ndim >= 2:
+        return cones.Semidefinite(), parts, numbers.reshape(-1, parts[0].shape[-1] ** 2)
     raise InputError(
         f"A {type(constraint).__name__} constraint cannot be certified. Linear, second-order, exponential, "
         "three-dimensional power and semidefinite ones can."

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.arrays import Index, Mask, Vector
+from marginqp.core.errors import InputError
 from marginqp.declare import cones
 from marginqp.declare.affine import Entries, Rows, Tape, flat, scattered
 from marginqp.declare.convexity import text_of
@@ -33,28 +34,56 @@ class Bounds:
 
 
 class ConeProgram:
-    """`source` in cone form. Neither building nor solving it touches the values of `source`."""
+    """`source` in cone form. Neither building nor solving it touches the values of `source`.
+
+    Raises an error if what was read does not have CVXPY's values.
+    """
 
     def __init__(self, source: cp.Problem) -> None:
         self.source = source
         #: The source's objective is this many times ours.
         self.sense = 1.0 if isinstance(source.objective, cp.Minimize) else -1.0
-        with CVXPY_LOCK:
+        with CVXPY_LOCK, np.errstate(all="ignore"):
             self.lowering = lowering = Lowering(source)
             self.blocks: Sequence[Block] = lowering.blocks
             self.places = _end_to_end(lowering.variables)
             self.size: int = sum(variable.size for variable in lowering.variables)
-            self.tape = Tape(self.places)
-            self.rows = Rows.stacked([self._read(block) for block in self.blocks])
-            wider = Tape(_end_to_end([*lowering.variables, *(pair[1] for pair in lowering.roots.values())]))
-            objective = wider.read(lowering.linear_objective)
-        ends = np.cumsum([0, *(block.layout.size for block in self.blocks)]).tolist()
-        self.spans = [slice(ends[k], ends[k + 1]) for k in range(len(self.blocks))]
-        self.constant = float(objective.constant[0])
-        self._objective_tape, self._slopes = wider, wider.pulled_back(objective, np.ones(1))
-        self.cost, self.curvature = self._slopes[: self.size], np.zeros(self.size)
-        for root, square in lowering.roots.values():
-            self.curvature[self.places[root.id]] = 2 * self._slopes[wider.places[square.id]]
+            ends = np.cumsum([0, *(block.layout.size for block in self.blocks)]).tolist()
+            self.spans = [slice(ends[k], ends[k + 1]) for k in range(len(self.blocks))]
+            self._read_rows()
+            if lowering.remainders:
+                self._bound_remainders()
+            squares = [square for _, square in lowering.roots.values()]
+            #: The objective is linear in the variables and a stand-in for each square.
+            self.objective_tape = wider = Tape(_end_to_end([*lowering.variables, *squares]), lowering.radii)
+            self.objective_row = wider.read(lowering.linear_objective)
+            self.constant = float(self.objective_row.constant[0])
+            self._slopes = wider.pulled_back(self.objective_row, np.ones(1))
+            self.cost, self.curvature = self._slopes[: self.size], np.zeros(self.size)
+            for root, square in lowering.roots.values():
+                self.curvature[self.places[root.id]] = 2 * self._slopes[wider.places[square.id]]
+            self._require_faithful()
+
+    def _read_rows(self) -> None:
+        self.tape = Tape(self.places, self.lowering.radii)
+        self.rows = Rows.stacked([self._read(block) for block in self.blocks])
+
+    def _bound_remainders(self) -> None:
+        """Give each remainder the greatest size that it has at a feasible x, and read the rows again."""
+        equal, above = self.where(cone=cones.Zero), self.where(cone=cones.NonNegative)
+        rows = sp.vstack([self.matrix[equal | above], -self.matrix[equal]], "csr")
+        levels = np.abs(np.append(self.rows.constant[equal | above], self.rows.constant[equal]))
+        rising, falling = rows.maximum(0), (-rows).maximum(0)
+        ends = np.abs(self.box)
+        # A row whose terms all have a greatest value limits the other end of each.
+        room = levels + rising @ ends[1] + falling @ ends[0]
+        for end, terms in zip(ends, (rising.tocoo(), falling.tocoo()), strict=True):
+            np.fmin.at(end, terms.col, room[terms.row] / terms.data)
+        for constant, x, weights in self.lowering.remainders:
+            argument = self.tape.read(x)
+            reach = abs(self.tape.matrix(argument)) @ ends.max(axis=0) + np.abs(argument.constant)
+            self.lowering.radii[id(constant)] = 2 * weights[weights > 0] @ reach[weights > 0] ** 2
+        self._read_rows()
 
     def _read(self, block: Block) -> Rows:
         parts = [self.tape.read(side) for side in block.sides]
@@ -101,7 +130,7 @@ class ConeProgram:
     def slope_in(self, product: cp.Expression, z: Vector) -> Vector:
         """The Lagrangian's slope in a part of the source of the form `matrix @ expression`."""
         lowered, slope = self.lowering.image_of(product), np.zeros(product.size)
-        if (columns := self._objective_tape.columns_of(lowered)) is not None:
+        if (columns := self.objective_tape.columns_of(lowered)) is not None:
             slope += self._slopes[columns]
         if (columns := self.tape.columns_of(lowered)) is not None:
             slope -= self.tape.pulled_back(self.rows, z)[columns]
@@ -139,10 +168,10 @@ class ConeProgram:
             if rows is not None and not rows[span].any():
                 continue
             points = values[span].reshape(block.layout.shape, order="C")
-            if rows is not None and block.layout.shape[1] == 1:
+            if rows is not None and isinstance(block.cone, cones.Zero | cones.NonNegative):
                 points = values[span.start + np.flatnonzero(rows[span])]
-            constraints.append((block.cone.dual_holding if dual else block.cone.holding)(points))
-        return [constraint for constraint in constraints if constraint is not None]
+            constraints += (block.cone.dual_holding if dual else block.cone.holding)(points)
+        return constraints
 
     def whole_cones(self, values: Vector) -> Vector:
         """For each row, the sum of `values` over the rows of its cone."""
@@ -192,9 +221,8 @@ class ConeProgram:
         own = self.lowering.own
         return {v.id: x[self.places[own(v).id]].reshape(v.shape) for v in self.lowering.source_variables}
 
-    @cached_property
-    def faithful(self) -> bool:
-        """Whether the rows and objective, as they were read, match CVXPY's values at a scattered point."""
+    def _require_faithful(self) -> None:
+        """The rows and the objective, as they were read, must have CVXPY's values at a scattered point."""
         x = scattered(self.size)
         values = {v.id: x[self.places[v.id]].reshape(v.shape) for v in self.lowering.variables}
         seen: dict[int, Any] = {}
@@ -202,7 +230,18 @@ class ConeProgram:
         expected = np.concatenate([*rows, np.ravel(_value(self.lowering.objective, values, seen))])
         terms = abs(self.constant) + (np.abs(self.cost) + self.curvature).sum()
         apart = np.abs(np.append(self.at(x), self.value(x)) - expected)
-        return bool((apart <= 1e-9 * np.append(self.magnitudes(np.ones(self.size)), terms)).all())
+        if len(
+            wrong := np.flatnonzero(~(apart <= 1e-9 * np.append(self.magnitudes(np.ones(self.size)), terms)))
+        ):
+            names = (
+                self.name_of(b)
+                for b, span in zip(self.blocks, self.spans, strict=True)
+                if wrong[0] < span.stop
+            )
+            fault = "was not read as CVXPY evaluates it. Write it with other atoms"
+            if not np.isfinite(expected[wrong[0]]):
+                fault = "holds NaN or infinite numbers. Give it finite ones"
+            raise InputError(f"This part of the problem, {next(names, 'the objective')}, {fault}.")
 
     def source_at(self, x: Vector) -> tuple[float, Vector]:
         """The source's own objective (in our sense) and constraints, atoms and all. Other rows are 0."""

@@ -80,9 +80,7 @@ class Certificate(Tabular):
         if self.upper == self.lower:
             return 0.0
         width = abs(self.upper - self.lower)
-        # The check's scale is the objective too, unless the optimum is 0 and the note says what it is.
-        scale = self.checks["duality_gap"].scale if "duality_gap" in self.checks else 0.0
-        return width / max(abs(self.upper), abs(self.lower), scale) if math.isfinite(width) else math.inf
+        return width / max(abs(self.upper), abs(self.lower)) if math.isfinite(width) else math.inf
 
     def summary(self) -> str:
         """One line: that all held, or each condition that did not, with its rows."""
@@ -118,6 +116,6 @@ def _outcome(check: Check) -> str:
 
 def _fault(name: str, check: Check) -> str:
     if math.isnan(check.residual):
-        return f"{name} could not be checked"
+        return f"{name} could not be checked" + (f", as {check.note}" if check.note else "")
     where = f", worst in rows {', '.join(map(str, check.rows[:5]))}" if check.rows else ""
     return f"{name} is off by {check.relative:.1e}{where}"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.bracket import Point, ratios
-from marginqp.core.arrays import Mask, Vector
+from marginqp.certify.point import Point
+from marginqp.core.arrays import Mask, Vector, ratios
 from marginqp.declare.internals import CVXPY_LOCK, Compiled, keys
 from marginqp.declare.program import ConeProgram
 from marginqp.declare.solver_forms import SolverForm, solver_forms
@@ -17,11 +17,13 @@ _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_
 _PULL = 1e-3
 
 
-def solved(problem: cp.Problem, deadline: float = math.inf, vertex: bool = False) -> bool:
+def solved(
+    problem: cp.Problem, deadline: float = math.inf, vertex: bool = False, accuracy: float = 1e-13
+) -> bool:
     """Whether a solver, asked for all that it can give, left a point in the problem's variables."""
     if (seconds := deadline - time.perf_counter()) <= 0:
         return False
-    solver, options = (cp.HIGHS, {}) if vertex else (cp.CLARABEL, dict.fromkeys(_TOLERANCES, 1e-13))
+    solver, options = (cp.HIGHS, {}) if vertex else (cp.CLARABEL, dict.fromkeys(_TOLERANCES, accuracy))
     try:
         status = Compiled.of(problem, solver).solve(options | {"time_limit": seconds})[0]
     except (cp.SolverError, ValueError):

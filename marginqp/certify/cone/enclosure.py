@@ -1,0 +1,123 @@
+"""A ball around a proposed point that holds an exact solution of some equations.
+
+Floats seldom meet an equation exactly. The proposal says which entries may move to meet which rows, and this
+file proves how far they need to.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from flint import fmpq, fmpq_mat
+
+from marginqp.certify.cone.problem import System
+from marginqp.core.arrays import Index, Vector, power_of_two
+from marginqp.core.balls import OUTWARD, Ball, BallMatrix
+from marginqp.core.definite import gram_rounding, least_eigenvalue
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Rows to make exactly 0, by moving entries that no earlier stage's rows hold."""
+
+    rows: Index
+    columns: Index
+    #: How far each of those entries may move, relative to the others. None asks for rational arithmetic.
+    weights: Vector | None
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """The point `head + tail`, which has more digits than one float."""
+
+    head: Vector
+    tail: Vector
+    stages: Sequence[Stage] = ()
+
+
+def enclose(system: System, proposal: Proposal) -> tuple[Ball, Ball] | None:
+    """Balls that hold one point v and its rows, of which the stages' are 0. None if that was not proved."""
+    head, tail = Ball.exact(proposal.head), Ball.exact(proposal.tail)
+    if not head.mid.shape == tail.mid.shape == system.matrix.shape[1:]:
+        return None
+    at_head = system.matrix.times(head, system.offset)
+    settled, solved = np.zeros(len(head.mid), dtype=bool), np.zeros(len(at_head.mid), dtype=bool)
+    for stage in proposal.stages:
+        equations, columns = system.matrix[stage.rows], stage.columns
+        if settled[columns].any() or len(np.unique(np.arange(len(settled))[columns])) < len(columns):
+            return None
+        if stage.weights is None:
+            move = _rational_move(equations, system.offset[stage.rows], head, tail, columns)
+        else:
+            move = _bounded_move(
+                equations[:, columns], equations.times(tail, at_head[stage.rows]), stage.weights
+            )
+        if move is None:
+            return None
+        tail = tail.replaced(columns, tail[columns] + move)
+        settled[equations.mid.indices] = settled[equations.rad.indices] = solved[stage.rows] = True
+    return head + tail, system.matrix.times(tail, at_head).replaced(solved, Ball.exact(0.0))
+
+
+def _bounded_move(matrix: BallMatrix, residual: Ball, weights: Vector) -> Ball | None:
+    """A ball that holds a solution d of `matrix @ d = -residual`.
+
+    With B = D matrix W for diagonal D and W, the least solution has |d / W| <= |D residual| / sigma, where
+    sigma is the least singular value of B.
+    """
+    count, width = matrix.shape
+    if not residual.magnitude.any():
+        return Ball.exact(np.zeros(width))
+    diagonal = Ball(matrix.mid.diagonal(), matrix.rad.diagonal())
+    if count == width and (matrix.sizes + matrix.rad).nnz == np.count_nonzero(diagonal.mid) == count:
+        return -residual * diagonal.reciprocal()
+    columns = Ball.exact(power_of_two(np.abs(weights)))
+    rows = Ball.exact(1 / power_of_two(np.sqrt(matrix.mid.power(2) @ columns.mid**2)))
+    scaled = BallMatrix.diagonal(rows) @ matrix @ BallMatrix.diagonal(columns)
+    factor = scaled.mid.toarray() if count * width <= max(10 * scaled.mid.nnz, 10_000) else scaled.mid
+    squared = (least_eigenvalue(factor @ factor.T) - gram_rounding(factor)) / OUTWARD
+    sigma = math.sqrt(max(squared, 0.0)) / OUTWARD - _norm(scaled.rad.data)
+    if not sigma > 0:
+        return None
+    reach = Ball.exact(_norm((rows * residual).magnitude)) * Ball.exact(OUTWARD / sigma)
+    return Ball(np.zeros(width), (columns * reach).magnitude)
+
+
+def _norm(values: Vector) -> float:
+    return float(np.hypot.reduce(values, initial=0.0)) * OUTWARD
+
+
+def _rational_move(
+    equations: BallMatrix, offset: Ball, head: Ball, tail: Ball, columns: Index
+) -> Ball | None:
+    """The exact move that uses the earliest of the columns. The equations may depend on each other."""
+    matrix = equations.mid
+    numbers = np.concatenate([matrix.data, offset.mid, head.mid])
+    if equations.rad.data.any() or offset.rad.any() or tail[matrix.indices].magnitude.any():
+        return None
+    if not np.isfinite(numbers).all():
+        return None
+    count, width = matrix.shape[0], len(columns)
+    table, places = fmpq_mat(count, width + 1), dict(zip(columns.tolist(), range(width), strict=True))
+    for i in range(count):
+        residual, span = _rational(offset.mid[i]), slice(matrix.indptr[i], matrix.indptr[i + 1])
+        for j, value in zip(matrix.indices[span].tolist(), map(_rational, matrix.data[span]), strict=True):
+            residual += value * _rational(head.mid[j])
+            if j in places:
+                table[i, places[j]] += value
+        table[i, width] = -residual
+    reduced, rank = table.rref()
+    mid, rad, pivot = np.zeros(width), np.zeros(width), 0
+    for i in range(rank):
+        while not reduced[i, pivot]:
+            pivot += 1
+        if pivot == width or abs(value := reduced[i, width]) > 2**1000:  # no solution, or none in range
+            return None
+        mid[pivot] = int(value.p) / int(value.q)
+        rad[pivot] = 0.0 if _rational(mid[pivot]) == value else math.ulp(mid[pivot])
+    return Ball(mid, rad)
+
+
+def _rational(value: float) -> fmpq:
+    return fmpq(*value.as_integer_ratio())

@@ -1,0 +1,96 @@
+"""Whether every point of a ball lies in a cone, and each dual cone as a linear image of the cone itself."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.certify.cone.problem import ConeRows
+from marginqp.core.arrays import EPS, Mask, power_of_two
+from marginqp.core.balls import Ball, BallMatrix
+from marginqp.core.definite import least_eigenvalue, row_sum_norm
+from marginqp.declare import cones
+
+#: The relative error allowed to one call of hypot, log or pow, with the few operations around it.
+LIBRARY_ERROR = 8 * EPS
+
+
+def in_cones(values: Ball, tables: Sequence[ConeRows]) -> bool:
+    with np.errstate(all="ignore"):
+        return all(np.all(_TESTS[type(cone)](values[rows], cone)) for cone, rows in tables)
+
+
+def _second_order(points: Ball, _: Any) -> Mask:
+    tail = points[:, 1:].magnitude
+    roundings = np.maximum(np.count_nonzero(tail, axis=1) - 1, 0)
+    return points[:, 0].lower >= np.hypot.reduce(tail, axis=1, initial=0.0) * (1 + roundings * LIBRARY_ERROR)
+
+
+def _exponential(points: Ball, _: Any) -> Mask:
+    """x <= y log(z / y), which is concave in y, so the two ends of y decide."""
+    x, z = points[:, 0].upper, points[:, 2].lower
+    inside = (points[:, 1].lower >= 0) & (z >= 0)
+    for y in (points[:, 1].lower, points[:, 1].upper):
+        logs = np.log(z), np.log(y)
+        reach = Ball.exact(y) * Ball(logs[0] - logs[1], LIBRARY_ERROR * (np.abs(logs[0]) + np.abs(logs[1])))
+        inside &= x <= np.where(y == 0, 0.0, reach.lower)
+    return inside
+
+
+def _power(points: Ball, cone: cones.Power) -> Mask:
+    """log |z| <= a log x + (1 - a) log y. The error also covers an exponent a that was rounded."""
+    x, y, z, a = points[:, 0].lower, points[:, 1].lower, points[:, 2].magnitude, cone.exponents
+    logs = np.log([x, y, z])
+    room = a * logs[0] + (1 - a) * logs[1] - logs[2]
+    return (x >= 0) & (y >= 0) & ((z == 0) | (room >= LIBRARY_ERROR * np.abs(logs).sum(axis=0)))
+
+
+def _semidefinite(points: Ball, _: Any) -> bool:
+    order = math.isqrt(points.mid.shape[1])
+    for mid, rad in zip(
+        points.mid.reshape(-1, order, order), points.rad.reshape(-1, order, order), strict=True
+    ):
+        matrix = Ball(mid, rad) + Ball(mid.T, rad.T)
+        used = np.flatnonzero(matrix.magnitude.any(axis=0))
+        if len(used):
+            units = 1 / power_of_two(np.sqrt(np.abs(matrix.mid.diagonal()[used])))
+            matrix = matrix[np.ix_(used, used)] * Ball.exact(np.outer(units, units))
+            if not least_eigenvalue(matrix.mid) > row_sum_norm(matrix.rad):
+                return False
+    return True
+
+
+_TESTS: dict[type, Callable[[Ball, Any], Any]] = {
+    cones.Zero: lambda points, _: points.magnitude == 0,
+    cones.NonNegative: lambda points, _: points.lower >= 0,
+    cones.SecondOrder: _second_order,
+    cones.Exponential: _exponential,
+    cones.Power: _power,
+    cones.Semidefinite: _semidefinite,
+}
+
+
+def dual_cones(tables: Sequence[ConeRows], size: int) -> tuple[BallMatrix, list[ConeRows]]:
+    """A matrix D and cones, such that z is in the dual cones if D z is in these. Row i comes of z's row i."""
+    factors, columns = Ball.exact(np.ones(size)), np.arange(size)
+    found = [(cone, rows) for cone, rows in tables if not isinstance(cone, cones.Zero)]
+    symmetry, identity = [], sp.eye_array(size, format="csr")
+    for cone, rows in found:
+        if isinstance(cone, cones.Exponential):  # (u, v, w) is in the dual when (-v, -u, e w) is in the cone
+            columns[rows] = rows[:, [1, 0, 2]]
+            factors = factors.replaced(rows, Ball([-1.0, -1.0, math.e], [0.0, 0.0, 2 * EPS]))
+        elif isinstance(cone, cones.Power):  # when (u / a, v / (1 - a), w) is
+            a = Ball(cone.exponents, 2 * EPS * cone.exponents)
+            factors = factors.replaced(rows[:, 0], a.reciprocal())
+            factors = factors.replaced(rows[:, 1], (Ball.exact(1.0) - a).reciprocal())
+        elif isinstance(cone, cones.Semidefinite):  # when it is symmetric too
+            order = math.isqrt(rows.shape[1])
+            square, (i, j) = rows.reshape(-1, order, order), np.triu_indices(order, 1)
+            pairs = identity[square[:, i, j].ravel()] - identity[square[:, j, i].ravel()]
+            symmetry.append(BallMatrix.exact(pairs))
+    matrix = BallMatrix.stacked(
+        [BallMatrix.of_entries(factors, np.arange(size), columns, (size, size)), *symmetry]
+    )
+    return matrix, [*found, (cones.Zero(), np.arange(size, matrix.shape[0])[:, None])]

@@ -1,0 +1,204 @@
+"""The search for tight bounds on a cone program: the repair proposes points, and the checker bounds with them.
+
+Every bound here is a value that `Primal.bound` or `Dual.bound` returned.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from marginqp.certify.cone.bounds import Dual, Primal
+from marginqp.certify.cone.kernel import KernelDual, KernelPrimal, KernelProblem
+from marginqp.certify.cone.problem import Problem
+from marginqp.certify.feature_space import KernelView
+from marginqp.certify.point import Point
+from marginqp.certify.repair.attempts import repaired
+from marginqp.certify.repair.feasibility import Draft, Repair
+from marginqp.certify.repair.proposals import proposals
+from marginqp.certify.residuals import Residuals
+from marginqp.core.arrays import EPS, Mask, Vector
+from marginqp.declare.lowering import Role
+from marginqp.declare.program import ConeProgram
+
+#: The margin by which a repair enters the cones, as a share of `tol`.
+_MARGIN = 1e-4
+#: A bound on an entry that is this many times its size away is left out, as it would magnify any slope.
+_FAR = 100.0
+#: An answer whose gap looks this many times `tol` is not worth a long repair.
+_HOPELESS = 30.0
+#: An objective below this share of its terms may be 0.
+_NEAR_ZERO = 1e-4
+#: The source may differ from its cone form by this share of the terms, at a point that meets both.
+_AGREEMENT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A true bound, and the x or z that it was proved near. The bound is infinite if that is None."""
+
+    value: float
+    point: Vector | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """In the program's sense, which is a minimisation."""
+
+    lower: Bound = Bound(-math.inf)
+    upper: Bound = Bound(math.inf)
+
+    def best_with(self, other: "Bounds") -> "Bounds":
+        lower = max(other.lower, self.lower, key=lambda bound: bound.value)
+        return Bounds(lower, min(other.upper, self.upper, key=lambda bound: bound.value))
+
+    def within(self, tol: float) -> bool:
+        lower, upper = self.lower.value, self.upper.value
+        return upper - lower <= tol * max(abs(lower), abs(upper)) < math.inf
+
+
+class BoundSearch:
+    """`kernel` is given if the program holds a factor of a Gram matrix, which then only guides the repair."""
+
+    def __init__(
+        self, program: ConeProgram, tol: float, deadline: float = math.inf, kernel: KernelView | None = None
+    ) -> None:
+        self.program, self.tol, self.deadline, self.kernel = program, tol, deadline, kernel
+        self.margin = min(max(_MARGIN * tol, 4 * EPS), 1e-11)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem.of(self.program)
+
+    @property
+    def obstacle(self) -> str:
+        """Why no point can give a bound, if that is so."""
+        if self.kernel is not None and self.kernel.problem is None:
+            return "the declaration uses feature space in a way that the kernel alone cannot check"
+        if not all(np.isfinite(radius) for radius in self.program.lowering.radii.values()):
+            return (
+                "a quadratic form is singular to rounding and its argument has no bounds, so it may not be "
+                "convex. Write it as the sum of squares of a factor"
+            )
+        return ""
+
+    def bounds(self, residuals: Residuals) -> Bounds:
+        """From a point that has a value for every entry of the program."""
+        if self.obstacle:
+            return Bounds()
+        point = residuals.point
+        tol, primal, dual = self.tol, self.program.value(point.x), residuals.dual_objective
+        size = max(abs(primal), abs(dual))
+        near_zero = size <= _NEAR_ZERO * point.objective_terms
+        promising = abs(primal - dual) <= _HOPELESS * tol * size
+        upper = self.upper(point.x, primal + tol * size / 4, promising)
+        goal = min(
+            dual - tol * size / 4, upper.value - tol * size * 0.9 if upper.point is not None else math.inf
+        )
+        found = Bounds(self._lower(point, residuals.z, goal, promising), upper)
+        if near_zero and not found.within(tol) and found.lower.value <= 0 <= found.upper.value:
+            found = found.best_with(self._at_zero(point, residuals.z))
+            if not promising and found.upper.point is None:
+                found = found.best_with(Bounds(upper=self.upper(point.x, math.inf, True)))
+            if not promising and found.lower.point is None:
+                found = found.best_with(Bounds(self._lower(point, residuals.z, -math.inf, True)))
+        return found if self._agrees_with_source(found, point) else Bounds()
+
+    def _agrees_with_source(self, bounds: Bounds, point: Point) -> bool:
+        """The problem as it was written must bear out its cone form, at the point that was proved feasible."""
+        if bounds.upper.point is None:
+            return True
+        proved = Point(self.program, bounds.upper.point, _AGREEMENT)
+        allowed = _AGREEMENT * (point.objective_terms + abs(proved.objective))
+        lowest = bounds.lower.value if self.kernel is None else -math.inf  # the source holds only the factor
+        highest = self.program.value(proved.x)
+        return proved.feasibility.passed and lowest - allowed <= proved.objective <= highest + allowed
+
+    def upper(self, x: Vector, goal: float, thorough: bool, zeros: Mask | None = None) -> Bound:
+        repair = Repair(self.problem.system, x, list(self.program.places.values()))
+        draft = Draft(x, np.zeros(len(x), dtype=bool), np.zeros(len(repair.equal), dtype=bool))
+        draft = draft if zeros is None else draft.with_fixed(zeros)
+        drafts = repaired(repair, draft, self.margin, thorough, self.deadline)
+        checker = self.primal(self.problem, self.kernel and self.kernel.problem)
+        return self.best(drafts, repair, checker, 1.0, goal)
+
+    def _lower(self, point: Point, z: Vector, goal: float, thorough: bool) -> Bound:
+        box, best = self.problem.box, Bound(-math.inf)
+        far = np.isfinite(box) & (np.abs(box - point.x) > _FAR * point.sizes)
+        for ignored in (far, np.zeros_like(far)) if far.any() else (far,):
+            guide = Dual(self.problem, ignored)
+            repair = Repair(guide.system, z, self.program.spans)
+            drafts = repaired(repair, self._dual_draft(guide, z), self.margin, thorough, self.deadline)
+            checker = self.dual(guide, self.kernel and self.kernel.problem, ignored)
+            best = max(best, self.best(drafts, repair, checker, -1.0, goal), key=lambda bound: bound.value)
+            if best.value >= goal and best.point is not None:
+                break
+        return best
+
+    def _dual_draft(self, guide: Dual, z: Vector) -> Draft:
+        """The box does the work of the simple bounds, and other rows that of the domains."""
+        unused = self.program.where(roles=[Role.DOMAIN]) & (z == 0)
+        unused[self.problem.system.simple_bounds[0]] = True
+        return Draft(z, unused, np.zeros(guide.system.matrix.shape[0], dtype=bool)).with_fixed(unused)
+
+    def _at_zero(self, point: Point, z: Vector) -> Bounds:
+        """Points at which every term of the objective, and of the dual's, is exactly 0."""
+        program, found = self.program, Bounds()
+        if program.constant:
+            return found
+        for zeros in ((program.cost != 0) | (program.curvature != 0), np.ones(program.size, dtype=bool)):
+            if found.upper.value > 0:
+                found = found.best_with(Bounds(upper=self.upper(point.x, 0.0, not zeros.all(), zeros)))
+        ignored = self.problem.box != 0
+        guide = Dual(self.problem, ignored)
+        checker = self.dual(guide, self.kernel and self.kernel.problem, ignored)
+        for zeros in (np.ones(len(z), dtype=bool), program.rows.constant != 0):
+            if found.lower.value < 0:
+                draft, repair = (
+                    self._dual_draft(guide, z).with_fixed(zeros),
+                    Repair(guide.system, z, program.spans),
+                )
+                draft.pinned[: program.size] = guide.curved
+                drafts = repaired(repair, draft, self.margin, not zeros.all(), self.deadline)
+                found = found.best_with(Bounds(self.best(drafts, repair, checker, -1.0, 0.0)))
+        return found
+
+    def primal(self, problem: Problem, true: KernelProblem | None) -> Callable[[Vector], Primal]:
+        """The checker for a repaired x. With a kernel it is that of `true`, and depends on the x."""
+        if true is None or (kernel := self.kernel) is None:
+            return lambda _: Primal(problem)
+        return lambda x: KernelPrimal(true, kernel.of_w(x))
+
+    def dual(self, guide: Dual, true: KernelProblem | None, ignored: Mask | bool) -> Callable[[Vector], Dual]:
+        if true is None or (kernel := self.kernel) is None:
+            return lambda _: guide
+        return lambda z: KernelDual(true, kernel.coefficients(z[true.site_rows]), ignored)
+
+    def best(
+        self,
+        drafts: Iterable[Draft],
+        repair: Repair,
+        checker_for: Callable[[Vector], Primal | Dual],
+        sign: float,
+        goal: float,
+    ) -> Bound:
+        """The least of `sign` times the bounds, stopping at the first that reaches the goal."""
+        best = Bound(sign * math.inf)
+        for draft in drafts:
+            if not np.isfinite(draft.v).all():
+                continue
+            checker = checker_for(draft.v)
+            pinned = np.zeros(checker.system.matrix.shape[0], dtype=bool)
+            pinned[: len(draft.pinned)] = draft.pinned[: len(pinned)]
+            for proposal in proposals(checker.system, replace(draft, pinned=pinned), repair):
+                if math.isfinite(value := checker.bound(proposal)):
+                    best = Bound(value, draft.v) if sign * value < sign * best.value else best
+                    break
+            if (
+                best.point is not None and sign * best.value <= sign * goal
+            ) or time.perf_counter() > self.deadline:
+                break
+        return best

@@ -1,0 +1,61 @@
+"""Cones as the repair sees them: tangent planes near a point, and a direction into the interior."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.certify.cone.problem import ConeRows
+from marginqp.core.arrays import Dense, Matrix, Vector
+from marginqp.declare import cones
+
+#: A ratio of coordinates beyond this makes a tangent that is as good as an axis.
+_STEEPEST = 1e30
+
+
+def inward(cone: cones.Cone, width: int) -> Vector:
+    """A point of the interior, of size about 1."""
+    if isinstance(cone, cones.Semidefinite):
+        return np.eye(math.isqrt(width)).ravel()
+    if isinstance(cone, cones.Exponential | cones.Power):
+        return np.array([-1.0, 1.0, 1.0] if isinstance(cone, cones.Exponential) else [1.0, 1.0, 0.0])
+    return np.eye(1, width)[0]
+
+
+def tangents(tables: Sequence[ConeRows], values: Vector) -> Matrix:
+    """A matrix N such that, near `values`, the curved cones hold the points s with N s >= 0.
+
+    Semidefinite cones are left out, as no few planes describe them.
+    """
+    parts = [sp.csr_array((0, len(values)))]
+    for cone, rows in tables:
+        for normals in _normals(cone, values[rows]):
+            starts = np.arange(len(rows) + 1) * rows.shape[1]
+            parts.append(
+                sp.csr_array((normals.ravel(), rows.ravel(), starts), shape=(len(rows), len(values)))
+            )
+    matrix = sp.vstack(parts, "csr")
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _normals(cone: cones.Cone, points: Dense) -> list[Dense]:
+    ones = np.ones(len(points))
+    if isinstance(cone, cones.SecondOrder):
+        lengths = np.linalg.norm(points[:, 1:], axis=1, keepdims=True)
+        return [np.column_stack([ones, -points[:, 1:] / np.where(lengths > 0, lengths, 1.0)])]
+    if not isinstance(cone, cones.Exponential | cones.Power):
+        return []
+    x, y, z = cone.inside(points).T
+    axes = [np.outer(ones, axis) for axis in np.eye(3)]
+    if isinstance(cone, cones.Exponential):
+        ratio = _ratio(z, y)
+        return [np.column_stack([-ones, np.log(ratio) - 1, 1 / ratio]), axes[1], axes[2]]
+    a, ratio = cone.exponents, _ratio(y, x)
+    slopes = [a * ratio ** (1 - a), (1 - a) * ratio**-a]
+    return [np.column_stack([*slopes, -np.sign(points[:, 2])]), axes[0], axes[1]]
+
+
+def _ratio(above: Vector, below: Vector) -> Vector:
+    return np.clip(np.nan_to_num(above / below, nan=1.0), 1 / _STEEPEST, _STEEPEST)

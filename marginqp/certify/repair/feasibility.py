@@ -1,0 +1,220 @@
+"""From a point that nearly meets a system to one that is strictly inside its cones.
+
+The inequalities get a margin that outweighs rounding, and the equations are met to the last digits.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.certify.cone.membership import in_cones
+from marginqp.certify.cone.problem import System
+from marginqp.certify.repair.cuts import inward, tangents
+from marginqp.certify.repair.layers import peel
+from marginqp.certify.repair.least_change import least_change
+from marginqp.certify.repair.recovery import solved
+from marginqp.core.arrays import EPS, Mask, Matrix, Vector, ratios, scale_rows
+from marginqp.core.balls import Ball
+from marginqp.declare import cones
+from marginqp.declare.internals import CVXPY_LOCK
+
+_NEWTON_STEPS = 6
+#: The least relative move that a Newton step allows for. Rows with more slack than that are left out of it.
+_LEAST_REACH = 1e-6
+#: An entry below this share of its size, or that near a bound, may be what a solver left of 0.
+_NEGLIGIBLE = 1e-6
+#: How far inside the cones an interior point is sought, relative to their terms.
+_DEPTH = 1e-4
+#: A cone that cannot be entered by this share of that depth is taken to have no interior.
+_NO_INTERIOR = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A point under repair."""
+
+    v: Vector
+    #: The entries that must keep their values.
+    fixed: Mask
+    #: The rows that must be exactly 0, though they need not be by their cones.
+    pinned: Mask
+
+    def with_fixed(self, entries: Mask, values: Vector | float = 0.0) -> "Draft":
+        return replace(self, v=np.where(entries, values, self.v), fixed=self.fixed | entries)
+
+
+class Repair:
+    """`groups` are the stretches of v that share a unit, such as the entries of one variable."""
+
+    def __init__(self, system: System, start: Vector, groups: Sequence[slice]) -> None:
+        self.system, self.matrix, self._groups, self._start = system, system.matrix.mid, groups, start
+        self.equal = system.rows_in(cones.Zero)
+        self.lower, self.upper = system.box(outward=False)
+        self.simple = np.zeros(len(self.equal), dtype=bool)
+        self.simple[system.simple_bounds[0]] = True
+        self.general = system.rows_in(cones.NonNegative) & ~self.simple
+        self.curved = [t for t in system.cones if not isinstance(t[0], cones.Zero | cones.NonNegative)]
+
+    def terms(self, v: Vector) -> Vector:
+        """The size of what is added up in each row."""
+        return self.system.matrix.sizes @ np.abs(v) + np.abs(self.system.offset.mid)
+
+    def rows(self, v: Vector) -> Ball:
+        return self.system.matrix.times(Ball.exact(v), self.system.offset)
+
+    @cached_property
+    def sizes(self) -> Vector:
+        """For each entry, about the size at which it would matter to the rows that it is in."""
+        magnitudes, sizes = self.system.matrix.sizes, np.abs(self._start)
+        counted = self.system.rows_in(cones.Cone) & ~self.simple
+        squares = sp.csr_array(
+            (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
+        )
+        weights = counted @ squares
+        for gain in (1.0, 1e3):  # the second pass reaches entries whose rows hold nothing but zeros
+            found = ratios((self._by_cone(self.terms(sizes)) * counted) @ magnitudes, weights)
+            sizes = np.where(np.isfinite(found) & (found > gain * sizes), found, sizes)
+            for group in self._groups:
+                sizes[group] = np.maximum(sizes[group], 1e-4 * sizes[group].max(initial=0.0))
+        return np.where(sizes > 0, sizes, sizes.max(initial=0.0) or 1.0)
+
+    def _by_cone(self, values: Vector) -> Vector:
+        """For each row, the greatest value in its cone."""
+        values = values.copy()
+        for _, rows in self.curved:
+            values[rows] = values[rows].max(axis=1, keepdims=True)
+        return values
+
+    def rounded(self, draft: Draft) -> Draft:
+        """With the entries that are nearly 0, or nearly at a bound, fixed there."""
+        near = _NEGLIGIBLE * np.maximum(self.sizes, 1e-2 * self.sizes.max(initial=0.0))
+        small = np.abs(draft.v) <= near
+        for _, rows in self.curved:  # the entries of a cone vanish together, or not at all
+            entries = self.system.matrix.sizes[rows.ravel()]
+            vanishing = (entries @ ~small + np.abs(self.system.offset.mid[rows.ravel()])).reshape(
+                rows.shape
+            ) == 0
+            small &= np.repeat(~vanishing.all(axis=1), rows.shape[1]) @ entries == 0
+        draft = draft.with_fixed(small & ~draft.fixed & (self.lower <= 0) & (self.upper >= 0))
+        for end in (self.lower, self.upper):
+            draft = draft.with_fixed(
+                (np.abs(draft.v - end) <= _NEGLIGIBLE * np.abs(end)) & np.isfinite(end), end
+            )
+        return draft
+
+    def by_newton(self, draft: Draft, margin: float) -> Draft:
+        """Steps on the tangent planes, in the metric of a barrier so that no near row is crossed."""
+        v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.pinned
+        identity = sp.eye_array(len(equal), format="csr")
+        linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
+        for _ in range(_NEWTON_STEPS):
+            rows, terms = self.rows(v), self.terms(v)
+            cuts = sp.vstack([linear, tangents(self.curved, rows.mid)], "csr")
+            is_equation = np.arange(cuts.shape[0]) < equal.sum()
+            value, scale = cuts @ rows.mid, abs(cuts) @ terms
+            least = margin * scale + 2 * (abs(cuts) @ rows.rad)
+            faults = np.where(is_equation, np.abs(value) - max(margin / 100, 2 * EPS) * scale, least - value)
+            if not (faults > 0).any() or not np.isfinite(faults).all():
+                break
+            wide = abs(cuts) @ self.terms(self.sizes)
+            reach = max(_LEAST_REACH, 100 * ratios(np.maximum(faults, 0), wide).max())
+            near = np.flatnonzero(is_equation | (value < least + 10 * reach * wide))
+            missing = np.where(is_equation, -value, 2 * least - value)[near]
+            room = [
+                np.minimum(self.sizes, end / reach) * ~draft.fixed for end in (self.upper - v, v - self.lower)
+            ]
+            gradients = cuts[near] @ self.matrix
+            step = _step(gradients, is_equation[near], missing, faults[near] > 0, scale[near], room, reach)
+            v = np.clip(v + step, self.lower, self.upper)
+        return replace(draft, v=v)
+
+    def interior(self, draft: Draft, deadline: float) -> Draft | None:
+        """A point well inside each cone that has an interior, by a solve. The others are pinned to 0."""
+        system, free = self.system, np.flatnonzero(~draft.fixed)
+        scales = self._by_cone(self.terms(np.where(draft.fixed, draft.v, self.sizes)))
+        scales[scales == 0] = 1.0
+        values = self.rows(draft.v).mid / scales
+        moves = scale_rows(self.matrix[:, free] * self.sizes[free], _DEPTH / scales)
+        moving, equal = self._by_cone(abs(moves).sum(axis=1)) > 0, self.equal | draft.pinned
+        tables = [
+            (cones.NonNegative(), np.flatnonzero((self.general | self.simple) & moving & ~equal)[:, None])
+        ]
+        tables += [(c, r if isinstance(c, cones.Power) else r[moving[r[:, 0]]]) for c, r in self.curved]
+        tables = [(cone, rows) for cone, rows in tables if len(rows)]
+        if not len(free) or not tables or not np.isfinite(values).all():
+            return None
+        with CVXPY_LOCK:
+            u, depths = cp.Variable(len(free)), [cp.Variable((len(r), 1), bounds=[-1, 1]) for _, r in tables]
+            held = np.flatnonzero(equal & moving)
+            constraints = [(moves[held] / _DEPTH) @ u + values[held] / _DEPTH == 0] if len(held) else []
+            for (cone, rows), depth in zip(tables, depths, strict=True):
+                # A linear row is the same at any magnification, and a far one only needs to stay far.
+                linear = isinstance(cone, cones.NonNegative)
+                levels = np.minimum(values[rows], 1.0) if linear else values[rows]
+                points = (moves[rows.ravel()] @ u).reshape(rows.shape, order="C") + levels
+                points = points - _DEPTH * depth @ inward(cone, rows.shape[1])[None]
+                constraints += cone.holding(points / _DEPTH if linear else points)
+            shortfall = sum(cp.sum_squares(1 - depth) + 100 * cp.sum(cp.neg(depth)) for depth in depths)
+            problem = cp.Problem(cp.Minimize(shortfall + 1e-4 * cp.sum_squares(u)), constraints)
+        if not solved(problem, deadline, accuracy=1e-10):
+            return None
+        v, pinned = draft.v.copy(), draft.pinned.copy()
+        v[free] += _DEPTH * self.sizes[free] * u.value
+        values = self.rows(v).mid / scales
+        for _, rows in tables:
+            pinned[rows[np.abs(values[rows]).max(axis=1) < _NO_INTERIOR * _DEPTH]] = True
+        rows, columns, levels, _ = system.simple_bounds
+        at_bound, exact = np.zeros(len(v), dtype=bool), pinned[rows] & (levels.rad == 0)
+        at_bound[columns[exact]], v[columns[exact]] = True, levels.mid[exact]
+        return self._on_equations(Draft(v, draft.fixed | at_bound, pinned))
+
+    def toward(self, draft: Draft, inner: Draft, margin: float) -> Draft:
+        """The least mixture with an interior point that has the margin. Cones are convex, so one has."""
+        start = self._on_equations(replace(inner, v=np.where(inner.fixed, inner.v, draft.v))).v
+        first, last = self.rows(start), self.rows(inner.v)
+        moving = self.system.matrix.sizes @ ~inner.fixed > 0
+        exempt = self.equal | inner.pinned
+        margins = np.where(exempt, 0.0, (margin * self.terms(start) + 2 * first.rad) * moving)
+        share = max(margin, EPS)
+        while share < 1:
+            values = np.where(exempt, 0.0, first.mid + share * (last.mid - first.mid))
+            if in_cones(Ball(values, margins), self.system.cones):
+                break
+            share *= math.e
+        return replace(inner, v=start + min(1.5 * share, 1.0) * (inner.v - start))
+
+    def _on_equations(self, draft: Draft) -> Draft:
+        rows = np.flatnonzero(self.equal | draft.pinned)
+        change = least_change(self.matrix[rows], -self.rows(draft.v).mid[rows], self.sizes * ~draft.fixed)
+        return replace(draft, v=draft.v + change)
+
+
+def _step(
+    matrix: Matrix,
+    equal: Mask,
+    missing: Vector,
+    faulty: Mask,
+    terms: Vector,
+    room: list[Vector],
+    reach: float,
+) -> Vector:
+    """A step with `matrix @ step` equal to `missing` in the equations, and at least that in the other rows."""
+    core, layers = peel(matrix, equal, terms, *room)
+    step = np.zeros(matrix.shape[1])
+    if faulty[core].any():
+        # Each inequality gets a slack, which is as free to move as the row is far from its limit.
+        slack = np.where(equal, 0.0, np.abs(missing) / reach)[core]
+        target = np.where(equal, missing, 1.5 * np.maximum(missing, 0.0))[core]
+        extended = sp.hstack([matrix[core], sp.eye_array(len(core))], "csr")
+        step = least_change(extended, target, np.append(np.minimum(*room), slack / 10))[: len(step)]
+    for rows, columns, factors in layers:
+        lacking = (missing - matrix @ step)[rows]
+        moves = np.where(equal[rows], lacking, np.maximum(lacking, 0.0)) / factors
+        order = np.argsort(np.abs(moves))  # of the rows that share a variable, the neediest is last
+        step[columns[order]] = step[columns[order]] + moves[order]
+    return step

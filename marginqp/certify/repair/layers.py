@@ -1,0 +1,57 @@
+"""Rows that can each be mended by one variable, such as a slack or the bound on an atom, with no solve."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from marginqp.core.arrays import Index, Mask, Matrix, Vector
+
+#: A variable in more rows than this is seldom a slack, and is not examined.
+_MOST_ROWS = 12
+#: Nesting deeper than this is left to a solve.
+_MOST_LAYERS = 12
+#: A variable must make up this share of a row's terms to mend it.
+_LEAST_SHARE = 1e-4
+
+
+class Layer(NamedTuple):
+    """Each row, with the variable that mends it and its coefficient there."""
+
+    rows: Index
+    columns: Index
+    factors: Vector
+
+
+def peel(matrix: Matrix, equal: Mask, terms: Vector, up: Vector, down: Vector) -> tuple[Index, list[Layer]]:
+    """The core of rows that are left, and the layers, in an order in which none undoes an earlier one.
+
+    Parameters
+    ----------
+    equal
+        The rows that are equations. The others may grow.
+    up, down
+        How far each variable may move in each direction.
+    """
+    count, width = matrix.shape
+    few = np.flatnonzero((np.bincount(matrix.indices, minlength=width) <= _MOST_ROWS) & (up + down > 0))
+    entries = sp.coo_array(matrix[:, few])
+    rows, columns, factors = entries.row.astype(np.intp), few[entries.col], entries.data
+    reach = np.where(factors > 0, up[columns], down[columns])
+    reach = np.where(equal[rows], np.minimum(up, down)[columns], reach) * np.abs(factors)
+    left, layers = np.ones(count, dtype=bool), list[Layer]()
+    while len(rows) and len(layers) < _MOST_LAYERS:
+        rising, falling, fixed = (
+            np.bincount(columns[kind], minlength=width)[columns]
+            for kind in (factors > 0, factors < 0, equal[rows])
+        )
+        harmless = np.where(fixed > 0, rising + falling == 1, np.minimum(rising, falling) == 0)
+        able = np.flatnonzero(harmless & (reach > _LEAST_SHARE * terms[rows]))
+        if not len(able):
+            break
+        able = able[np.argsort(-reach[able], kind="stable")]
+        best = able[np.unique(rows[able], return_index=True)[1]]
+        layers.insert(0, Layer(rows[best], columns[best], factors[best]))
+        left[rows[best]] = False
+        rows, columns, factors, reach = (part[left[rows]] for part in (rows, columns, factors, reach))
+    return np.flatnonzero(left), layers

@@ -1,0 +1,71 @@
+"""A repaired point as the checker takes it: with more digits, and with the entries that settle each equation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import qr
+
+from marginqp.certify.cone.enclosure import Proposal, Stage
+from marginqp.certify.cone.problem import System
+from marginqp.certify.repair.feasibility import Draft, Repair
+from marginqp.certify.repair.layers import peel
+from marginqp.certify.repair.least_change import least_change
+from marginqp.core.arrays import Index, Matrix, Vector
+from marginqp.core.balls import Ball
+from marginqp.declare import cones
+
+#: Rational elimination takes about a second on a table of this many cells, or with this many rows if dense.
+_MOST_CELLS, _MOST_DENSE_ROWS = 1_000_000, 120
+#: An entry that is nearer than this share of its size to a bound moves less, and at first not at all.
+_CRAMPED = 1e-4
+
+
+def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal]:
+    """Ways to make the equations exact, cheapest first."""
+    v, rows = draft.v, np.flatnonzero(system.rows_in(cones.Zero) | draft.pinned)
+    equations = system.matrix[rows]
+    residuals = equations.times(Ball.exact(v), system.offset[rows])
+    if not residuals.magnitude.any():
+        yield Proposal(v, np.zeros(len(v)))
+        return
+    (lower, upper), sizes = system.box(outward=False), repair.sizes
+    terms = equations.sizes @ np.abs(v) + np.abs(system.offset.mid[rows])
+    room = np.maximum(np.minimum(upper - v, v - lower), 0.0) * ~draft.fixed
+    cautious = np.minimum(np.minimum(sizes, np.abs(v) / _CRAMPED), room / _CRAMPED)
+    cautious[cautious < _CRAMPED**1.5 * sizes] = 0.0
+    bold = np.where(room > 0, sizes, 0.0)
+    for weights, exact in ((cautious, False), (bold, False), (np.minimum(sizes, room), True)):
+        used = np.flatnonzero(equations.sizes @ weights > 0)
+        if np.count_nonzero(residuals.magnitude[used]) < np.count_nonzero(residuals.magnitude):
+            continue
+        core, layers = peel(
+            equations.mid[used], np.ones(len(used), dtype=bool), terms[used], weights, weights
+        )
+        core, tail, stages = used[core], np.zeros(len(v)), []
+        if len(core):
+            matrix = equations.mid[core]
+            columns = np.flatnonzero((np.bincount(matrix.indices, minlength=len(v)) > 0) & (weights > 0))
+            if not exact:
+                tail[columns] = least_change(matrix[:, columns], -residuals.mid[core], weights[columns])
+                stages.append(Stage(rows[core], columns, weights[columns]))
+            elif (order := _best_first(matrix, columns, weights)) is not None:
+                stages.append(Stage(rows[core], order, None))
+            else:
+                return
+        stages += [Stage(rows[used[layer.rows]], layer.columns, weights[layer.columns]) for layer in layers]
+        yield Proposal(v, tail, stages)
+
+
+def _best_first(matrix: Matrix, columns: Index, weights: Vector) -> Index | None:
+    """The columns in the order of a well-conditioned basis. None if rational arithmetic would be slow."""
+    count = matrix.shape[0]
+    whole = np.array_equal(matrix.data, np.round(matrix.data)) and np.abs(matrix.data).max() < 100
+    if matrix.nnz > _MOST_CELLS / 4 or (min(count, len(columns)) > _MOST_DENSE_ROWS and not whole):
+        return None
+    if count * len(columns) > 10 * _MOST_CELLS or count**2 > _MOST_CELLS:
+        return None
+    table = matrix[:, columns].toarray() * weights[columns]
+    if not np.isfinite(table).all():
+        return None
+    order = qr(table / np.abs(table).max(axis=1, keepdims=True), mode="r", pivoting=True)[1]
+    return columns[order[: count + 20]]
