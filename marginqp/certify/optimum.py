@@ -5,7 +5,7 @@ Every bound here is a value that `Primal.bound` or `Dual.bound` returned.
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,7 +25,7 @@ from marginqp.declare.lowering import Role
 from marginqp.declare.program import ConeProgram
 
 #: The margin by which a repair enters the cones, as a share of `tol`.
-_MARGIN = 1e-4
+_MARGIN = 1e-5
 #: A bound on an entry that is this many times its size away is left out, as it would magnify any slope.
 _FAR = 100.0
 #: An answer whose gap looks this many times `tol` is not worth a long repair.
@@ -35,6 +35,9 @@ _NEAR_ZERO = 1e-4
 #: The source may differ from its cone form by this share of the terms, at a point that meets both.
 _AGREEMENT = 1e-6
 
+#: The checker for each repaired point. With a kernel it depends on the point.
+Checkers = Callable[[Vector], Primal | Dual]
+
 
 @dataclass(frozen=True, eq=False)
 class Bound:
@@ -42,6 +45,10 @@ class Bound:
 
     value: float
     point: Vector | None = None
+
+    @property
+    def proved(self) -> bool:
+        return self.point is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +74,7 @@ class BoundSearch:
         self, program: ConeProgram, tol: float, deadline: float = math.inf, kernel: KernelView | None = None
     ) -> None:
         self.program, self.tol, self.deadline, self.kernel = program, tol, deadline, kernel
-        self.margin = min(max(_MARGIN * tol, 4 * EPS), 1e-11)
+        self.margin = min(max(_MARGIN * tol, 4 * EPS), _MARGIN * 1e-7) * (1 if kernel is None else 10)
 
     @cached_property
     def problem(self) -> Problem:
@@ -94,11 +101,9 @@ class BoundSearch:
         size = max(abs(primal), abs(dual))
         near_zero = size <= _NEAR_ZERO * point.objective_terms
         promising = abs(primal - dual) <= _HOPELESS * tol * size
-        upper = self.upper(point.x, primal + tol * size / 4, promising)
-        goal = min(
-            dual - tol * size / 4, upper.value - tol * size * 0.9 if upper.point is not None else math.inf
-        )
-        found = Bounds(self._lower(point, residuals.z, goal, promising), upper)
+        lower = self._lower(point, residuals.z, dual - tol * size / 3, promising)
+        goal = max(primal + tol * size / 3, lower.value + 0.9 * tol * size)
+        found = Bounds(lower, self.upper(point.x, goal, promising))
         if near_zero and not found.within(tol) and found.lower.value <= 0 <= found.upper.value:
             found = found.best_with(self._at_zero(point, residuals.z))
             if not promising and found.upper.point is None:
@@ -121,9 +126,8 @@ class BoundSearch:
         repair = Repair(self.problem.system, x, list(self.program.places.values()))
         draft = Draft(x, np.zeros(len(x), dtype=bool), np.zeros(len(repair.equal), dtype=bool))
         draft = draft if zeros is None else draft.with_fixed(zeros)
-        drafts = repaired(repair, draft, self.margin, thorough, self.deadline)
         checker = self.primal(self.problem, self.kernel and self.kernel.problem)
-        return self.best(drafts, repair, checker, 1.0, goal)
+        return self.best(repair, draft, checker, 1.0, goal, thorough)
 
     def _lower(self, point: Point, z: Vector, goal: float, thorough: bool) -> Bound:
         box, best = self.problem.box, Bound(-math.inf)
@@ -131,9 +135,9 @@ class BoundSearch:
         for ignored in (far, np.zeros_like(far)) if far.any() else (far,):
             guide = Dual(self.problem, ignored)
             repair = Repair(guide.system, z, self.program.spans)
-            drafts = repaired(repair, self._dual_draft(guide, z), self.margin, thorough, self.deadline)
             checker = self.dual(guide, self.kernel and self.kernel.problem, ignored)
-            best = max(best, self.best(drafts, repair, checker, -1.0, goal), key=lambda bound: bound.value)
+            found = self.best(repair, self._dual_draft(guide, z), checker, -1.0, goal, thorough)
+            best = max(best, found, key=lambda bound: bound.value)
             if best.value >= goal and best.point is not None:
                 break
         return best
@@ -162,8 +166,7 @@ class BoundSearch:
                     Repair(guide.system, z, program.spans),
                 )
                 draft.pinned[: program.size] = guide.curved
-                drafts = repaired(repair, draft, self.margin, not zeros.all(), self.deadline)
-                found = found.best_with(Bounds(self.best(drafts, repair, checker, -1.0, 0.0)))
+                found = found.best_with(Bounds(self.best(repair, draft, checker, -1.0, 0.0, not zeros.all())))
         return found
 
     def primal(self, problem: Problem, true: KernelProblem | None) -> Callable[[Vector], Primal]:
@@ -178,27 +181,20 @@ class BoundSearch:
         return lambda z: KernelDual(true, kernel.coefficients(z[true.site_rows]), ignored)
 
     def best(
-        self,
-        drafts: Iterable[Draft],
-        repair: Repair,
-        checker_for: Callable[[Vector], Primal | Dual],
-        sign: float,
-        goal: float,
+        self, repair: Repair, draft: Draft, checker_for: Checkers, sign: float, goal: float, thorough: bool
     ) -> Bound:
-        """The least of `sign` times the bounds, stopping at the first that reaches the goal."""
+        """The least of `sign` times the bounds from repairs of the draft, up to the first that is good enough."""
         best = Bound(sign * math.inf)
-        for draft in drafts:
-            if not np.isfinite(draft.v).all():
+        for tried in repaired(repair, draft, self.margin, thorough, self.deadline, lambda: best.proved):
+            if not np.isfinite(tried.v).all():
                 continue
-            checker = checker_for(draft.v)
+            checker = checker_for(tried.v)
             pinned = np.zeros(checker.system.matrix.shape[0], dtype=bool)
-            pinned[: len(draft.pinned)] = draft.pinned[: len(pinned)]
-            for proposal in proposals(checker.system, replace(draft, pinned=pinned), repair):
+            pinned[: len(tried.pinned)] = tried.pinned[: len(pinned)]
+            for proposal in proposals(checker.system, replace(tried, pinned=pinned), repair):
                 if math.isfinite(value := checker.bound(proposal)):
-                    best = Bound(value, draft.v) if sign * value < sign * best.value else best
+                    best = Bound(value, tried.v) if sign * value < sign * best.value else best
                     break
-            if (
-                best.point is not None and sign * best.value <= sign * goal
-            ) or time.perf_counter() > self.deadline:
+            if (best.proved and sign * best.value <= sign * goal) or time.perf_counter() > self.deadline:
                 break
         return best

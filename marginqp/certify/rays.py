@@ -15,8 +15,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.certify.cone.bounds import Dual, Primal, of_directions, without_objective
-from marginqp.certify.optimum import BoundSearch
-from marginqp.certify.repair.attempts import repaired
+from marginqp.certify.optimum import BoundSearch, Checkers
 from marginqp.certify.repair.exact_rays import exact_ray
 from marginqp.certify.repair.feasibility import Draft, Repair
 from marginqp.certify.repair.recovery import solved
@@ -28,8 +27,6 @@ from marginqp.declare.program import ConeProgram
 from marginqp.declare.units import Scales
 from marginqp.results.certificate import Certificate, Check
 
-#: The margin by which a witness is moved into its cones. No objective pays for it.
-_MARGIN = 1e-13
 #: What an interior-point solver leaves of a 0, as a share of the largest entry.
 _NEGLIGIBLE = 1e-9
 #: A bound that is this far on the right side of 0 ends the search.
@@ -170,7 +167,7 @@ class _RaySearch:
     def _proved(
         self,
         guide: Primal | Dual,
-        checker_for: Callable[[Vector], Primal | Dual],
+        checker_for: Checkers,
         guess: Vector | None,
         cost: Vector,
         sign: float,
@@ -181,8 +178,8 @@ class _RaySearch:
             repair = Repair(system, guess, [])
             for fixed in (guess == 0, np.zeros(len(guess), dtype=bool)):
                 draft = Draft(guess, fixed, np.zeros(system.matrix.shape[0], dtype=bool))
-                drafts = repaired(repair, draft, _MARGIN, not fixed.any(), search.deadline)
-                if sign * (bound := search.best(drafts, repair, checker_for, sign, -sign * _ANY)).value < 0:
+                bound = search.best(repair, draft, checker_for, sign, -sign * _ANY, not fixed.any())
+                if sign * bound.value < 0:
                     return bound.point
                 if not fixed.any():
                     break

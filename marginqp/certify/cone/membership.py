@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.certify.cone.problem import ConeRows
-from marginqp.core.arrays import EPS, Mask, power_of_two
+from marginqp.core.arrays import EPS, Mask, Vector, power_of_two
 from marginqp.core.balls import Ball, BallMatrix
 from marginqp.core.definite import least_eigenvalue, row_sum_norm
 from marginqp.declare import cones
 
-#: The relative error allowed to one call of hypot, log or pow, with the few operations around it.
-LIBRARY_ERROR = 8 * EPS
+#: The relative error allowed to one call of hypot or log, with the operation before it. Libraries keep to 1 ulp.
+LIBRARY_ERROR = 4 * EPS
 
 
 def in_cones(values: Ball, tables: Sequence[ConeRows]) -> bool:
@@ -28,23 +28,32 @@ def _second_order(points: Ball, _: Any) -> Mask:
     return points[:, 0].lower >= np.hypot.reduce(tail, axis=1, initial=0.0) * (1 + roundings * LIBRARY_ERROR)
 
 
+def _log_of_ratio(above: Vector, below: Vector) -> Ball:
+    """NaN where the ratio has lost digits to underflow."""
+    value = np.log(np.where(above / below >= np.finfo(float).tiny, above / below, np.nan))
+    return Ball(value, LIBRARY_ERROR * (1 + np.abs(value)))
+
+
 def _exponential(points: Ball, _: Any) -> Mask:
     """x <= y log(z / y), which is concave in y, so the two ends of y decide."""
     x, z = points[:, 0].upper, points[:, 2].lower
     inside = (points[:, 1].lower >= 0) & (z >= 0)
     for y in (points[:, 1].lower, points[:, 1].upper):
-        logs = np.log(z), np.log(y)
-        reach = Ball.exact(y) * Ball(logs[0] - logs[1], LIBRARY_ERROR * (np.abs(logs[0]) + np.abs(logs[1])))
-        inside &= x <= np.where(y == 0, 0.0, reach.lower)
+        inside &= x <= np.where(y == 0, 0.0, (Ball.exact(y) * _log_of_ratio(z, y)).lower)
     return inside
 
 
 def _power(points: Ball, cone: cones.Power) -> Mask:
-    """log |z| <= a log x + (1 - a) log y. The error also covers an exponent a that was rounded."""
-    x, y, z, a = points[:, 0].lower, points[:, 1].lower, points[:, 2].magnitude, cone.exponents
-    logs = np.log([x, y, z])
-    room = a * logs[0] + (1 - a) * logs[1] - logs[2]
-    return (x >= 0) & (y >= 0) & ((z == 0) | (room >= LIBRARY_ERROR * np.abs(logs).sum(axis=0)))
+    """a log(x / |z|) + (1 - a) log(y / |z|) >= 0"""
+    x, y, z, (a, rest) = points[:, 0].lower, points[:, 1].lower, points[:, 2].magnitude, _exponents(cone)
+    room = a * _log_of_ratio(x, z) + rest * _log_of_ratio(y, z)
+    return (x >= 0) & (y >= 0) & ((z == 0) | (room.lower >= 0))
+
+
+def _exponents(cone: cones.Power) -> tuple[Ball, Ball]:
+    """a and 1 - a, where a may be the rounded reciprocal of a power."""
+    a = Ball(cone.exponents, 2 * EPS * cone.exponents)
+    return a, Ball.exact(1.0) - a
 
 
 def _semidefinite(points: Ball, _: Any) -> bool:
@@ -82,9 +91,8 @@ def dual_cones(tables: Sequence[ConeRows], size: int) -> tuple[BallMatrix, list[
             columns[rows] = rows[:, [1, 0, 2]]
             factors = factors.replaced(rows, Ball([-1.0, -1.0, math.e], [0.0, 0.0, 2 * EPS]))
         elif isinstance(cone, cones.Power):  # when (u / a, v / (1 - a), w) is
-            a = Ball(cone.exponents, 2 * EPS * cone.exponents)
-            factors = factors.replaced(rows[:, 0], a.reciprocal())
-            factors = factors.replaced(rows[:, 1], (Ball.exact(1.0) - a).reciprocal())
+            for k, exponent in enumerate(_exponents(cone)):
+                factors = factors.replaced(rows[:, k], exponent.reciprocal())
         elif isinstance(cone, cones.Semidefinite):  # when it is symmetric too
             order = math.isqrt(rows.shape[1])
             square, (i, j) = rows.reshape(-1, order, order), np.triu_indices(order, 1)

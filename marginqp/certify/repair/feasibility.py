@@ -12,7 +12,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.certify.cone.membership import in_cones
+from marginqp.certify.cone.membership import LIBRARY_ERROR, in_cones
 from marginqp.certify.cone.problem import System
 from marginqp.certify.repair.cuts import inward, tangents
 from marginqp.certify.repair.layers import peel
@@ -23,7 +23,11 @@ from marginqp.core.balls import Ball
 from marginqp.declare import cones
 from marginqp.declare.internals import CVXPY_LOCK
 
-_NEWTON_STEPS = 6
+_NEWTON_STEPS, _POLISHING_STEPS = 6, 2
+#: A row with less slack than this share of its terms is polished as an active one.
+_ACTIVE = 1e-8
+#: The share of a row that a variable must make up to mend it, if it is in no other row or in some.
+_LEAST_SHARES = 1e-7, 2e-2
 #: The least relative move that a Newton step allows for. Rows with more slack than that are left out of it.
 _LEAST_REACH = 1e-6
 #: An entry below this share of its size, or that near a bound, may be what a solver left of 0.
@@ -107,31 +111,47 @@ class Repair:
             )
         return draft
 
-    def by_newton(self, draft: Draft, margin: float) -> Draft:
-        """Steps on the tangent planes, in the metric of a barrier so that no near row is crossed."""
+    def by_newton(self, draft: Draft, margin: float, polish: bool = False) -> Draft:
+        """Steps on the tangent planes, in the metric of a barrier so that no near row is crossed.
+
+        A solver leaves some active rows violated and others slack. Mending the first costs the objective
+        what `polish` wins back, by making the others tight too.
+        """
         v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.pinned
         identity = sp.eye_array(len(equal), format="csr")
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
-        for _ in range(_NEWTON_STEPS):
+        active = None
+        for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
             rows, terms = self.rows(v), self.terms(v)
-            cuts = sp.vstack([linear, tangents(self.curved, rows.mid)], "csr")
-            is_equation = np.arange(cuts.shape[0]) < equal.sum()
-            value, scale = cuts @ rows.mid, abs(cuts) @ terms
-            least = margin * scale + 2 * (abs(cuts) @ rows.rad)
+            cuts = sp.vstack([linear, tangents(self.curved, rows.mid)], "csr") if self.curved else linear
+            is_equation, weights = np.arange(cuts.shape[0]) < equal.sum(), abs(cuts)
+            value, scale = cuts @ rows.mid, weights @ terms
+            # The checker allows for rounding in each coordinate of a curved cone.
+            least = (margin + 2 * LIBRARY_ERROR * (np.diff(cuts.indptr) - 1)) * scale + 2 * (
+                weights @ rows.rad
+            )
             faults = np.where(is_equation, np.abs(value) - max(margin / 100, 2 * EPS) * scale, least - value)
+            missing = np.where(is_equation, -value, 2 * least - value)
+            if polish and number < _POLISHING_STEPS:
+                active = (value <= _ACTIVE * scale) if active is None else active
+                is_equation, faults = is_equation | active, np.where(active, np.abs(missing), faults)
             if not (faults > 0).any() or not np.isfinite(faults).all():
                 break
-            wide = abs(cuts) @ self.terms(self.sizes)
+            wide = weights @ self._natural_terms
             reach = max(_LEAST_REACH, 100 * ratios(np.maximum(faults, 0), wide).max())
             near = np.flatnonzero(is_equation | (value < least + 10 * reach * wide))
-            missing = np.where(is_equation, -value, 2 * least - value)[near]
-            room = [
-                np.minimum(self.sizes, end / reach) * ~draft.fixed for end in (self.upper - v, v - self.lower)
-            ]
-            gradients = cuts[near] @ self.matrix
-            step = _step(gradients, is_equation[near], missing, faults[near] > 0, scale[near], room, reach)
+            ends = (self.upper - v, v - self.lower)
+            room = [np.minimum(self.sizes, end / reach) * ~draft.fixed for end in ends]
+            gradients = cuts[near] @ self.matrix if self.curved else self.matrix[cuts.indices[near]]
+            step = _step(
+                gradients, is_equation[near], missing[near], faults[near] > 0, wide[near], room, reach
+            )
             v = np.clip(v + step, self.lower, self.upper)
         return replace(draft, v=v)
+
+    @cached_property
+    def _natural_terms(self) -> Vector:
+        return self.terms(self.sizes)
 
     def interior(self, draft: Draft, deadline: float) -> Draft | None:
         """A point well inside each cone that has an interior, by a solve. The others are pinned to 0."""
@@ -204,7 +224,7 @@ def _step(
     reach: float,
 ) -> Vector:
     """A step with `matrix @ step` equal to `missing` in the equations, and at least that in the other rows."""
-    core, layers = peel(matrix, equal, terms, *room)
+    core, layers = peel(matrix, equal, room[0], room[1], _LEAST_SHARES[0] * terms, _LEAST_SHARES[1] * terms)
     step = np.zeros(matrix.shape[1])
     if faulty[core].any():
         # Each inequality gets a slack, which is as free to move as the row is far from its limit.

@@ -11,8 +11,6 @@ from marginqp.core.arrays import Index, Mask, Matrix, Vector
 _MOST_ROWS = 12
 #: Nesting deeper than this is left to a solve.
 _MOST_LAYERS = 12
-#: A variable must make up this share of a row's terms to mend it.
-_LEAST_SHARE = 1e-4
 
 
 class Layer(NamedTuple):
@@ -23,7 +21,9 @@ class Layer(NamedTuple):
     factors: Vector
 
 
-def peel(matrix: Matrix, equal: Mask, terms: Vector, up: Vector, down: Vector) -> tuple[Index, list[Layer]]:
+def peel(
+    matrix: Matrix, equal: Mask, up: Vector, down: Vector, alone: Vector, shared: Vector
+) -> tuple[Index, list[Layer]]:
     """The core of rows that are left, and the layers, in an order in which none undoes an earlier one.
 
     Parameters
@@ -32,6 +32,8 @@ def peel(matrix: Matrix, equal: Mask, terms: Vector, up: Vector, down: Vector) -
         The rows that are equations. The others may grow.
     up, down
         How far each variable may move in each direction.
+    alone, shared
+        How far a variable must be able to move each row to mend it, if it is in no other row or in some.
     """
     count, width = matrix.shape
     few = np.flatnonzero((np.bincount(matrix.indices, minlength=width) <= _MOST_ROWS) & (up + down > 0))
@@ -46,7 +48,7 @@ def peel(matrix: Matrix, equal: Mask, terms: Vector, up: Vector, down: Vector) -
             for kind in (factors > 0, factors < 0, equal[rows])
         )
         harmless = np.where(fixed > 0, rising + falling == 1, np.minimum(rising, falling) == 0)
-        able = np.flatnonzero(harmless & (reach > _LEAST_SHARE * terms[rows]))
+        able = np.flatnonzero(harmless & (reach > np.where(rising + falling == 1, alone[rows], shared[rows])))
         if not len(able):
             break
         able = able[np.argsort(-reach[able], kind="stable")]

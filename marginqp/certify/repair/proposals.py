@@ -38,8 +38,9 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
         used = np.flatnonzero(equations.sizes @ weights > 0)
         if np.count_nonzero(residuals.magnitude[used]) < np.count_nonzero(residuals.magnitude):
             continue
+        least = _CRAMPED * terms[used]
         core, layers = peel(
-            equations.mid[used], np.ones(len(used), dtype=bool), terms[used], weights, weights
+            equations.mid[used], np.ones(len(used), dtype=bool), weights, weights, least, least
         )
         core, tail, stages = used[core], np.zeros(len(v)), []
         if len(core):
