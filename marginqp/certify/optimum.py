@@ -21,11 +21,12 @@ from marginqp.certify.repair.feasibility import Draft, Repair
 from marginqp.certify.repair.proposals import proposals
 from marginqp.certify.residuals import Residuals
 from marginqp.core.arrays import EPS, Mask, Vector
+from marginqp.core.balls import Ball
 from marginqp.declare.lowering import Role
 from marginqp.declare.program import ConeProgram
 
-#: The margin by which a repair enters the cones, as a share of `tol`.
-_MARGIN = 1e-5
+#: The margin by which a repair enters the cones, as a share of `tol` and at most.
+_MARGIN, _WIDEST_MARGIN = 1e-5, 1e-12
 #: A bound on an entry that is this many times its size away is left out, as it would magnify any slope.
 _FAR = 100.0
 #: An answer whose gap looks this many times `tol` is not worth a long repair.
@@ -74,7 +75,7 @@ class BoundSearch:
         self, program: ConeProgram, tol: float, deadline: float = math.inf, kernel: KernelView | None = None
     ) -> None:
         self.program, self.tol, self.deadline, self.kernel = program, tol, deadline, kernel
-        self.margin = min(max(_MARGIN * tol, 4 * EPS), _MARGIN * 1e-7) * (1 if kernel is None else 10)
+        self.margin = min(max(_MARGIN * tol, 4 * EPS), _WIDEST_MARGIN)
 
     @cached_property
     def problem(self) -> Problem:
@@ -185,7 +186,16 @@ class BoundSearch:
     ) -> Bound:
         """The least of `sign` times the bounds from repairs of the draft, up to the first that is good enough."""
         best = Bound(sign * math.inf)
-        for tried in repaired(repair, draft, self.margin, thorough, self.deadline, lambda: best.proved):
+
+        def proved() -> bool:
+            return best.proved
+
+        if self.kernel is not None:
+            checker, v = checker_for(draft.v), Ball.exact(draft.v)
+            repair.allow_for(
+                checker.completed(v, checker.system.matrix.times(v, checker.system.offset))[1], v.mid
+            )
+        for tried in repaired(repair, draft, self.margin, thorough, self.deadline, proved):
             if not np.isfinite(tried.v).all():
                 continue
             checker = checker_for(tried.v)

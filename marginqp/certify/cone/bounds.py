@@ -72,15 +72,15 @@ class Dual:
         problem = self.problem
         if (found := enclose(self.system, proposal)) is None or not (problem.curvature.lower >= 0).all():
             return -math.inf
-        z, rows = found[0], self.completed(*found)
+        z, rows = self.completed(*found)
         if not in_cones(rows, self.system.cones):
             return -math.inf
         value = problem.constant - problem.system.offset.dot(z) + self._least(rows[: self.size] * self.signs)
         return float(value.lower) if np.isfinite(value.lower) else -math.inf
 
-    def completed(self, z: Ball, rows: Ball) -> Ball:
+    def completed(self, z: Ball, rows: Ball) -> tuple[Ball, Ball]:
         """With a kernel, the entries that lie in feature space are filled in here."""
-        return rows
+        return z, rows
 
     def _least(self, slopes: Ball) -> Ball:
         """At most the least of sum_j q_j x_j^2 / 2 + slopes_j x_j over the box.

@@ -214,7 +214,7 @@ class KernelDual(Dual):
         parts = (self.kernel.multiple(site, source) * m for site, m in enumerate(self.multipliers))
         return sum(parts, Ball.exact(0 * self.kernel.space.lengths))
 
-    def completed(self, z: Ball, rows: Ball) -> Ball:
+    def completed(self, z: Ball, rows: Ball) -> tuple[Ball, Ball]:
         kernel, multipliers = self.kernel, list(self.multipliers)
         if kernel.w is not None:
             slope = self.slope.times(z, self.slope_offset) - self._pull_on(-1)
@@ -224,4 +224,4 @@ class KernelDual(Dual):
                 multipliers[self.absorbing] += slope * kernel.multiple(self.absorbing, -1).reciprocal()
         # A tie's multiplier is the slope in its root, up to the sign. Any other is the tail of a dual cone.
         firsts = [kernel.roots.get(site, self.size + row) for site, row in enumerate(kernel.sites)]
-        return kernel.with_norms(rows, firsts, multipliers)
+        return z, kernel.with_norms(rows, firsts, multipliers)

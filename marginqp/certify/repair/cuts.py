@@ -50,8 +50,12 @@ def _normals(cone: cones.Cone, points: Dense) -> list[Dense]:
     x, y, z = cone.inside(points).T
     axes = [np.outer(ones, axis) for axis in np.eye(3)]
     if isinstance(cone, cones.Exponential):
-        ratio = _ratio(z, y)
-        return [np.column_stack([-ones, np.log(ratio) - 1, 1 / ratio]), axes[1], axes[2]]
+        ratio = _ratio(z, y)  # the last plane keeps z / y in the range where tangents are taken
+        return [
+            np.column_stack([-ones, np.log(ratio) - 1, 1 / ratio]),
+            axes[1],
+            axes[2] - 3 / _STEEPEST * axes[1],
+        ]
     a, ratio = cone.exponents, _ratio(y, x)
     slopes = [a * ratio ** (1 - a), (1 - a) * ratio**-a]
     return [np.column_stack([*slopes, -np.sign(points[:, 2])]), axes[0], axes[1]]

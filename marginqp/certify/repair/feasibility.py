@@ -57,6 +57,7 @@ class Repair:
 
     def __init__(self, system: System, start: Vector, groups: Sequence[slice]) -> None:
         self.system, self.matrix, self._groups, self._start = system, system.matrix.mid, groups, start
+        self._offset = system.offset
         self.equal = system.rows_in(cones.Zero)
         self.lower, self.upper = system.box(outward=False)
         self.simple = np.zeros(len(self.equal), dtype=bool)
@@ -69,7 +70,18 @@ class Repair:
         return self.system.matrix.sizes @ np.abs(v) + np.abs(self.system.offset.mid)
 
     def rows(self, v: Vector) -> Ball:
-        return self.system.matrix.times(Ball.exact(v), self.system.offset)
+        return self.system.matrix.times(Ball.exact(v), self._offset)
+
+    def allow_for(self, true: Ball, v: Vector) -> None:
+        """Widen each row by its distance from the checker's at v, where the system is only a model of that."""
+        ours = self.rows(v).mid
+        apart = np.abs(true.mid[: len(ours)] - ours) + true.rad[: len(ours)]
+        for cone, rows in self.curved:
+            if isinstance(cone, cones.SecondOrder):  # only the length of a tail is comparable
+                lengths = [np.linalg.norm(values[rows[:, 1:]], axis=1) for values in (true.magnitude, ours)]
+                apart[rows[:, 0]] += np.abs(lengths[0] - lengths[1])
+                apart[rows[:, 1:]] = 0.0
+        self._offset = Ball(self._offset.mid, self._offset.rad + np.where(self.equal, 0.0, apart))
 
     @cached_property
     def sizes(self) -> Vector:
