@@ -51,7 +51,7 @@ class Elimination(Backend):
         roles = [role for role in Role if role != Role.DOMAIN]
         equal, above = (source.where(cone=cone, roles=roles) for cone in (cones.Zero, cones.NonNegative))
         rows = np.concatenate([np.flatnonzero(equal), np.flatnonzero(above)])
-        M, h = source.tape.matrix(-source.rows.take(rows)), source.rows.constant[rows]
+        M, h = -source.matrix[rows], source.rows.constant[rows]
         P = sp.diags_array(source.curvature, format="csr")
         program = Program(P, source.cost, M, h, int(equal.sum()), source.constant)
         compile_seconds = time.perf_counter() - began

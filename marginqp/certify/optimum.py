@@ -146,7 +146,7 @@ class BoundSearch:
     def _dual_draft(self, guide: Dual, z: Vector) -> Draft:
         """The box does the work of the simple bounds, and other rows that of the domains."""
         unused = self.program.where(roles=[Role.DOMAIN]) & (z == 0)
-        unused[self.problem.system.simple_bounds[0]] = True
+        unused[self.problem.boxed] = True
         return Draft(z, unused, np.zeros(guide.system.matrix.shape[0], dtype=bool)).with_fixed(unused)
 
     def _at_zero(self, point: Point, z: Vector) -> Bounds:

@@ -142,8 +142,8 @@ class _RaySearch:
             v = cp.Variable(len(self.levels))
             constraints = [self.matrix.T @ v == 0, self.levels @ v == -1, *program.holding(v, dual=True)]
         z = self._found(v, constraints, 1 / self.units.rows, program.whole_cones)
-        guide = Dual(without_objective(search.problem), ignored=True)
-        checker = search.dual(guide, self.true and self.true.without_objective(), True)
+        guide = Dual(without_objective(search.problem))
+        checker = search.dual(guide, self.true and self.true.without_objective(), False)
         z = self._proved(guide, checker, z, program.rows.constant, -1.0)
         return None if z is None else Ray(program, z=z / -(program.rows.constant @ z))
 

@@ -4,9 +4,9 @@ The rounding of each operation is recovered exactly (Knuth's sum, Dekker's produ
 so what is computed without rounding keeps a radius of 0. Overflow gives NaN, which fails every comparison.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,8 @@ class Ball:
 
     @property
     def lower(self) -> Any:
+        if not np.any(self.rad):
+            return self.mid + self.rad
         end, lost = _two_sum(self.mid, -self.rad)
         return np.where(lost < 0, np.nextafter(end, -np.inf), end)
 
@@ -106,16 +108,12 @@ class Ball:
             return Ball(guess, np.where(least > 0, _size(missed) * _size(1 / least) * OUTWARD, np.inf))
 
     def dot(self, other: "Ball") -> "Ball":
-        size = len(self.mid)
-        parts = np.empty(1), np.empty(1)
-        _times_vector(
-            np.array([0, size]), np.arange(size), _own(self.mid), _own(other.mid), np.zeros(1), *parts
-        )
+        size, mid, rad = len(self.mid), np.zeros(1), np.zeros(1)
         mine, theirs = _size(self.rad), _size(other.rad)
-        return Ball(
-            parts[0][0],
-            (parts[1][0] + mine @ (_size(other.mid) + theirs) + theirs @ _size(self.mid)) * OUTWARD,
-        )
+        spread = mine @ (_size(other.mid) + theirs) + theirs @ _size(self.mid)
+        starts, columns = np.array([0, size], np.uint32), np.arange(size, dtype=np.uint32)
+        _times_vector(starts, columns, _own(self.mid), _own(other.mid), mid, rad)
+        return Ball(mid[0], (rad[0] + spread) * OUTWARD)
 
 
 def _own(values: Any) -> Vector:
@@ -125,14 +123,15 @@ def _own(values: Any) -> Vector:
 
 @dataclass(frozen=True, eq=False)
 class BallMatrix:
-    """Both parts are `csr_array`s."""
+    """Both parts are `csr_array`s. Most matrices are exact, and then no work is spent on `rad`."""
 
     mid: Matrix
     rad: Matrix
 
     @classmethod
     def exact(cls, matrix: Matrix) -> "BallMatrix":
-        return cls(sp.csr_array(matrix, dtype=float), sp.csr_array(matrix.shape))
+        ready = isinstance(matrix, sp.csr_array) and matrix.dtype == float
+        return cls(matrix if ready else sp.csr_array(matrix, dtype=float), _zeros(matrix.shape))
 
     @classmethod
     def of_entries(cls, values: Ball, rows: Any, columns: Any, shape: tuple[int, int]) -> "BallMatrix":
@@ -140,10 +139,10 @@ class BallMatrix:
 
         def part(data: Vector) -> Matrix:
             kept = data != 0
-            starts = np.concatenate([[0], np.cumsum(np.bincount(rows[kept], minlength=shape[0]))])
-            return sp.csr_array((data[kept], columns[kept], starts), shape=shape)
+            starts = np.append(0, np.cumsum(np.bincount(rows[kept], minlength=shape[0])))
+            return sp.csr_array((data[kept], _indices(columns[kept]), _indices(starts)), shape=shape)
 
-        return cls(part(values.mid), part(values.rad))
+        return cls(part(values.mid), part(values.rad) if values.rad.any() else _zeros(shape))
 
     @classmethod
     def diagonal(cls, values: Ball) -> "BallMatrix":
@@ -152,23 +151,46 @@ class BallMatrix:
 
     @classmethod
     def stacked(cls, parts: Sequence["BallMatrix"]) -> "BallMatrix":
-        return cls(sp.vstack([p.mid for p in parts], "csr"), sp.vstack([p.rad for p in parts], "csr"))
+        mid, exact = _stacked([part.mid for part in parts]), not any(part.rad.nnz for part in parts)
+        return cls(mid, _zeros(mid.shape) if exact else _stacked([part.rad for part in parts]))
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.mid.shape
 
-    @cached_property
+    def rearranged(self, move: Callable[[Matrix], Matrix]) -> "BallMatrix":
+        """`move` picks and places entries, and does no arithmetic."""
+        mid = move(self.mid)
+        return BallMatrix(mid, move(self.rad) if self.rad.nnz else _zeros(mid.shape))
+
+    @property
     def T(self) -> "BallMatrix":
-        return BallMatrix(self.mid.T.tocsr(), self.rad.T.tocsr())
+        return self.rearranged(lambda part: part.T.tocsr())
+
+    def __getitem__(self, index: Any) -> "BallMatrix":
+        return self.rearranged(lambda part: part[index])
+
+    def without_rows(self, rows: Any) -> "BallMatrix":
+        """With those rows all 0."""
+
+        def emptied(part: Matrix) -> Matrix:
+            counts = np.diff(part.indptr)
+            kept = np.ones(len(counts), dtype=bool)
+            kept[rows] = False
+            entries, starts = np.repeat(kept, counts), _indices(np.append(0, np.cumsum(counts * kept)))
+            return sp.csr_array((part.data[entries], part.indices[entries], starts), shape=part.shape)
+
+        return self.rearranged(emptied)
+
+    def with_signs(self, signs: Vector) -> "BallMatrix":
+        """Each row times 1 or -1."""
+        data = np.repeat(np.copysign(1.0, signs), np.diff(self.mid.indptr))
+        return BallMatrix(_with_data(self.mid, np.multiply(data, self.mid.data, out=data)), self.rad)
 
     @cached_property
     def sizes(self) -> Matrix:
         """The absolute values of `mid`."""
         return _sizes(self.mid)
-
-    def __getitem__(self, index: Any) -> "BallMatrix":
-        return BallMatrix(self.mid[index], self.rad[index])
 
     def dense(self) -> Ball:
         return Ball(self.mid.toarray(), self.rad.toarray())
@@ -177,8 +199,10 @@ class BallMatrix:
         """self @ v + plus, summed in twice the working precision."""
         plus = plus or Ball.exact(np.zeros(self.shape[0]))
         mid, rad = _own(plus.mid).copy(), np.zeros(self.shape[0])
+        if (mid.shape, v.mid.shape) != (self.shape[:1], self.shape[1:]):
+            raise ValueError("The shapes in a product do not match.")
         if v.mid.any():
-            _times_vector(*self._storage, _own(v.mid), mid, mid, rad)
+            _times_vector(*_storage(self.mid), _own(v.mid), mid, rad)
         if v.rad.any():
             rad += self.sizes @ _size(v.rad)
         if self.rad.nnz:
@@ -186,27 +210,62 @@ class BallMatrix:
         return Ball(mid, (rad + plus.rad) * OUTWARD)
 
     def __matmul__(self, other: "BallMatrix") -> "BallMatrix":
+        if self.shape[1] != other.shape[0]:
+            raise ValueError("The shapes in a product do not match.")
         shape = self.shape[0], other.shape[1]
-        starts, columns, *values = _times_matrix(*self._storage, *other._storage, shape[1])
-        mid, rad = sp.csr_array((values[0], columns, starts), shape=shape), sp.csr_array(shape)
-        if values[1].any():
-            rad = sp.csr_array((values[1], columns.copy(), starts.copy()), shape=shape)
+        starts, columns, values, errors = _times_matrix(*_storage(self.mid), *_storage(other.mid), shape[1])
+        parts = [sp.csr_array((errors, columns.copy(), starts.copy()), shape=shape)] if errors.any() else []
         if other.rad.nnz:
-            rad = rad + self.sizes @ _sizes(other.rad)
+            parts.append(self.sizes @ _sizes(other.rad))
         if self.rad.nnz:
-            rad = rad + _sizes(self.rad) @ other.sizes + _sizes(self.rad) @ _sizes(other.rad)
-        for part in (mid, rad):
-            part.eliminate_zeros()
-            part.sort_indices()
-        return BallMatrix(mid, rad * OUTWARD)
+            parts += [_sizes(self.rad) @ other.sizes, _sizes(self.rad) @ _sizes(other.rad)]
+        mid = _canonical(sp.csr_array((values, columns, starts), shape=shape))
+        return BallMatrix(mid, _canonical(sum(parts[1:], parts[0]) * OUTWARD) if parts else _zeros(shape))
 
-    @cached_property
-    def _storage(self) -> tuple[Any, Any, Vector]:
-        return self.mid.indptr.astype(np.intp), self.mid.indices.astype(np.intp), _own(self.mid.data).copy()
+
+@lru_cache(maxsize=32)
+def _zeros(shape: tuple[int, int]) -> Matrix:
+    return sp.csr_array(shape)
+
+
+def _indices(values: Any) -> Any:
+    return np.require(values, np.int32, ["C", "W"])
+
+
+def _storage(matrix: Matrix) -> tuple[Any, Any, Vector]:
+    """Unsigned indices spare Numba its test for negative ones."""
+    return (
+        _indices(matrix.indptr).view(np.uint32),
+        _indices(matrix.indices).view(np.uint32),
+        _own(matrix.data),
+    )
+
+
+def _canonical(matrix: Matrix) -> Matrix:
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    return matrix
+
+
+def _with_data(matrix: Matrix, data: Vector) -> Matrix:
+    # SciPy sorts indices in place, so they are shared only if they are sorted.
+    return sp.csr_array(
+        (data, matrix.indices, matrix.indptr), matrix.shape, copy=not matrix.has_canonical_format
+    )
 
 
 def _sizes(matrix: Matrix) -> Matrix:
-    return sp.csr_array((_size(matrix.data), matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+    data = np.abs(matrix.data)
+    return _with_data(matrix, data if data.min(initial=1.0) >= _SMALLEST else _size(data))
+
+
+def _stacked(parts: Sequence[Matrix]) -> Matrix:
+    ends = np.cumsum([0, *(part.nnz for part in parts)])
+    starts = np.concatenate([[0], *(part.indptr[1:] + end for part, end in zip(parts, ends, strict=False))])
+    data, columns = np.concatenate([p.data for p in parts]), np.concatenate([p.indices for p in parts])
+    return sp.csr_array(
+        (data, _indices(columns), _indices(starts)), shape=(len(starts) - 1, parts[0].shape[1])
+    )
 
 
 @register_jitable
@@ -220,9 +279,10 @@ def _accumulate(high: float, low: float, error: float, a: float, b: float) -> tu
 
 
 @compiled(nogil=True)
-def _times_vector(starts: Any, columns: Any, data: Any, v: Any, plus: Any, mid: Any, rad: Any) -> None:
+def _times_vector(starts: Any, columns: Any, data: Any, v: Any, mid: Any, rad: Any) -> None:
+    """Adds the product to `mid`."""
     for i in range(len(mid)):
-        high, low, error = plus[i], 0.0, 0.0
+        high, low, error = mid[i], 0.0, 0.0
         for k in range(starts[i], starts[i + 1]):
             if v[columns[k]] != 0 and data[k] != 0:
                 high, low, error = _accumulate(high, low, error, data[k], v[columns[k]])
@@ -234,31 +294,34 @@ def _times_vector(starts: Any, columns: Any, data: Any, v: Any, plus: Any, mid: 
 def _times_matrix(
     starts: Any, columns: Any, data: Any, right_starts: Any, right_columns: Any, right_data: Any, width: int
 ) -> tuple[Any, Any, Any, Any]:
-    """Gustavson's product, a row at a time. The first pass counts the entries."""
-    count = len(starts) - 1
-    last_row, ends = np.full(width, -1), np.zeros(count + 1, np.intp)
+    """Gustavson's product, a row at a time."""
+    count, most = len(starts) - 1, 0
     for i in range(count):
-        ends[i + 1] = ends[i]
+        terms = 0
         for k in columns[starts[i] : starts[i + 1]]:
-            for j in right_columns[right_starts[k] : right_starts[k + 1]]:
-                ends[i + 1] += last_row[j] != i
-                last_row[j] = i
-    found, mid, rad = np.empty(ends[-1], np.intp), np.zeros(ends[-1]), np.zeros(ends[-1])
-    place, low = np.full(width, -1), np.zeros(width)
+            terms += np.int64(right_starts[k + 1] - right_starts[k])
+        most += min(terms, width)
+    if most >= 2**31:
+        raise MemoryError("A product has too many entries.")
+    ends, found = np.zeros(count + 1, np.int32), np.empty(most, np.int32)
+    mid, rad, low, place, filled = np.empty(most), np.zeros(most), np.zeros(width), np.full(width, -1), 0
     for i in range(count):
-        filled = ends[i]
+        first, rounded = filled, False
         for k in range(starts[i], starts[i + 1]):
+            a = data[k]
             for m in range(right_starts[columns[k]], right_starts[columns[k] + 1]):
-                j, a, b = right_columns[m], data[k], right_data[m]
-                if place[j] < ends[i]:
-                    place[j], found[filled], low[j] = filled, j, 0.0
+                j, b = right_columns[m], right_data[m]
+                if place[j] < first:
+                    place[j], found[filled], mid[filled] = filled, j, a * b
                     filled += 1
-                at = place[j]
-                if mid[at] == 0 and (abs(a) == 1 or abs(b) == 1):  # the usual case, which rounds nothing
-                    mid[at] = a * b
-                elif a != 0 and b != 0:
+                    if abs(a) == 1 or abs(b) == 1:  # the usual case, which rounds nothing
+                        continue
+                    mid[filled - 1] = 0.0
+                if a != 0 and b != 0:
+                    at, rounded = place[j], True
                     mid[at], low[j], rad[at] = _accumulate(mid[at], low[j], rad[at], a, b)
-        for at in range(ends[i], filled):
+        for at in range(first, filled if rounded else first):
             mid[at], lost = _two_sum(mid[at], low[found[at]])
-            rad[at] += abs(lost)
-    return ends, found, mid, rad
+            rad[at], low[found[at]] = rad[at] + abs(lost), 0.0
+        ends[i + 1] = filled
+    return ends, found[:filled], mid[:filled], rad[:filled]

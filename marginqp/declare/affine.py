@@ -50,12 +50,6 @@ class Rows:
     def take(self, rows: Index) -> "Rows":
         return Rows(self.columns[:, rows], self.factor_balls[:, rows], self.constant_balls[rows])
 
-    def matrix(self, width: int) -> sp.csr_array:
-        terms, rows = np.nonzero(self.factors)
-        index = _index_type(max(width, self.factors.size))
-        places: Any = rows.astype(index), self.columns[terms, rows].astype(index)
-        return sp.csr_array((self.factors[terms, rows], places), shape=(len(self.constant), width))
-
     def ball_matrix(self, width: int) -> BallMatrix:
         terms, count = self.columns.shape
         values = Ball(self.factors.T.ravel(), self.factor_balls.rad.T.ravel())
@@ -102,6 +96,17 @@ class _Product:
     @cached_property
     def _magnitudes(self) -> Matrix:
         return abs(self.matrix)
+
+    def expanded(self, width: int) -> BallMatrix:
+        """A row for each entry, over the columns of `inner`."""
+        matrix, inner = _compressed(self.matrix), self.inner
+        plain = len(inner.columns) == 1 and (inner.factors == 1).all() and not inner.factor_balls.rad.any()
+        if plain and (np.diff(inner.columns[0]) == 1).all():  # a variable, which only shifts the columns
+            columns = matrix.indices + np.int32(inner.columns[0, 0])
+            return BallMatrix.exact(
+                sp.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], width))
+            )
+        return BallMatrix.exact(matrix) @ inner.ball_matrix(width)
 
     def entries(self, entries: Entries | None) -> Matrix:
         if entries is None:
@@ -150,44 +155,38 @@ class Tape:
 
     def matrix(self, rows: Rows) -> sp.csr_array:
         """The linear part of `rows` as one matrix over the variables."""
-        full = rows.matrix(self.width)
-        for product in reversed(self._products):
-            if (outer := full[:, product.place]).nnz:
-                full = full + outer @ (_compressed(product.matrix) @ product.inner.matrix(self.width))
-        return full[:, : self.size]
+        return self.ball_matrix(rows).mid
 
     def ball_matrix(self, rows: Rows, kept: Sequence[cp.Expression] = ()) -> BallMatrix:
         """`matrix` with its rounding bounded. The products in `kept` stay, as columns after the variables."""
-        columns = [self.columns_of(node) for node in kept]
-        starts = {int(found[0]) for found in columns if found is not None}
-        ends = np.cumsum([self.size, *(node.size for node in kept)])
-        # Where each column that stays goes in the result, which is at the front of a wider matrix.
-        stays, goes = [np.arange(self.size)], [np.arange(self.size)]
-        for found, start in zip(columns, ends, strict=False):
-            if found is not None:
-                stays, goes = [*stays, found], [*goes, start + np.arange(len(found))]
-        old, new = np.concatenate(stays), np.concatenate(goes)
-        identity = sp.eye_array(self.width, format="csr")
-        steps = [BallMatrix.exact(identity[: self.size])]
+        # Where each column goes in the result, and -1 for one that gives way to what it stands for.
+        moved, end = np.append(np.arange(self.size), np.full(self.width - self.size, -1)), self.size
+        for node in kept:
+            if (columns := self.columns_of(node)) is not None:
+                moved[columns] = end + np.arange(node.size)
+            end += node.size
+        steps = [Rows.of_columns(0, self.size).ball_matrix(self.width)]
         for product in self._products:
-            if product.place.start in starts:
-                steps.append(BallMatrix.exact(identity[product.place]))
-            else:
-                steps.append(
-                    BallMatrix.exact(_compressed(product.matrix)) @ product.inner.ball_matrix(self.width)
-                )
-        substitution, pending = BallMatrix.stacked(steps), np.ones(self.width, dtype=bool)
-        pending[old] = False
+            start, size = product.place.start, product.matrix.shape[0]
+            stays = size == 0 or moved[start] >= 0
+            steps.append(
+                Rows.of_columns(start, size).ball_matrix(self.width)
+                if stays
+                else product.expanded(self.width)
+            )
+        substitution, pending = BallMatrix.stacked(steps), moved < 0
         full = rows.ball_matrix(self.width) @ substitution
-        while pending[full.mid.indices].any() or pending[full.rad.indices].any():
+        while any(
+            part.indices.max(initial=0) >= self.size and pending[part.indices].any()
+            for part in (full.mid, full.rad)
+        ):
             full = full @ substitution
-        moved = np.zeros(self.width, np.intp)
-        moved[old] = new
-        shape = len(rows.constant), int(ends[-1])
-        parts = (
-            sp.csr_array((m.data, moved[m.indices], m.indptr), shape=shape) for m in (full.mid, full.rad)
-        )
-        return BallMatrix(*parts)
+
+        def narrowed(part: Matrix) -> Matrix:
+            columns = moved[part.indices].astype(np.int32) if kept else part.indices
+            return sp.csr_array((part.data, columns, part.indptr), shape=(part.shape[0], end))
+
+        return full.rearranged(narrowed)
 
     def _constant(self, node: Any, shape: tuple[int, ...]) -> Ball:
         values, radius = flat(node.value, shape), self._radii.get(id(node))

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.arrays import Index, Mask, Vector
+from marginqp.core.balls import BallMatrix
 from marginqp.core.errors import InputError
 from marginqp.declare import cones
 from marginqp.declare.affine import Entries, Rows, Tape, flat, scattered
@@ -141,8 +142,12 @@ class ConeProgram:
         return self.times(np.abs(x), abs) + np.abs(self.rows.constant)
 
     @cached_property
+    def ball_matrix(self) -> BallMatrix:
+        return self.tape.ball_matrix(self.rows)
+
+    @property
     def matrix(self) -> sp.csr_array:
-        return self.tape.matrix(self.rows)
+        return self.ball_matrix.mid
 
     def where(self, *, cone: Any = cones.Cone, roles: Sequence[Role] = tuple(Role)) -> Mask:
         """The rows of the blocks of some kind."""

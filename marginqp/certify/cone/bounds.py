@@ -57,7 +57,9 @@ class Dual:
         falls, rises = (np.isinf(end) & ~self.curved for end in self.box)
         self.signs = Ball.exact(np.where(falls & ~rises, -1.0, 1.0))
         duals, tables = dual_cones(problem.system.cones, count)
-        reduced = BallMatrix.diagonal(-self.signs) @ problem.system.matrix.T
+        # The box does the work of the rows that it came from, so they are left out.
+        self.offset = problem.system.offset.replaced(problem.boxed, Ball.exact(0.0))
+        reduced = problem.system.matrix.without_rows(problem.boxed).T.with_signs(-self.signs.mid)
         self.system = System(
             BallMatrix.stacked([reduced, duals]),
             Ball.joined([self.signs * problem.cost, Ball.exact(np.zeros(duals.shape[0]))]),
@@ -75,7 +77,7 @@ class Dual:
         z, rows = self.completed(*found)
         if not in_cones(rows, self.system.cones):
             return -math.inf
-        value = problem.constant - problem.system.offset.dot(z) + self._least(rows[: self.size] * self.signs)
+        value = problem.constant - self.offset.dot(z) + self._least(rows[: self.size] * self.signs)
         return float(value.lower) if np.isfinite(value.lower) else -math.inf
 
     def completed(self, z: Ball, rows: Ball) -> tuple[Ball, Ball]:
@@ -109,7 +111,8 @@ class Dual:
 def without_objective(problem: Problem) -> Problem:
     """A lower bound above 0 on this shows that `problem` is infeasible."""
     zeros = Ball.exact(np.zeros(len(problem.cost.mid)))
-    return replace(problem, cost=zeros, curvature=zeros, constant=Ball.exact(0.0))
+    everywhere = np.full(problem.box.shape, [[-np.inf], [np.inf]])
+    return Problem(problem.system, zeros, zeros, Ball.exact(0.0), everywhere, problem.boxed[:0])
 
 
 def of_directions(problem: Problem) -> Problem:
@@ -117,4 +120,4 @@ def of_directions(problem: Problem) -> Problem:
     system, (count, size) = problem.system, problem.system.matrix.shape
     curved = BallMatrix.diagonal(Ball.exact(np.ones(size)))[np.flatnonzero(problem.curvature.magnitude)]
     directions = replace(system, offset=Ball.exact(np.zeros(count))).with_equations(curved)
-    return replace(without_objective(problem), system=directions, cost=problem.cost, box=directions.box())
+    return replace(without_objective(problem), system=directions, cost=problem.cost)

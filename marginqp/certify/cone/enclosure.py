@@ -70,7 +70,11 @@ def _bounded_move(matrix: BallMatrix, residual: Ball, weights: Vector) -> Ball |
     if not residual.magnitude.any():
         return Ball.exact(np.zeros(width))
     diagonal = Ball(matrix.mid.diagonal(), matrix.rad.diagonal())
-    if count == width and (matrix.sizes + matrix.rad).nnz == np.count_nonzero(diagonal.mid) == count:
+    if (
+        count == width
+        and matrix.mid.nnz == np.count_nonzero(diagonal.mid) == count
+        and matrix.rad.nnz == np.count_nonzero(diagonal.rad)
+    ):
         return -residual * diagonal.reciprocal()
     columns = Ball.exact(power_of_two(np.abs(weights)))
     rows = Ball.exact(1 / power_of_two(np.sqrt(matrix.mid.power(2) @ columns.mid**2)))

@@ -98,7 +98,12 @@ class KernelProblem:
             offset = whole.system.offset.replaced(self.site_rows, Ball.exact(0.0))  # it came of F and g
             system = System(matrix[:, :size] @ BallMatrix.diagonal(scalar), offset, whole.system.cones)
             self.scalars = Problem(
-                system, whole.cost[:size], whole.curvature[:size], whole.constant, whole.box[:, :size]
+                system,
+                whole.cost[:size],
+                whole.curvature[:size],
+                whole.constant,
+                whole.box[:, :size],
+                whole.boxed,
             )
 
     def without_objective(self) -> "KernelProblem":

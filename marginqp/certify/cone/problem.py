@@ -44,7 +44,10 @@ class System:
         factors, columns = mid.data[mid.indptr[rows]], mid.indices[mid.indptr[rows]]
         errors = rad[rows, columns] if rad.nnz and len(rows) else np.zeros(len(rows))
         alone = (np.diff(rad.indptr)[rows] == (errors != 0)) & (errors < np.abs(factors))
-        levels = -self.offset[rows] * Ball(factors, errors).reciprocal()
+        if errors.any() or (np.abs(factors) != 1).any():
+            levels = -self.offset[rows] * Ball(factors, errors).reciprocal()
+        else:
+            levels = Ball(-self.offset.mid[rows] * factors, self.offset.rad[rows])
         alone &= np.isfinite(levels.magnitude)
         return rows[alone], columns[alone], levels[alone], factors[alone] > 0
 
@@ -67,6 +70,8 @@ class Problem:
     constant: Ball
     #: Two rows, the least and the greatest value of each entry at any feasible x.
     box: Dense
+    #: The rows that the box came from.
+    boxed: Index
 
     @classmethod
     def of(cls, program: ConeProgram, kept: Sequence[Any] = ()) -> "Problem":
@@ -76,7 +81,7 @@ class Problem:
             rows = np.arange(span.start, span.stop).reshape(block.layout.shape)
             kind = block if isinstance(block.cone, cones.Power) else (type(block.cone), rows.shape[1])
             tables.setdefault(kind, (block.cone, []))[1].append(rows)
-        matrix = program.tape.ball_matrix(program.rows, kept)
+        matrix = program.tape.ball_matrix(program.rows, kept) if kept else program.ball_matrix
         system = System(matrix, program.rows.constant_balls, [(c, np.vstack(t)) for c, t in tables.values()])
 
         tape = program.objective_tape
@@ -86,4 +91,11 @@ class Problem:
             weights = slopes[tape.places[square.id]]
             curvature = curvature.replaced(program.places[root.id], weights + weights)
         cost = Ball.joined([slopes[: program.size], slopes[tape.size :]])
-        return cls(system, cost, curvature, program.objective_row.constant_balls[0], system.box())
+        return cls(
+            system,
+            cost,
+            curvature,
+            program.objective_row.constant_balls[0],
+            system.box(),
+            system.simple_bounds[0],
+        )

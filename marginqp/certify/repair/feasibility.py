@@ -24,6 +24,10 @@ from marginqp.declare import cones
 from marginqp.declare.internals import CVXPY_LOCK
 
 _NEWTON_STEPS, _POLISHING_STEPS = 6, 2
+#: A margin this wide outweighs the rounding in a plain sum.
+_ROUGH = 5e-14
+#: An entry with less room than this share of its size is cramped.
+_CRAMPED = 1e-2
 #: A row with less slack than this share of its terms is polished as an active one.
 _ACTIVE = 1e-8
 #: The share of a row that a variable must make up to mend it, if it is in no other row or in some.
@@ -69,8 +73,14 @@ class Repair:
         """The size of what is added up in each row."""
         return self.system.matrix.sizes @ np.abs(v) + np.abs(self.system.offset.mid)
 
-    def rows(self, v: Vector) -> Ball:
-        return self.system.matrix.times(Ball.exact(v), self._offset)
+    def rows(self, v: Vector, precise: bool = True) -> Ball:
+        """If not `precise`, the radius leaves out the rounding in the sums."""
+        matrix, offset = self.system.matrix, self._offset
+        if precise:
+            return matrix.times(Ball.exact(v), offset)
+        return Ball(
+            matrix.mid @ v + offset.mid, offset.rad + (matrix.rad @ np.abs(v) if matrix.rad.nnz else 0.0)
+        )
 
     def allow_for(self, true: Ball, v: Vector) -> None:
         """Widen each row by its distance from the checker's at v, where the system is only a model of that."""
@@ -88,15 +98,19 @@ class Repair:
         """For each entry, about the size at which it would matter to the rows that it is in."""
         magnitudes, sizes = self.system.matrix.sizes, np.abs(self._start)
         counted = self.system.rows_in(cones.Cone) & ~self.simple
-        squares = sp.csr_array(
+        weights = counted @ sp.csr_array(
             (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
         )
-        weights = counted @ squares
         for gain in (1.0, 1e3):  # the second pass reaches entries whose rows hold nothing but zeros
             found = ratios((self._by_cone(self.terms(sizes)) * counted) @ magnitudes, weights)
             sizes = np.where(np.isfinite(found) & (found > gain * sizes), found, sizes)
             for group in self._groups:
-                sizes[group] = np.maximum(sizes[group], 1e-4 * sizes[group].max(initial=0.0))
+                part, largest = sizes[group], np.abs(self._start[group]).max(initial=0.0)
+                if largest * len(part) > part.max(initial=0.0):  # one of many need not fill a row by itself
+                    part = np.minimum(part, largest)
+                sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0))
+            if sizes.min(initial=1.0) > _NEGLIGIBLE * sizes.max(initial=0.0):
+                break
         return np.where(sizes > 0, sizes, sizes.max(initial=0.0) or 1.0)
 
     def _by_cone(self, values: Vector) -> Vector:
@@ -134,7 +148,7 @@ class Repair:
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
         active = None
         for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
-            rows, terms = self.rows(v), self.terms(v)
+            rows, terms = self.rows(v, precise=margin < _ROUGH), self.terms(v)
             cuts = sp.vstack([linear, tangents(self.curved, rows.mid)], "csr") if self.curved else linear
             is_equation, weights = np.arange(cuts.shape[0]) < equal.sum(), abs(cuts)
             value, scale = cuts @ rows.mid, weights @ terms
@@ -142,7 +156,7 @@ class Repair:
             least = (margin + 2 * LIBRARY_ERROR * (np.diff(cuts.indptr) - 1)) * scale + 2 * (
                 weights @ rows.rad
             )
-            faults = np.where(is_equation, np.abs(value) - max(margin / 100, 2 * EPS) * scale, least - value)
+            faults = np.where(is_equation, np.abs(value) - max(margin / 30, 2 * EPS) * scale, least - value)
             missing = np.where(is_equation, -value, 2 * least - value)
             if polish and number < _POLISHING_STEPS:
                 active = (value <= _ACTIVE * scale) if active is None else active
@@ -154,6 +168,9 @@ class Repair:
             near = np.flatnonzero(is_equation | (value < least + 10 * reach * wide))
             ends = (self.upper - v, v - self.lower)
             room = [np.minimum(self.sizes, end / reach) * ~draft.fixed for end in ends]
+            # At first, the many entries that a solver left just inside their bounds stay where they are.
+            least_room = _CRAMPED * self.sizes * (number == 0 and not polish)
+            room = [np.where(side > least_room, side, 0.0) for side in room]
             gradients = cuts[near] @ self.matrix if self.curved else self.matrix[cuts.indices[near]]
             step = _step(
                 gradients, is_equation[near], missing[near], faults[near] > 0, wide[near], room, reach
@@ -242,8 +259,11 @@ def _step(
         # Each inequality gets a slack, which is as free to move as the row is far from its limit.
         slack = np.where(equal, 0.0, np.abs(missing) / reach)[core]
         target = np.where(equal, missing, 1.5 * np.maximum(missing, 0.0))[core]
-        extended = sp.hstack([matrix[core], sp.eye_array(len(core))], "csr")
-        step = least_change(extended, target, np.append(np.minimum(*room), slack / 10))[: len(step)]
+        free = np.flatnonzero(np.minimum(*room))
+        extended = sp.hstack([matrix[:, free][core], sp.eye_array(len(core), format="csr")], "csr")
+        step[free] = least_change(extended, target, np.append(np.minimum(*room)[free], slack / 10))[
+            : len(free)
+        ]
     for rows, columns, factors in layers:
         lacking = (missing - matrix @ step)[rows]
         moves = np.where(equal[rows], lacking, np.maximum(lacking, 0.0)) / factors

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from marginqp.core.arrays import Index, Mask, Matrix, Vector
 
@@ -36,9 +35,13 @@ def peel(
         How far a variable must be able to move each row to mend it, if it is in no other row or in some.
     """
     count, width = matrix.shape
-    few = np.flatnonzero((np.bincount(matrix.indices, minlength=width) <= _MOST_ROWS) & (up + down > 0))
-    entries = sp.coo_array(matrix[:, few])
-    rows, columns, factors = entries.row.astype(np.intp), few[entries.col], entries.data
+    few = (np.bincount(matrix.indices, minlength=width) <= _MOST_ROWS) & (up + down > 0)
+    at = np.flatnonzero(few[matrix.indices])
+    rows, columns, factors = (
+        np.searchsorted(matrix.indptr, at, "right") - 1,
+        matrix.indices[at],
+        matrix.data[at],
+    )
     reach = np.where(factors > 0, up[columns], down[columns])
     reach = np.where(equal[rows], np.minimum(up, down)[columns], reach) * np.abs(factors)
     left, layers = np.ones(count, dtype=bool), list[Layer]()

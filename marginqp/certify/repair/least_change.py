@@ -5,19 +5,27 @@ from collections.abc import Callable
 import numpy as np
 import qdldl
 import scipy.sparse as sp
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
-from marginqp.core.arrays import Matrix, Vector, scale_rows
+from marginqp.core.arrays import Matrix, Vector, dense, is_dense, scale_rows, squared_norms
 
 #: This many equations are quick to factor even if each shares an entry with every other.
 _FEW = 2000
+#: A matrix of this many cells is quicker dense, however sparse it is.
+_SMALL = 20_000
 _SHIFT = 1e-14
 
 
 def least_change(matrix: Matrix, missing: Vector, room: Vector) -> Vector:
     """A change with `matrix @ change` near `missing`, and each entry small against its `room`."""
-    system = sp.csr_array(matrix * room)
-    norms = np.sqrt(system.power(2).sum(axis=1))
+    if not room.all():
+        change, free = np.zeros(len(room)), np.flatnonzero(room)
+        change[free] = least_change(sp.csr_array(matrix)[:, free], missing, room[free]) if len(free) else 0.0
+        return change
+    small = np.prod(matrix.shape) <= max(_SMALL, 4 * matrix.size) and matrix.shape[0] <= _FEW
+    system = dense(matrix) * room if small else sp.csr_array(matrix * room)
+    norms = np.sqrt(squared_norms(system))
     used = np.flatnonzero(norms > 0)
     change = np.zeros(len(room))
     if not len(used) or not np.isfinite(norms).all():
@@ -33,6 +41,9 @@ def least_change(matrix: Matrix, missing: Vector, room: Vector) -> Vector:
 
 
 def _by_normal_equations(system: Matrix) -> Callable[[Vector], Vector]:
+    if is_dense(system):
+        factors = lu_factor(system @ system.T + _SHIFT * np.eye(len(system)), check_finite=False)
+        return lambda missing: lu_solve(factors, missing, check_finite=False) @ system
     normal = sp.csc_array(system @ system.T + _SHIFT * sp.eye_array(system.shape[0]))
     factor = splu(normal, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
     return lambda missing: factor.solve(missing) @ system

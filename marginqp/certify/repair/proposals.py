@@ -16,6 +16,7 @@ from marginqp.declare import cones
 
 #: Rational elimination takes about a second on a table of this many cells, or with this many rows if dense.
 _MOST_CELLS, _MOST_DENSE_ROWS = 1_000_000, 120
+_MOST_SPARE = 200
 #: An entry that is nearer than this share of its size to a bound moves less, and at first not at all.
 _CRAMPED = 1e-4
 
@@ -32,7 +33,11 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
     terms = equations.sizes @ np.abs(v) + np.abs(system.offset.mid[rows])
     room = np.maximum(np.minimum(upper - v, v - lower), 0.0) * ~draft.fixed
     cautious = np.minimum(np.minimum(sizes, np.abs(v) / _CRAMPED), room / _CRAMPED)
-    cautious[cautious < _CRAMPED**1.5 * sizes] = 0.0
+    cautious[cautious < 100 * _CRAMPED * sizes] = 0.0
+    # At a degenerate vertex, too few entries are clear of their bounds. The next roomiest make up for that.
+    share = np.where((cautious == 0) & (v != 0), room / sizes, 0.0)
+    spare = np.argsort(-share)[: min(len(rows), _MOST_SPARE, np.count_nonzero(share > _CRAMPED**3))]
+    cautious[spare] = np.minimum(100 * _CRAMPED * sizes, room / _CRAMPED**2)[spare]
     bold = np.where(room > 0, sizes, 0.0)
     for weights, exact in ((cautious, False), (bold, False), (np.minimum(sizes, room), True)):
         used = np.flatnonzero(equations.sizes @ weights > 0)
@@ -44,10 +49,10 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
         )
         core, tail, stages = used[core], np.zeros(len(v)), []
         if len(core):
-            matrix = equations.mid[core]
-            columns = np.flatnonzero((np.bincount(matrix.indices, minlength=len(v)) > 0) & (weights > 0))
+            columns = np.flatnonzero((np.isin(np.arange(len(rows)), core) @ equations.sizes) * weights > 0)
+            matrix = equations.mid[:, columns][core] if not exact else equations.mid[core]
             if not exact:
-                tail[columns] = least_change(matrix[:, columns], -residuals.mid[core], weights[columns])
+                tail[columns] = least_change(matrix, -residuals.mid[core], weights[columns])
                 stages.append(Stage(rows[core], columns, weights[columns]))
             elif (order := _best_first(matrix, columns, weights)) is not None:
                 stages.append(Stage(rows[core], order, None))
