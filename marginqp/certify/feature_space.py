@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from scipy.linalg import solve_triangular
 
 from marginqp.certify.cone.kernel import FeatureSpace, KernelProblem, KernelUse
-from marginqp.certify.scores import kernel_scores
+from marginqp.certify.scores import kernel_diagonal_bound, kernel_scores
 from marginqp.core.arrays import Dense, Vector, dense, first_equal_row
 from marginqp.core.balls import OUTWARD, Ball, BallMatrix
 from marginqp.data.kernels import Polynomial
@@ -41,8 +41,10 @@ class KernelView:
         combinations = [(image(v), sample.y, image(a)) for a, v in model.combinations if image(v) is not None]
         w = program.place_of(model.w) if model.uses("w") else None
         use = KernelUse(sample.kernel_features[0].shape[1], w, scores, combinations)
-        lengths = np.sqrt(np.abs(sample.gram_diagonal())) * OUTWARD
-        space = FeatureSpace(partial(kernel_scores, sample), lengths, cache(partial(_null_equations, sample)))
+        lengths = np.sqrt(np.abs(kernel_diagonal_bound(sample))) * OUTWARD
+        space = FeatureSpace(
+            partial(kernel_scores, sample, precise=True), lengths, cache(partial(_null_equations, sample))
+        )
         problem = KernelProblem(program, use, space)
         return cls(problem if problem.supported else None, sample)
 

@@ -7,11 +7,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.certify.cone.problem import ConeRows
-from marginqp.core.arrays import Dense, Matrix, Vector
+from marginqp.core.arrays import Dense, Index, Matrix, Vector
 from marginqp.declare import cones
 
 #: A ratio of coordinates beyond this makes a tangent that is as good as an axis.
 _STEEPEST = 1e30
+#: An eigenvalue below this share of the largest may be 0.
+_NULL = 1e-5
+#: A semidefinite cone whose planes have more entries than this gets none.
+_MOST_ENTRIES = 2_000_000
 
 
 def inward(cone: cones.Cone, width: int) -> Vector:
@@ -24,12 +28,11 @@ def inward(cone: cones.Cone, width: int) -> Vector:
 
 
 def tangents(tables: Sequence[ConeRows], values: Vector) -> Matrix:
-    """A matrix N such that, near `values`, the curved cones hold the points s with N s >= 0.
-
-    Semidefinite cones are left out, as no few planes describe them.
-    """
+    """A matrix N such that, near `values`, the curved cones hold the points s with N s >= 0."""
     parts = [sp.csr_array((0, len(values)))]
     for cone, rows in tables:
+        if isinstance(cone, cones.Semidefinite):
+            parts += [_near_null_space(values, entries) for entries in rows]
         for normals in _normals(cone, values[rows]):
             starts = np.arange(len(rows) + 1) * rows.shape[1]
             parts.append(
@@ -38,6 +41,22 @@ def tangents(tables: Sequence[ConeRows], values: Vector) -> Matrix:
     matrix = sp.vstack(parts, "csr")
     matrix.eliminate_zeros()
     return matrix
+
+
+def _near_null_space(values: Vector, entries: Index) -> Matrix:
+    """The planes u' S u >= 0, for the eigenvectors u of the least eigenvalues and for their sums in pairs."""
+    order = math.isqrt(len(entries))
+    matrix = np.nan_to_num(values[entries]).reshape(order, order)
+    eigenvalues, vectors = np.linalg.eigh(matrix + matrix.T)
+    nullity = np.count_nonzero(eigenvalues <= _NULL * abs(eigenvalues[-1])) or order
+    first, second = np.triu_indices(nullity if (nullity * order) ** 2 <= _MOST_ENTRIES else 0)
+    u = (vectors[:, first] + vectors[:, second]).T / 2
+    planes = (
+        (u[:, :, None] * u[:, None, :]).ravel(),
+        np.tile(entries, len(u)),
+        np.arange(len(u) + 1) * order**2,
+    )
+    return sp.csr_array(planes, shape=(len(u), len(values)))
 
 
 def _normals(cone: cones.Cone, points: Dense) -> list[Dense]:

@@ -146,20 +146,23 @@ class Repair:
         v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.pinned
         identity = sp.eye_array(len(equal), format="csr")
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
+        # Settling the equations moves each free entry a little, even where a row's own terms are nearly 0.
+        drift = self.system.matrix.sizes @ (self.sizes * ~draft.fixed) / 10 if equal.any() else 0.0
         active = None
         for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
             rows, terms = self.rows(v, precise=margin < _ROUGH), self.terms(v)
             cuts = sp.vstack([linear, tangents(self.curved, rows.mid)], "csr") if self.curved else linear
             is_equation, weights = np.arange(cuts.shape[0]) < equal.sum(), abs(cuts)
             value, scale = cuts @ rows.mid, weights @ terms
+            cushion = margin * (weights @ (terms + drift))
             # The checker allows for rounding in each coordinate of a curved cone.
-            least = (margin + 2 * LIBRARY_ERROR * (np.diff(cuts.indptr) - 1)) * scale + 2 * (
-                weights @ rows.rad
+            least = (
+                cushion + 2 * LIBRARY_ERROR * (np.diff(cuts.indptr) - 1) * scale + 2 * (weights @ rows.rad)
             )
             faults = np.where(is_equation, np.abs(value) - max(margin / 30, 2 * EPS) * scale, least - value)
             missing = np.where(is_equation, -value, 2 * least - value)
             if polish and number < _POLISHING_STEPS:
-                active = (value <= _ACTIVE * scale) if active is None else active
+                active = (value <= _ACTIVE * scale) if active is None or len(active) != len(value) else active
                 is_equation, faults = is_equation | active, np.where(active, np.abs(missing), faults)
             if not (faults > 0).any() or not np.isfinite(faults).all():
                 break
@@ -210,7 +213,7 @@ class Repair:
                 constraints += cone.holding(points / _DEPTH if linear else points)
             shortfall = sum(cp.sum_squares(1 - depth) + 100 * cp.sum(cp.neg(depth)) for depth in depths)
             problem = cp.Problem(cp.Minimize(shortfall + 1e-4 * cp.sum_squares(u)), constraints)
-        if not solved(problem, deadline, accuracy=1e-10):
+        if not any(solved(problem, deadline, accuracy=accuracy) for accuracy in (1e-10, 1e-8)):
             return None
         v, pinned = draft.v.copy(), draft.pinned.copy()
         v[free] += _DEPTH * self.sizes[free] * u.value
