@@ -22,6 +22,7 @@ from marginqp.certify.repair.proposals import proposals
 from marginqp.certify.residuals import Residuals
 from marginqp.core.arrays import EPS, Mask, Vector
 from marginqp.core.balls import Ball
+from marginqp.core.threads import own_threads
 from marginqp.declare.lowering import Role
 from marginqp.declare.program import ConeProgram
 
@@ -93,6 +94,7 @@ class BoundSearch:
             )
         return ""
 
+    @own_threads()
     def bounds(self, residuals: Residuals) -> Bounds:
         """From a point that has a value for every entry of the program."""
         if self.obstacle:

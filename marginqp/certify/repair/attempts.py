@@ -19,23 +19,28 @@ def repaired(
 
     `proved` says whether a point so far has given a bound, so that only a tighter one is of use.
     """
-    yield repair.by_newton(draft, margin)
-    if not proved() and not np.array_equal((rounded := repair.rounded(draft)).fixed, draft.fixed):
-        yield repair.by_newton(rounded, margin)
-        draft = rounded if proved() else draft
-    if not thorough:
-        return
-    yield repair.by_newton(draft, margin, polish=True)
-    if proved():
-        yield repair.by_newton(draft, _THINNEST)
-        yield repair.by_newton(draft, _THINNEST, polish=True)
-        return
-    for other in (30 * margin, _THINNEST, 1000 * margin):
-        yield repair.by_newton(draft, other)
+    # Where to start (None for the rounded draft), the margin, and whether to cushion it.
+    settings: list[tuple[Draft | None, float, bool]] = [(draft, margin, False)]
+    if (repair.equal | draft.pinned).any():
+        settings.append((draft, margin, True))
+    settings.append((None, margin, False))
+    if thorough:
+        settings += [(draft, 30 * margin, False), (draft, _THINNEST, False), (draft, 1000 * margin, True)]
+    for start, other, cushioned in settings:
+        if start is None and np.array_equal((start := repair.rounded(draft)).fixed, draft.fixed):
+            continue
+        yield repair.by_newton(start, other, cushioned=cushioned)
         if proved():
-            yield repair.by_newton(draft, other, polish=True)
+            if thorough:
+                yield repair.by_newton(start, other, polish=True, cushioned=cushioned)
+                yield repair.by_newton(start, max(other / 100, _THINNEST), cushioned=cushioned)
+                yield repair.by_newton(start, _THINNEST, polish=True, cushioned=cushioned)
             return
-    if time.perf_counter() < deadline and (inner := repair.interior(draft, deadline)) is not None:
+    if (
+        thorough
+        and time.perf_counter() < deadline
+        and (inner := repair.interior(draft, deadline)) is not None
+    ):
         for other in (margin, _THINNEST, 1000 * margin):
             yield (mixed := repair.toward(draft, inner, other))
             yield repair.by_newton(mixed, other, polish=True)

@@ -137,17 +137,17 @@ class Repair:
             )
         return draft
 
-    def by_newton(self, draft: Draft, margin: float, polish: bool = False) -> Draft:
+    def by_newton(self, draft: Draft, margin: float, polish: bool = False, cushioned: bool = False) -> Draft:
         """Steps on the tangent planes, in the metric of a barrier so that no near row is crossed.
 
         A solver leaves some active rows violated and others slack. Mending the first costs the objective
-        what `polish` wins back, by making the others tight too.
+        what `polish` wins back, by making the others tight too. Settling the equations moves each free entry
+        a little, and `cushioned` allows for that even in a row whose own terms are nearly 0.
         """
         v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.pinned
         identity = sp.eye_array(len(equal), format="csr")
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
-        # Settling the equations moves each free entry a little, even where a row's own terms are nearly 0.
-        drift = self.system.matrix.sizes @ (self.sizes * ~draft.fixed) / 10 if equal.any() else 0.0
+        drift = self.system.matrix.sizes @ (self.sizes * ~draft.fixed) / 10 if cushioned else 0.0
         active = None
         for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
             rows, terms = self.rows(v, precise=margin < _ROUGH), self.terms(v)

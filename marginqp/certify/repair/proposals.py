@@ -63,7 +63,7 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
 
 
 def _best_first(matrix: Matrix, columns: Index, weights: Vector) -> Index | None:
-    """The columns in the order of a well-conditioned basis. None if rational arithmetic would be slow."""
+    """The columns in the order of a well-conditioned basis. None if rationals would be slow, or add nothing."""
     count = matrix.shape[0]
     whole = np.array_equal(matrix.data, np.round(matrix.data)) and np.abs(matrix.data).max() < 100
     if matrix.nnz > _MOST_CELLS / 4 or (min(count, len(columns)) > _MOST_DENSE_ROWS and not whole):
@@ -73,5 +73,7 @@ def _best_first(matrix: Matrix, columns: Index, weights: Vector) -> Index | None
     table = matrix[:, columns].toarray() * weights[columns]
     if not np.isfinite(table).all():
         return None
-    order = qr(table / np.abs(table).max(axis=1, keepdims=True), mode="r", pivoting=True)[1]
+    triangle, order = qr(table / np.abs(table).max(axis=1, keepdims=True), mode="r", pivoting=True)
+    if count <= len(columns) and abs(triangle[count - 1, count - 1]) > _CRAMPED:
+        return None
     return columns[order[: count + 20]]
