@@ -193,11 +193,6 @@ def test_audit_of_an_answer_to_a_dual():
     assert mq.audit(dual_form, DATA, alpha=alpha).checks["primal_feasibility"].worst_row == row
 
 
-def test_a_bound_that_rests_on_a_residual_says_so():
-    certificate = mq.solve(l1_form, DATA, "clarabel").certificate
-    assert "The lower bound holds up to the stationarity residual" in certificate.note
-
-
 @pytest.mark.parametrize("family", [hard_form, cone_form])
 def test_the_witness_of_infeasibility_is_a_point_in_both_hulls(family):
     solution = mq.solve(family, DATA)

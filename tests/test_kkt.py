@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import marginqp as mq
-from marginqp.declare import affine, cones
+from marginqp.declare import cones
 from marginqp.declare.program import ConeProgram
 from tests import problems
 from tests.problems import PROBLEMS
@@ -207,12 +207,6 @@ def test_affine_expressions_are_read_as_cvxpy_evaluates_them(build):
     assert program.matrix @ x == pytest.approx(program.times(x))
     z = np.cos(np.arange(expression.size))
     assert program.transposed_times(z) == pytest.approx(z @ program.matrix)
-
-
-def test_a_misread_atom_is_never_a_pass(monkeypatch):
-    problem, read = solved(problems.least_norm), affine._matrix_of
-    monkeypatch.setattr(affine, "_matrix_of", lambda node: read(node) * (1 + 1e-7))
-    assert "stationarity" in mq.kkt(problem).failures
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from marginqp.core.structure import WidestMargin
 from marginqp.declare.formulation import Task
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.model import Conditioning, Model
-from marginqp.declare.solver_forms import SolverForm, solver_forms
+from marginqp.declare.solver_forms import SolverForm, WhitenedForm, solver_forms
 from marginqp.results.candidate import Candidate
 
 
@@ -86,7 +86,9 @@ class Lowered:
 
     @property
     def note(self) -> str:
-        return ", rescaled" if self.form.units else ""
+        return (
+            ", whitened" if isinstance(self.form, WhitenedForm) else ", rescaled" if self.form.units else ""
+        )
 
     def candidate(self, status: str) -> Candidate:
         if (point := self.form.point()) is None:

@@ -191,8 +191,11 @@ class DeclaredAudit:
         certificate, root = self._with_rows(result), math.sqrt(self.tol)
         pairs: list[tuple[str, Any, Any, float]] = [("alpha", candidate.alpha, plane.alpha, 0.0)]
         if not self.task.lifted.primal:
-            nearest = None if candidate.b is None else np.clip(candidate.b, *plane.interval)
-            pairs = [("w", candidate.w, plane.w, plane.w_floor), ("b", candidate.b, nearest, 1.0)]
+            nearest = (
+                None if candidate.b is None or plane.w is None else np.clip(candidate.b, *plane.interval)
+            )
+            w = candidate.w if self.sample.linear else candidate.variables.get("w")
+            pairs = [("w", w, plane.w, plane.w_floor), ("b", candidate.b, nearest, 1.0)]
         for name, given, found, floor in pairs:
             if given is not None and found is not None:
                 apart, size = float(np.linalg.norm(given - found)), float(np.linalg.norm(found)) + floor

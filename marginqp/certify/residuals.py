@@ -57,8 +57,16 @@ class Residuals:
     @cached_property
     def products(self) -> Vector:
         """For each row, its share of the gap."""
-        program, point, z = self.program, self.point, self.z
-        return program.net_by_cone(z * np.where(program.where(roles=_WRITTEN), point.written, point.lowered))
+        program, point, written = self.program, self.point, self.program.where(roles=_WRITTEN)
+        shares = program.net_by_cone(self.z * np.where(written, point.written, point.lowered))
+        # An atom's own variables may be those of another optimum, so only its rows' total is exact.
+        if (total := shares[~written].sum()) > self._share_of_atoms:
+            shares[~written] *= self._share_of_atoms / total
+        return shares
+
+    @cached_property
+    def _share_of_atoms(self) -> float:
+        return abs(self.point.objective - self.value - float(self.z @ self.point.written))
 
     def shares_by_entry(self, scale: float) -> Vector:
         curved = self.drops * (self.program.curvature > 0)
@@ -68,7 +76,7 @@ class Residuals:
         """The four conditions. `scale` is that of the objective."""
         point, program, z = self.point, self.program, self.z
         curved = program.curvature > 0
-        slackness = abs(point.objective - self.value - float(z @ point.written))
+        slackness = self._share_of_atoms
         slackness += float(program.net_by_cone(z * point.written).sum() + self.drops[~curved].sum())
         slopes = worst_of(self.unbalanced, self.slope_terms, slope_tol)
         squares = Check(float(self.drops[curved].sum()), scale, tol)

@@ -211,7 +211,7 @@ class Lowering:
         if squares.absolute is None:
             return scale * squares.expression
         self.remainders.append((remainder, self.lowered(x), squares.absolute))
-        return scale * squares.expression + remainder
+        return atoms.AddExpression([scale * squares.expression, remainder])  # `+` would drop a 0
 
     def _root(self, squared: cp.Expression, owner: cp.Expression) -> tuple[cp.Variable, cp.Variable]:
         root = inner = self.lowered(squared)

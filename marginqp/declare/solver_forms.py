@@ -6,14 +6,20 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
-from marginqp.core.arrays import Mask, Vector
+from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector, column_sizes, power_of_two, scale_rows
+from marginqp.core.balls import Ball, BallMatrix
+from marginqp.declare import cones
 from marginqp.declare.internals import CVXPY_LOCK, rebuilt
 from marginqp.declare.lowering import Block, Role
 from marginqp.declare.program import ConeProgram
 from marginqp.declare.units import Scales, Units
 
 _RESCALINGS = 4
+#: Columns whose singular values spread by more than this are worth a change of basis.
+_COLLINEAR = 1e-4
+_MOST_WHITENING_WORK = 2e8
 
 
 class SolverForm:
@@ -47,9 +53,7 @@ class SolverForm:
         program, units = self.program, self.units
         if any(variable.value is None for variable in self.problem.variables()):
             return None
-        x, z = np.zeros(program.size), np.zeros(len(program.rows.constant))
-        for variable in self.problem.variables():
-            x[program.places[variable.id]] = np.ravel(variable.value)
+        x, z = self._values(), np.zeros(len(program.rows.constant))
         for k, constraint in self.constraints.items():
             if (multipliers := program.blocks[k].multipliers(constraint)) is not None:
                 z[program.spans[k]] = multipliers
@@ -57,6 +61,12 @@ class SolverForm:
             x, z = x * units.variables, z * units.objective / units.rows
         self.x = x
         return x, z
+
+    def _values(self) -> Vector:
+        x = np.zeros(self.program.size)
+        for variable in self.problem.variables():
+            x[self.program.places[variable.id]] = np.ravel(variable.value)
+        return x
 
     def _objective(self, cost: Vector, curvature: Vector) -> cp.Expression:
         program, terms = self.program, [cp.Constant(0.0)]
@@ -91,8 +101,70 @@ class SolverForm:
         return self._seen[id(node)]
 
 
+class WhitenedForm(SolverForm):
+    """With the free entries in a basis that makes their columns orthogonal, which no scaling can do."""
+
+    def __init__(self, program: ConeProgram, entries: Index, basis: Dense) -> None:
+        self.program, self.units, self.x = program, None, None
+        change = sp.lil_array(sp.eye_array(program.size))
+        change[np.ix_(entries, entries)] = basis
+        self._change = BallMatrix.exact(change)
+        matrix = (
+            program.ball_matrix @ self._change
+        ).mid  # in twice the precision, as most of each sum cancels
+        with CVXPY_LOCK:
+            self._v = v = cp.Variable(program.size)
+            self.constraints = {
+                k: _in_cones(block, matrix[span] @ v + program.rows.constant[span])
+                for k, (block, span) in enumerate(zip(program.blocks, program.spans, strict=True))
+                if block.role != Role.DOMAIN
+            }
+            goal, curved = (program.cost @ self._change.mid) @ v, np.flatnonzero(program.curvature)
+            if len(curved):
+                roots = scale_rows(self._change.mid[curved], np.sqrt(program.curvature[curved]))
+                goal = goal + cp.sum_squares(roots @ v) / 2
+            self.problem = cp.Problem(cp.Minimize(goal), list(self.constraints.values()))
+
+    def _values(self) -> Vector:
+        return self._change.times(Ball.exact(self._v.value)).mid
+
+    @classmethod
+    def if_needed(cls, program: ConeProgram) -> "WhitenedForm | None":
+        free = np.zeros(program.size, dtype=bool)
+        for variable in program.lowering.source_variables:
+            free[program.place_of(variable)] = True
+        entries = np.flatnonzero(free & np.isinf(program.box).all(axis=0))
+        if not 1 < len(entries) ** 2 * (program.matrix.shape[0] + len(entries)) <= _MOST_WHITENING_WORK:
+            return None
+        columns = np.vstack(
+            [program.matrix[:, entries].toarray(), np.diag(np.sqrt(program.curvature[entries]))]
+        )
+        units = power_of_two(column_sizes(columns))
+        _, values, vectors = np.linalg.svd(columns / units, full_matrices=False)
+        if values[-1] >= _COLLINEAR * values[0]:
+            return None
+        # A direction that rounding alone sets apart is left at its size.
+        return cls(
+            program, entries, vectors.T / units[:, None] / np.where(values > EPS * values[0], values, 1.0)
+        )
+
+
+def _in_cones(block: Block, rows: cp.Expression) -> cp.Constraint:
+    """A constraint like the block's, whose multipliers the block can read."""
+    if isinstance(block.cone, cones.Zero | cones.NonNegative):
+        return cp.Zero(-rows) if isinstance(block.cone, cones.Zero) else rows >= 0
+    places = np.split(np.argsort(block.layout.ravel()), np.cumsum([side.size for side in block.sides])[:-1])
+    sides = [
+        rows[place].reshape(side.shape, order="C") for place, side in zip(places, block.sides, strict=True)
+    ]
+    return rebuilt(block.constraint, sides)
+
+
 def solver_forms(program: ConeProgram, plain: bool = True) -> Iterator[SolverForm]:
-    """Equivalent forms to solve in turn: as written, then in units that each solve suggests for the next."""
+    """Equivalent forms to solve in turn: as written, then in units that each solve suggests for the next.
+
+    Columns that are nearly collinear get a form of their own, last.
+    """
     x = None
     if plain:
         yield (form := SolverForm(program))
@@ -109,7 +181,9 @@ def solver_forms(program: ConeProgram, plain: bool = True) -> Iterator[SolverFor
             and not any(informed <= was and abs(math.log2(size / old)) < 3 for old, was in tried)
         ]
         if not fresh:
-            return
+            break
         tried.append(fresh[0])
         yield (form := SolverForm(program, scales.units(fresh[0][0], x if fresh[0][1] else None)))
         x = form.x
+    if (whitened := WhitenedForm.if_needed(program)) is not None:
+        yield whitened

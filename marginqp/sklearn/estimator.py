@@ -299,7 +299,13 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         alpha[self.support_] = self.dual_coef_[0] * data.y[self.support_]
         w = getattr(self, "coef_", None)
         return grade(
-            self.formulation_, data, w, self.intercept_, alpha if w is None or alpha.any() else None, tol
+            self.formulation_,
+            data,
+            w,
+            self.intercept_,
+            alpha if w is None or alpha.any() else None,
+            tol,
+            expansion=w is None,
         )
 
     def _pair_scores(self, X: Any) -> Dense:

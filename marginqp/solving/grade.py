@@ -29,11 +29,22 @@ class Grade(Certificate):
 
 
 def grade(
-    formulation: Any, data: Dataset, w: Any = None, b: Any = None, alpha: Any = None, tol: float = 1e-8
+    formulation: Any,
+    data: Dataset,
+    w: Any = None,
+    b: Any = None,
+    alpha: Any = None,
+    tol: float = 1e-8,
+    expansion: bool = False,
 ) -> Grade:
+    """With `expansion`, alpha y holds a kernel classifier's coefficients, which need not be multipliers."""
     TOLERANCES.check("tol", tol)
     task = as_formulation(formulation).on(data)
     candidate = _given(task, w, b, alpha)
+    if expansion and task.structure is None and candidate.alpha is not None:
+        candidate = replace(
+            candidate, alpha=None, variables={"w": task.lifted.model.combined(candidate.alpha)}
+        )
     request = Request(tol)
     judge = Judge(task, request)
     solution = judge.audit(candidate)
@@ -89,5 +100,7 @@ def _completed(task: Task, candidate: Candidate, reference: Solution) -> Candida
         return None
     if candidate.alpha is None:
         return replace(candidate, alpha=reference.alpha[task.sample.rows])
+    if not task.sample.linear and task.structure is None:
+        return replace(candidate, variables=reference.variables)
     inner = reference.classifier
     return replace(candidate, w=inner.coefficients, b=inner.offset) if task.sample.linear else None

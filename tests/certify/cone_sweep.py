@@ -78,9 +78,9 @@ def fault(certificate, outcome, minimises, objective=None, tol=0.0, zero=0.0):
     return None
 
 
-def trials(seed, time_limit=3.0):
+def trials(case, seed, time_limit=1.0):
     """(route, formulation, whether it was certified, fault) for each verdict on one instance."""
-    data, kind, declared = instance(seed)
+    data, kind, declared = case
     random = np.random.default_rng(seed)
     for formulation, outcome in declared:
         problem = formulation.replace(kernel=None).problem(data)
@@ -133,7 +133,12 @@ def survey(seeds):
     """By route: the verdicts, and those that were certified (for kkt, decided). Then the faults."""
     counts, certified, faults = Counter(), Counter(), []
     for seed in seeds:
-        for route, formulation, passed, wrong in trials(seed):
+        try:
+            case = instance(seed)
+        except ArithmeticError:  # the reference gave up, so there is nothing to judge by
+            counts["no reference",] += 1
+            continue
+        for route, formulation, passed, wrong in trials(case, seed):
             counts[route] += 1
             certified[route] += bool(passed)
             faults += [(seed, route[0], str(formulation), wrong)] if wrong else []

@@ -207,7 +207,7 @@ class KernelDual(Dual):
             present = kernel.multiples.magnitude != 0
             alone = np.flatnonzero(present[:, 0] & (present.sum(axis=1) == 1))
             sizes = np.abs(coefficients[alone]).sum(axis=1) * np.abs(kernel.multiples.mid[alone, 0])
-            if len(alone):
+            if sizes.any():
                 self.absorbing = int(alone[np.argmax(sizes)])
             else:
                 null = space.null_equations()

@@ -18,7 +18,7 @@ from marginqp.certify.repair.cuts import inward, tangents
 from marginqp.certify.repair.layers import peel
 from marginqp.certify.repair.least_change import least_change
 from marginqp.certify.repair.recovery import solved
-from marginqp.core.arrays import EPS, Mask, Matrix, Vector, ratios, scale_rows
+from marginqp.core.arrays import EPS, Index, Mask, Matrix, Vector, ratios, scale_rows
 from marginqp.core.balls import Ball
 from marginqp.declare import cones
 from marginqp.declare.internals import CVXPY_LOCK
@@ -124,12 +124,10 @@ class Repair:
         """With the entries that are nearly 0, or nearly at a bound, fixed there."""
         near = _NEGLIGIBLE * np.maximum(self.sizes, 1e-2 * self.sizes.max(initial=0.0))
         small = np.abs(draft.v) <= near
-        for _, rows in self.curved:  # the entries of a cone vanish together, or not at all
-            entries = self.system.matrix.sizes[rows.ravel()]
-            vanishing = (entries @ ~small + np.abs(self.system.offset.mid[rows.ravel()])).reshape(
-                rows.shape
-            ) == 0
-            small &= np.repeat(~vanishing.all(axis=1), rows.shape[1]) @ entries == 0
+        present = self.terms(~small + 0.0) > 0
+        for cone, rows in self.curved:  # but not one that holds up a cone that stays
+            staying = rows[present[rows].any(axis=1), : 1 if isinstance(cone, cones.SecondOrder) else None]
+            small[self.matrix[staying.ravel()].indices] = False
         draft = draft.with_fixed(small & ~draft.fixed & (self.lower <= 0) & (self.upper >= 0))
         for end in (self.lower, self.upper):
             draft = draft.with_fixed(
@@ -144,14 +142,16 @@ class Repair:
         what `polish` wins back, by making the others tight too. Settling the equations moves each free entry
         a little, and `cushioned` allows for that even in a row whose own terms are nearly 0.
         """
+        draft = self._with_apexes_pinned(draft)
         v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.pinned
         identity = sp.eye_array(len(equal), format="csr")
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
         drift = self.system.matrix.sizes @ (self.sizes * ~draft.fixed) / 10 if cushioned else 0.0
+        curved = [(c, r if isinstance(c, cones.Power) else r[~equal[r[:, 0]]]) for c, r in self.curved]
         active = None
         for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
             rows, terms = self.rows(v, precise=margin < _ROUGH), self.terms(v)
-            cuts = sp.vstack([linear, tangents(self.curved, rows.mid)], "csr") if self.curved else linear
+            cuts = sp.vstack([linear, tangents(curved, rows.mid)], "csr") if curved else linear
             is_equation, weights = np.arange(cuts.shape[0]) < equal.sum(), abs(cuts)
             value, scale = cuts @ rows.mid, weights @ terms
             cushion = margin * (weights @ (terms + drift))
@@ -175,11 +175,60 @@ class Repair:
             least_room = _CRAMPED * self.sizes * (number == 0 and not polish)
             room = [np.where(side > least_room, side, 0.0) for side in room]
             gradients = cuts[near] @ self.matrix if self.curved else self.matrix[cuts.indices[near]]
-            step = _step(
+            step = self._step(
                 gradients, is_equation[near], missing[near], faults[near] > 0, wide[near], room, reach
             )
             v = np.clip(v + step, self.lower, self.upper)
         return replace(draft, v=v)
+
+    def _step(
+        self,
+        matrix: Matrix,
+        equal: Mask,
+        missing: Vector,
+        faulty: Mask,
+        terms: Vector,
+        room: list[Vector],
+        reach: float,
+    ) -> Vector:
+        """A step with `matrix @ step` equal to `missing` in the equations, and at least that in the other rows."""
+        core, layers = peel(
+            matrix,
+            equal,
+            room[0],
+            room[1],
+            _LEAST_SHARES[0] * terms,
+            _LEAST_SHARES[1] * terms,
+            self._row_counts,
+        )
+        step = np.zeros(matrix.shape[1])
+        if faulty[core].any():
+            # Each inequality gets a slack, which is as free to move as the row is far from its limit.
+            slack = np.where(equal, 0.0, np.abs(missing) / reach)[core]
+            target = np.where(equal, missing, 1.5 * np.maximum(missing, 0.0))[core]
+            free = np.flatnonzero(np.minimum(*room))
+            extended = sp.hstack([matrix[:, free][core], sp.eye_array(len(core), format="csr")], "csr")
+            step[free] = least_change(extended, target, np.append(np.minimum(*room)[free], slack / 10))[
+                : len(free)
+            ]
+        for rows, columns, factors in layers:
+            lacking = (missing - matrix @ step)[rows]
+            moves = np.where(equal[rows], lacking, np.maximum(lacking, 0.0)) / factors
+            order = np.argsort(np.abs(moves))  # of the rows that share a variable, the neediest is last
+            step[columns[order]] = step[columns[order]] + moves[order]
+        return step
+
+    @cached_property
+    def _row_counts(self) -> Index:
+        return np.bincount(self.matrix.indices, minlength=self.matrix.shape[1])
+
+    def _with_apexes_pinned(self, draft: Draft) -> Draft:
+        """A second-order cone whose top is fixed at 0 holds only its apex."""
+        pinned = draft.pinned.copy()
+        for cone, rows in self.curved:
+            if isinstance(cone, cones.SecondOrder) and draft.fixed.any():
+                pinned[rows[self.terms(np.where(draft.fixed, draft.v, 1.0))[rows[:, 0]] == 0]] = True
+        return replace(draft, pinned=pinned)
 
     @cached_property
     def _natural_terms(self) -> Vector:
@@ -244,32 +293,3 @@ class Repair:
         rows = np.flatnonzero(self.equal | draft.pinned)
         change = least_change(self.matrix[rows], -self.rows(draft.v).mid[rows], self.sizes * ~draft.fixed)
         return replace(draft, v=draft.v + change)
-
-
-def _step(
-    matrix: Matrix,
-    equal: Mask,
-    missing: Vector,
-    faulty: Mask,
-    terms: Vector,
-    room: list[Vector],
-    reach: float,
-) -> Vector:
-    """A step with `matrix @ step` equal to `missing` in the equations, and at least that in the other rows."""
-    core, layers = peel(matrix, equal, room[0], room[1], _LEAST_SHARES[0] * terms, _LEAST_SHARES[1] * terms)
-    step = np.zeros(matrix.shape[1])
-    if faulty[core].any():
-        # Each inequality gets a slack, which is as free to move as the row is far from its limit.
-        slack = np.where(equal, 0.0, np.abs(missing) / reach)[core]
-        target = np.where(equal, missing, 1.5 * np.maximum(missing, 0.0))[core]
-        free = np.flatnonzero(np.minimum(*room))
-        extended = sp.hstack([matrix[:, free][core], sp.eye_array(len(core), format="csr")], "csr")
-        step[free] = least_change(extended, target, np.append(np.minimum(*room)[free], slack / 10))[
-            : len(free)
-        ]
-    for rows, columns, factors in layers:
-        lacking = (missing - matrix @ step)[rows]
-        moves = np.where(equal[rows], lacking, np.maximum(lacking, 0.0)) / factors
-        order = np.argsort(np.abs(moves))  # of the rows that share a variable, the neediest is last
-        step[columns[order]] = step[columns[order]] + moves[order]
-    return step

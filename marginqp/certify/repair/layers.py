@@ -21,7 +21,13 @@ class Layer(NamedTuple):
 
 
 def peel(
-    matrix: Matrix, equal: Mask, up: Vector, down: Vector, alone: Vector, shared: Vector
+    matrix: Matrix,
+    equal: Mask,
+    up: Vector,
+    down: Vector,
+    alone: Vector,
+    shared: Vector,
+    ranks: Index | None = None,
 ) -> tuple[Index, list[Layer]]:
     """The core of rows that are left, and the layers, in an order in which none undoes an earlier one.
 
@@ -33,6 +39,8 @@ def peel(
         How far each variable may move in each direction.
     alone, shared
         How far a variable must be able to move each row to mend it, if it is in no other row or in some.
+    ranks
+        Of the variables that could mend a row, that of least rank does, or else that of most effect.
     """
     count, width = matrix.shape
     few = (np.bincount(matrix.indices, minlength=width) <= _MOST_ROWS) & (up + down > 0)
@@ -54,7 +62,7 @@ def peel(
         able = np.flatnonzero(harmless & (reach > np.where(rising + falling == 1, alone[rows], shared[rows])))
         if not len(able):
             break
-        able = able[np.argsort(-reach[able], kind="stable")]
+        able = able[np.lexsort([-reach[able], *([] if ranks is None else [ranks[columns[able]]])])]
         best = able[np.unique(rows[able], return_index=True)[1]]
         layers.insert(0, Layer(rows[best], columns[best], factors[best]))
         left[rows[best]] = False
