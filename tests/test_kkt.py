@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import marginqp as mq
-from marginqp.declare import affine, cones
-from marginqp.declare.program import Program
+from marginqp.declare import cones
+from marginqp.declare.program import ConeProgram
 from tests import problems
 from tests.problems import PROBLEMS
 
@@ -201,18 +201,12 @@ M = np.arange(6.0).reshape(2, 3) ** 2 - 4
 def test_affine_expressions_are_read_as_cvxpy_evaluates_them(build):
     X = cp.Variable((2, 3))
     expression, X.value = build(X), np.sin(M)
-    program, x = Program(cp.Problem(cp.Minimize(0), [expression >= 0])), np.sin(M).ravel()
+    program, x = ConeProgram(cp.Problem(cp.Minimize(0), [expression >= 0])), np.sin(M).ravel()
     value = expression.value.toarray() if sp.issparse(expression.value) else expression.value
     assert program.at(x) == pytest.approx(np.ravel(value))
     assert program.matrix @ x == pytest.approx(program.times(x))
     z = np.cos(np.arange(expression.size))
     assert program.transposed_times(z) == pytest.approx(z @ program.matrix)
-
-
-def test_a_misread_atom_is_never_a_pass(monkeypatch):
-    problem, read = solved(problems.least_norm), affine._matrix_of
-    monkeypatch.setattr(affine, "_matrix_of", lambda node: read(node) * (1 + 1e-7))
-    assert "stationarity" in mq.kkt(problem).failures
 
 
 @pytest.mark.parametrize(

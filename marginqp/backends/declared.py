@@ -12,7 +12,7 @@ from marginqp.core.arrays import Vector
 from marginqp.declare.formulation import Task
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.model import Conditioning, Model
-from marginqp.declare.posed import Posed, poses
+from marginqp.declare.solver_forms import SolverForm, WhitenedForm, solver_forms
 from marginqp.problem.composite import Penalty
 from marginqp.results.candidate import Candidate
 
@@ -101,19 +101,21 @@ class Lowered:
     """The declaration in cone form, which hides no multiplier and can be given any units."""
 
     task: Task
-    posed: Posed
+    form: SolverForm
     began: float
 
     @property
     def problem(self) -> cp.Problem:
-        return self.posed.problem
+        return self.form.problem
 
     @property
     def note(self) -> str:
-        return ", rescaled" if self.posed.units else ""
+        return (
+            ", whitened" if isinstance(self.form, WhitenedForm) else ", rescaled" if self.form.units else ""
+        )
 
     def candidate(self, status: str) -> Candidate:
-        if (point := self.posed.point()) is None:
+        if (point := self.form.point()) is None:
             return _no_point(status)
         lifted, (x, z) = self.task.lifted, point
         whole = lifted.candidate(status, x, z)
@@ -137,8 +139,8 @@ def forms(task: Task) -> Iterator[Declared | Lowered]:
     if as_written:
         yield Declared.centred(task)
     began = time.perf_counter()
-    for posed in poses(task.lifted.program, plain=not as_written):
-        yield Lowered(task, posed, began)
+    for form in solver_forms(task.lifted.program, plain=not as_written):
+        yield Lowered(task, form, began)
         began = time.perf_counter()
 
 

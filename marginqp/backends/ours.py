@@ -51,8 +51,8 @@ class OwnBackend(Backend):
         return None if composite.quadratic else "takes only quadratic duals. Use interior_point."
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        why = f"needs a composite form, and this is a {task.form}. Use auto or interior_point."
-        why = self.objection(task.composite) if task.composite else why
+        refusal = f"needs a composite form, and this is a {task.form}. Use auto or interior_point."
+        why = self.objection(task.composite) if task.composite else refusal
         if why:
             yield self.declined(f"cannot take {task.formulation.name}: it {why}")
             return

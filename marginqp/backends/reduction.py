@@ -96,7 +96,7 @@ class Reduction:
         return composite.level[self.kept] - E[self.kept][:, self.squared] @ self.centres, cost[self.free]
 
     def _scale_terms(self, E: Dense) -> Dense:
-        """Give each term of several rows about the size of one. Returns E without the rounding left of a 0."""
+        """Give each term of several rows about the size of one. Returns E, with rounded zeros made 0."""
         composite, X = self.composite, self.sample.X
         others = np.flatnonzero(composite.row[self.kept] < 0)
         if len(others):

@@ -49,7 +49,7 @@ def _add_product(high: float, a: float, b: float) -> tuple[float, float, float]:
 def _subtract(
     values: Vector, starts: Any, columns: Any, x: Vector, rest: Any, sums: Dense, first: int, stop: int
 ) -> None:
-    """sums -= M x on some rows. The lines of `sums` are high, low and radius; those of `rest` are x's last two."""
+    """sums -= M x on some rows. `sums` has the lines high, low and radius; `rest` has x's last two."""
     for i in range(first, stop):
         high, low, mass, inherited = sums[0, i], sums[1, i], abs(sums[1, i]), 0.0
         row = values[starts[i] : starts[i + 1]]

@@ -122,7 +122,7 @@ class Formulation:
         )
 
     def on(self, data: Dataset) -> "Task":
-        """Run the declaration and read it. It is run anew each time, since it may use a global that has changed."""
+        """Run the declaration and read it: anew each time, since it may use a global that has changed."""
         problem, model = self._symbolic(data)
         with CVXPY_LOCK:
             require_weights_heeded(self.declare, problem, model)
@@ -144,8 +144,8 @@ class Formulation:
         except InputError as error:
             if error.__cause__ and model.uses("X") and not is_dense(model.X):
                 raise InputError(
-                    f"{error}. m.X is a sparse matrix for this data, which NumPy's arithmetic does not always take. "
-                    "Write X = m.X.toarray() if hasattr(m.X, 'toarray') else m.X, or keep to products such as m.X @ m.w."
+                    f"{error}. m.X is sparse for this data, and NumPy's arithmetic may not take it. "
+                    "Write m.X.toarray() where it is sparse, or keep to products such as m.X @ m.w."
                 ) from error.__cause__
             raise
         if not isinstance(problem, cp.Problem):

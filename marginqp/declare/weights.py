@@ -36,13 +36,14 @@ def require_weights_heeded(
         same = False
     if not same:
         raise InputError(
-            f"The rows have weights, and {model.name} never reads m.weights, so it would ignore them. Weigh each "
-            "row's loss, as in m.weights @ loss (in a dual, a <= C * m.weights), or drop the weights and class_weight."
+            f"The rows have weights, and {model.name} never reads m.weights, so it would ignore them. "
+            "Weigh each row's loss, as in m.weights @ loss (in a dual, a <= C * m.weights), or drop the "
+            "weights and class_weight."
         )
 
 
 def _values(problem: cp.Problem, model: Symbols, rows: Index) -> tuple[float, list[Vector]]:
-    """The objective and each constraint's sides at a fixed point. The copies of a row share its multiplier."""
+    """The objective and the constraints at a fixed point. The copies of a row share its multiplier."""
     random, copies = np.random.default_rng(0), np.bincount(rows)
     count, dual = len(copies), not model.uses("w")
     leaves: dict[int, Any] = {}

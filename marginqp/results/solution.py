@@ -20,8 +20,8 @@ from marginqp.results.certificate import Certificate
 from marginqp.results.classifier import Classifier
 
 NO_INTERCEPT = (
-    "The declaration holds no intercept, so it determines w and no classifier. Write it with m.margins or m.b, "
-    "or pass intercept=False if b is to be 0."
+    "The declaration holds no intercept, so it determines w and no classifier. Write it with m.margins "
+    "or m.b, or pass intercept=False if b is to be 0."
 )
 
 
@@ -156,8 +156,8 @@ class Solution(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         names = (
-            "status claimed_status message formulation form backend route objective w b b_interval margin alpha "
-            "slack support on_margin witness certificate iterations timings history"
+            "status claimed_status message formulation form backend route objective w b b_interval margin "
+            "alpha slack support on_margin witness certificate iterations timings history"
         )
         shape = {"n": self.data.n, "d": self.data.d, "classes": self.data.classes, "notes": self.sample.notes}
         return jsonable({name: getattr(self, name) for name in names.split()} | shape)

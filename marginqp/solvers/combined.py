@@ -1,4 +1,4 @@
-"""The kernel between terms that are not single rows: repeated rows, pairs of rows, long sums, extra features."""
+"""The kernel between terms: repeated rows, pairs of rows, long sums of rows, and extra features."""
 
 import numpy as np
 import scipy.sparse as sp

@@ -153,7 +153,7 @@ class BoxQP:
         return abs(primal - dual) / (min(abs(primal), max(1e3 * norm, 1e-4 * abs(primal))) or 1e-300)
 
     def reach(self, diagonal: Vector) -> Vector:
-        """How far each beta may have to go: its box, or with no bound, enough to stand up to all the others."""
+        """How far each beta may have to go: its box, or with no bound, enough to balance all the others."""
         width = self.upper - self.lower
         if self.bounded:
             return width

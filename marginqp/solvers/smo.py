@@ -145,7 +145,7 @@ class Smo:
     def _by_multipliers(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, accuracy: float, most_work: float
     ) -> tuple[Point, float]:
-        """Pairs keep one plain sum. The other equalities go into an augmented Lagrangian, as extra features."""
+        """Pairs keep one plain sum. The other equalities go into an augmented Lagrangian, as features."""
         plain = [g for g, row in enumerate(problem.members) if np.isin(row, (0, 1)).all()]
         paired = sorted(plain, key=lambda g: -problem.members[g].sum())[:1]
         others = np.setdiff1d(np.arange(len(problem.totals)), paired)

@@ -1,4 +1,4 @@
-"""The method of multipliers: Newton steps on losses whose kinks are rounded off over an ever narrower band."""
+"""The method of multipliers: Newton steps on kinks that are rounded off over an ever narrower band."""
 
 from dataclasses import replace
 

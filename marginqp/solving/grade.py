@@ -27,11 +27,22 @@ class Grade(Certificate):
 
 
 def grade(
-    formulation: Any, data: Dataset, w: Any = None, b: Any = None, alpha: Any = None, tol: float = 1e-8
+    formulation: Any,
+    data: Dataset,
+    w: Any = None,
+    b: Any = None,
+    alpha: Any = None,
+    tol: float = 1e-8,
+    expansion: bool = False,
 ) -> Grade:
+    """With `expansion`, alpha y holds a kernel classifier's coefficients, which need not be multipliers."""
     TOLERANCES.check("tol", tol)
     task = as_formulation(formulation).on(data)
     candidate = _given(task, w, b, alpha)
+    if expansion and task.composite is None and candidate.alpha is not None:
+        candidate = replace(
+            candidate, alpha=None, variables={"w": task.lifted.model.combined(candidate.alpha)}
+        )
     request = Request(tol)
     judge = Judge(task, request)
     solution = judge.audit(candidate)
@@ -40,6 +51,8 @@ def grade(
         reference = run(task, Auto(), replace(request, tol=min(tol, 1e-8)))
         if reference.status == Status.NOT_SEPARABLE:
             notes.append("The data is not separable, so no answer can be right.")
+        elif task.composite is None and candidate.alpha is not None and not task.sample.linear:
+            solution = judge.audit(replace(candidate, variables=reference.variables))
         elif candidate.alpha is not None and reference.classifier is not None and task.sample.linear:
             # The optimal plane makes the gap alpha's own error.
             inner = reference.classifier

@@ -34,7 +34,7 @@ def identities(
 
 
 def _kinds(answers: list[list[Cell]]) -> dict[str, list[list[Cell]]]:
-    """A formulation with a price, such as a finite C, is soft whatever it was read as: it may have lost its cap."""
+    """One with a price, such as a finite C, is never taken for a hard margin: it may have lost its cap."""
     kinds: dict[str, list[list[Cell]]] = {}
     for cells in sorted(answers, key=lambda cells: _solution(cells).composite is None):
         composite, values = _solution(cells).composite, cells[0].formulation.parameters.values()

@@ -73,7 +73,7 @@ class Judge:
         return replace(solution, certificate=replace(solution.certificate, note=note))
 
     def _completed(self, candidate: Candidate) -> Candidate:
-        """Any feasible multipliers give a true bound, and optimal ones make the gap the answer's own error."""
+        """Any feasible multipliers give a true bound. Optimal ones make the gap the answer's own error."""
         reading = self.task.reading
         if (
             reading is None

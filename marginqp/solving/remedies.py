@@ -39,5 +39,6 @@ def remedy(task: Task, status: Status) -> str:
                 if status == Status.UNBOUNDED
                 else "No point meets all the constraints"
             )
-            return f"{cause} at {name} = {value:.12g}, so {verb} {name}: on this data it must be {limit} about {good:.3g}."
+            advice = f"so {verb} {name}: on this data it must be {limit} about {good:.3g}"
+            return f"{cause} at {name} = {value:.12g}, {advice}."
     return ""

@@ -222,11 +222,10 @@ class _Attempt:
     def _with_classifier(self, solution: Solution, point: Primal, a: Vector) -> Solution:
         problem, sample = self.problem, self.sample
         coefficients, theta, s = point.w.middle + 0.0, point.theta.middle, point.shortfall.middle
-        own = (
-            self.candidate.alpha is not None and self.candidate.multipliers is not None and not sample.linear
-        )
-        alpha = self.candidate.alpha if own else problem.alpha(a)
-        solution = replace(solution, alpha=sample.spread(alpha + 0.0) if problem.A.nnz else None)  # type: ignore[operator]
+        alpha = self.candidate.alpha
+        if alpha is None or self.candidate.multipliers is None or sample.linear:  # else it is what defines w
+            alpha = problem.alpha(a)
+        solution = replace(solution, alpha=sample.spread(alpha + 0.0) if problem.A.nnz else None)
         w = coefficients if sample.linear else None
         if problem.intercept is None:
             return replace(solution, w=sample.user_plane(w, 0.0)[0], message=solution.message or NO_INTERCEPT)

@@ -1,4 +1,4 @@
-"""The declaration itself, evaluated at an answer by CVXPY's own arithmetic. Trusted, so that the reader need not be."""
+"""The declaration itself, evaluated at an answer by CVXPY, as a check on the reader. Trusted."""
 
 import math
 from typing import Any

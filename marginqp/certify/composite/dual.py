@@ -79,7 +79,7 @@ class Dual:
 
 
 def absorbed(problem: Composite, proposal: Proposal, columns: Any, left: list[Any]) -> dict[int, Any] | None:
-    """Exact changes to the absorbing terms with columns @ changes = left, if every term is then in its box."""
+    """Exact changes to the absorbing terms with columns @ changes = left, if all stay in their boxes."""
     a, loss, changes = proposal.a, problem.loss, dict[int, Any]()
     if any(left):
         width = columns.ncols()

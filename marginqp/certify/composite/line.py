@@ -17,7 +17,7 @@ _NEAR = 512
 
 @dataclass(frozen=True)
 class Optima:
-    """Changes in theta that are best for this w: those between `low` and `high` along each of `directions`."""
+    """The best changes in theta for this w: between `low` and `high` along each of `directions`."""
 
     directions: np.ndarray
     low: Vector

@@ -37,7 +37,7 @@ def by_independence(columns: Dense, priority: Vector) -> Index:
 
 
 def _absorbing(problem: Composite, a: Vector) -> Index:
-    """Terms that can take up the rounding in each equality: free ones, or those that can move the right way."""
+    """Terms to take up the rounding in each equality: free ones, or those that can move the right way."""
     E, count, loss = problem.E, len(problem.cost), problem.loss
     if not count:
         return _NONE

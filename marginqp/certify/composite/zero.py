@@ -1,4 +1,4 @@
-"""The optimum 0 at w = 0, where the classes' hulls meet. No gap is small against 0, so it takes an exact witness.
+"""An exact witness of the optimum 0, where the classes' hulls meet. No gap is small against 0.
 
 With every level 0, the point w = 0, theta = 0 has the objective 0. Feasible multipliers with w(a) = 0 have it
 too.

@@ -36,7 +36,7 @@ class Owners:
 
 
 class _Conjugates:
-    """For each entry v: bounds, and slope v + curvature v^2 / 2 on the left (row 0) and right (row 1) of 0."""
+    """For each entry v: bounds, and slope v + curvature v^2 / 2 left (row 0) and right (row 1) of 0."""
 
     def __init__(self, size: int) -> None:
         self.lower, self.upper = np.full(size, -math.inf), np.full(size, math.inf)
@@ -220,7 +220,7 @@ def _own_entries(term: Term, places: dict[Source, slice]) -> Index | slice | Non
 
 
 def _halves(conjugates: _Conjugates, boxed: Any) -> list[tuple[Index, float, Any]]:
-    """(entries, side, which side's slope): entries that are smooth at 0, then the two halves of the others."""
+    """(entries, side, row of slopes): the entries that are smooth at 0, then each half of the others."""
     bent = (conjugates.slope[0] != conjugates.slope[1]) | (conjugates.curvature[0] != conjugates.curvature[1])
     split = boxed & bent & (conjugates.lower < 0) & (conjugates.upper > 0)
     whole, split = np.flatnonzero(boxed & ~split), np.flatnonzero(split)

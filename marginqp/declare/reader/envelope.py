@@ -80,7 +80,7 @@ def _exclusive(pieces: list[Affine]) -> bool:
 
 
 def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: Any) -> list[Term]:
-    """The largest of the lines ratio * t + constant, as one term for each kink. t is `reference` less its constant."""
+    """max(ratio * t + constant), with a term for each kink. t is `reference` less its constant."""
     size = reference.size
     slopes, heights = (np.array([spread(value, size) for value in values]) for values in (ratios, constants))
     # The envelope is walked from the left, where the line of least slope is on top.

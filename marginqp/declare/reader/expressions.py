@@ -164,7 +164,7 @@ def _value(node: Any) -> Matrix:
 
 
 def scaling_of(node: Any) -> tuple[Any, Any, Any] | None:
-    """(expression, factor, divisor), if the node scales an expression entry by entry. One of the two is None."""
+    """(expression, factor, None) or (expression, None, divisor), if the node scales entry by entry."""
     if isinstance(node, atoms.DivExpression) and node.args[1].is_constant():
         return node.args[0], None, constant(node.args[1], node.shape)
     if isinstance(node, cp.multiply):
@@ -208,7 +208,7 @@ def destinations(node: Any) -> Index:
 
 
 def arrangement(node: Any) -> list[tuple[Index, Any]]:
-    """For each argument of an atom that only arranges: the entry that each entry takes, and 1 where it does."""
+    """For each argument of an arranging atom: the entry that each entry takes, and 1 where one does."""
     starts = np.cumsum([1, *(arg.size for arg in node.args)])
     numbers = node.numeric([numbered(arg) + start for arg, start in zip(node.args, starts, strict=False)])
     numbers = flat(np.asarray(dense(numbers) if sp.issparse(numbers) else numbers)).astype(np.intp)

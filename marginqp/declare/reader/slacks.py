@@ -120,7 +120,7 @@ def _alike(places: Any, prices: Vector) -> list[Index | None]:
 def _least(
     rows: list[Term], slack: Source, prices: Vector
 ) -> tuple[float, list[Affine], list[tuple[list[Term], Any]]]:
-    """For terms whose entry r holds the slack's entry r: its sign, its pieces, and terms with their weights."""
+    """For terms whose entry r holds the slack's entry r: its sign, its pieces, and weighted terms."""
     size, node = len(prices), slack.node
     floors: dict[float, list[Affine]] = {1.0: [], -1.0: []}  # sign * slack is at least each of floors[sign]
     costs: list[tuple[Any, Any]] = []
