@@ -40,6 +40,9 @@ from .backends.ours import SMO as SMO
 from .backends.ours import ActiveSet as ActiveSet
 from .backends.ours import InteriorPointBackend as InteriorPointBackend
 from .backends.ours import Subgradient as Subgradient
+from .certify.exact.proof import Proof as Proof
+from .certify.exact.prove import prove as prove
+from .certify.exact.recheck import recheck as recheck
 from .certify.kkt import kkt as kkt
 from .comparison.compare import compare as compare
 from .comparison.conformance import conformance as conformance
@@ -50,9 +53,6 @@ from .data.scaling import Scaling as Scaling
 from .declare.duality import dualize as dualize
 from .prediction import Predictions as Predictions
 from .prediction import predict as predict
-from .proofs.proof import Proof as Proof
-from .proofs.prove import prove as prove
-from .proofs.recheck import recheck as recheck
 from .regularization import path as path
 from .reports.worked import worked as worked
 from .results.crosscheck import CrossCheck as CrossCheck
@@ -60,5 +60,5 @@ from .solving.crosscheck import crosscheck as crosscheck
 from .storage import SavedSolution as SavedSolution
 from .storage import load as load
 from .storage import save as save
+from .studies.verification.verify import verify as verify
 from .textbook import check as check
-from .verification.verify import verify as verify

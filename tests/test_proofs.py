@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import marginqp as mq
+from marginqp.certify.exact import checker, spaces
+from marginqp.certify.exact.arithmetic import as_integers, fraction, rational, root_bounds
 from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin
-from marginqp.proofs import checker, spaces
-from marginqp.proofs.arithmetic import as_integers, fraction, rational, root_bounds
 from tests.cases import CASES, case_data, case_formulations, data_file
 
 STORED = Path(__file__).parent / "fixtures" / "proof_v1.json"
@@ -245,7 +245,7 @@ def test_limits_are_named(monkeypatch):
     data = cloud(40, 3)
     proof = proved(soft_margin(), data, time_limit=1e-9)
     assert not proof.exact and "time limit" in proof.note and proof.gap < 1e-8
-    monkeypatch.setattr("marginqp.proofs.pivoting.MAX_WORK", 10**5)
+    monkeypatch.setattr("marginqp.certify.exact.pivoting.MAX_WORK", 10**5)
     with pytest.raises(mq.TooLargeError, match="the limit for this data is"):
         proved(soft_margin(), data, exact=True)
     monkeypatch.setattr(spaces, "MAX_KERNEL_ENTRIES", 100)

@@ -7,8 +7,8 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, l1, l1_dual, maximin, pinball, soft_margin
-from marginqp.verification import trial
-from marginqp.verification.shrinking import shrink
+from marginqp.studies.verification import trial
+from marginqp.studies.verification.shrinking import shrink
 
 #: MARGINQP_SEEDS=20 runs the long sweep.
 SEEDS = range(int(os.environ.get("MARGINQP_SEEDS", "1")))

@@ -6,10 +6,10 @@ import numpy as np
 from flint import fmpq_mat
 from scipy.optimize import linprog
 
+from marginqp.certify.exact.arithmetic import rational
 from marginqp.claims.experiment import Finding, claim, close
 from marginqp.claims.trial import InconclusiveError, Trial, hinge_of
 from marginqp.formulations import dual, soft_margin
-from marginqp.proofs.arithmetic import rational
 
 
 @claim("The optimal w is unique")

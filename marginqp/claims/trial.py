@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from marginqp.certify.exact.proof import Proof
+from marginqp.certify.exact.prove import prove
 from marginqp.core.arrays import Dense, Vector, dense
 from marginqp.data.dataset import Dataset
 from marginqp.formulations import dual
-from marginqp.proofs.proof import Proof
-from marginqp.proofs.prove import prove
 from marginqp.results.solution import Solution
 from marginqp.solving.solve import solve
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from marginqp.certify.exact.arithmetic import short_text
 from marginqp.claims.experiment import Claim
 from marginqp.claims.trial import Trial
 from marginqp.core.errors import InputError
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.proofs.arithmetic import short_text
 
 _DIGITS, _SHOWN = 4, 6
 

@@ -8,15 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marginqp.certify.exact.arithmetic import fraction, root_text, short_text
+from marginqp.certify.exact.problem import Statement
+from marginqp.certify.exact.proof import CUT_SHORT, Proof
+from marginqp.certify.exact.prove import SMALL, prove
 from marginqp.core.arrays import dense
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 from marginqp.data.kernels import Precomputed
-from marginqp.proofs.arithmetic import fraction, root_text, short_text
-from marginqp.proofs.problem import Statement
-from marginqp.proofs.proof import CUT_SHORT, Proof
-from marginqp.proofs.prove import SMALL, prove
 from marginqp.reports.typeset import Formula, latex, latex_document, markdown
 from marginqp.results.solution import Solution
 

@@ -13,7 +13,7 @@ def command(
     reading: ReadOptions,
 ) -> Outcome:
     """Check a saved proof against a data file, with no solver."""
-    from marginqp.proofs.recheck import recheck
+    from marginqp.certify.exact.recheck import recheck
 
     result = recheck(proof, reading.read(file))
     return Outcome(result, result.passed)

@@ -35,7 +35,7 @@ def command(
 
     Sweep parameters with -C 0.1,1,10 and -p tau=0,0.5.
     """
-    from marginqp.verification.files import verify_file
+    from marginqp.studies.verification.files import verify_file
 
     file, names = (targets[0], targets[1:]) if targets[0].endswith(".py") else (None, targets)
     if not data and any(reading.given().values()):

@@ -7,10 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from marginqp.core.errors import InputError
-from marginqp.data.dataset import Dataset
-from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
-from marginqp.proofs.arithmetic import (
+from marginqp.certify.exact.arithmetic import (
     ONE,
     ZERO,
     Rational,
@@ -20,7 +17,10 @@ from marginqp.proofs.arithmetic import (
     rational,
     short_text,
 )
-from marginqp.proofs.spaces import Space, space_of
+from marginqp.certify.exact.spaces import Space, space_of
+from marginqp.core.errors import InputError
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
 from marginqp.results.solution import Solution
 
 COVERED = ("maximin", "hard_margin", "soft_margin", "hinge", "dual", "logistic", "logistic_dual")

@@ -6,9 +6,9 @@ from typing import Any
 
 from marginqp.core.errors import InputError
 from marginqp.formulations import CATALOGUE, families_in, load_file, lookup
-from marginqp.verification.findings import Verifications
-from marginqp.verification.grid import parameter_names
-from marginqp.verification.verify import verify
+from marginqp.studies.verification.findings import Verifications
+from marginqp.studies.verification.grid import parameter_names
+from marginqp.studies.verification.verify import verify
 
 
 def verify_file(

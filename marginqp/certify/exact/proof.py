@@ -9,12 +9,8 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
-from marginqp.core.files import write_atomically
-from marginqp.core.tables import Table, Tabular
-from marginqp.data.kernels import Linear
-from marginqp.data.sample import STANDARDISED
-from marginqp.proofs import document
-from marginqp.proofs.arithmetic import (
+from marginqp.certify.exact import document
+from marginqp.certify.exact.arithmetic import (
     ZERO,
     Rational,
     Scaled,
@@ -26,8 +22,12 @@ from marginqp.proofs.arithmetic import (
     root_text,
     short_text,
 )
-from marginqp.proofs.enclosure import Plane, best_intercepts, margin_bounds, reported, shortfalls
-from marginqp.proofs.problem import ExactProblem
+from marginqp.certify.exact.enclosure import Plane, best_intercepts, margin_bounds, reported, shortfalls
+from marginqp.certify.exact.problem import ExactProblem
+from marginqp.core.files import write_atomically
+from marginqp.core.tables import Table, Tabular
+from marginqp.data.kernels import Linear
+from marginqp.data.sample import STANDARDISED
 
 Fractions = tuple[Fraction, ...]
 CUT_SHORT = "These are the exact values; ~ marks a long fraction that is rounded for display."

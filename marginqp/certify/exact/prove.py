@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from marginqp.certify.exact import starts
+from marginqp.certify.exact.arithmetic import ONE, ZERO, Scaled, Sparse, shortened
+from marginqp.certify.exact.enclosure import best_plane, dual_value, hulls_meet, primal_value, shortfalls
+from marginqp.certify.exact.pivoting import GaveUpError, Pivoting, UnboundedError
+from marginqp.certify.exact.problem import ExactProblem, Statement
+from marginqp.certify.exact.proof import Evidence, Proof
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.declare.parameters import Range
-from marginqp.proofs import starts
-from marginqp.proofs.arithmetic import ONE, ZERO, Scaled, Sparse, shortened
-from marginqp.proofs.enclosure import best_plane, dual_value, hulls_meet, primal_value, shortfalls
-from marginqp.proofs.pivoting import GaveUpError, Pivoting, UnboundedError
-from marginqp.proofs.problem import ExactProblem, Statement
-from marginqp.proofs.proof import Evidence, Proof
 from marginqp.results.solution import Solution, Status
 
 #: Up to this many rows, pivots reach the optimum from nothing.

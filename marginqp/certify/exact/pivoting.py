@@ -12,9 +12,9 @@ from typing import Any
 
 from flint import fmpq, fmpz_mat, nmod_mat
 
+from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse
+from marginqp.certify.exact.problem import ExactProblem
 from marginqp.core.progress import report
-from marginqp.proofs.arithmetic import ONE, ZERO, Rational, Scaled, Sparse
-from marginqp.proofs.problem import ExactProblem
 
 #: An exact solve with k rows whose entries have m bits takes about k^3 m^2 steps.
 MAX_WORK = 200**3 * 128**2

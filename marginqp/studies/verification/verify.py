@@ -10,11 +10,11 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
-from marginqp.verification.findings import Counterexample, Trial, Verification
-from marginqp.verification.grid import at, settings
-from marginqp.verification.instances import KINDS, UNWEIGHTED
-from marginqp.verification.shrinking import shrink
-from marginqp.verification.trial import PLAINLY, Optimum, Pair, Verdict
+from marginqp.studies.verification.findings import Counterexample, Trial, Verification
+from marginqp.studies.verification.grid import at, settings
+from marginqp.studies.verification.instances import KINDS, UNWEIGHTED
+from marginqp.studies.verification.shrinking import shrink
+from marginqp.studies.verification.trial import PLAINLY, Optimum, Pair, Verdict
 
 
 def verify(

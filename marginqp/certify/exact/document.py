@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from marginqp.certify.exact import checker
+from marginqp.certify.exact.arithmetic import Scaled, Sparse, rational
+from marginqp.certify.exact.enclosure import Plane
+from marginqp.certify.exact.problem import ExactProblem, Statement
+from marginqp.certify.exact.spaces import as_rows, nonzeros
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
-from marginqp.proofs import checker
-from marginqp.proofs.arithmetic import Scaled, Sparse, rational
-from marginqp.proofs.enclosure import Plane
-from marginqp.proofs.problem import ExactProblem, Statement
-from marginqp.proofs.spaces import as_rows, nonzeros
 
 
 def plain(data: Dataset) -> tuple[list[dict[int, float]], list[int], list[float]]:

@@ -11,11 +11,7 @@ from typing import Any
 import numpy as np
 from flint import arb, fmpq, fmpz_mat
 
-from marginqp.core.arrays import Matrix, Vector, is_dense
-from marginqp.core.errors import TooLargeError, require_memory
-from marginqp.core.progress import report
-from marginqp.data.kernels import RBF, Kernel, Polynomial
-from marginqp.proofs.arithmetic import (
+from marginqp.certify.exact.arithmetic import (
     BITS,
     ZERO,
     Rational,
@@ -25,6 +21,10 @@ from marginqp.proofs.arithmetic import (
     precision,
     rational,
 )
+from marginqp.core.arrays import Matrix, Vector, is_dense
+from marginqp.core.errors import TooLargeError, require_memory
+from marginqp.core.progress import report
+from marginqp.data.kernels import RBF, Kernel, Polynomial
 
 MAX_VALUES = 20_000_000
 #: Rows times support vectors, for entries of up to `_ENTRY_BITS` bits and `_ENTRY_FEATURES` products.

@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from marginqp.certify.exact import checker, document
+from marginqp.certify.exact.arithmetic import interval_text, public
+from marginqp.certify.exact.checker import require
+from marginqp.certify.exact.enclosure import dual_value, hulls_meet, primal_value, reported
+from marginqp.certify.exact.problem import ExactProblem
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.dataset import Dataset
-from marginqp.proofs import checker, document
-from marginqp.proofs.arithmetic import interval_text, public
-from marginqp.proofs.checker import require
-from marginqp.proofs.enclosure import dual_value, hulls_meet, primal_value, reported
-from marginqp.proofs.problem import ExactProblem
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Kernel, Linear
 from marginqp.declare.formulation import Formulation
 from marginqp.formulations import how_to_import
-from marginqp.verification.trial import Optimum, Verdict
+from marginqp.studies.verification.trial import Optimum, Verdict
 
 _NAMED = 6
 

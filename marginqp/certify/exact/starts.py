@@ -5,10 +5,10 @@ import time
 
 import numpy as np
 
+from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, as_integers, rational
+from marginqp.certify.exact.enclosure import Plane
+from marginqp.certify.exact.problem import ExactProblem
 from marginqp.core.arrays import Vector, first_equal_row
-from marginqp.proofs.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, as_integers, rational
-from marginqp.proofs.enclosure import Plane
-from marginqp.proofs.problem import ExactProblem
 from marginqp.results.solution import Solution
 
 #: A multiplier this near a bound, or a margin this far from 1, is read as "at the bound".

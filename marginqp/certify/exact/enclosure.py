@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flint import arb, fmpq
 
-from marginqp.proofs.arithmetic import (
+from marginqp.certify.exact.arithmetic import (
     BITS,
     ZERO,
     Rational,
@@ -17,7 +17,7 @@ from marginqp.proofs.arithmetic import (
     precision,
     root_bounds,
 )
-from marginqp.proofs.problem import ExactProblem, Statement
+from marginqp.certify.exact.problem import ExactProblem, Statement
 
 #: Rows that miss the margin by less than this are taken to be on it, and rounded the wrong way.
 _NEARLY = 10**6

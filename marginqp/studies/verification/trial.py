@@ -25,7 +25,7 @@ from marginqp.declare.formulation import Formulation, Task
 from marginqp.declare.internals import Compiled
 from marginqp.results.solution import Status
 from marginqp.solving.solve import run
-from marginqp.verification.grid import with_parameters
+from marginqp.studies.verification.grid import with_parameters
 
 #: Objectives agree within this share of their size, plus `_DUST` for those that are 0.
 _AGREEMENT = 1e-6
