@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from marginqp.backends.base import Backend, Request, guarded
-from marginqp.backends.ours import SMO, ActiveSet, CoordinateDescent, InteriorPointBackend
+from marginqp.backends.ours import SMO, ActiveSet, CoordinateDescent, InteriorPointBackend, NewtonByKernel
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.plan import MOST_TAME_ROWS, Form, Method, Shape, plan
 from marginqp.core.arrays import entries, is_dense
@@ -20,6 +20,7 @@ _OURS: dict[Method, Backend] = {
     Method.SMO: SMO(finish=True),
     Method.BRIEF_SMO: SMO(),
     Method.COORDINATE_DESCENT: CoordinateDescent(),
+    Method.NEWTON_BY_KERNEL: NewtonByKernel(),
 }
 
 
@@ -48,8 +49,9 @@ def shape_of(task: Task) -> Shape:
     curved = loss.ridge[composite.holds_w].any() if not composite.by_row else loss.ridge.any()
     form = Form.SMOOTH if not composite.quadratic else Form.CURVED if curved else Form.KINKED
     stiffness = 0.0
-    if composite.size <= MOST_TAME_ROWS and sample.linear:
-        stiffness = float(loss.upper.max()) * float(sample.gram_diagonal().mean())
+    if (composite.size <= MOST_TAME_ROWS and sample.linear) or (curved and not sample.linear):
+        largest = loss.slope(np.ones(composite.size))[loss.ridge > 0 if curved else slice(None)]
+        stiffness = float(np.abs(largest).max()) * float(sample.gram_diagonal().mean())
     return Shape(
         form=form,
         rows=composite.size,

@@ -68,11 +68,8 @@ class Declared:
             variables["b"] = np.array(model.b.value)
         w, offset, alpha = (getattr(model.leaf(name), "value", None) for name in ("w", "offset", "alpha"))
         if self.task.composite is None:
-            if w is not None and offset is not None and sample.linear and not model.conditioning.centred:
-                offset = sample.user_intercept(-w, float(offset))
-            b = None if offset is None else float(offset)
             return Candidate(
-                status, w if sample.linear else None, b, alpha, variables=variables, exact_zeros=False
+                status, w if sample.linear else None, None, alpha, variables=variables, exact_zeros=False
             )
         constraint = self._margin_constraint()
         prices = model.tied_multiplier("alpha") if constraint is None else constraint.dual_value

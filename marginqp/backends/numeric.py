@@ -14,12 +14,14 @@ from marginqp.data.tiles import Tiles
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate, Progress
 from marginqp.solvers.combined import between_terms
+from marginqp.solvers.kernel_newton import SinglePrecision
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import Point
 from marginqp.solvers.spaces import Features, KernelSpace, KernelValues, Space, Stored
 
 #: Up to this many rows, one matrix product gives every kernel value sooner than tiles can be set up.
 _SMALL = 150
+_MOST_ROUGH_BYTES = 2e8
 
 
 class _LinearValues:
@@ -93,6 +95,18 @@ class Numeric:
 
     def kernel_space(self) -> KernelSpace:
         return KernelSpace(*self._term_values)
+
+    def rough_values(self) -> KernelValues:
+        """Kernel values that are good enough to steer by, and quicker if there is room to keep them."""
+        values, diagonal = self._row_values
+        if 4 * len(diagonal) ** 2 > _MOST_ROUGH_BYTES or not 1e-30 < diagonal.max() < 1e30:
+            return self._term_values[0]
+        rough: KernelValues = SinglePrecision(values, len(diagonal))
+        return (
+            rough
+            if self.reduction.by_row
+            else between_terms(rough, diagonal, self.reduction.A, self.reduction.extra)[0]
+        )
 
     @cached_property
     def _row_values(self) -> tuple[KernelValues, Vector]:

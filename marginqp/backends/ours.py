@@ -19,8 +19,9 @@ from marginqp.problem.composite import Composite
 from marginqp.results.candidate import Candidate
 from marginqp.solvers import strategies, subgradient
 from marginqp.solvers.barrier import interior_point
+from marginqp.solvers.kernel_newton import KernelNewton
 from marginqp.solvers.monitor import OutOfTime
-from marginqp.solvers.newton import Ramp, newton
+from marginqp.solvers.newton import Ramp, Slope, newton
 from marginqp.solvers.problem import NoOptimum, Point
 from marginqp.solvers.smo import MAX_WORKING_SET, Smo
 from marginqp.solvers.smoothing import by_multipliers
@@ -120,7 +121,7 @@ class InteriorPointBackend(OwnBackend):
         if not numeric.kinked and ((numeric.sample.linear and not few_rows) or not quadratic):
             yield (
                 "Newton" if numeric.curved else "Newton, method of multipliers",
-                partial(self._newton, numeric),
+                partial(_newton, numeric, numeric.features),
             )
             if quadratic and not numeric.curved:
                 yield "barrier", _exact(interior_point, problem, numeric.features, monitor, 1e-13, None, True)
@@ -136,16 +137,38 @@ class InteriorPointBackend(OwnBackend):
                 work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor, True)
                 yield "barrier to the end, crossover", work
 
-    def _newton(self, numeric: Numeric) -> tuple[Point, bool]:
-        problem, space = numeric.problem, numeric.features
-        composite, accuracy = numeric.composite, numeric.request.tol / 100
-        loss = Ramp(problem, 1 / problem.ridge) if composite.quadratic else numeric.reduction
-        cold = Point(np.clip(0.0, problem.lower, problem.upper), np.zeros(space.d), 0 * problem.totals)
-        start = numeric.warm_point(space) or cold
-        if numeric.curved:
-            return newton(problem, space, loss, start, numeric.monitor, accuracy), True
-        kinked = composite.loss.kinked[numeric.reduction.kept]
-        return by_multipliers(problem, space, loss, kinked, start, numeric.monitor, accuracy), True
+
+def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
+    problem, composite, monitor = numeric.problem, numeric.composite, numeric.monitor
+    by_kernel = None if isinstance(space, Features) else KernelNewton(space, numeric.rough_values())
+
+    def minimise(loss: Slope, start: Point, accuracy: float) -> Point:
+        if by_kernel is not None:
+            return by_kernel.minimise(problem, loss, start, monitor, accuracy)
+        assert isinstance(space, Features)
+        return newton(problem, space, loss, start, monitor, accuracy)
+
+    loss = Ramp(problem, 1 / problem.ridge) if composite.quadratic else numeric.reduction
+    beta, accuracy = np.clip(0.0, problem.lower, problem.upper), numeric.request.tol / 100
+    w = np.zeros(space.d) if isinstance(space, Features) else None
+    start = numeric.warm_point(space) or Point(beta, w, 0 * problem.totals)
+    if numeric.curved:  # the gap is the square of the error, which is far less than the last step
+        return minimise(loss, start, accuracy if by_kernel is None else accuracy**0.5), True
+    kinked = composite.loss.kinked[numeric.reduction.kept]
+    return by_multipliers(problem, space.diagonal, minimise, loss, kinked, start, accuracy), True
+
+
+@dataclass(frozen=True)
+class NewtonByKernel(OwnBackend):
+    """The first thing that `auto` tries on a curved loss with a kernel, where most rows are support vectors."""
+
+    name = "Newton"
+
+    def objection(self, composite: Composite) -> None:
+        return None
+
+    def stages(self, numeric: Numeric) -> Iterator[Stage]:
+        yield "conjugate gradients", partial(_newton, numeric, numeric.kernel_space())
 
 
 @dataclass(frozen=True)

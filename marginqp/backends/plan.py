@@ -12,6 +12,7 @@ class Method(StrEnum):
     #: A short run, after which the audit can look for a witness that the data is not separable.
     BRIEF_SMO = "brief smo"
     COORDINATE_DESCENT = "coordinate descent"
+    NEWTON_BY_KERNEL = "Newton"
     CLARABEL = "clarabel"
     SCS = "scs"
     OSQP = "osqp"
@@ -40,7 +41,7 @@ class Shape:
     cells: int
     sparse: bool = False
     hard: bool = False
-    #: The largest multiplier that the box allows, times the mean |x|^2.
+    #: The largest multiplier that a shortfall of 1 calls for, times the mean K(x, x).
     stiffness: float = 0.0
 
 
@@ -50,10 +51,12 @@ _MOST_FACTORED, _MOST_COMPILED_CELLS = 4000, 300_000
 _FEWEST_CELLS = 10_000
 #: With this many features, or fewer, a system in w is small however few the rows are.
 _FEW_FEATURES = 30
-#: Coordinate descent does not repay its passes on fewer rows.
+#: On fewer rows, a factorisation is done before an iterative method has repaid its passes.
 _FEWEST_FOR_DESCENT = 200
 #: When rows and features both pass this, what stalls coordinate descent stalls SMO too.
 _LARGE_BOTH_WAYS = 1500
+#: Up to this stiffness, conjugate gradients solve a curved loss in a few dozen kernel sums.
+_MILD = 30
 #: Above this many rows, the barrier beats SMO on tall data whatever the stiffness.
 MOST_TAME_ROWS = 1500
 
@@ -71,9 +74,12 @@ def plan(shape: Shape) -> tuple[Method, ...]:
     n, d = shape.rows, shape.features
     tall = d is not None and d <= min(max(n, _FEW_FEATURES), _MOST_FACTORED)
     outside = [Method.CLARABEL] * small
-    if shape.form == Form.SMOOTH or (tall and shape.form == Form.CURVED):
-        return Method.INTERIOR_POINT, *outside
     methods = []
+    mild = shape.form == Form.CURVED and shape.stiffness <= _MILD and n <= _MOST_FACTORED
+    if d is None and n > _FEWEST_FOR_DESCENT and (shape.form == Form.SMOOTH or mild):
+        methods.append(Method.NEWTON_BY_KERNEL)
+    if shape.form == Form.SMOOTH or (tall and shape.form == Form.CURVED):
+        return *methods, Method.INTERIOR_POINT, *outside
     # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
     if (
         d is not None

@@ -1,4 +1,4 @@
-"""The audit of a formulation with no stated dual, made from its declaration."""
+"""The audit of a formulation that is solved as a cone program, made from its declaration."""
 
 import math
 from dataclasses import replace
@@ -34,7 +34,8 @@ class DeclaredAudit:
         #: The best that any candidate has proved. They say which witnesses need not be sought.
         self._known = Bounds()
 
-    def solution(self, candidate: Candidate) -> Solution:
+    def solution(self, candidate: Candidate, keep_b: bool = False) -> Solution:
+        """Unless `keep_b`, a certified b gives way to the middle of its interval."""
         if why := self._malformed(candidate):
             certificate = Certificate.unchecked(self.tol, why)
             return Solution(status=Status.FAILED, certificate=certificate, sample=self.sample, message=why)
@@ -47,6 +48,8 @@ class DeclaredAudit:
             plane = (
                 primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
             )
+            if lifted.primal and not keep_b:
+                result, plane = self._centred(result, plane)
             return self._described(result, plane, self._with_other_half(result, plane, candidate))
 
     @cached_property
@@ -63,6 +66,13 @@ class DeclaredAudit:
             message=witness.message,
             witness=witness.named(lifted.variables),
         )
+
+    def _centred(self, result: Bracket, plane: Plane) -> tuple[Bracket, Plane]:
+        weights, move = self.task.lifted.intercept, sum(plane.interval) / 2 - plane.b
+        if weights is None or not 0 < abs(move) < math.inf:
+            return result, plane
+        centred = self._bracket(result.point.x + move * weights / (weights @ weights), result.z, self._known)
+        return (centred, replace(plane, b=plane.b + move)) if centred.certificate.passed else (result, plane)
 
     def _malformed(self, candidate: Candidate) -> str:
         nothing = candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
@@ -92,11 +102,15 @@ class DeclaredAudit:
         """x with the candidate's own values, and where it has them."""
         lifted, x = self.task.lifted, x.copy()
         given = np.zeros(len(x), dtype=bool)
-        values = [(lifted.place("w"), candidate.w), (lifted.place("offset"), candidate.b)]
+        values: list[tuple[Any, Any]] = [(lifted.place("w"), candidate.w)]
+        values += [(lifted.place("offset"), candidate.b)] * isinstance(candidate, LiftedCandidate)
         values.append((lifted.place("alpha"), candidate.alpha))
         if not isinstance(candidate, LiftedCandidate):
-            variables = [v for v in lifted.program.lowering.source_variables if v.name() != "b"]
-            values[:0] = [(lifted.program.place_of(v), candidate.variables.get(v.name())) for v in variables]
+            named, normal = dict(candidate.variables), candidate.variables.get("w")
+            if "b" in named and normal is not None and lifted.model.moved and lifted.place("offset"):
+                named["b"] = self.sample.user_intercept(-normal, float(named["b"]))
+            variables = lifted.program.lowering.source_variables
+            values[:0] = [(lifted.program.place_of(v), named.get(v.name())) for v in variables]
             if (w := lifted.place("w")) and np.asarray(candidate.alpha).shape == (self.sample.n,):
                 curvature = lifted.program.curvature[w]  # if it is all that w meets, alpha gives w
                 values[:0] = (
@@ -105,6 +119,11 @@ class DeclaredAudit:
         for place, value in values:
             if place is not None and value is not None and np.size(value) == len(x[place]):
                 x[place], given[place] = np.ravel(value), True
+        if candidate.b is not None and not isinstance(candidate, LiftedCandidate) and self._intercept.any():
+            weights = lifted.intercept
+            assert weights is not None
+            x[self._intercept], given[self._intercept] = 0.0, True
+            x += (candidate.b - lifted.intercept_at(x)) * weights / (weights @ weights)
         return x, given
 
     @cached_property
@@ -167,9 +186,11 @@ class DeclaredAudit:
         spreads = column_sizes(sample.X)
         return float((spreads / np.maximum(np.abs(sample.origin), spreads))[spreads > 0].min(initial=1.0))
 
-    @property
-    def _intercept(self) -> slice:
-        return self.task.lifted.place("offset") or slice(0)
+    @cached_property
+    def _intercept(self) -> Mask:
+        lifted = self.task.lifted
+        weights = lifted.intercept if lifted.primal else None
+        return np.zeros(lifted.program.size, dtype=bool) if weights is None else weights != 0
 
     @cached_property
     def _extras(self) -> Mask:
@@ -237,8 +258,9 @@ class DeclaredAudit:
             alpha=None if plane.alpha is None else sample.spread(plane.alpha + 0.0),
             variables=self.task.lifted.variables(result.point.x),
         )
-        if plane.w is None:
-            return solution
+        if plane.w is None or plane.lack:
+            w = sample.user_plane(plane.w, 0.0)[0] if sample.linear else None
+            return replace(solution, w=w, message=solution.message or plane.lack)
         margins, norm = plane.margins(sample), float(np.linalg.norm(plane.w))
         w, b = sample.user_plane(plane.w + 0.0 if sample.linear else None, plane.b)
         return replace(

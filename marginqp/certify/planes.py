@@ -1,8 +1,8 @@
-"""The classifier that a point of a declaration stands for, whether that is a primal or a dual."""
+"""The classifier that a point of a cone program stands for, whether its declaration is a primal or a dual."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -11,15 +11,25 @@ from marginqp.certify.bracket import Bracket
 from marginqp.certify.composite.support import shares_of_largest
 from marginqp.certify.point import Point
 from marginqp.certify.repair.slacks import Slacks
-from marginqp.core.arrays import Vector, column_sizes
+from marginqp.core.arrays import Index, Vector, column_sizes, ratios
 from marginqp.data.sample import Sample
+from marginqp.declare import cones
 from marginqp.declare.lifted import Lifted
+from marginqp.declare.reader.dual import objective_unit
 from marginqp.results.classifier import Classifier
+from marginqp.results.solution import NO_INTERCEPT
 
 #: An interval of b shorter than this is reported as a point.
-_PROBE = 1e-5
-#: A multiplier below this share of the largest, on a row clear of the margin, is what a barrier left of 0.
-_DUST = 1e-6
+_SHORTEST = 1e-5
+#: A barrier leaves a multiplier that should be 0 below the larger share of the largest. One below the smaller
+#: share is taken for 0 even where its constraint is tight.
+_SMALL, _TINY = 1e-4, 1e-9
+
+_NO_COMBINATION = (
+    "The declaration does not show which combination of the rows is w. Write its quadratic term as "
+    "m.gram_form(a), or use one m.combination(a); in a primal, use m.w."
+)
+_NO_BALANCE = "None of the declaration's constraints gives the intercept. Write m.balanced(a)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +37,11 @@ class Plane:
     """In the sample's coordinates. With a kernel, w is over the columns of `sample.kernel_features`."""
 
     w: Vector | None
-    b: float
-    interval: tuple[float, float]
     alpha: Vector | None
+    b: float = 0.0
+    interval: tuple[float, float] = (0.0, 0.0)
+    #: Why there is no classifier, if there is none.
+    lack: str = ""
     #: A size of w too small to move a margin.
     w_floor: float = 0.0
 
@@ -42,71 +54,88 @@ class Plane:
         if sample.linear:
             return Classifier.of(sample, self.w, self.b)
         (features, spanning), coefficients = sample.kernel_features, np.zeros(sample.n)
-        if len(spanning):
-            coefficients[spanning] = solve_triangular(features[spanning], self.w, lower=True, trans="T")
+        if rank := len(spanning):
+            coefficients[spanning] = solve_triangular(
+                features[spanning, :rank], self.w[:rank], lower=True, trans="T"
+            )
         return Classifier.of(sample, coefficients, self.b)
 
 
 def primal_plane(lifted: Lifted, result: Bracket, slacks: Slacks) -> Plane:
     """alpha is the price of each margin. The interval holds w and every variable but the slacks fixed."""
-    model, x = lifted.model, result.point.x
-    w, place = x[lifted.place("w")], lifted.place("offset")
-    b = 0.0 if place is None else float(x[place][0])
-    if place is None and model.moved:
-        b = 0.0 if model.uses("margins") else model.sample.user_intercept(-w, 0.0)
-    interval = (b, b)
-    if place is not None and result.certificate.passed:
-        rise = _rise_along(result.point, place, slacks)
-        interval = (b - _reach(lambda step: rise(-step)), b + _reach(rise))
-    plane, alpha = Plane(w, b, interval, None), lifted.margin_prices(result.z)
-    return plane if alpha is None else replace(plane, alpha=_without_dust(alpha, plane, lifted))
+    x, weights = result.point.x, lifted.intercept
+    w, alpha = x[lifted.place("w")], _support_prices(lifted, result)
+    if weights is None:
+        return Plane(w, alpha, lack=NO_INTERCEPT)
+    b = lifted.intercept_at(x)
+    if not (weights.any() and result.certificate.passed):
+        return Plane(w, alpha, b, (b, b))
+    rise = _rise_along(result.point, weights / (weights @ weights), slacks)
+    return Plane(w, alpha, b, (b - _reach(lambda step: rise(-step)), b + _reach(rise)))
+
+
+def _support_prices(lifted: Lifted, result: Bracket) -> Vector | None:
+    """The prices of the margins, with 0 for a row whose only price is that of inequalities that are slack."""
+    program, point, z = lifted.program, result.point, result.z
+    if (alpha := lifted.margin_prices(z)) is None:
+        return None
+    shares = np.abs(z) / (np.abs(alpha).max() or 1.0)
+    slack = np.clip(ratios(point.lowered, point.magnitudes), _TINY, _SMALL)
+    idle = program.where(cone=cones.NonNegative) & (shares < slack)
+    return np.where(lifted.margin_prices(np.where(idle, 0.0, z)) == 0, 0.0, alpha)
 
 
 def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
-    """w is the price of `m.combination(a)`, and b that of y.a. Without both prices there is no plane."""
-    model, x, z = lifted.model, result.point.x, result.z
-    sample, alpha, priced = model.sample, lifted.alpha(x), lifted.priced_w(x, z)
-    if priced is None or (b := lifted.priced_b(z) if sample.intercept else 0.0) is None:
-        return Plane(None, 0.0, (0.0, 0.0), alpha)
-    w, weight = priced
-    b, low, high = b / weight, 0.0, 0.0
-    if sample.intercept and lifted.combines_alpha and lifted.equalities.any():
-        low, high = _dual_shifts(lifted, result, weight)
-    if sample.linear and not model.moved:
+    """(w, b) is the Lagrangian's slope in `m.combination(a)` and in y.a, in the units of the margins."""
+    program, sample, x = lifted.program, lifted.model.sample, result.point.x
+    price = lifted.combination_price(result.z)
+    if price is None:
+        place = lifted.place("alpha")
+        return Plane(None, None if place is None else x[place], lack=_NO_COMBINATION)
+    matrix, constant = lifted.combined
+    entries, _, factors = lifted.multipliers
+    curvature = lifted.combination_curvature
+    unit = objective_unit(program.cost[entries] / factors, curvature, program.source.objective.expr)
+    unit = math.copysign(unit, (matrix @ x + constant).sum())
+
+    # An entry is on a bound of 0 if it is small against the slope that holds it there.
+    x, (lower, upper) = x.copy(), program.box
+    held = np.clip(np.abs(result.slopes[entries] / (factors * unit)), _TINY, _SMALL)
+    on_zero = (shares_of_largest(x[entries]) < held) & ((lower == 0) | (upper == 0))[entries]
+    x[entries[on_zero]] = 0
+    alpha = (matrix @ x + constant) * (curvature / unit if curvature else math.copysign(1.0, unit))
+
+    w, (weights, tying) = price / unit, lifted.dual_intercept
+    if weights is None:
+        return Plane(w, alpha, lack=_NO_BALANCE)
+    b, rates = float(-weights @ result.z[tying]), factors * sample.y[lifted.multipliers[1]] * unit
+    low, high = _dual_shifts(result, entries, rates) if weights.any() else (0.0, 0.0)
+    b /= unit
+    if sample.linear and not lifted.model.moved:
         b = sample.user_intercept(-w, b)
     reach = float(np.linalg.norm(column_sizes(sample.X))) if sample.linear else 1.0
-    plane = Plane(w, b, (b + low, b + high), None, 1e-2 / reach if reach else math.inf)
-    return plane if alpha is None else replace(plane, alpha=_without_dust(alpha, plane, lifted))
+    middle = (low + high) / 2 if math.isfinite(low + high) else 0.0
+    return Plane(w, alpha, b + middle, (b + low, b + high), w_floor=1e-2 / reach if reach else math.inf)
 
 
-def _dual_shifts(lifted: Lifted, result: Bracket, weight: float) -> tuple[float, float]:
-    """How far b may move before some alpha would rather leave its bound."""
-    place, y = lifted.place("alpha"), lifted.model.y
-    alpha = result.point.x[place]
-    near = _DUST * np.abs(alpha).max()
-    lower, upper = (ends[place] for ends in lifted.program.box)
-    can_fall, can_rise = alpha - lower > near, upper - alpha > near
-    limits = -y * result.slopes[place] / weight
-    low = limits[np.where(y > 0, can_rise, can_fall)].max(initial=-math.inf)
-    high = limits[np.where(y > 0, can_fall, can_rise)].min(initial=math.inf)
-    return (float(min(low, 0.0)), float(max(high, 0.0))) if high - low > _PROBE else (0.0, 0.0)
+def _dual_shifts(result: Bracket, entries: Index, rates: Vector) -> tuple[float, float]:
+    """How far b may move before some multiplier would rather leave its bound. It adds `rates` to their slopes."""
+    x = result.point.x[entries]
+    lower, upper = (ends[entries] for ends in result.point.program.box)
+    near = _SMALL**1.5 * np.abs(x).max()
+    can_fall, can_rise = x - lower > near, upper - x > near
+    limits = -result.slopes[entries] / rates
+    low = limits[np.where(rates > 0, can_rise, can_fall)].max(initial=-math.inf)
+    high = limits[np.where(rates > 0, can_fall, can_rise)].min(initial=math.inf)
+    return (float(min(low, 0.0)), float(max(high, 0.0))) if high - low > _SHORTEST else (0.0, 0.0)
 
 
-def _without_dust(alpha: Vector, plane: Plane, lifted: Lifted) -> Vector:
-    if not lifted.program.polyhedral:
-        return alpha
-    clear = np.abs(plane.margins(lifted.model.sample) - 1)
-    return np.where(shares_of_largest(alpha) < np.clip(clear, 1e-3 * _DUST, _DUST), 0.0, alpha)
-
-
-def _rise_along(start: Point, place: slice, slacks: Slacks) -> Callable[[float], float]:
+def _rise_along(start: Point, direction: Vector, slacks: Slacks) -> Callable[[float], float]:
     """A convex function of the step in b, positive where the objective or a violation has grown."""
     program = start.program
 
     def rise(step: float) -> float:
-        x = start.x.copy()
-        x[place] += step
-        point = Point(program, slacks.tightened(x), start.tol)
+        point = Point(program, slacks.tightened(start.x + step * direction), start.tol)
         worse = (point.objective - start.objective) / (abs(start.objective) or 1.0)
         return max(worse, (point.violations - start.violations).max(initial=0.0)) - 1e-14
 
@@ -115,7 +144,7 @@ def _rise_along(start: Point, place: slice, slacks: Slacks) -> Callable[[float],
 
 def _reach(rise: Callable[[float], float]) -> float:
     """The longest step that does not rise. Secants from outside end on it if `rise` is piecewise linear."""
-    if not rise(_PROBE) <= 0:
+    if not rise(_SHORTEST) <= 0:
         return 0.0
     near = 1.0
     while (near_rise := rise(near)) <= 0:
@@ -127,7 +156,7 @@ def _reach(rise: Callable[[float], float]) -> float:
         if not far_rise > near_rise > 0:
             break
         step = near_rise * (far - near) / (far_rise - near_rise)
-        far, far_rise, near = near, near_rise, max(near - step, _PROBE)
+        far, far_rise, near = near, near_rise, max(near - step, _SHORTEST)
         if step < 1e-10 * near:
             break
         near_rise = rise(near)

@@ -6,6 +6,7 @@ from typing import Any
 import cvxpy as cp
 
 from marginqp.core.errors import InputError
+from marginqp.declare.internals import QuadForm
 
 _LONGEST = 160
 
@@ -14,6 +15,7 @@ def text_of(item: Any) -> str:
     """An expression or constraint on one line, with its arrays left out."""
     text = " ".join(_abridged(item).__str__().split())
     text = re.sub(r"Promote\(([^(),]+), \([\d, ]+\)\)", r"\1", text).replace(" + -", " - ")
+    text = re.sub(r"(Pnorm|Power)Approx", r"\1", text)
     text = re.sub(r"(, None)+(, False)?\)", ")", text)
     return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
 
@@ -35,6 +37,11 @@ def require_convex(problem: cp.Problem, name: str) -> None:
         whole = next(v for v in problem.variables() if v.attributes["boolean"] or v.attributes["integer"])
         raise InputError(f"{name} is not convex: {whole.name()} takes whole numbers only. Relax it.")
     if not problem.is_dcp():
+        if QuadForm in problem.atoms() and "QuadForm" in _fault(problem):
+            raise InputError(
+                f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. CVXPY's test of a matrix fails on "
+                "rounding. For a dual's quadratic term, write m.gram_form(a); otherwise use cp.sum_squares."
+            )
         raise InputError(
             f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. Rewrite that part with "
             "CVXPY's atoms, such as cp.sum_squares(w) for w @ w."

@@ -128,14 +128,16 @@ class Formulation:
             require_weights_heeded(self.declare, problem, model)
         reading = read(problem, model)
         if isinstance(reading, str):
-            return Task(self, model.sample, None, f"cone program, because {reading}")
-        if not self.intercept and reading.composite.shift is not None:
-            own = "holds y @ a" if reading.composite.declares_dual else "has an intercept of its own"
+            task = Task(self, model.sample, None, f"cone program, because {reading}")
+        else:
+            task = Task(self, reading.sample, reading, "composite form")
+        if not self.intercept and task.has_intercept:
+            own = "has an intercept of its own" if model.uses("w") else "holds y @ a"
             raise InputError(
                 f"{self.name} {own}, so intercept=False would be ignored. Write m.b in a primal and "
                 "m.balanced(a) in a dual, which heed it, or drop intercept=False."
             )
-        return Task(self, reading.sample, reading, "composite form")
+        return task
 
     def declare(self, model: Model) -> cp.Problem:
         try:
@@ -204,6 +206,14 @@ class Task:
     @property
     def composite(self) -> Composite | None:
         return None if self.reading is None else self.reading.composite
+
+    @property
+    def has_intercept(self) -> bool:
+        if self.composite is not None:
+            return self.composite.shift is not None
+        lifted = self.lifted
+        weights = lifted.intercept if lifted.primal else lifted.dual_intercept[0] if lifted.combines else None
+        return weights is not None and bool(weights.any())
 
     @cached_property
     def lifted(self) -> Lifted:

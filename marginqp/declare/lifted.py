@@ -7,15 +7,19 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
-from marginqp.core.arrays import Mask, Vector
+from marginqp.core.arrays import Index, Mask, Vector, dense
 from marginqp.data.sample import Sample
 from marginqp.declare import cones
-from marginqp.declare.affine import Entries, Rows, scattered
-from marginqp.declare.internals import CVXPY_LOCK
+from marginqp.declare.internals import CVXPY_LOCK, MulExpression
 from marginqp.declare.lowering import Role
-from marginqp.declare.model import Conditioning, Model
+from marginqp.declare.model import Conditioning, Model, Symbols
 from marginqp.declare.program import ConeProgram
+from marginqp.declare.reader.assembly import MOST_SCALARS
+from marginqp.declare.reader.expressions import product_of, rows_of_data
+from marginqp.declare.reader.intercept import intercept_weights
+from marginqp.declare.reader.scores import primal_intercept
 from marginqp.results.candidate import Candidate
 
 
@@ -35,6 +39,7 @@ class LiftedCandidate(Candidate):
 class Lifted:
     model: Model
     program: ConeProgram
+    declare: Callable[[Model], cp.Problem]
 
     @classmethod
     def of(cls, declare: Callable[[Model], cp.Problem], sample: Sample) -> "Lifted":
@@ -45,7 +50,7 @@ class Lifted:
                 if model.moved and model.uses("X") and model.uses("b"):
                     constraints = [model.centred(c).set_label(c.label) for c in problem.constraints]
                     problem = cp.Problem(model.centred(problem.objective), constraints)
-                lifted = cls(model, ConeProgram(problem))
+                lifted = cls(model, ConeProgram(problem), declare)
             # Moving the origin changes sum_i a_i y_i x_i unless y.a = 0.
             if not model.moved or all(lifted._balanced(a) for a, _ in model.combinations):
                 break
@@ -77,108 +82,119 @@ class Lifted:
             status, w if sample.linear else None, offset, alpha, variables=self.variables(x), x=x, z=z
         )
 
+    @cached_property
+    def intercept(self) -> Vector | None:
+        """A primal's b as weights on x. None if the declaration determines no classifier."""
+        model, program = Symbols(self.model.sample, ""), self.program
+        with CVXPY_LOCK:
+            shares = primal_intercept(self.declare(model), model)
+        if shares is None:
+            return None
+        weights = np.zeros(program.size)
+        weights[self.place("offset") or slice(0)] = shares[0].item()
+        for variable, own in zip(self.model.own_variables(program.source), shares[1:], strict=True):
+            weights[program.place_of(variable)] = own.reshape(variable.shape, order="F").ravel()
+        return weights
+
+    def intercept_at(self, x: Vector) -> float:
+        """A primal's b, in the sample's coordinates."""
+        assert self.intercept is not None
+        sample, b = self.model.sample, float(self.intercept @ x)
+        # The offset is measured from the sample's origin already. Any other variable is in the user's units.
+        moved = self.intercept[self.place("offset") or slice(0)].sum() if self.model.moved else 0.0
+        return sample.user_intercept((moved - 1) * x[self.place("w")], b) if sample.linear else b
+
     def margin_prices(self, z: Vector) -> Vector | None:
         """A primal's alpha: how fast the Lagrangian falls as each margin grows."""
-        if self.model.scores is not None:
-            return -self.program.slope_in(self.model.scores, z)
-        if not self.model.uses("X") or (place := self.place("w")) is None:
+        if not self._scores:
             return None
-        # The declaration has formed X @ w or (y X) @ w by itself.
-        program, y, probe = self.program, self.model.y, np.zeros(self.program.size)
-        probe[place] = scattered(len(probe[place]))
-        X = self.model.X if self.far_from_origin or not self.model.moved else self.model.sample.X
-        scores, extended, prices = X @ probe[place], program.tape.extended(probe), []
-        for product in program.lowering.products(len(y)):
-            if (columns := program.tape.columns_of(product)) is not None:
-                signs = next(
-                    (s for s in (y, 1.0) if np.allclose(s * extended[columns], y * scores, 1e-9, 0)), None
-                )
-                prices += [] if signs is None else [-signs * program.slope_in(product, z)]
-        return np.sum(prices, axis=0) if prices else None
+        prices = np.zeros(self.model.n)
+        for product, rows, signs in self._scores:
+            prices[rows] -= signs * self.program.slope_in(product, z)
+        return prices
 
-    def combination_price(self, z: Vector) -> Vector | None:
-        """The Lagrangian's slope in `m.combination`, if the problem holds exactly one."""
-        return None if self._combination is None else self.program.slope_in(self._combination[1], z)
+    @cached_property
+    def _scores(self) -> list[tuple[cp.Expression, Any, Any]]:
+        """(product, rows, signs) for each product in the problem that is those rows' margins times the signs."""
+        model, source = self.model, self.program.source
+        found: dict[int, tuple[cp.Expression, Any, Any]] = {}
 
-    def priced_w(self, x: Vector, z: Vector) -> tuple[Vector, float] | None:
-        """A dual's w, and the Lagrangian's slope in `m.combination` as a multiple of it.
+        def visit(node: Any) -> None:
+            if node is model.scores:
+                found[id(node)] = node, slice(None), 1.0
+            elif type(node) is MulExpression and model.uses("X") and any(a is model.w for a in node.args):
+                for X in (model.X, model.sample.X):  # `centred` has put the second in place of the first
+                    if (match := rows_of_data(product_of(node)[1], X, model.y)) is not None:
+                        rows = slice(None) if match[0] is None else match[0]
+                        found[id(node)] = node, rows, match[1] * model.y[rows]
+            else:
+                for arg in node.args:
+                    visit(arg)
 
-        Where the objective squares the combination, w equals it. The slope is the better estimate, as the sum
-        may cancel to nothing.
-        """
-        program, lowering = self.program, self.program.lowering
-        if self._combination is None:
-            return None
-        combination = self._combination[1]
-        root = lowering.roots.get(id(lowering.image_of(combination)))
-        weight = 1.0 if root is None else float(program.curvature[program.places[root[0].id]].max()) or 1.0
-        return program.slope_in(combination, z) / weight, weight
-
-    def priced_b(self, z: Vector) -> float | None:
-        """A dual's b, times the weight of `priced_w`: the price of y.a, where w is the combination of a.
-
-        None if the equalities add something to the margins that is no intercept.
-        """
-        program, y = self.program, self.model.y
-        signs, ones = self._slope_of_argument(y), self._slope_of_argument(np.ones(len(y)))
-        if not signs.any():
-            return None
-        involved = self._slope_of_argument(np.ones(len(y)), abs) > 0
-        direct, equalities = self._rows_along(signs, involved), self.equalities
-        b = float(-program.transposed_times(z * direct) @ signs / (signs @ signs))
-        # Other equalities may hold y.a mixed with sum(a), as one total for each class does.
-        others = z * (equalities & ~direct)
-        added, basis = -program.transposed_times(others)[involved], np.column_stack([signs, ones])[involved]
-        shares = np.linalg.lstsq(basis, added)[0]
-        if np.abs(basis @ shares - added).max() <= 1e-9 * np.abs(added).max():
-            return b + float(shares[0])
-        return b if direct.any() else None
-
-    def alpha(self, x: Vector) -> Vector | None:
-        """A dual's multipliers: `m.alpha`, or else the expression that w is the combination of."""
-        if (place := self.place("alpha")) is not None:
-            return x[place]
-        if self._combination is None:
-            return None
-        return self._argument.times(self.program.tape.extended(x)) + self._argument.constant
+        for part in (source.objective, *source.constraints) if self.primal else ():
+            visit(part)
+        return list(found.values())
 
     @property
-    def combines_alpha(self) -> bool:
-        """Whether w is the combination of `m.alpha` itself."""
-        model = self.model
-        return self._combination is not None and model.uses("alpha") and self._combination[0] is model.alpha
+    def combines(self) -> bool:
+        """Whether the problem holds exactly one `m.combination`."""
+        return self._combination is not None
+
+    def combination_price(self, z: Vector) -> Vector | None:
+        """The Lagrangian's slope in that combination."""
+        return None if self._combination is None else self.program.slope_in(self._combination[1], z)
+
+    @property
+    def combination_curvature(self) -> float | None:
+        """The weight of |m.combination|^2 / 2 in the objective, if it is there."""
+        assert self._combination is not None
+        program = self.program
+        root = program.lowering.roots.get(id(program.lowering.image_of(self._combination[1])))
+        return None if root is None else float(program.curvature[program.places[root[0].id]].max()) or None
+
+    @cached_property
+    def combined(self) -> tuple[sp.csr_array, Vector]:
+        """The argument of `m.combination` as matrix @ x + constant."""
+        assert self._combination is not None
+        rows = self.program.tape.read(self.program.lowering.image_of(self._combination[0]))
+        return self.program.tape.matrix(rows), rows.constant
+
+    @cached_property
+    def multipliers(self) -> tuple[Index, Index, Vector]:
+        """The entries of x that go into one row of that argument each, with that row and their factor."""
+        matrix = sp.csc_array(self.combined[0])
+        matrix.eliminate_zeros()
+        entries = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        return entries, matrix.indices[matrix.indptr[entries]], matrix.data[matrix.indptr[entries]]
+
+    @cached_property
+    def dual_intercept(self) -> tuple[Vector | None, Index]:
+        """Weights, and the rows of the program that tie many multipliers together. Their prices make up b."""
+        assert self._combination is not None
+        program, y, (entries, rows, factors) = self.program, self.model.y, self.multipliers
+        held = program.matrix[:, entries]
+        of_w = program.tape.columns_of(program.lowering.image_of(self._combination[1]))
+        in_w = (
+            np.isin(program.rows.columns, of_w if of_w is not None else []) & (program.rows.factors != 0)
+        ).any(0)
+        counts, fewest = np.diff(held.indptr), min((y > 0).sum(), (y < 0).sum())
+        tying = np.flatnonzero(~in_w & (counts >= fewest) & ((counts > 1) | self.equalities))
+        if not len(entries) or len(tying) > MOST_SCALARS:
+            return None, tying
+        offsets = dense(held[tying]).T / (factors * y[rows])[:, None]
+        return intercept_weights(offsets, rows, y, np.ones(len(tying), dtype=bool), primal=False), tying
 
     @cached_property
     def _combination(self) -> tuple[cp.Expression, cp.Expression] | None:
         """The argument and result of `m.combination`, if the problem holds exactly one."""
-        used = [
-            pair for pair in self.model.combinations if self.program.lowering.image_of(pair[1]) is not None
-        ]
+        image = self.program.lowering.image_of
+        used = [pair for pair in self.model.combinations if image(pair[1]) is not None]
         return used[0] if len(used) == 1 else None
-
-    @cached_property
-    def _argument(self) -> Rows:
-        assert self._combination is not None
-        return self.program.tape.read(self.program.lowering.image_of(self._combination[0]))
-
-    def _slope_of_argument(self, weights: Vector, entries: Entries | None = None) -> Vector:
-        return self.program.tape.pulled_back(self._argument, weights, entries)[: self.program.size]
 
     @cached_property
     def equalities(self) -> Mask:
         """The rows of the declaration's own equalities."""
         return self.program.where(cone=cones.Zero, roles=[Role.CONSTRAINT])
-
-    def _rows_along(self, slope: Vector, involved: Mask) -> Mask:
-        """The rows whose slope in the involved entries is a multiple of this one, but for those of w."""
-        assert self._combination is not None
-        program, rows = self.program, self.program.rows
-        probe = scattered(program.size) * involved
-        probe -= slope * (slope @ probe) / (slope @ slope)
-        terms = program.times(involved.astype(float), abs)
-        along = (terms > 0) & (np.abs(program.times(probe)) <= 1e-12 * terms)
-        of_w = program.tape.columns_of(program.lowering.image_of(self._combination[1]))
-        return along if of_w is None else along & ~(np.isin(rows.columns, of_w) & (rows.factors != 0)).any(0)
 
     def variables(self, x: Vector) -> dict[str, Any]:
         """The declaration's variables by name, with b in the user's coordinates."""

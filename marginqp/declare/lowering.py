@@ -107,11 +107,6 @@ class Lowering:
         """What became of a part of the problem. None if it is no part."""
         return self._seen.get(id(expression), (None, None))[1]
 
-    def products(self, size: int) -> list[cp.Expression]:
-        """The lowered matrix products of this size."""
-        made = [node for node, value in self._seen.values() if node is value]
-        return [node for node in made if type(node) is atoms.MulExpression and node.size == size]
-
     def lowered(self, node: Any) -> cp.Expression:
         if id(node) not in self._seen:
             value = self._lowered(node)

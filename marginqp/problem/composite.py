@@ -63,6 +63,8 @@ class Composite:
     #: With `penalty`, these give the declared objective; see `reported`.
     scale: float
     constant: float = 0.0
+    #: The magnitudes that were added up in `constant`, which its rounding goes by.
+    constant_terms: float = 0.0
     penalty: Penalty = Penalty.RIDGE
     #: The declaration is the dual, so its objective is read at the multipliers.
     declares_dual: bool = False

@@ -254,7 +254,7 @@ class Stack(Loss):
 
 def entries_at(values: Any, index: Any) -> Any:
     """values[index], where a single number stands for itself in every entry."""
-    return values[index] if np.ndim(values) else values
+    return values[index] if isinstance(values, np.ndarray) and values.ndim else values
 
 
 HINGE = Quadratic(0.0, 1.0)

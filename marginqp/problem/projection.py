@@ -13,7 +13,8 @@ def project(x: Vector, lower: Vector, upper: Vector, rows: Dense, totals: Vector
     Entries inside the box move first, and zeros last, since a bound and a zero each say something.
     """
     x = np.minimum(np.maximum(x, lower), upper)
-    if _meets(x, rows, totals):
+    rows = np.ascontiguousarray(rows)
+    if not _lacking(x, rows, totals).any():
         return x
     size = np.abs(x)
     inside = np.minimum(np.minimum(x - lower, upper - x), size)
@@ -24,8 +25,11 @@ def project(x: Vector, lower: Vector, upper: Vector, rows: Dense, totals: Vector
     return None
 
 
-def _meets(x: Vector, rows: Dense, totals: Vector) -> bool:
-    return bool((np.abs(totals - rows @ x) <= 4 * EPS * (np.abs(rows) @ np.abs(x))).all())
+def _lacking(x: Vector, rows: Dense, totals: Vector) -> Vector:
+    """What each equality lacks, or nothing at all if each holds to rounding."""
+    products = rows * x  # summed in pairs, since BLAS lets the errors of equal entries pile up
+    lacking = totals - products.sum(axis=1)
+    return lacking * (np.abs(lacking) > 8 * EPS * np.abs(products).sum(axis=1)).any()
 
 
 def _weighted_projection(
@@ -38,7 +42,8 @@ def _weighted_projection(
     units = np.sqrt(whole.diagonal())
     units[units == 0] = 1
     for _ in range(_MOST_STEPS):
-        lacking = totals - rows @ point
+        if not (lacking := _lacking(point, rows, totals)).any():
+            return point
         matrix = (rows * (freedom * (free == point))) @ rows.T + 1e-9 * whole
         step = np.linalg.lstsq(matrix / np.outer(units, units), lacking / units)[0] / units
         along = step @ rows
@@ -52,8 +57,6 @@ def _weighted_projection(
             return None
         free += length * change
         point = np.minimum(np.maximum(free, lower), upper)
-        if _meets(point, rows, totals):
-            return point
     return None
 
 

@@ -90,7 +90,7 @@ def newton(
             beta = loss.slope(excess - length * change)  # noqa: B023
             return float(length * (d_w @ d_w) - (beta - start_beta) @ change - gain)  # noqa: B023
 
-        length = _line_search(rate, gain)
+        length = line_search(rate, gain)
         w, offsets = w + length * d_w, offsets + length * d_offsets
         scores, excess = scores + length * d_scores, excess - length * change
         monitor.step("Newton", Point(beta, w, offsets))
@@ -127,7 +127,7 @@ def _newton_step(problem: BoxQP, space: Features, curvature: Vector, descent: Ve
     return cg(LinearOperator(shape, product, dtype=float), descent, rtol=1e-3, maxiter=2000, M=scaling)[0]
 
 
-def _line_search(rate: Callable[[float], float], gain: float) -> float:
+def line_search(rate: Callable[[float], float], gain: float) -> float:
     """A length at which the increasing `rate`, -gain at 0, is near zero. It is the last one tried."""
     low, low_rate, high, high_rate, length = 0.0, -gain, np.inf, np.inf, 1.0
     for attempt in range(60):

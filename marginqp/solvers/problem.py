@@ -160,5 +160,5 @@ class BoxQP:
         width = np.where(self.ridge > 0, np.minimum(width, 1 / self.ridge), width)
         free = np.isinf(width)
         sizes = diagonal + np.einsum("gk,gk->k", self.members, self.members)
-        others = float(width[~free] @ sizes[~free]) + 1
+        others = float(width[~free] @ sizes[~free] + 2 * np.abs(self.totals).sum() * sizes.mean()) + 1
         return np.where(free, others / (free.sum() or 1) / (sizes + 1e-300), width)

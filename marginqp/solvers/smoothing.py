@@ -1,5 +1,6 @@
 """The method of multipliers: Newton steps on kinks that are rounded off over an ever narrower band."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,12 @@ from marginqp.solvers.newton import Either, Ramp, Slope, newton
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features
 
+#: (loss, start, accuracy) -> its minimum
+Minimise = Callable[[Slope, Point, float], Point]
 _MOST_STAGES = 14
 #: In a narrower band, rounding in the scores would show in the multipliers.
 _NARROWEST = 1e-5
+_FEW_KINKS = 10
 
 
 def smoothed_start(
@@ -38,22 +42,21 @@ def smoothed_start(
 
 def by_multipliers(
     problem: BoxQP,
-    space: Features,
+    diagonal: Vector,
+    minimise: Minimise,
     loss: Slope,
     kinked: Mask,
     start: Point,
-    monitor: Monitor,
     accuracy: float,
 ) -> Point:
     """The optimum where some rows have kinks and the others have the curved `loss`."""
-    band, point, last = 1.0, start, np.inf
+    # A few kinks do not trouble Newton's method, however sharp they are.
+    band, point, last = 1.0 if kinked.sum() > _FEW_KINKS else 1e-3, start, np.inf
     curvature = loss.curvature(problem.target * 1e-9)
-    width = replace(problem, ridge=np.where(kinked, 0.0, 1 / (curvature + 1e-300))).reach(space.diagonal)
+    width = replace(problem, ridge=np.where(kinked, 0.0, 1 / (curvature + 1e-300))).reach(diagonal)
     for _ in range(_MOST_STAGES + 26):
         ramp = Ramp(problem, width / band, point.beta)
-        point = newton(
-            problem, space, Either(kinked, ramp, loss), point, monitor, max(accuracy, min(band, last) / 100)
-        )
+        point = minimise(Either(kinked, ramp, loss), point, max(accuracy, min(band, last) / 100))
         # By how much the rows that are inside their boxes miss their kinks.
         missed = float(np.abs((point.beta - ramp.centre) / ramp.steepness)[kinked].max())
         if missed <= accuracy / 100 and min(band, last) <= 100 * accuracy:

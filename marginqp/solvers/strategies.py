@@ -68,7 +68,7 @@ def worth_screening(problem: BoxQP, space: Features) -> bool:
 def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monitor: Monitor) -> Point:
     """Find the rows near the margin with smoothed Newton steps, and run the barrier on those alone."""
     spare = _spare_rows(space)
-    if problem.bounded or np.isfinite(problem.upper - problem.lower).any():
+    if problem.bounded or problem.totals.any() or np.isfinite(problem.upper - problem.lower).any():
         start = smoothed_start(problem, space, start, monitor, band_rows=2 * spare + problem.n // 500)
     method = _finish(monitor, pivots_first=False)
     return screened(

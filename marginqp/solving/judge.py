@@ -65,7 +65,7 @@ class Judge:
 
     def _audit(self, candidate: Candidate, keep_b: bool = False) -> Solution:
         if self.task.reading is None:
-            return self._declared.solution(candidate)
+            return self._declared.solution(candidate, keep_b)
         solution = audit(self.task.reading, candidate, self.request.tol, keep_b)
         if not candidate.borrowed:
             return solution

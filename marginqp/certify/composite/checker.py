@@ -34,7 +34,8 @@ def certificate(points: Points, tol: float) -> Certificate:
     lower = -math.inf if dual is None else dual.lower
     if problem.zero_is_feasible:
         lower = max(lower, 0.0)
-    bounds = declared_bounds(problem, lower, primal.upper)
+    doubt = 0.0 if dual is None else _reading_error(primal, dual)
+    bounds = declared_bounds(problem, lower - doubt, primal.upper + doubt)
     size = max(map(abs, bounds))
     if bounds[0] <= 0 <= bounds[1] and problem.penalty == Penalty.RIDGE:
         # No gap is small against an optimum of 0, so it is held against the terms that cancel there.
@@ -50,12 +51,25 @@ def certificate(points: Points, tol: float) -> Certificate:
     return Certificate(*bounds, checks)
 
 
+def _reading_error(point: Primal, dual: Dual) -> float:
+    """What rounding the entries of A, G and E can have cost. Those of a plain form are all exactly +-1."""
+    problem = point.problem
+    if problem.by_row and (np.abs(problem.E) == 1).all() and (problem.unit == problem.y).all():
+        return 0.0
+    theta = np.abs(point.theta.middle)
+    sizes = (
+        abs(problem.A) @ (np.abs(point.scores.middle) + theta.max(initial=0.0)) + np.abs(problem.E) @ theta
+    )
+    sizes += 0.0 if problem.G is None else abs(problem.G) @ np.abs(point.w.middle)
+    return ROUNDING * float(np.abs(dual.a) @ sizes)
+
+
 def declared_bounds(problem: Composite, lower: float, upper: float) -> tuple[float, float]:
     """In the units of the declaration, rounded outward."""
     low, high = sorted([problem.reported(lower), problem.reported(upper)])
-    if (problem.scale, problem.constant, problem.penalty) == (1, 0, Penalty.RIDGE):
+    if (problem.scale, problem.constant_terms, problem.penalty) == (1, 0, Penalty.RIDGE):
         return low, high
-    shift = ROUNDING * abs(problem.constant)
+    shift = ROUNDING * problem.constant_terms
     return low * (1 - math.copysign(2 * EPS, low)) - shift, high * (1 + math.copysign(2 * EPS, high)) + shift
 
 
@@ -82,6 +96,8 @@ def constraint_scales(point: Primal) -> Vector:
     if len(others := np.flatnonzero((problem.row < 0) | (scales == 0))):
         largest = [np.abs(part.middle).max(initial=0.0) for part in (point.scores, point.theta, point.w)]
         score = max(largest[:2])  # the scalars are added to scores, and so are in their units
+        if problem.G is not None:  # where w is 0, it is held against the size at which it would move a margin
+            largest[2] = max(largest[2], score / math.sqrt(point.sample.gram_diagonal().max() or 1.0))
         for matrix, size in zip((problem.A, problem.E, problem.G), (score, score, largest[2]), strict=True):
             scales[others] += 0.0 if matrix is None else size * abs(matrix[others]).sum(axis=1)
     return np.where(scales > 0, scales, 1.0)

@@ -63,7 +63,7 @@ def _objective_noise(reading: Reading, primal: Primal, dual: Dual | None) -> flo
     problem, noise = primal.problem, _score_noise(reading, primal)
     if problem.penalty != Penalty.RIDGE:
         return (
-            _AGREEMENT * abs(problem.constant)
+            _AGREEMENT * problem.constant_terms
             + abs(problem.reported(primal.value) - problem.constant) * noise
         )
     if problem.declares_dual and dual is not None:
@@ -88,7 +88,7 @@ def _objective_noise(reading: Reading, primal: Primal, dual: Dual | None) -> flo
         )
         sizes = slopes @ np.abs(s) + primal.squared_norm + np.abs(problem.cost * primal.theta.middle).sum()
         moved = float(slopes @ blur)
-    return _AGREEMENT * abs(problem.constant) + abs(problem.scale) * float(_AGREEMENT * sizes + moved)
+    return _AGREEMENT * problem.constant_terms + abs(problem.scale) * float(_AGREEMENT * sizes + moved)
 
 
 def _within_rounding(

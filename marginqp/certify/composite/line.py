@@ -72,6 +72,7 @@ class Optima:
 
 def best_shifts(loss: Loss, s: Vector, move: Vector, price: float) -> tuple[float, float]:
     """The t that minimise sum_k loss_k(s_k - move_k t) + price t."""
+    move = np.where(np.abs(move) > 1e-12 * np.abs(move).max(), move, 0.0)  # the rest is the rounding of a 0
     taking = move != 0
     kinks = np.where(taking, s / move, math.inf)
     # Before its kink a term pulls t up with `first`, and after it with `last`.

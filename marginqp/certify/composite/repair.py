@@ -36,9 +36,14 @@ def by_independence(columns: Dense, priority: Vector) -> Index:
     return scipy.linalg.qr(scaled, mode="r", pivoting=True)[1].astype(np.intp)
 
 
+def _significant(E: Dense) -> Dense:
+    """Without the entries that are the rounding of a sum that should be 0."""
+    return np.where(np.abs(E) > 1e-12 * np.abs(E).max(axis=0), E, 0.0)
+
+
 def _absorbing(problem: Composite, a: Vector) -> Index:
     """Terms to take up the rounding in each equality: free ones, or those that can move the right way."""
-    E, count, loss = problem.E, len(problem.cost), problem.loss
+    E, count, loss = _significant(problem.E), len(problem.cost), problem.loss
     if not count:
         return _NONE
     rooms = room(problem, a)
@@ -51,9 +56,11 @@ def _absorbing(problem: Composite, a: Vector) -> Index:
             return chosen
     from scipy.optimize import nnls
 
-    left = residuals(problem.cost, np.ascontiguousarray(E.T), a)
+    left = residuals(problem.cost, np.ascontiguousarray(problem.E.T), a)
     if not left.any():
-        left = residuals(problem.cost, np.ascontiguousarray(E.T), a * (1 + EPS))  # any direction will serve
+        left = residuals(
+            problem.cost, np.ascontiguousarray(problem.E.T), a * (1 + EPS)
+        )  # any direction will serve
     least, units = 1e3 * np.abs(left).max(), power_of_two(np.abs(E).max(axis=0))
     rising, falling = np.flatnonzero(loss.upper - a > least), np.flatnonzero(a - loss.lower > least)
     if not left.any() or not len(rising) + len(falling):
@@ -79,6 +86,7 @@ def dual_point(given: Vector | Proposal | None, primal: Primal, tol: float) -> D
         return dual
     rooms = room(problem, a)
     free = np.flatnonzero((rooms > 1e-9 * np.abs(a)) & problem.loss.kinked)
+    free = free[np.argsort(-rooms[free])[: 4 * (len(dual.w) + len(problem.cost))]]
     if not 0 < len(free) * len(dual.w) <= _MOST_CELLS:
         return dual
     system = _normals(primal, free).T
@@ -103,7 +111,7 @@ def _normals(point: Primal, terms: Index) -> Dense:
     """With the linear kernel, how fast each term's shortfall falls with w and with theta."""
     problem = point.problem
     in_w = dense(problem.A[terms] @ point.sample.X) + (0.0 if problem.G is None else dense(problem.G[terms]))
-    return np.column_stack([in_w, problem.E[terms]])
+    return np.column_stack([in_w, _significant(problem.E)[terms]])
 
 
 def _lowering(point: Primal, terms: Index, amounts: Vector) -> Primal | None:
@@ -205,7 +213,7 @@ def _clearing(problem: Composite, side: Vector, one_sided: np.ndarray, near: np.
     """A change in theta alone that eases every constraint that is violated and tightens none, as rho does."""
     if not len(problem.cost) or len(problem.equalities):
         return None
-    rates = side[:, None] * problem.E
+    rates = side[:, None] * _significant(problem.E)
     change = np.linalg.lstsq(rates[one_sided], np.ones(np.count_nonzero(one_sided)))[0]
     return change if (rates[near] @ change > 0.5).all() else None
 

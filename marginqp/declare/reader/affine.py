@@ -85,7 +85,7 @@ class Affine:
     def of(cls, source: Source) -> "Affine":
         return cls(source.size, 0.0, (Part(source),))
 
-    def holds(self, source: Source) -> bool:
+    def holds(self, source: Source | None) -> bool:
         return any(part.source is source for part in self.parts)
 
     def split(self, source: Source) -> tuple[list[Part], "Affine"]:
@@ -99,7 +99,7 @@ class Affine:
             at = next((k for k, own in enumerate(parts) if own.same_map(part)), None)
             if at is None:
                 parts.append(part)
-            elif np.any(factor := parts[at].factor + part.factor):
+            elif some(factor := parts[at].factor + part.factor):
                 parts[at] = part._replace(factor=factor)
             else:
                 del parts[at]
@@ -120,7 +120,7 @@ class Affine:
         parts = []
         for part in self.parts:
             factor = entries_at(part.factor, entries)
-            if not np.any(factor):
+            if not some(factor):
                 continue
             if part.matrix is not None:
                 parts.append(Part(part.source, factor, matrix=part.matrix[entries]))
@@ -138,7 +138,7 @@ class Affine:
         for part in self.parts:
             if part.source.size == 1 and part.entrywise:
                 parts.append(Part(part.source, matrix @ spread(part.factor, self.size)))
-            elif part.entrywise and not np.ndim(part.factor):
+            elif part.entrywise and not is_array(part.factor):
                 parts.append(Part(part.source, part.factor, matrix=matrix))
             elif part.entrywise and is_dense(matrix):
                 parts.append(Part(part.source, matrix=matrix * part.factor))
@@ -150,12 +150,12 @@ class Affine:
                 rows, columns, values = part.triplets(self.size)
                 own = sp.csr_array((values, (rows, columns)), shape=(self.size, part.source.size))
                 parts.append(Part(part.source, matrix=matrix @ own))
-        constant = matrix @ spread(self.constant, self.size) if np.any(self.constant) else 0.0
+        constant = matrix @ spread(self.constant, self.size) if some(self.constant) else 0.0
         return Affine(matrix.shape[0], constant, tuple(parts))
 
     def weighted_sum(self, weights: Any) -> "Affine":
         """weights.self"""
-        return self.after(spread(weights, self.size)[None, :])
+        return self.times(weights) if self.size == 1 else self.after(spread(weights, self.size)[None, :])
 
     def substituted(self, source: Source, value: "Affine") -> "Affine":
         parts, result = self.split(source)
@@ -186,11 +186,11 @@ class Affine:
         ratio = None
         for theirs in other.parts:
             own = next((part for part in self.parts if part.same_map(theirs)), None)
-            if own is None or (ratio is None and not np.all(theirs.factor)):
+            if own is None or (ratio is None and not every(theirs.factor)):
                 return None
             if ratio is None:
                 ratio = own.factor / theirs.factor
-            elif np.any(np.abs(ratio * theirs.factor - own.factor) > 4 * EPS * np.abs(own.factor)):
+            elif some(np.abs(ratio * theirs.factor - own.factor) > 4 * EPS * np.abs(own.factor)):
                 return None
         return ratio
 
@@ -200,16 +200,29 @@ class Affine:
         )
 
 
+def is_array(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim > 0
+
+
+def some(values: Any) -> bool:
+    """As np.any, at a fraction of its cost on one number or a few."""
+    return np.count_nonzero(values) > 0 if isinstance(values, np.ndarray) else bool(values)
+
+
+def every(values: Any) -> bool:
+    return np.count_nonzero(values) == values.size if isinstance(values, np.ndarray) else bool(values)
+
+
 def spread(values: Any, size: int) -> Vector:
     """An array of `size` entries, from itself or from one number."""
-    return values if np.shape(values) == (size,) else np.full(size, values)
+    return values if is_array(values) and len(values) == size else np.full(size, values)
 
 
 def equal(a: Any, b: Any) -> bool:
     """Entry by entry, where a number stands for every entry. None equals only itself."""
     if a is None or b is None or a is b:
         return a is b
-    return (np.shape(a) == np.shape(b) or not np.ndim(a) or not np.ndim(b)) and bool(np.all(a == b))
+    return (np.shape(a) == np.shape(b) or not is_array(a) or not is_array(b)) and bool(every(a == b))
 
 
 def sources_of(affines: Iterable[Affine]) -> list[Source]:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.arrays import EPS, Dense, Index, Vector
-from marginqp.declare.reader.affine import Unreadable, equal, spread
+from marginqp.declare.reader.affine import Unreadable, equal, every, some, spread
 from marginqp.declare.reader.envelope import Term
 from marginqp.problem.losses import Loss, Quadratic, Smooth, Stack
 
@@ -169,7 +169,7 @@ def _sum(first: Term, second: Term) -> Quadratic | None:
     ratio = second.argument.ratio_to(first.argument)
     if (
         ratio is None
-        or not np.all(ratio)
+        or not every(ratio)
         or not _close(ratio * first.argument.constant, second.argument.constant)
     ):
         return None
@@ -177,11 +177,11 @@ def _sum(first: Term, second: Term) -> Quadratic | None:
     opposite = (equal(own.lower, 0) and equal(other.upper, 0)) or (
         equal(own.upper, 0) and equal(other.lower, 0)
     )
-    if _close(own.ridge, other.ridge) and (opposite or not np.any(own.ridge)):
+    if _close(own.ridge, other.ridge) and (opposite or not some(own.ridge)):
         return Quadratic(own.lower + other.lower, own.upper + other.upper, own.ridge)
     return None
 
 
 def _close(a: Any, b: Any) -> bool:
     """Equal, but for the rounding of the reader's own products."""
-    return bool(np.all(np.abs(a - b) <= 2 * EPS * np.abs(a)))
+    return bool(every(np.abs(a - b) <= 2 * EPS * np.abs(a)))

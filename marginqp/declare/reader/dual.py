@@ -12,7 +12,16 @@ import numpy as np
 
 from marginqp.core.arrays import EPS, Index, Vector
 from marginqp.declare import internals as atoms
-from marginqp.declare.reader.affine import Affine, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.affine import (
+    Affine,
+    Source,
+    Unreadable,
+    every,
+    is_array,
+    some,
+    sources_of,
+    spread,
+)
 from marginqp.declare.reader.assembly import MOST_SCALARS, Draft, Triplets, assemble, merged
 from marginqp.declare.reader.envelope import Term
 from marginqp.declare.reader.expressions import scaling_of
@@ -51,9 +60,9 @@ class _Conjugates:
             self.curvature[:, entries] += 1 / loss.ridge
             self.slope[:, entries] -= centre / loss.ridge
             self.constant += spread(centre**2 / loss.ridge / 2, term.argument.size).sum()
-        elif np.any(loss.ridge):
+        elif some(loss.ridge):
             one_sided = (left & (loss.upper == 0)) | (right & (loss.lower == 0))
-            if np.any(centre) or not np.all(one_sided & (loss.ridge > 0)):
+            if some(centre) or not every(one_sided & (loss.ridge > 0)):
                 raise Unreadable(term.node, "is not the conjugate of a loss in the table")
             self.curvature[0, entries] += left / loss.ridge
             self.curvature[1, entries] += right / loss.ridge
@@ -61,8 +70,8 @@ class _Conjugates:
             self.lower[entries] = np.maximum(self.lower[entries], np.where(left, centre, -math.inf))
             self.upper[entries] = np.minimum(self.upper[entries], np.where(right, centre, math.inf))
             slopes = np.where(left, 0.0, loss.lower), np.where(right, 0.0, loss.upper)
-            if np.any(slopes[0]) or np.any(slopes[1]):
-                if np.any(centre):
+            if some(slopes[0]) or some(slopes[1]):
+                if some(centre):
                     raise Unreadable(term.node, "has a kink away from 0")
                 self.slope[0, entries] += slopes[0]
                 self.slope[1, entries] += slopes[1]
@@ -193,15 +202,15 @@ def _gram_form(read: Terms, objective: Any) -> tuple[float, Affine, Affine, list
         raise Unreadable(objective, "has no Gram form")
     square, argument = squares[-1], squares[-1].argument
     combined = [part for part in argument.parts if part.source.coefficients]
-    uniform = is_square(square) and not np.ptp(square.loss.ridge) and not np.any(argument.constant)
-    if not uniform or squares[1:] or not all(p.entrywise and not np.ndim(p.factor) for p in combined):
+    uniform = is_square(square) and not np.ptp(square.loss.ridge) and not some(argument.constant)
+    if not uniform or squares[1:] or not all(p.entrywise and not is_array(p.factor) for p in combined):
         culprit = next((term for term in squares if not is_square(term)), square)
         raise Unreadable(culprit.node, "holds the combination of the rows outside one Gram form")
     unit, in_rows = combined[0].factor, Affine(read.expressions.scores.size)
     for part in combined:
         assert part.source.coefficients is not None
         in_rows = in_rows.plus(part.source.coefficients.times(part.factor / unit))
-    if np.any(in_rows.constant):
+    if some(in_rows.constant):
         raise Unreadable(square.node, "combines the rows with constants")
     in_features = Affine(argument.size, 0.0, tuple(p for p in argument.parts if not p.source.coefficients))
     curvature = unit**2 / float(np.max(square.loss.ridge))
@@ -212,7 +221,7 @@ def _gram_form(read: Terms, objective: Any) -> tuple[float, Affine, Affine, list
 def _own_entries(term: Term, places: dict[Source, slice]) -> Index | slice | None:
     """The entries of the variables that a term holds, if it holds each alone and once."""
     (part, *others), size = term.argument.parts or [None], term.argument.size
-    if part is None or others or part.matrix is not None or not np.all(part.factor):
+    if part is None or others or part.matrix is not None or not every(part.factor):
         return None
     if part.entries is None:
         return places[part.source] if size == part.source.size else None
@@ -233,23 +242,23 @@ def _curve(terms: list[Term], conjugates: _Conjugates, place: slice) -> tuple[Sm
 
     Returns the loss, its multiplier over v, and what the entropies add to the gain of v.
     """
-    terms = sorted(terms, key=lambda term: bool(np.any(term.argument.constant)))
+    terms = sorted(terms, key=lambda term: bool(some(term.argument.constant)))
     (near, *far), node = terms, terms[-1].node
     factor, unit = near.argument.parts[0].factor, near.argument.parts[0].factor * near.loss.weight
     bent = (conjugates.slope[0, place] != conjugates.slope[1, place]) | conjugates.curvature[:, place].any(
         axis=0
     )
-    if np.any(near.argument.constant) or len(far) > 1 or bent.any():
+    if some(near.argument.constant) or len(far) > 1 or bent.any():
         raise Unreadable(node, "is not the conjugate of a loss in the table")
     end = np.sign(factor) * math.inf
     if far:
         height = far[0].argument.constant
         end, weight = -height / far[0].argument.parts[0].factor, far[0].loss.weight * height
-        if not np.all((height > 0) & (np.abs(unit * end - weight) <= 8 * EPS * weight)):
+        if not every((height > 0) & (np.abs(unit * end - weight) <= 8 * EPS * weight)):
             raise Unreadable(node, "is not the conjugate of a loss in the table")
         conjugates.constant += spread(weight * np.log(height), near.argument.size).sum()
     reach = end * (1 - 8 * EPS)
-    if np.any(
+    if some(
         (conjugates.lower[place] > np.minimum(reach, 0)) | (conjugates.upper[place] < np.maximum(reach, 0))
     ):
         raise Unreadable(node, "is cut short by a bound")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.declare.reader.affine import Affine, Unreadable, spread
+from marginqp.declare.reader.affine import Affine, Unreadable, every, some, spread
 from marginqp.problem.losses import HINGE, Quadratic, Smooth
 
 #: The loss of a term that is linear.
@@ -28,8 +28,8 @@ class Term:
 
 def weighted(term: Term, weights: Any) -> list[Term]:
     """Without the entries of weight 0."""
-    if not np.all(weights):
-        if not np.any(weights):
+    if not every(weights):
+        if not some(weights):
             return []
         kept = np.flatnonzero(weights)
         term, weights = term.take(kept), weights[kept]
@@ -44,7 +44,7 @@ def largest(pieces: list[Affine], node: Any) -> list[Term]:
     if floor is not None:
         lowered = [replace(piece, constant=piece.constant - floor) for piece in varying]
         if _exclusive(lowered):
-            constant = [Term(LINEAR, Affine(pieces[0].size, floor), node)] if np.any(floor) else []
+            constant = [Term(LINEAR, Affine(pieces[0].size, floor), node)] if some(floor) else []
             return constant + [Term(HINGE, piece, node) for piece in lowered]
     for reference in varying:
         ratios = [piece.ratio_to(reference) for piece in pieces]
@@ -58,7 +58,7 @@ def largest(pieces: list[Affine], node: Any) -> list[Term]:
 def of_largest(loss: Quadratic | Smooth, pieces: list[Affine], node: Any) -> list[Term]:
     """loss(max(0, pieces)), for a loss that is 0 at 0 and below."""
     floor, varying = _apart(pieces)
-    if (floor is not None and np.any(floor > 0)) or not _exclusive(varying):
+    if (floor is not None and some(floor > 0)) or not _exclusive(varying):
         raise Unreadable(node, "is a curved loss of pieces that overlap")
     return [Term(loss, piece, node) for piece in varying]
 
@@ -74,9 +74,7 @@ def _exclusive(pieces: list[Affine]) -> bool:
     if len(pieces) != 2:
         return len(pieces) < 2
     ratio = pieces[0].ratio_to(pieces[1])
-    return ratio is not None and bool(
-        np.all((ratio < 0) & (pieces[0].constant <= ratio * pieces[1].constant))
-    )
+    return ratio is not None and bool(every((ratio < 0) & (pieces[0].constant <= ratio * pieces[1].constant)))
 
 
 def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: Any) -> list[Term]:

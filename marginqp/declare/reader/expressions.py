@@ -1,5 +1,6 @@
 """Affine CVXPY expressions as `Affine` values, with the scores and the combinations of rows recognised."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.core.arrays import Index, Matrix, dense, is_dense, scale_rows
+from marginqp.core.arrays import Index, Matrix, Vector, dense, is_dense, scale_rows
 from marginqp.declare import internals as atoms
-from marginqp.declare.model import Model, Symbols
-from marginqp.declare.reader.affine import Affine, Part, Source, Unreadable, equal
+from marginqp.declare.model import Symbols
+from marginqp.declare.reader.affine import Affine, Part, Source, Unreadable, equal, is_array, some
 
 
 class Expressions:
@@ -41,7 +42,7 @@ class Expressions:
 
     def broadcast(self, affine: Affine, node: Any, shape: tuple[int, ...]) -> Affine:
         """The value of `node`, repeated to fill `shape`."""
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         if affine.size == size:
             return affine
         if affine.size > 1:
@@ -109,20 +110,23 @@ class Expressions:
         arg, matrix = product_of(node)
         inner, model = self.affine(arg), self.model
         if model.uses("X"):
-            whole = len(inner.parts) == 1 and inner.parts[0].entrywise and not np.ndim(inner.parts[0].factor)
-            of_w = whole and inner.parts[0].source is self.w and not np.any(inner.constant)
-            if of_w and (found := rows_of_data(matrix, model)) is not None:
+            whole = len(inner.parts) == 1 and inner.parts[0].entrywise and not is_array(inner.parts[0].factor)
+            of_w = whole and inner.parts[0].source is self.w and not some(inner.constant)
+            if of_w and (found := rows_of_data(matrix, model.X, model.y)) is not None:
                 return Affine(
                     node.size, 0.0, (Part(self.scores, found[1] * inner.parts[0].factor, found[0]),)
                 )
-            if not of_w and (found := rows_of_data(matrix.T, model)) is not None and found[0] is None:
+            if (
+                not of_w
+                and (found := rows_of_data(matrix.T, model.X, model.y)) is not None
+                and found[0] is None
+            ):
                 return self._combination(inner.times(found[1]), node)
         return inner.after(matrix)
 
 
-def rows_of_data(matrix: Matrix, model: Model) -> tuple[Index | None, Any] | None:
+def rows_of_data(matrix: Matrix, X: Matrix, y: Vector) -> tuple[Index | None, Any] | None:
     """(rows, signs), if the matrix is X or the rows of one class, each times +-1 or +-y. None is all rows."""
-    X, y = model.X, model.y
     if matrix.shape[1] != X.shape[1]:
         return None
     for rows in (None, np.flatnonzero(y > 0), np.flatnonzero(y < 0)):
@@ -139,11 +143,11 @@ def rows_of_data(matrix: Matrix, model: Model) -> tuple[Index | None, Any] | Non
 
 def _equal_rows(matrix: Matrix, X: Matrix, signs: Any) -> bool:
     if not is_dense(X):
-        return not (matrix != (scale_rows(X, signs) if np.ndim(signs) else signs * X)).nnz
+        return not (matrix != (scale_rows(X, signs) if is_array(signs) else signs * X)).nnz
     some = slice(None, None, 1 + len(X) // 16)  # a few rows rule out nearly every wrong guess
-    if not equal(matrix[some], X[some] * (signs[some, None] if np.ndim(signs) else signs)):
+    if not equal(matrix[some], X[some] * (signs[some, None] if is_array(signs) else signs)):
         return False
-    return equal(matrix, scale_rows(X, signs) if np.ndim(signs) else X if signs > 0 else -X)
+    return equal(matrix, scale_rows(X, signs) if is_array(signs) else X if signs > 0 else -X)
 
 
 def constant(node: Any, shape: tuple[int, ...]) -> Any:

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.arrays import EPS, Vector
-from marginqp.declare.reader.affine import Affine, Part, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.affine import (
+    Affine,
+    Part,
+    Source,
+    Unreadable,
+    every,
+    is_array,
+    some,
+    sources_of,
+    spread,
+)
 from marginqp.declare.reader.assembly import MOST_SCALARS, Assembled, Draft, assemble, merged
 from marginqp.declare.reader.envelope import LINEAR, Term
 from marginqp.declare.reader.slacks import is_constraint
@@ -41,15 +51,15 @@ def read_primal(read: Terms, objective: Any) -> Side:
     if read.norms:
         norm = read.norms[-1]
         (part, *others), of_ball = norm.argument.parts or [None], norm.radius is not None
-        whole = part and part.source is w and part.entrywise and not np.ndim(part.factor)
-        alone = not (weight or others or read.norms[1:] or np.any(norm.argument.constant))
+        whole = part and part.source is w and part.entrywise and not is_array(part.factor)
+        alone = not (weight or others or read.norms[1:] or some(norm.argument.constant))
         if not (part and whole and alone and all(map(is_constraint, terms)) and len(linear.parts) == of_ball):
             raise Unreadable(norm.node, "is a norm that is not squared")
         penalty, scale, weight = Penalty.NORM, norm.weight * abs(part.factor), 1.0
         if norm.radius is not None:
             # The constraints are a cone, so the scalar that is maximised can be held at 1 in place of |w|.
             scalar, radius = linear.parts[0].source, norm.radius / abs(part.factor)
-            if scalar.size > 1 or scalar is w or any(np.any(term.argument.constant) for term in terms):
+            if scalar.size > 1 or scalar is w or any(some(term.argument.constant) for term in terms):
                 raise Unreadable(norm.node, "is a norm that is not squared")
             price = linear.slopes(scalar)
             penalty, scale, held = Penalty.BALL, -abs(price[0]) * radius, {scalar: -np.sign(price)}
@@ -59,10 +69,11 @@ def read_primal(read: Terms, objective: Any) -> Side:
     if not weight:
         raise Unreadable(objective, "has no penalty |w|^2 on all of w")
 
-    # What is linear in w is one more term, whose multiplier cannot move.
+    terms, linear = _folded(read, terms, linear)
+    # What is still linear in w is one more term, whose multiplier cannot move.
     in_w = tuple(part for part in linear.parts if part.source in (w, scores))
     terms += [Term(LINEAR, Affine(1, 0.0, in_w), objective)] * bool(in_w)
-    if not any(term.argument.holds(scores) or term.argument.holds(w) for term in terms):  # type: ignore[arg-type]
+    if not any(term.argument.holds(scores) or term.argument.holds(w) for term in terms):
         raise Unreadable(objective, "has no loss that depends on w")
     scalars = [s for s in sources_of([*(term.argument for term in terms), linear]) if s not in (w, scores)]
     places = end_to_end(scalars)
@@ -106,7 +117,7 @@ def _varying(terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
     for term in terms:
         size, parts = term.argument.size, term.argument.parts
         moves = np.zeros(size, dtype=bool)
-        if parts and np.all(parts[0].factor):
+        if parts and every(parts[0].factor):
             kept.append(term)
             continue
         for part in parts:
@@ -122,10 +133,43 @@ def _varying(terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
     return kept, linear
 
 
+def _folded(read: Terms, terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
+    """With what is linear in the scores added to a loss of each row, as in (|s| + s) / 2, the hinge."""
+    scores = read.expressions.scores
+    for at, term in enumerate(terms if linear.holds(scores) else ()):
+        parts, rest = term.argument.split(scores)
+        by_row = (
+            len(parts) == 1
+            and parts[0].entrywise
+            and every(parts[0].factor)
+            and not rest.holds(read.expressions.w)
+        )
+        if not (by_row and isinstance(loss := term.loss, Quadratic)):
+            continue
+        slope = linear.slopes(scores) / parts[0].factor
+        moved = replace(term.argument, constant=term.argument.constant + loss.ridge * slope)
+        folded = Quadratic(_cancelled(loss.lower, slope), _cancelled(loss.upper, slope), loss.ridge)
+        taken = replace(rest, constant=rest.constant + loss.ridge * slope / 2)
+        read.constants += np.abs(slope * taken.constant).sum()
+        left = linear.split(scores)[1].minus(taken.weighted_sum(slope))
+        # The price of b came with the scores, and leaves with them but for rounding.
+        noise = {p.source: 8 * EPS * np.abs(slope * p.factor).sum() for p in rest.parts if p.source.size == 1}
+        kept = tuple(
+            p for p in left.parts if p.source not in noise or abs(left.slopes(p.source)[0]) > noise[p.source]
+        )
+        return [*terms[:at], Term(folded, moved, term.node), *terms[at + 1 :]], replace(left, parts=kept)
+    return terms, linear
+
+
+def _cancelled(a: Any, b: Any) -> Any:
+    """a + b, and 0 where only their rounding is left."""
+    return np.where(np.abs(a + b) <= 2 * EPS * np.abs(b), 0.0, a + b)
+
+
 def is_square(term: Term) -> bool:
     loss = term.loss
     return isinstance(loss, Quadratic) and bool(
-        np.all((loss.upper == np.inf) & (loss.lower == -np.inf) & (loss.ridge > 0))
+        every((loss.upper == np.inf) & (loss.lower == -np.inf) & (loss.ridge > 0))
     )
 
 
@@ -143,7 +187,7 @@ def _ridge(terms: list[Term], linear: Affine, w: Source | None) -> tuple[float, 
         if part.entries is not None or argument.size != w.size:
             own = np.bincount(part.columns(argument.size), spread(own, argument.size), w.size)
         curvature = curvature + own
-        if np.any(argument.constant):  # the distance from some other plane
+        if some(argument.constant):  # the distance from some other plane
             halved = replace(argument, constant=argument.constant / 2)
             linear = linear.plus(halved.weighted_sum(argument.constant / term.loss.ridge))
     weight = float(np.min(curvature))

@@ -46,6 +46,7 @@ def _completed(terms: Terms, recipes: list[Recipe], side: Side, owners: Owners |
         y=model.y,
         scale=side.scale,
         constant=side.constant,
+        constant_terms=terms.constants + abs(side.constant),
         penalty=side.penalty,
         declares_dual=owners is not None,
     )

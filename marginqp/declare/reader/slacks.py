@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.arrays import Index, Vector
-from marginqp.declare.reader.affine import Affine, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.affine import (
+    Affine,
+    Source,
+    Unreadable,
+    every,
+    is_array,
+    some,
+    sources_of,
+    spread,
+)
 from marginqp.declare.reader.envelope import Term, largest, of_largest
 from marginqp.declare.reader.terms import Terms
 from marginqp.problem.losses import AT_MOST_ZERO, Power, Quadratic, Smooth
@@ -38,9 +47,9 @@ def is_constraint(term: Term) -> bool:
     loss = term.loss
     return (
         isinstance(loss, Quadratic)
-        and not np.ndim(loss.upper)
+        and not is_array(loss.upper)
         and loss.upper == np.inf
-        and not np.any(loss.ridge)
+        and not some(loss.ridge)
     )
 
 
@@ -49,7 +58,7 @@ def _definition(terms: Terms, source: Source) -> Affine | None:
     for term in terms.terms:
         if is_constraint(term) and term.loss.lower < 0 and term.argument.size == source.size:
             parts, rest = term.argument.split(source)
-            if len(parts) == 1 and parts[0].entrywise and np.all(parts[0].factor):
+            if len(parts) == 1 and parts[0].entrywise and every(parts[0].factor):
                 if any(p.source.coefficients and p.source.coefficients.holds(source) for p in rest.parts):
                     continue
                 terms.terms.remove(term)
@@ -127,14 +136,14 @@ def _least(
     for term in rows:
         (part,), rest = term.argument.split(slack)
         if not is_constraint(term):
-            if rest.parts or np.any(rest.constant):
+            if rest.parts or some(rest.constant):
                 raise Unreadable(term.node, "holds a slack among other things")
             costs.append((term.loss, part.factor))
         elif term.loss.lower < 0:
             floors[1.0].append(rest.over(-part.factor))
             floors[-1.0].append(rest.over(part.factor))
-        elif np.all(part.factor < 0) or np.all(part.factor > 0):
-            floors[1.0 if np.all(part.factor < 0) else -1.0].append(rest.over(np.abs(part.factor)))
+        elif every(part.factor < 0) or every(part.factor > 0):
+            floors[1.0 if every(part.factor < 0) else -1.0].append(rest.over(np.abs(part.factor)))
         else:
             raise Unreadable(term.node, "bounds a slack from both sides")
 
@@ -145,8 +154,8 @@ def _least(
     pieces, ceilings = floors[sign], [piece.times(-1.0) for piece in floors[-sign]]
     if costs:
         # The losses are least at 0, so the slack stops there if nothing pulls it lower.
-        stopped = any(not piece.parts and np.all(piece.constant >= 0) for piece in pieces)
-        if not stopped and (prices.any() or any(c.parts or np.any(c.constant < 0) for c in ceilings)):
+        stopped = any(not piece.parts and every(piece.constant >= 0) for piece in pieces)
+        if not stopped and (prices.any() or any(c.parts or some(c.constant < 0) for c in ceilings)):
             raise Unreadable(node, "has a cost that is not monotone")
         pieces = pieces if stopped else [*pieces, Affine(size)]
     if not pieces:
@@ -163,14 +172,14 @@ def _least(
 
 def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[Term]:
     """loss(factor * t) at t = max(pieces), which is not negative."""
-    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and np.all(factor > 0):
+    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and every(factor > 0):
         return of_largest(loss, [piece.times(factor) for piece in pieces], node)
-    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and np.all(factor < 0):
+    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and every(factor < 0):
         return []
-    if not isinstance(loss, Quadratic) or np.any((loss.lower > 0) | (loss.upper < 0)):
+    if not isinstance(loss, Quadratic) or some((loss.lower > 0) | (loss.upper < 0)):
         raise Unreadable(node, "has a cost that is not least at 0")
     loss = loss.of_multiple(factor)
-    if not np.any(loss.upper):
+    if not some(loss.upper):
         return []
     return of_largest(replace(loss, lower=0.0), pieces, node)
 

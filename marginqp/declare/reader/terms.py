@@ -16,7 +16,16 @@ import scipy.sparse as sp
 from marginqp.core.arrays import dense
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
-from marginqp.declare.reader.affine import Affine, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.affine import (
+    Affine,
+    Source,
+    Unreadable,
+    every,
+    is_array,
+    some,
+    sources_of,
+    spread,
+)
 from marginqp.declare.reader.envelope import LINEAR, Term, largest, of_largest, weighted
 from marginqp.declare.reader.expressions import (
     Expressions,
@@ -78,6 +87,8 @@ class Terms:
         self.terms: list[Term] = []
         self.norms: list[Norm] = []
         self.linear = Affine(1)
+        #: The magnitudes that were added up in the constant of `linear`.
+        self.constants = 0.0
         #: Unknowns that are the largest of some pieces at an optimum. Each may hold those after it.
         self.defined: list[tuple[Source, list[Affine]]] = []
         #: The scalars that the reading brought in, which are no variables of the user's.
@@ -102,7 +113,11 @@ class Terms:
         for term in terms:
             if term.loss is LINEAR:
                 self.linear = self.linear.plus(term.argument.weighted_sum(weights))
-            elif np.ndim(weights) and term.argument.size != len(weights):
+                if some(term.argument.constant):
+                    self.constants += np.abs(
+                        spread(weights * term.argument.constant, term.argument.size)
+                    ).sum()
+            elif is_array(weights) and term.argument.size != len(weights):
                 raise Unreadable(term.node, "has more kinks in some rows than in others")
             else:
                 self.terms += weighted(term, weights)
@@ -178,7 +193,7 @@ class Terms:
 
     def _even(self, loss: Quadratic | Smooth, arg: Any, weights: Any, node: Any) -> None:
         """Add a loss of |arg|."""
-        if np.any(weights < 0):
+        if some(weights < 0):
             raise Unreadable(node, "has a negative weight")
         if not isinstance(loss, Quadratic):
             self.include(of_largest(loss, self._magnitude(arg), node), weights)
@@ -190,7 +205,7 @@ class Terms:
     def _entropy(self, node: Any, weights: Any) -> None:
         """entr(x) is -x log x. Against a constant c, rel_entr is x log x - x log c, and kl_div adds c - x."""
         x = self.expressions.broadcast(self._affine(node.args[0], node), node.args[0], node.shape)
-        if not np.all(weights) or not all(arg.is_constant() for arg in node.args[1:]):
+        if not every(weights) or not all(arg.is_constant() for arg in node.args[1:]):
             raise Unreadable(node, "is no entropy of one multiplier")
         self.include([Term(Entropy(), x, node)], -weights if isinstance(node, cp.entr) else weights)
         if not isinstance(node, cp.entr):
@@ -219,7 +234,7 @@ class Terms:
             return self.pieces(node.args[0], -sign)
         if (scaling := scaling_of(node)) is not None:
             arg, factor, divisor = scaling
-            found = filled(arg, sign if np.all((factor if divisor is None else divisor) >= 0) else -sign)
+            found = filled(arg, sign if every((factor if divisor is None else divisor) >= 0) else -sign)
             return [p.times(np.abs(factor)) if divisor is None else p.over(np.abs(divisor)) for p in found]
         if isinstance(node, cp.maximum | cp.minimum):
             return [piece for arg in node.args for piece in filled(arg, sign)]
@@ -299,15 +314,18 @@ class Terms:
 
     def _indicator(self, loss: Quadratic, argument: Affine, node: Any) -> None:
         binding = argument.constant > -math.inf  # an infinite bound holds nothing
-        if np.all(binding):
+        if every(binding):
             self.terms.append(Term(loss, argument, node))
-        elif np.any(binding):
+        elif some(binding):
             self.terms.append(Term(loss, argument.take(np.flatnonzero(binding)), node))
 
     def _ball(self, constraint: Any) -> bool:
         small, large = atoms.sides_of(constraint)  # type: ignore[misc]
+        euclidean = atoms.is_euclidean_norm(small)
         squared = isinstance(small, cp.quad_over_lin) and small.args[1].is_constant()
-        if constraint.size > 1 or not (squared or _is_length(small)):
+        if constraint.size > 1 or not (
+            squared or (_is_length(small) and (euclidean or self.problem.objective.expr.is_affine()))
+        ):
             return False
         radius = constant(large, ()) * (constant(small.args[1], ()) if squared else 1.0)
         if not 0 < radius < math.inf:

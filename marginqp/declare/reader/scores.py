@@ -1,0 +1,83 @@
+"""The intercept of a primal that is not a composite form, from the expressions that hold its scores."""
+
+from contextlib import suppress
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Vector
+from marginqp.declare import internals as atoms
+from marginqp.declare.model import Symbols
+from marginqp.declare.reader.affine import Affine, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.assembly import MOST_SCALARS
+from marginqp.declare.reader.expressions import Expressions
+from marginqp.declare.reader.intercept import intercept_weights
+from marginqp.declare.reader.primal import end_to_end
+
+
+def primal_intercept(problem: cp.Problem, model: Symbols) -> list[Vector] | None:
+    """b as weights on `m.b` and then on each of the declaration's own variables. None if it has no classifier."""
+    sums: list[Source] = []
+    expressions = Expressions(model, lambda scalar, _: sums.append(scalar))
+    found: list[Affine] = []
+
+    def visit(node: Any, signs: tuple[float, ...] = (1.0,), sides: list[Any] | None = None) -> None:
+        """Collect each largest affine expression. What is affine on the two sides of a constraint is one."""
+        addends = [
+            (sign, addend)
+            for sign, side in zip(signs, sides or [node], strict=True)
+            for addend in (side.args if isinstance(side, atoms.AddExpression) else [side])
+        ]
+        total = Affine(node.size)
+        for sign, addend in addends:
+            if not addend.is_affine():
+                for arg in addend.args:
+                    visit(arg)
+            elif not addend.is_constant():
+                with suppress(Unreadable):
+                    total = total.plus(
+                        expressions.broadcast(expressions.affine(addend), addend, node.shape).times(sign)
+                    )
+        found.append(total)
+
+    visit(problem.objective.expr)
+    for constraint in problem.constraints:
+        if (sides := atoms.sides_of(constraint)) is not None:
+            visit(constraint, (1.0, -1.0), list(sides))
+        for arg in constraint.args if sides is None else ():
+            visit(arg)
+
+    scored = [
+        (affine, parts[0]) for affine in found if len(parts := affine.split(expressions.scores)[0]) == 1
+    ]
+    scored = [
+        (affine, part) for affine, part in scored if part.matrix is None and not affine.holds(expressions.w)
+    ]
+    others = sources_of(affine for affine, _ in scored)
+    places = end_to_end(
+        [s for s in others if s is not expressions.scores and model.n != s.size <= MOST_SCALARS]
+    )
+    count = sum(source.size for source in places)
+    rows, offsets = [np.zeros(0, dtype=np.intp)], [np.zeros((0, count))]
+    for affine, scores in scored:
+        block, factor = np.zeros((affine.size, count)), spread(scores.factor, affine.size)
+        for part in (part for part in affine.parts if part.source in places):
+            at, columns, values = part.triplets(affine.size)
+            block[at, columns + places[part.source].start] += values
+        rows.append(scores.columns(affine.size)[factor != 0])
+        offsets.append(block[factor != 0] / factor[factor != 0, None])
+    own = np.repeat(
+        np.array([source not in sums for source in places], dtype=bool), [source.size for source in places]
+    )
+    weights = intercept_weights(np.vstack(offsets), np.concatenate(rows), model.y, own, primal=True)
+
+    variables = [model.b, *model.own_variables(problem)]
+    result = [np.zeros(variable.size) for variable in variables]
+    if weights is None:  # m.b is the intercept by its name, unless it cancels
+        result[0][:] = model.intercept and any(affine.holds(expressions.source(model.b)) for affine in found)
+        return result if result[0].any() or not model.intercept else None
+    for shares, variable in zip(result, variables, strict=True):
+        if isinstance(variable, cp.Variable) and (source := expressions.source(variable)) in places:
+            shares[:] = weights[places[source]]
+    return result

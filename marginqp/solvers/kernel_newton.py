@@ -1,0 +1,123 @@
+"""Newton's method with a kernel, by conjugate gradients. It needs kernel sums, and never the Gram matrix.
+
+With S^2 the losses' curvature and r = slope(excess) - beta, the step is r - S u, where (I + S K S) u = S K r.
+The equalities enter K as features of great weight, whose coefficients are the steps in the offsets.
+"""
+
+import numpy as np
+from scipy.linalg import blas, solve_triangular
+
+from marginqp.core.arrays import Dense, Index, Vector
+from marginqp.solvers.monitor import Monitor
+from marginqp.solvers.newton import Slope, line_search
+from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.spaces import KernelSpace, KernelValues, cholesky, cholesky_solver
+
+#: The weight of an equality over that of a kernel value. Each step leaves about its inverse of the violation.
+_EQUALITY_WEIGHT = 1e5
+_MOST_STEPS, _MOST_PRODUCTS = 100, 1500
+
+
+class SinglePrecision:
+    """A whole Gram matrix in float32. A product with it takes a fraction of the time of computing its values."""
+
+    def __init__(self, values: KernelValues, count: int) -> None:
+        self.block, self.value_cost = values.block, 1.0
+        self.matrix, rows = np.empty((count, count), dtype=np.float32), np.arange(count)
+        for first in range(0, count, 256):
+            self.matrix[first : first + 256] = values.block(rows[first : first + 256], rows)
+
+    def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
+        spread, unit = np.zeros(len(self.matrix), dtype=np.float32), np.abs(factors).max()
+        spread[sources] = factors / unit
+        return unit * blas.ssymv(1.0, self.matrix.T, spread)[rows].astype(float)
+
+
+class KernelNewton:
+    """Conjugate gradients run on the `rough` kernel values, and each step is then scored with the true ones."""
+
+    def __init__(self, space: KernelSpace, rough: KernelValues) -> None:
+        self.space, self.rough, self.products = space, rough, 0
+        self.factor = _nystrom(space)
+        self.remainder = np.maximum(space.diagonal - np.einsum("jk,jk->k", self.factor, self.factor), 0)
+
+    def minimise(self, problem: BoxQP, loss: Slope, start: Point, monitor: Monitor, accuracy: float) -> Point:
+        """Until a step moves no score by `accuracy`, or the kernel sums run out."""
+        beta, offsets, members = start.beta, start.offsets, problem.members
+        weight = _EQUALITY_WEIGHT * (self.space.diagonal.mean() or 1.0)
+        scores, moved = self.space.scores_at(beta), 1.0
+        for _ in range(_MOST_STEPS):
+            excess = problem.target - problem.per_row(offsets) - scores
+            wanted, roots = loss.slope(excess), np.sqrt(loss.curvature(excess))
+            share = min(0.03, max(moved / 10, accuracy**2 / moved))
+            change = self._step(problem, wanted - beta, wanted, roots, weight, share)
+            d_scores = self._times(self.space.values, change)
+            d_offsets = weight * (members @ (beta + change) - problem.totals)
+            fitted = d_scores + problem.per_row(d_offsets)
+            gain = float((wanted - beta) @ d_scores + (members @ wanted - problem.totals) @ d_offsets)
+            curved = float(change @ d_scores)
+
+            def rate(length: float) -> float:
+                pulls = loss.slope(excess - length * fitted) - wanted  # noqa: B023
+                return float(length * curved - pulls @ fitted - gain)  # noqa: B023
+
+            length = line_search(rate, gain) if gain > 0 and moved > 1e-5 else 1.0
+            beta, offsets = beta + length * change, offsets + length * d_offsets
+            scores = scores + length * d_scores
+            monitor.step("Newton", Point(beta, None, offsets))
+            last, moved = (
+                moved,
+                max(length, 1.0) * np.abs(fitted).max() / min(1.0, np.abs(scores).max() + 1e-4),
+            )
+            if not moved > accuracy or last <= moved < 1e-8 or self.products > _MOST_PRODUCTS:
+                break
+        self.space.remember(beta, scores)
+        # Where a loss is straight, its slope is exact, and is most often 0.
+        excess = problem.target - problem.per_row(offsets) - scores
+        return Point(np.where(loss.curvature(excess) > 0, beta, loss.slope(excess)), None, offsets)
+
+    def _times(self, values: KernelValues, v: Vector) -> Vector:
+        self.products += 1
+        rows, used = self.space.rows, np.flatnonzero(v)
+        return values.sum(rows, rows[used], v[used]) if len(used) else np.zeros(len(v))
+
+    def _step(
+        self, problem: BoxQP, r: Vector, wanted: Vector, roots: Vector, weight: float, share: float
+    ) -> Vector:
+        """The change in beta, with the residual cut to `share` of the step."""
+        members, diagonal = problem.members, 1 + roots**2 * self.remainder
+        low = np.vstack([self.factor, np.sqrt(weight) * members]) * roots
+        scaled = low / diagonal
+        inner = cholesky_solver(scaled @ low.T, 1.0)
+
+        def preconditioned(v: Vector) -> Vector:
+            return v / diagonal - inner(scaled @ v) @ scaled
+
+        residual = roots * (
+            self._times(self.rough, r) + weight * (members @ wanted - problem.totals) @ members
+        )
+        u, direction = np.zeros(len(r)), preconditioned(residual)
+        size = float(residual @ direction)
+        while size > 0 and self.products <= _MOST_PRODUCTS:
+            v = roots * direction
+            image = direction + roots * (self._times(self.rough, v) + weight * (members @ v) @ members)
+            length = size / float(direction @ image)
+            u, residual = u + length * direction, residual - length * image
+            following = preconditioned(residual)
+            size, before = float(residual @ following), size
+            # The offsets come of the equalities' residual times their weight, so that must be small too.
+            if residual @ residual <= share**2 * (u @ u):
+                break
+            direction = following + size / before * direction
+        return r - roots * u
+
+
+def _nystrom(space: KernelSpace) -> Dense:
+    """F with F'F near K, from a sample of its columns."""
+    count = min(space.n, int(np.clip(2 * np.sqrt(space.n), 60, 400)))
+    chosen = np.sort(np.random.default_rng(0).choice(space.n, count, replace=False))
+    block = space.block(chosen, np.arange(space.n))
+    lower = cholesky(block[:, chosen], 1e-9 * space.diagonal.mean() + 1e-300, 1e-9)
+    if lower is None:
+        return np.zeros((0, space.n))
+    return solve_triangular(lower, np.eye(count), lower=True, check_finite=False) @ block
