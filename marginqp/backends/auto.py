@@ -59,5 +59,6 @@ def shape_of(task: Task) -> Shape:
         cells=cells,
         sparse=sparse,
         hard=composite.hard,
+        kinks=bool(curved and loss.kinked.any()),
         stiffness=stiffness,
     )

@@ -41,6 +41,8 @@ class Shape:
     cells: int
     sparse: bool = False
     hard: bool = False
+    #: Whether a curved form has kinks or constraints too.
+    kinks: bool = False
     #: The largest multiplier that a shortfall of 1 calls for, times the mean K(x, x).
     stiffness: float = 0.0
 
@@ -75,7 +77,7 @@ def plan(shape: Shape) -> tuple[Method, ...]:
     tall = d is not None and d <= min(max(n, _FEW_FEATURES), _MOST_FACTORED)
     outside = [Method.CLARABEL] * small
     methods = []
-    mild = shape.form == Form.CURVED and shape.stiffness <= _MILD and n <= _MOST_FACTORED
+    mild = shape.form == Form.CURVED and not shape.kinks and shape.stiffness <= _MILD and n <= _MOST_FACTORED
     if d is None and n > _FEWEST_FOR_DESCENT and (shape.form == Form.SMOOTH or mild):
         methods.append(Method.NEWTON_BY_KERNEL)
     if shape.form == Form.SMOOTH or (tall and shape.form == Form.CURVED):

@@ -123,6 +123,16 @@ def dot(a: Vector, b: Vector) -> tuple[float, float]:
 
 
 @compiled(nogil=True)
+def total_at_most(values: Vector) -> float:
+    """A bound on the sum that allows for one rounding in each of the values too."""
+    high = low = size = 0.0
+    for value in values:
+        high, lost = exact_sum(high, value)
+        low, size = low + lost, size + abs(value)
+    return high + low + (1.5 * EPS + (len(values) * EPS) ** 2) * size
+
+
+@compiled(nogil=True)
 def _combine(values: Vector, starts: Any, columns: Any, rows: Index, factors: Vector, sums: Dense) -> None:
     high, low, size = sums[0], sums[1], sums[2]
     for at in range(len(rows)):

@@ -24,6 +24,7 @@ from marginqp.declare.parameters import Range
 from marginqp.declare.reader.reading import Reading, read
 from marginqp.declare.weights import require_weights_heeded
 from marginqp.problem.composite import Composite
+from marginqp.results.solution import COMPOSITE
 
 #: What to do about a stated dual, which 0.1.0 needed for speed.
 NO_STATEMENTS = (
@@ -130,7 +131,7 @@ class Formulation:
         if isinstance(reading, str):
             task = Task(self, model.sample, None, f"cone program, because {reading}")
         else:
-            task = Task(self, reading.sample, reading, "composite form")
+            task = Task(self, reading.sample, reading, COMPOSITE)
         if not self.intercept and task.has_intercept:
             own = "has an intercept of its own" if model.uses("w") else "holds y @ a"
             raise InputError(

@@ -81,18 +81,20 @@ class Quadratic(Loss):
 
     @cached_property
     def _linear(self) -> bool:
-        return not np.any(self.ridge)
+        return not np.count_nonzero(self.ridge)
 
     def slope(self, s: Vector) -> Vector:
-        with np.errstate(all="ignore"):
-            # fmax passes over the NaN of 0 / 0, so the kink itself is set apart.
-            unboxed = np.where(s == 0, 0.0, s / self.ridge)
-        return np.minimum(np.fmax(unboxed, self.lower), self.upper)
+        if self._linear:
+            unboxed = np.copysign(math.inf, s)
+        else:
+            with np.errstate(all="ignore"):
+                unboxed = s / self.ridge
+        return np.minimum(np.maximum(np.where(s == 0, 0.0, unboxed), self.lower), self.upper)
 
     def value(self, s: Vector) -> Vector:
-        a = self.slope(s)
         if self._linear:
-            return a * s
+            return np.where(s == 0, 0.0, np.maximum(self.lower * s, self.upper * s))
+        a = self.slope(s)
         return np.where(np.isinf(a), math.inf, a * (s - self.ridge * a / 2))
 
     def curvature(self, s: Vector) -> Vector:

@@ -19,6 +19,8 @@ from marginqp.results.candidate import Progress
 from marginqp.results.certificate import Certificate
 from marginqp.results.classifier import Classifier
 
+#: The `form` of a declaration that was read as the composite form.
+COMPOSITE = "composite form"
 NO_INTERCEPT = (
     "The declaration holds no intercept, so it determines w and no classifier. Write it with m.margins "
     "or m.b, or pass intercept=False if b is to be 0."

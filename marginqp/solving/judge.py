@@ -40,7 +40,11 @@ class Judge:
         return self._named(self._audit(self._completed(candidate), keep_b=True))
 
     def _named(self, solution: Solution) -> Solution:
-        return replace(solution, composite=self.task.composite, form=self.task.form)
+        return (
+            solution
+            if solution.form
+            else replace(solution, composite=self.task.composite, form=self.task.form)
+        )
 
     def _verdict(self, candidate: Candidate) -> tuple[Solution, bool]:
         task, composite = self.task, self.task.composite

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from marginqp.problem.composite import Composite, Penalty
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import CHECKS, Certificate, Check
 from marginqp.results.classifier import Classifier
-from marginqp.results.solution import NO_INTERCEPT, Solution, Status, TermValues
+from marginqp.results.solution import COMPOSITE, NO_INTERCEPT, Solution, Status, TermValues
 
 _COARSE_KERNEL = (
     "Large terms cancel in the kernel scores, and rounding limits the gap. "
@@ -191,16 +192,21 @@ class _Attempt:
         value = primal.value if math.isfinite(primal.value) else primal.upper
         if problem.declares_dual and dual is not None and not self.candidate.borrowed:
             value = dual.value
-        solution = Solution(
-            status=Status.OPTIMAL if found.passed else Status.INACCURATE,
+        passed = found.passed
+        return Solution(
+            status=Status.OPTIMAL if passed else Status.INACCURATE,
             certificate=found,
             sample=self.sample,
-            message="" if found.passed else f"{found.summary()} {found.note}".strip(),
+            message=f"{found.summary()} {found.note}".strip()
+            if not passed
+            else NO_INTERCEPT * (problem.intercept is None),
             objective=float(problem.reported(value)),
             variables=self.reading.named(leaves),
             terms=TermValues(a, shown.shortfall.middle, shown.theta.middle),
+            composite=problem,
+            form=COMPOSITE,
+            **self._classifier(shown, a),
         )
-        return self._with_classifier(solution, shown, a)
 
     def _at_zero(self, dual: Dual) -> tuple[Primal, Certificate] | None:
         problem, feasibility = self.problem, self.judged.certificate.checks["dual_feasibility"]
@@ -219,16 +225,17 @@ class _Attempt:
         bounds = declared_bounds(problem, 0.0, 0.0)
         return zero, Certificate(*bounds, checks, note)
 
-    def _with_classifier(self, solution: Solution, point: Primal, a: Vector) -> Solution:
+    def _classifier(self, point: Primal, a: Vector) -> dict[str, Any]:
+        """The fields of the solution that describe it."""
         problem, sample = self.problem, self.sample
         coefficients, theta, s = point.w.middle + 0.0, point.theta.middle, point.shortfall.middle
         alpha = self.candidate.alpha
         if alpha is None or self.candidate.multipliers is None or sample.linear:  # else it is what defines w
             alpha = problem.alpha(a)
-        solution = replace(solution, alpha=sample.spread(alpha + 0.0) if problem.A.nnz else None)
+        alpha = sample.spread(alpha + 0.0) if problem.A.nnz else None
         w = coefficients if sample.linear else None
         if problem.intercept is None:
-            return replace(solution, w=sample.user_plane(w, 0.0)[0], message=solution.message or NO_INTERCEPT)
+            return {"alpha": alpha, "w": sample.user_plane(w, 0.0)[0]}
         offset = float(problem.intercept @ theta) + 0.0
         margins = problem.y * (point.scores.middle + offset)
         street, shortfall = 1.0, 1 - margins
@@ -242,8 +249,8 @@ class _Attempt:
         moved = float(problem.intercept @ (theta - self.start.theta.middle))
         low, high = self.optima.interval
         length = math.sqrt(point.squared_norm)
-        return replace(
-            solution,
+        return dict(  # noqa: C408
+            alpha=alpha,
             w=w,
             b=b,
             b_interval=(b + (low - moved), b + (high - moved)),

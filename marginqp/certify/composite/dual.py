@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from flint import fmpq, fmpq_mat
 
-from marginqp.certify.compensated import combine, dot, exact_dot
+from marginqp.certify.compensated import combine, dot, exact_dot, total_at_most
 from marginqp.certify.composite.primal import ROUNDING, Primal
 from marginqp.certify.scores import kernel_diagonal_bound
 from marginqp.core.arrays import EPS, Dense, Index, Vector
@@ -70,9 +70,8 @@ class Dual:
         total = np.minimum(np.maximum(total, problem.loss.lower), problem.loss.upper)
         gains, conjugates = problem.level * total, problem.loss.conjugate(total)
         size = float(np.abs(gains).sum() + np.abs(conjugates).sum()) + squared_norm / 2
-        gained, doubt = dot(gains - conjugates, np.ones(len(a)))
-        value = gained - squared_norm / 2
-        lower = value - doubt - ROUNDING * size
+        value = -total_at_most(conjugates - gains) - squared_norm / 2
+        lower = value - ROUNDING * size
         return cls(
             a, w, magnitude, squared_norm, distance, value, lower if math.isfinite(lower) else -math.inf
         )
@@ -114,7 +113,7 @@ def _weight_vector(primal: Primal, terms: Index, amounts: Vector) -> tuple[Vecto
         w = sums[0] + sums[1]
         bound = np.abs(w) * (1 + 2 * EPS) + 4 * error * sums[2]
         apart = w - primal.w.middle
-        return w, sums[2], sum(dot(bound, bound)), math.sqrt(apart @ apart)
+        return w, sums[2], total_at_most(bound**2), math.sqrt(apart @ apart)
 
     # |w + e|^2 <= |w|^2 + 2 e.f + (sum_i |e_i| |phi_i|)^2, where w has the scores f.
     w, lengths, given = high + low, np.sqrt(kernel_diagonal_bound(sample)), primal

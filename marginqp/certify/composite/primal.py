@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from marginqp.certify.compensated import Enclosure, Sums, dot
+from marginqp.certify.compensated import Enclosure, Sums, dot, total_at_most
 from marginqp.certify.scores import kernel_scores
 from marginqp.core.arrays import EPS, Index, Vector, dense
 from marginqp.data.sample import Sample
@@ -80,7 +80,7 @@ class Primal:
         """At least |w|^2."""
         w, scores = self.w, self.scores
         if self.sample.linear:
-            return sum(dot(w.magnitude, w.magnitude))
+            return total_at_most(w.magnitude**2)
         doubt = np.abs(w.middle) @ scores.radius + w.radius @ scores.magnitude
         return max(sum(dot(w.middle, scores.middle)) + float(doubt) * (1 + len(w.middle) * EPS), 0.0)
 
@@ -104,7 +104,7 @@ class Primal:
         if not math.isfinite(size := float(np.abs(parts).sum())):
             return math.inf
         doubt = float(np.abs(problem.cost) @ point.theta.radius)
-        return sum(dot(parts, np.ones(len(parts)))) + 2 * doubt + ROUNDING * size
+        return total_at_most(parts) + 2 * doubt + ROUNDING * size
 
     def _on_equalities(self) -> "Primal | None":
         """An enclosure of a point where each equality holds exactly.

@@ -34,18 +34,20 @@ def _shares(column: Vector, rows: Index, y: Vector) -> list[float]:
         values = column[held]
         if not len(values):
             shares.append(0.0)
-        elif len(np.unique(rows[held])) < len(np.unique(rows[members])):
-            shares.append(np.nan)
-        elif np.ptp(values) <= 4 * EPS * abs(values[0]):
-            shares.append(values[0])
-        else:  # it widens a band that has a term on each side
-            low, high = values.min(), values.max()
+        elif np.ptp(np.abs(values)) > 4 * EPS * abs(values[0]):
+            return [np.nan, np.nan]
+        else:
+            # It may also widen a band that has a term on each side, and then moves the middle by nothing.
+            counts, net = np.bincount(rows[held], minlength=len(y)), np.bincount(rows[held], np.sign(values))
+            covers = counts[rows[members]].all()
             shares.append(
-                0.0
-                if low == -high
-                and (np.abs(values) == high).all()
-                and 2 * len(np.unique(rows[held])) == len(values)
+                np.nan
+                if not covers
+                else values[0]
+                if not np.ptp(np.sign(values))
                 else np.nan
+                if net.any()
+                else 0.0
             )
     return shares
 

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.arrays import Vector, sums_by
+from marginqp.core.threads import own_threads
 from marginqp.data.sample import Sample, shifted
 from marginqp.declare.convexity import text_of
 from marginqp.declare.internals import value_at
@@ -28,7 +29,7 @@ def read(problem: cp.Problem, model: Symbols) -> "Reading | str":
     """The composite form of a convex problem, or in words what keeps it from having one."""
     objective = problem.objective.expr
     try:
-        with np.errstate(all="ignore"):
+        with own_threads(), np.errstate(all="ignore"):
             terms = Terms(problem, model)
             recipes = eliminate_slacks(terms)
             if any(source.coefficients for source in terms.held()):

@@ -1,0 +1,44 @@
+"""Routing, as a table from a problem's shape to the methods that are tried."""
+
+import pytest
+
+from marginqp.backends.plan import Form, Shape, plan
+
+KINKED, CURVED, SMOOTH = Form.KINKED, Form.CURVED, Form.SMOOTH
+
+
+@pytest.mark.parametrize(
+    ("form", "rows", "features", "more", "methods"),
+    [
+        (KINKED, 20_000, 50, {}, "interior_point, active_set"),
+        (KINKED, 1_000, 20, {"stiffness": 20}, "interior_point, active_set, clarabel"),
+        (KINKED, 20, 2, {"stiffness": 2}, "smo, interior_point, active_set, clarabel"),
+        (KINKED, 20, 2, {"stiffness": 1e6}, "interior_point, active_set, clarabel"),
+        (KINKED, 62, 2_000, {}, "smo, interior_point, active_set, clarabel"),
+        (
+            KINKED,
+            1_000,
+            20_000,
+            {"sparse": True, "cells": 1e5},
+            "coordinate descent, smo, interior_point, active_set, clarabel",
+        ),
+        (KINKED, 9_000, 20_000, {"sparse": True, "cells": 1e5}, "coordinate descent, clarabel, smo"),
+        (KINKED, 9_000, 20_000, {"sparse": True, "cells": 1e6, "hard": True}, "brief smo, smo"),
+        (KINKED, 300, None, {}, "smo, interior_point, active_set, clarabel"),
+        (KINKED, 50_000, None, {}, "smo"),
+        (CURVED, 20_000, 50, {}, "interior_point"),
+        (CURVED, 2_000, None, {"stiffness": 2}, "Newton, smo, interior_point, active_set"),
+        (CURVED, 2_000, None, {"stiffness": 2, "kinks": True}, "smo, interior_point, active_set"),
+        (CURVED, 2_000, None, {"stiffness": 2e4}, "smo, interior_point, active_set"),
+        (CURVED, 50_000, None, {"stiffness": 2}, "smo"),
+        (SMOOTH, 500, 10, {}, "interior_point, clarabel"),
+        (SMOOTH, 2_000, None, {}, "Newton, interior_point"),
+        (Form.LP, 100, 10, {}, "clarabel, interior_point, highs"),
+        (Form.QP, 5_000, 10, {}, "interior_point, clarabel, osqp"),
+        (Form.LP, 20_000, 50, {}, "interior_point, clarabel"),
+        (Form.CONIC, 100, 10, {}, "clarabel, scs"),
+    ],
+)
+def test_the_methods_for_each_shape(form, rows, features, more, methods):
+    shape = Shape(form=form, rows=rows, features=features, **{"cells": rows * (features or rows), **more})
+    assert ", ".join(plan(shape)) == methods
