@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, hulls, l1, l1_dual, maximin, nu_svm, soft_margin
 from marginqp.sklearn import MarginClassifier
+from marginqp.sklearn.certificates import FitError
 from tests.cases import data_file
 from tests.restated import cone_form, dual_form, hinge_form, l1_form, sparsest_form
 
@@ -199,7 +200,7 @@ def test_arithmetic_on_sparse_data_says_what_to_write():
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_nu_that_is_too_large_is_named(kernel):
     X, y = RANDOM.normal(size=(60, 2)), np.arange(60) < 5
-    with pytest.raises(mq.InputError, match=r"lower nu.*0\.167"):
+    with pytest.raises(FitError, match=r"lower nu.*0\.167"):
         MarginClassifier("nu_svm", kernel=kernel).fit(X, y)
     assert "raise mu" in mq.solve(hulls(mu=0.1, kernel=kernel), mq.Dataset(X, y)).message
 
