@@ -52,9 +52,9 @@ class KernelView:
         """Each row, a vector in the factor's coordinates, as a combination of the points."""
         features, spanning = self.sample.kernel_features
         found = np.zeros((len(vectors), self.sample.n))
-        if len(spanning) and len(vectors):
+        if (rank := len(spanning)) and len(vectors):
             solution = solve_triangular(
-                features[spanning], vectors.T, lower=True, trans="T", check_finite=False
+                features[spanning, :rank], vectors.T[:rank], lower=True, trans="T", check_finite=False
             )
             found[:, spanning] = solution.T
         return found

@@ -12,7 +12,7 @@ import numpy as np
 from marginqp.certify.bracket import certificate_of
 from marginqp.certify.optimum import Bounds, BoundSearch
 from marginqp.certify.point import Point
-from marginqp.certify.rays import RayWitness, find_witness
+from marginqp.certify.rays import Ray, RayWitness, find_witness
 from marginqp.certify.repair.recovery import hidden_multipliers, optimal_points
 from marginqp.certify.residuals import Residuals
 from marginqp.core.arrays import EPS, Mask, Vector, dense, ratios
@@ -63,7 +63,7 @@ class ProblemCertificate(Certificate):
     constraints
         The problem's constraints in order, then the attributes and atoms that hide constraints.
     witness
-        If the problem was reported infeasible or unbounded and that was proved.
+        If the problem was proved infeasible or unbounded.
     """
 
     verdict: Verdict = field(default="undecided", kw_only=True)
@@ -180,6 +180,12 @@ def _checked(search: BoundSearch, x: Vector, z: Vector, known: Mask, held: Mask)
             if bounds.within(tol / 10) or _verdict(given.point, bounds, tol)[0] == "certified":
                 break
     verdict, reason = _verdict(given.point, bounds, tol)
+    if (
+        verdict == "undecided"
+        and not reason
+        and (ray := find_witness(search, bounds.upper.point, bounds.lower.proved))
+    ):
+        return _by_witness(ray, "optimal")
     lower, upper, size = _with_zero(given.point, bounds)
     # A right answer's multipliers are less accurate than its objective, by up to a square root.
     scale, strict, loose = size or abs(given.point.objective), (tol, tol), (tol ** (2 / 3), math.sqrt(tol))
@@ -230,7 +236,7 @@ def _verdict(point: Point, bounds: Bounds, tol: float) -> tuple[Verdict, str]:
     slopes = np.abs(program.cost + program.curvature * point.x)
     near = upper if objective > upper else lower
     scale = max(abs(objective), abs(near), size, float(slopes @ point.sizes) if size else 0.0)
-    if max(objective - upper, lower - objective) > tol * scale + _ROUNDING * point.objective_terms:
+    if max(objective - upper, lower - objective) > tol * scale + 8 * EPS * point.objective_terms:
         side = "worse" if objective > upper else "better"
         found = "a feasible point reaches" if objective > upper else "no feasible point passes"
         value, bound = program.sense * objective, program.sense * near + 0.0
@@ -302,16 +308,19 @@ def _table(kind: str, parts: Sequence[Part]) -> Table:
     return Table(f"Relative residuals by {kind}", (kind, *parts[0].checks), rows)
 
 
+def _by_witness(ray: Ray, claimed: str) -> ProblemCertificate:
+    certificate, witness = ray.certificate, ray.named(ray.program.named)
+    if ray.verdict in claimed:
+        return ProblemCertificate(**vars(certificate), verdict="certified", witness=witness)
+    reason = f"the problem is {ray.verdict}, and not {claimed}"
+    return ProblemCertificate(**vars(certificate), verdict="refuted", reason=reason, witness=witness)
+
+
 def _without_optimum(search: BoundSearch) -> ProblemCertificate:
     program, tol = search.program, search.tol
     ray, claimed = find_witness(search), program.source.status
     if ray is not None:
-        witness, right = ray.named(program.named), ray.verdict in claimed
-        reason = "" if right else f"the solver said '{claimed}' and the problem is {ray.verdict}"
-        checks = ray.certificate.checks if right else {"witness": Check(math.inf, 1.0, tol)}
-        verdict: Verdict = "certified" if right else "refuted"
-        certificate = replace(ray.certificate, checks=checks)
-        return ProblemCertificate(**vars(certificate), verdict=verdict, reason=reason, witness=witness)
+        return _by_witness(ray, claimed)
     bounds = Bounds()
     with np.errstate(all="ignore"):
         for x, z in optimal_points(program):

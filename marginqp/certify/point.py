@@ -44,19 +44,22 @@ class Point:
         counted[bounds.rows] = 0.0  # a generous bound says nothing of the size
         pulls = program.transposed_times(program.whole_cones(self.magnitudes) * counted, abs)
         sizes = np.maximum(ratios(pulls, program.transposed_times(counted, _squared)), sizes)
-        # An entry whose rows hold nothing but zeros borrows a size, of at most 1, from the rest of its
-        # variable.
-        np.maximum.at(
-            sizes, bounds.columns, np.minimum(np.abs(bounds.levels), 1.0) * (pulls == 0)[bounds.columns]
-        )
-        for place in program.places.values():
-            borrowed = min(sizes[place].max(initial=0.0), 1.0)
-            sizes[place] = np.where(sizes[place] < VANISHING * borrowed, borrowed, sizes[place])
         if not program.rows.constant.any():  # x = 0 may be optimal, and only the objective can set a unit
             cost, curvature = np.abs(program.cost).max(), program.curvature.max()
-            return np.maximum(sizes, cost / curvature if cost and curvature else 1.0)
-        # A variable that is 0 throughout borrows from the others.
-        return np.where(sizes <= self.tol * min(sizes.max(), 1.0), min(sizes.max(), 1.0), sizes)
+            unit = cost / curvature if cost and curvature else 1.0
+            sizes = np.maximum(sizes, unit) if sizes.max() < VANISHING * unit else sizes
+        # An entry whose rows hold nothing but zeros borrows a size, of at most 1, from the rest of its
+        # variable or else from the others.
+        borrowed = np.zeros(len(sizes))
+        np.maximum.at(borrowed, bounds.columns, np.abs(bounds.levels))
+        overall = min(sizes.max(), 1.0) or 1.0
+        for place in program.places.values():
+            own = min(max(sizes[place].max(initial=0.0), borrowed[place].max(initial=0.0)), 1.0)
+            borrowed[place] = own if own > VANISHING**2 * overall else overall
+        if not (small := sizes < VANISHING * borrowed).any():
+            return sizes
+        filled = program.whole_cones(program.magnitudes(np.abs(self.x) >= VANISHING * borrowed)) * counted
+        return np.where(small & (program.transposed_times(filled, abs) == 0), borrowed, sizes)
 
     @cached_property
     def objective_terms(self) -> float:

@@ -90,6 +90,6 @@ def require_pairwise(kernel: Callable[[Matrix, Matrix], Dense], X: Matrix, K: De
 def gram_factor(K: Dense) -> tuple[Dense, Index]:
     """Features F with F F' = K to rounding, and the rows that span them: F[rows] is lower triangular."""
     packed, pivots, rank, _ = lapack.dpstrf(K, lower=True, tol=4 * EPS * K.diagonal().max())
-    features = np.zeros((len(K), max(rank, 1)))
+    features = np.zeros((len(K), max(rank, 2)))  # CVXPY writes the norm of one entry as no cone
     features[pivots - 1, :rank] = np.tril(packed[:, :rank])
     return features, (pivots[:rank] - 1).astype(np.intp)

@@ -114,7 +114,7 @@ class _Path:
         return gradient.mid(), hessian.mid()
 
     def centred(self, x, t):
-        for _ in range(2000):
+        for _ in range(500):
             gradient, hessian = self.evaluate(x, t, True)
             step = hessian.solve(-gradient, algorithm="approx").mid()
             if -(gradient.transpose() * step)[0, 0].mid() < 1e-6:

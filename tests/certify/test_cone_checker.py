@@ -95,6 +95,9 @@ def test_equations_that_contradict_each_other_have_no_enclosure():
         [Stage(first, first, ones[:1]), Stage(second, second, ones[:1])],
     ):
         assert checker.bound(Proposal(ones / 2, 0 * ones, stages)) == math.inf
+    for combination in ([[1.0, 0]], [[0, 1.0]]):
+        redundant = second, sp.csr_array(combination)
+        assert checker.bound(Proposal(ones / 2, 0 * ones, [Stage(first, both, ones)], redundant)) == math.inf
 
 
 def _no_repair(_self, draft, *_, **__):

@@ -208,6 +208,13 @@ def test_each_way_to_write_a_norm_in_feature_space(limit):
     assert solution.margin == pytest.approx(0.5)
 
 
+def test_a_kernel_of_rank_one():
+    data = blobs(d=1)
+    known = mq.solve(norm_hinge, mq.Dataset(data.X**3, data.y)).objective
+    solution = mq.solve(norm_hinge(kernel=mq.Polynomial(3, coef0=0)), data)
+    assert (solution.status, solution.objective) == ("optimal", pytest.approx(known, rel=2e-8))
+
+
 def test_a_wrong_factor_costs_the_verdict_and_not_the_bounds(monkeypatch):
     formulation, data = norm_hinge(kernel=mq.RBF(0.5)), blobs(12)
     optimum = mq.solve(formulation, data).objective

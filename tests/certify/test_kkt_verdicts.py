@@ -5,6 +5,7 @@ from collections import Counter
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import marginqp as mq
 from tests import problems
@@ -86,10 +87,36 @@ def test_a_large_entry_does_not_excuse_a_violation_in_a_small_one():
     assert mq.kkt(cp.Problem(cp.Minimize(x[0]), [x >= [1e9, 0]])).verdict == "refuted"
 
 
+def test_an_entry_in_small_units_is_held_to_its_own_size():
+    x = cp.Variable(2, value=np.array([1.0, 0.5e-8]))
+    assert (
+        mq.kkt(cp.Problem(cp.Minimize(x[0]), [x[0] >= 1, np.array([-1, 1e8]) @ x >= 0])).verdict == "refuted"
+    )
+
+
+def test_a_large_network_with_a_redundant_equation():
+    random, nodes = np.random.default_rng(0), 1200
+    tails = np.tile(np.arange(nodes), 3)
+    heads = np.append((tails[:nodes] + 1) % nodes, random.integers(0, nodes, 2 * nodes))
+    incidence, flow = (
+        (sp.eye_array(nodes, format="csr")[tails] - sp.eye_array(nodes, format="csr")[heads]).T,
+        cp.Variable(3 * nodes),
+    )
+    limits = [incidence @ flow == np.resize([1, -1], nodes)]
+    assert mq.kkt(solve(cp.Problem(cp.Minimize(cp.sum_squares(flow)), limits), "CLARABEL")).passed
+
+
+def test_a_point_of_a_problem_with_no_optimum_is_refuted():
+    x = cp.Variable(value=1.0)
+    certificate = mq.kkt(cp.Problem(cp.Minimize(x), [x >= 1, x <= 1 - 1e-12]))
+    assert (certificate.verdict, certificate.lower) == ("refuted", np.inf)
+    assert len(certificate.witness.multipliers) == 2
+
+
 def test_what_cannot_be_shown_is_undecided():
-    """The one feasible point is irrational, and the constraint has no interior around it."""
-    x = cp.Variable(2, value=np.ones(2) / np.sqrt(2))
-    certificate = mq.kkt(cp.Problem(cp.Minimize(x[0]), [cp.norm(x) <= 1, cp.sum(x) >= np.sqrt(2)]))
+    """The two discs touch at one point, so no ball around it is feasible."""
+    x = cp.Variable(2, value=np.array([0.6, 0.8]))
+    certificate = mq.kkt(cp.Problem(cp.Minimize(x[0]), [cp.norm(x) <= 1, cp.norm(x - [3, 4]) <= 4]))
     assert (certificate.verdict, certificate.passed, certificate.upper) == ("undecided", False, np.inf)
     assert "no point that meets every constraint exactly" in certificate.summary()
     assert certificate.to_dict()["verdict"] == "undecided"

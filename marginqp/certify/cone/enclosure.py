@@ -12,7 +12,7 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from marginqp.certify.cone.problem import System
-from marginqp.core.arrays import Index, Vector, power_of_two
+from marginqp.core.arrays import Index, Matrix, Vector, power_of_two
 from marginqp.core.balls import OUTWARD, Ball, BallMatrix
 from marginqp.core.definite import gram_rounding, least_eigenvalue
 
@@ -34,6 +34,8 @@ class Proposal:
     head: Vector
     tail: Vector
     stages: Sequence[Stage] = ()
+    #: Rows that need no stage, and a matrix that gives each as a combination of rows that have one.
+    redundant: tuple[Index, Matrix] | None = None
 
 
 def enclose(system: System, proposal: Proposal) -> tuple[Ball, Ball] | None:
@@ -57,7 +59,20 @@ def enclose(system: System, proposal: Proposal) -> tuple[Ball, Ball] | None:
             return None
         tail = tail.replaced(columns, tail[columns] + move)
         settled[equations.mid.indices] = settled[equations.rad.indices] = solved[stage.rows] = True
+    if proposal.redundant is not None:
+        rows, combinations = proposal.redundant[0], BallMatrix.exact(proposal.redundant[1])
+        if not (solved[combinations.mid.indices].all() and _are_combinations(system, rows, combinations)):
+            return None
+        solved[rows] = True
     return head + tail, system.matrix.times(tail, at_head).replaced(solved, Ball.exact(0.0))
+
+
+def _are_combinations(system: System, rows: Index, combinations: BallMatrix) -> bool:
+    combined, own = combinations @ system.matrix, system.matrix[rows]
+    same = combined.shape == own.shape and not (
+        combined.rad.nnz or own.rad.nnz or (combined.mid != own.mid).nnz
+    )
+    return same and not combinations.times(system.offset, -system.offset[rows]).magnitude.any()
 
 
 def _bounded_move(matrix: BallMatrix, residual: Ball, weights: Vector) -> Ball | None:

@@ -101,6 +101,8 @@ class Repair:
         weights = counted @ sp.csr_array(
             (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
         )
+        # No constant sets the size of these entries, so it is at least a share of their neighbours'.
+        unscaled = (counted * (self.system.offset.mid != 0)) @ magnitudes == 0
         for gain in (1.0, 1e3):  # the second pass reaches entries whose rows hold nothing but zeros
             found = ratios((self._by_cone(self.terms(sizes)) * counted) @ magnitudes, weights)
             sizes = np.where(np.isfinite(found) & (found > gain * sizes), found, sizes)
@@ -108,7 +110,7 @@ class Repair:
                 part, largest = sizes[group], np.abs(self._start[group]).max(initial=0.0)
                 if largest * len(part) > part.max(initial=0.0):  # one of many need not fill a row by itself
                     part = np.minimum(part, largest)
-                sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0))
+                sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0) * unscaled[group])
             if sizes.min(initial=1.0) > _NEGLIGIBLE * sizes.max(initial=0.0):
                 break
         return np.where(sizes > 0, sizes, sizes.max(initial=0.0) or 1.0)

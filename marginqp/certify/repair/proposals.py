@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import qr
+import scipy.sparse as sp
+from scipy.linalg import lapack, qr
 
 from marginqp.certify.cone.enclosure import Proposal, Stage
 from marginqp.certify.cone.problem import System
 from marginqp.certify.repair.feasibility import Draft, Repair
 from marginqp.certify.repair.layers import peel
 from marginqp.certify.repair.least_change import least_change
-from marginqp.core.arrays import Index, Matrix, Vector
+from marginqp.core.arrays import Dense, Index, Matrix, Vector
 from marginqp.core.balls import Ball
 from marginqp.declare import cones
 
 #: Rational elimination takes about a second on a table of this many cells, or with this many rows if dense.
 _MOST_CELLS, _MOST_DENSE_ROWS = 1_000_000, 120
-_MOST_SPARE = 200
+#: The most cramped entries that a first attempt moves, and the most equations that are searched for repeats.
+_MOST_SPARE, _MOST_THINNED_ROWS = 200, 4000
 #: An entry that is nearer than this share of its size to a bound moves less, and at first not at all.
 _CRAMPED = 1e-4
 
@@ -39,27 +41,52 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
     spare = np.argsort(-share)[: min(len(rows), _MOST_SPARE, np.count_nonzero(share > _CRAMPED**3))]
     cautious[spare] = np.minimum(100 * _CRAMPED * sizes, room / _CRAMPED**2)[spare]
     bold = np.where(room > 0, sizes, 0.0)
-    for weights, exact in ((cautious, False), (bold, False), (np.minimum(sizes, room), True)):
+    for weights, method in (
+        (cautious, "bound"),
+        (bold, "bound"),
+        (bold, "thin"),
+        (np.minimum(sizes, room), "exact"),
+    ):
         used = np.flatnonzero(equations.sizes @ weights > 0)
         if np.count_nonzero(residuals.magnitude[used]) < np.count_nonzero(residuals.magnitude):
             continue
-        least = _CRAMPED * terms[used]
-        core, layers = peel(
-            equations.mid[used], np.ones(len(used), dtype=bool), weights, weights, least, least
-        )
-        core, tail, stages = used[core], np.zeros(len(v)), []
-        if len(core):
-            columns = np.flatnonzero((np.isin(np.arange(len(rows)), core) @ equations.sizes) * weights > 0)
-            matrix = equations.mid[:, columns][core] if not exact else equations.mid[core]
-            if not exact:
-                tail[columns] = least_change(matrix, -residuals.mid[core], weights[columns])
-                stages.append(Stage(rows[core], columns, weights[columns]))
-            elif (order := _best_first(matrix, columns, weights)) is not None:
-                stages.append(Stage(rows[core], order, None))
-            else:
-                return
-        stages += [Stage(rows[used[layer.rows]], layer.columns, weights[layer.columns]) for layer in layers]
-        yield Proposal(v, tail, stages)
+        least, every = _CRAMPED * terms[used], np.ones(len(used), dtype=bool)
+        core, layers = peel(equations.mid[used], every, weights, weights, least, least)
+        core, tail, redundant = used[core], np.zeros(len(v)), None
+        stages = [Stage(rows[used[layer.rows]], layer.columns, weights[layer.columns]) for layer in layers]
+        if not len(core):
+            if method == "bound":
+                yield Proposal(v, tail, stages)
+            continue
+        columns = np.flatnonzero((np.isin(np.arange(len(rows)), core) @ equations.sizes) * weights > 0)
+        if method == "exact":
+            if (order := _best_first(equations.mid[core], columns, weights)) is not None:
+                yield Proposal(v, tail, [Stage(rows[core], order, None), *stages])
+            continue
+        if method == "thin":
+            if (found := _redundant(equations.mid[core])) is None:
+                continue
+            kept, dropped, combinations = found
+            placed = (
+                sp.csr_array(combinations)
+                @ sp.eye_array(system.matrix.shape[0], format="csr")[rows[core[kept]]]
+            )
+            core, redundant = core[kept], (rows[core[dropped]], placed)
+        tail[columns] = least_change(equations.mid[:, columns][core], -residuals.mid[core], weights[columns])
+        yield Proposal(v, tail, [Stage(rows[core], columns, weights[columns]), *stages], redundant)
+
+
+def _redundant(matrix: Matrix) -> tuple[Index, Index, Dense] | None:
+    """Independent rows, the others, and the simple multiples of the first that seem to give the second."""
+    if matrix.shape[0] > _MOST_THINNED_ROWS or not np.isfinite(gram := (matrix @ matrix.T).toarray()).all():
+        return None
+    lengths = np.sqrt(gram.diagonal())
+    _, pivots, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=_CRAMPED**3)
+    kept, dropped = pivots[:rank] - 1, pivots[rank:] - 1
+    if not len(dropped) or not len(kept):
+        return None
+    multiples = np.linalg.solve(gram[np.ix_(kept, kept)], gram[np.ix_(kept, dropped)]).T
+    return kept, dropped, np.round(multiples * 64) / 64
 
 
 def _best_first(matrix: Matrix, columns: Index, weights: Vector) -> Index | None:
