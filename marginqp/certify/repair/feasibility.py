@@ -108,7 +108,9 @@ class Repair:
             sizes = np.where(np.isfinite(found) & (found > gain * sizes), found, sizes)
             for group in self._groups:
                 part, largest = sizes[group], np.abs(self._start[group]).max(initial=0.0)
-                if largest * len(part) > part.max(initial=0.0):  # one of many need not fill a row by itself
+                if largest * len(part) > part.min(
+                    initial=np.inf, where=part > largest
+                ):  # one of many need not fill a row by itself
                     part = np.minimum(part, largest)
                 sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0) * unscaled[group])
             if sizes.min(initial=1.0) > _NEGLIGIBLE * sizes.max(initial=0.0):
