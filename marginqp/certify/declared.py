@@ -31,7 +31,7 @@ class DeclaredAudit:
 
     def __init__(self, task: Task, tol: float, deadline: float) -> None:
         self.task, self.sample, self.tol, self.deadline = task, task.sample, tol, deadline
-        #: The best that any candidate has proved. They say which witnesses need not be sought.
+        #: The best bounds that any candidate has proved.
         self._known = Bounds()
 
     def solution(self, candidate: Candidate, keep_b: bool = False) -> Solution:
@@ -141,7 +141,7 @@ class DeclaredAudit:
         x, given = self._overwritten(reference, candidate)
         if (self._extras & ~given & ~self._slacks.entries).any() or not given[self._intercept].all():
             x = x if (best := best_with(program, x, given, self.deadline)) is None else best
-        result = self._bracket(x, z, self._known)
+        result = self._bracket(x, z, whole=False)
         note = f"{result.certificate.note} {_RECOVERED}".strip()
         return replace(result, certificate=replace(result.certificate, note=note))
 
@@ -157,15 +157,14 @@ class DeclaredAudit:
                 best, least = point, certificate.gap
         return best
 
-    def _bracket(self, given: Vector, z: Vector, bounds: Bounds | None = None) -> Bracket:
-        """With the bounds that (x, z) itself proves, unless others are given."""
+    def _bracket(self, given: Vector, z: Vector, whole: bool = True) -> Bracket:
+        """Bounds are sought from x only if it is `whole`, with values of its own for the atoms' variables."""
         program, search = self.task.lifted.program, self._search
         x = program.with_roots(self._slacks.tightened(np.clip(given, *program.box)))
         residuals = Residuals(Point(program, x, max(self.tol * self._cancellation, 1e-15)), z)
-        if bounds is None:
-            bounds = search.bounds(residuals)
-            self._known = self._known.best_with(bounds)
-        result = bracket(residuals, bounds, self.tol, search.obstacle)
+        if whole:
+            self._known = self._known.best_with(search.bounds(residuals))
+        result = bracket(residuals, self._known, self.tol, search.obstacle)
         if (place := self.task.lifted.place("alpha")) is not None:
             moved = np.abs(x - given)[place]
             outside = Check.over_rows(

@@ -1,4 +1,4 @@
-"""The search for tight bounds on a cone program: the repair proposes points, and the checker bounds with them.
+"""The search for tight bounds on a cone program: the repair proposes points, and the checker judges them.
 
 Every bound here is a value that `Primal.bound` or `Dual.bound` returned.
 """
@@ -76,6 +76,8 @@ class BoundSearch:
         self, program: ConeProgram, tol: float, deadline: float = math.inf, kernel: KernelView | None = None
     ) -> None:
         self.program, self.tol, self.deadline, self.kernel = program, tol, deadline, kernel
+        #: The problem with the kernel itself, if there is one.
+        self.true = None if kernel is None else kernel.problem
         self.margin = min(max(_MARGIN * tol, 4 * EPS), _WIDEST_MARGIN)
 
     @cached_property
@@ -109,14 +111,14 @@ class BoundSearch:
         found = Bounds(lower, self.upper(point.x, goal, promising))
         if near_zero and not found.within(tol) and found.lower.value <= 0 <= found.upper.value:
             found = found.best_with(self._at_zero(point, residuals.z))
-            if not promising and found.upper.point is None:
+            if not promising and not found.upper.proved:
                 found = found.best_with(Bounds(upper=self.upper(point.x, math.inf, True)))
-            if not promising and found.lower.point is None:
+            if not promising and not found.lower.proved:
                 found = found.best_with(Bounds(self._lower(point, residuals.z, -math.inf, True)))
         return found if self._agrees_with_source(found, point) else Bounds()
 
     def _agrees_with_source(self, bounds: Bounds, point: Point) -> bool:
-        """The problem as it was written must bear out its cone form, at the point that was proved feasible."""
+        """The problem as written must bear out its cone form, at the point that was proved feasible."""
         if bounds.upper.point is None:
             return True
         proved = Point(self.program, bounds.upper.point, _AGREEMENT)
@@ -126,11 +128,13 @@ class BoundSearch:
         return proved.feasibility.passed and lowest - allowed <= proved.objective <= highest + allowed
 
     def upper(self, x: Vector, goal: float, thorough: bool, zeros: Mask | None = None) -> Bound:
+        """`zeros` are entries to hold at 0. With a kernel, the combinations are then held there too."""
         repair = Repair(self.problem.system, x, list(self.program.places.values()))
         draft = Draft(x, np.zeros(len(x), dtype=bool), np.zeros(len(repair.equal), dtype=bool))
-        draft = draft if zeros is None else draft.with_fixed(zeros)
-        checker = self.primal(self.problem, self.kernel and self.kernel.problem)
-        return self.best(repair, draft, checker, 1.0, goal, thorough)
+        true = self.true
+        if zeros is not None:
+            draft, true = draft.with_fixed(zeros), true and true.with_null_combinations()
+        return self.best(repair, draft, self.primal(self.problem, true), 1.0, goal, thorough)
 
     def _lower(self, point: Point, z: Vector, goal: float, thorough: bool) -> Bound:
         box, best = self.problem.box, Bound(-math.inf)
@@ -138,10 +142,10 @@ class BoundSearch:
         for ignored in (far, np.zeros_like(far)) if far.any() else (far,):
             guide = Dual(self.problem, ignored)
             repair = Repair(guide.system, z, self.program.spans)
-            checker = self.dual(guide, self.kernel and self.kernel.problem, ignored)
+            checker = self.dual(guide, self.true, ignored)
             found = self.best(repair, self._dual_draft(guide, z), checker, -1.0, goal, thorough)
             best = max(best, found, key=lambda bound: bound.value)
-            if best.value >= goal and best.point is not None:
+            if best.value >= goal and best.proved:
                 break
         return best
 
@@ -161,13 +165,11 @@ class BoundSearch:
                 found = found.best_with(Bounds(upper=self.upper(point.x, 0.0, not zeros.all(), zeros)))
         ignored = self.problem.box != 0
         guide = Dual(self.problem, ignored)
-        checker = self.dual(guide, self.kernel and self.kernel.problem, ignored)
+        checker = self.dual(guide, self.true, ignored)
+        repair = Repair(guide.system, z, program.spans)
         for zeros in (np.ones(len(z), dtype=bool), program.rows.constant != 0):
             if found.lower.value < 0:
-                draft, repair = (
-                    self._dual_draft(guide, z).with_fixed(zeros),
-                    Repair(guide.system, z, program.spans),
-                )
+                draft = self._dual_draft(guide, z).with_fixed(zeros)
                 draft.pinned[: program.size] = guide.curved
                 found = found.best_with(Bounds(self.best(repair, draft, checker, -1.0, 0.0, not zeros.all())))
         return found
@@ -186,7 +188,7 @@ class BoundSearch:
     def best(
         self, repair: Repair, draft: Draft, checker_for: Checkers, sign: float, goal: float, thorough: bool
     ) -> Bound:
-        """The least of `sign` times the bounds from repairs of the draft, up to the first that is good enough."""
+        """The least of `sign` times the bounds from repairs of the draft. It stops at the goal."""
         best = Bound(sign * math.inf)
 
         def proved() -> bool:

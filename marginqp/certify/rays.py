@@ -129,7 +129,7 @@ class _RaySearch:
 
     def __init__(self, search: BoundSearch) -> None:
         self.search, self.program = search, search.program
-        self.true = search.kernel and search.kernel.problem
+        self.true = search.true
         self.units = units = Scales(self.program).units(math.inf)
         self.matrix = scale_rows(self.program.matrix * units.variables, 1 / units.rows)
         self.levels = self.program.rows.constant / units.rows

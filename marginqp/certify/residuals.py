@@ -1,4 +1,4 @@
-"""The residuals of the KKT conditions, in floating point. They say where an answer is wrong, and bound nothing."""
+"""The KKT residuals, in floating point. They say where an answer is wrong, and bound nothing."""
 
 from functools import cached_property
 

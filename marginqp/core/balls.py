@@ -297,7 +297,7 @@ def _times_matrix(
     """Gustavson's product, a row at a time."""
     count, most = len(starts) - 1, 0
     for i in range(count):
-        terms = 0
+        terms: Any = 0
         for k in columns[starts[i] : starts[i + 1]]:
             terms += np.int64(right_starts[k + 1] - right_starts[k])
         most += min(terms, width)

@@ -50,7 +50,7 @@ def errors(problem, optimum):
 
 
 def graded(make, solvers=("CLARABEL", "SCS", "HIGHS")):
-    """(kind of answer, solver, certificate). An answer is accurate within tol / 3, and spoiled past 30 tol."""
+    """(kind, solver, certificate). An answer is accurate within 0.3 tol, and spoiled past 30 tol."""
     reference = solve(make(), "CLARABEL", **TIGHT)
     for solver in solvers:
         problem = solve(make(), solver, **({"eps": 1e-9, "max_iters": 20_000} if solver == "SCS" else {}))

@@ -89,8 +89,9 @@ def test_the_sum_of_hinges_on_columns_that_nearly_agree(bits):
     assert (solution.predict(data.X) == y).all()
 
 
-def test_hulls_that_meet_are_exactly_0_apart():
-    solution = mq.solve(hull_distance, blobs(apart=0.1))
+@pytest.mark.parametrize("kernel", [None, mq.Polynomial(2)], ids=str)
+def test_hulls_that_meet_are_exactly_0_apart(kernel):
+    solution = mq.solve(hull_distance(kernel=kernel), blobs(apart=0.1))
     assert (solution.status, solution.certificate.lower, solution.certificate.upper) == ("optimal", 0, 0)
 
 

@@ -68,9 +68,9 @@ class KernelProblem:
         kept = [entry[0] for entry in (*use.scores, *use.combinations)]
         whole = Problem.of(program, kept)
         matrix, starts = whole.system.matrix, np.cumsum([size, *(node.size for node in kept)])
-        self._of_scores = slice(size, int(starts[len(use.scores)]))
+        of_scores = slice(size, int(starts[len(use.scores)]))
         self.signs = Ball.exact(np.hstack([[], *(signs for _, signs in use.scores)]))
-        self.score_rows, self.score_cost = matrix[:, self._of_scores], whole.cost[self._of_scores]
+        self.score_rows, self.score_cost = matrix[:, of_scores], whole.cost[of_scores]
 
         self.w = None if use.w is None else use.w.start
         sources = np.array([*([] if use.w is None else [self.w]), *starts[len(use.scores) : -1]], np.intp)
@@ -89,41 +89,37 @@ class KernelProblem:
         for _, signs, argument in use.combinations:
             rows = program.tape.read(argument).scaled(Ball.exact(signs))
             G = program.tape.ball_matrix(rows, kept)
-            self.supported &= not np.isin(
-                (G.sizes + G.rad).indices, [*vectors.ravel(), *range(size, starts[-1])]
-            ).any()
+            used = (G.sizes + G.rad).indices
+            self.supported &= not ((used >= size) | np.isin(used, vectors)).any()
             self.arguments.append((G[:, :size], rows.constant_balls))
         if self.supported:
             scalar = Ball.exact(~np.isin(np.arange(size), vectors))
             offset = whole.system.offset.replaced(self.site_rows, Ball.exact(0.0))  # it came of F and g
             system = System(matrix[:, :size] @ BallMatrix.diagonal(scalar), offset, whole.system.cones)
-            self.scalars = Problem(
-                system,
-                whole.cost[:size],
-                whole.curvature[:size],
-                whole.constant,
-                whole.box[:, :size],
-                whole.boxed,
-            )
+            cost, curvature, box = whole.cost[:size], whole.curvature[:size], whole.box[:, :size]
+            self.scalars = replace(whole, system=system, cost=cost, curvature=curvature, box=box)
 
     def without_objective(self) -> "KernelProblem":
         other = copy(self)
         other.scalars, other.score_cost = without_objective(self.scalars), Ball.exact(0 * self.signs.mid)
         return other
 
+    def with_null_combinations(self) -> "KernelProblem":
+        """Restricted to the points where each combination is exactly 0."""
+        other, system, null = copy(self), self.scalars.system, self.space.null_equations
+        for G, g in self.arguments:
+            system = system.with_equations(null() @ G, null().times(g))
+        other.scalars, other.arguments = replace(self.scalars, system=system), []
+        return other
+
     def of_directions(self) -> "KernelProblem":
         """Only directions that leave each combination as it is. w must stay too, if it is squared."""
-        other, problem = copy(self), of_directions(self.scalars)
-        for G, _ in self.arguments:
-            problem = replace(problem, system=problem.system.with_equations(self.space.null_equations() @ G))
-        other.scalars, other.arguments = problem, []
+        other = copy(self)
+        other.scalars = of_directions(self.scalars)
+        other.arguments = [(G, Ball.exact(0 * g.mid)) for G, g in self.arguments]
         if self.w is not None and (self.roots or self.scalars.curvature.magnitude[self.w]):
             other.signs = Ball.exact(0 * self.signs.mid)
-        added = BallMatrix.exact(
-            sp.csr_array((problem.system.matrix.shape[0] - self.score_rows.shape[0], len(self.signs.mid)))
-        )
-        other.score_rows = BallMatrix.stacked([self.score_rows, added])
-        return other
+        return other.with_null_combinations()
 
     def multiple(self, site: int, source: int) -> Ball:
         """`source` counts the combinations from 0. w is -1."""
@@ -144,9 +140,8 @@ def _well_formed(whole: Problem, vectors: Index, site_rows: Index, is_tie: Any) 
     for part in (matrix.mid, matrix.rad):
         expected = sp.kron(part[site_rows[:, 0]][:, vectors[:, 0]], sp.eye_array(rank), "csr")
         found = part[site_rows.ravel()][:, vectors.ravel()]
-        if (found != expected).sum() or not found.nnz == part[site_rows.ravel()].nnz == part[
-            :, vectors.ravel()
-        ].nnz:
+        counts = {found.nnz, part[site_rows.ravel()].nnz, part[:, vectors.ravel()].nnz}
+        if (found != expected).nnz or len(counts) > 1:
             return False
     in_tail = is_tie.copy()
     for cone, rows in whole.system.cones:
@@ -163,7 +158,10 @@ class KernelPrimal(Primal):
     def __init__(self, kernel: KernelProblem, coefficients: Vector) -> None:
         self.kernel, self.w, problem = kernel, Ball.exact(coefficients), kernel.scalars
         scores = kernel.signs * Ball.joined([kernel.space.scores(self.w)] * len(kernel.use.scores))
-        system = replace(problem.system, offset=kernel.score_rows.times(scores, problem.system.offset))
+        own, offset = slice(kernel.score_rows.shape[0]), problem.system.offset
+        system = replace(
+            problem.system, offset=offset.replaced(own, kernel.score_rows.times(scores, offset[own]))
+        )
         super().__init__(
             replace(problem, system=system, constant=problem.constant + kernel.score_cost.dot(scores))
         )

@@ -9,11 +9,11 @@ import numpy as np
 
 from marginqp.core.arrays import Dense, Index, Mask
 from marginqp.core.balls import Ball, BallMatrix
-from marginqp.declare import cones
+from marginqp.declare.cones import Cone, NonNegative, Power, Zero
 from marginqp.declare.program import ConeProgram
 
 #: A kind of cone, and a table of row numbers with one line for each cone of that kind.
-ConeRows = tuple[cones.Cone, Index]
+ConeRows = tuple[Cone, Index]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class System:
     offset: Ball
     cones: Sequence[ConeRows]
 
-    def rows_in(self, kind: type[cones.Cone]) -> Mask:
+    def rows_in(self, kind: type) -> Mask:
         chosen = np.zeros(self.matrix.shape[0], dtype=bool)
         for cone, rows in self.cones:
             chosen[rows] |= isinstance(cone, kind)
@@ -34,13 +34,13 @@ class System:
         whole = BallMatrix.stacked([self.matrix, matrix])
         offsets = Ball.joined([self.offset, offset or Ball.exact(np.zeros(matrix.shape[0]))])
         added = np.arange(self.matrix.shape[0], whole.shape[0])[:, None]
-        return System(whole, offsets, [*self.cones, (cones.Zero(), added)])
+        return System(whole, offsets, [*self.cones, (Zero(), added)])
 
     @cached_property
     def simple_bounds(self) -> tuple[Index, Index, Ball, Mask]:
         """The inequalities on one entry of v: their rows, entries and levels, and which bound it below."""
         mid, rad = self.matrix.mid, self.matrix.rad
-        rows = np.flatnonzero(self.rows_in(cones.NonNegative) & (np.diff(mid.indptr) == 1))
+        rows = np.flatnonzero(self.rows_in(NonNegative) & (np.diff(mid.indptr) == 1))
         factors, columns = mid.data[mid.indptr[rows]], mid.indices[mid.indptr[rows]]
         errors = rad[rows, columns] if rad.nnz and len(rows) else np.zeros(len(rows))
         alone = (np.diff(rad.indptr)[rows] == (errors != 0)) & (errors < np.abs(factors))
@@ -76,10 +76,10 @@ class Problem:
     @classmethod
     def of(cls, program: ConeProgram, kept: Sequence[Any] = ()) -> "Problem":
         """The matrix products in `kept` become further variables, after the program's own."""
-        tables: dict[Any, tuple[cones.Cone, list[Index]]] = {}
+        tables: dict[Any, tuple[Cone, list[Index]]] = {}
         for block, span in zip(program.blocks, program.spans, strict=True):
-            rows = np.arange(span.start, span.stop).reshape(block.layout.shape)
-            kind = block if isinstance(block.cone, cones.Power) else (type(block.cone), rows.shape[1])
+            rows: Index = np.arange(span.start, span.stop).reshape(block.layout.shape)
+            kind = block if isinstance(block.cone, Power) else (type(block.cone), rows.shape[1])
             tables.setdefault(kind, (block.cone, []))[1].append(rows)
         matrix = program.tape.ball_matrix(program.rows, kept) if kept else program.ball_matrix
         system = System(matrix, program.rows.constant_balls, [(c, np.vstack(t)) for c, t in tables.values()])

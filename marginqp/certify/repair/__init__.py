@@ -1,1 +1,1 @@
-"""Steps that improve an answer before it is checked. A fault here can cost a bound, and cannot falsify one."""
+"""Steps that improve an answer before it is checked. A fault here can lose a bound, but not falsify one."""

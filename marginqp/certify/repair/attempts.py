@@ -26,8 +26,9 @@ def repaired(
     settings.append((None, margin, False))
     if thorough:
         settings += [(draft, 30 * margin, False), (draft, _THINNEST, False), (draft, 1000 * margin, True)]
-    for start, other, cushioned in settings:
-        if start is None and np.array_equal((start := repair.rounded(draft)).fixed, draft.fixed):
+    for given, other, cushioned in settings:
+        start = given or repair.rounded(draft)
+        if given is None and np.array_equal(start.fixed, draft.fixed):
             continue
         yield repair.by_newton(start, other, cushioned=cushioned)
         if proved():

@@ -48,7 +48,7 @@ def _near_null_space(values: Vector, entries: Index) -> Matrix:
     order = math.isqrt(len(entries))
     matrix = np.nan_to_num(values[entries]).reshape(order, order)
     eigenvalues, vectors = np.linalg.eigh(matrix + matrix.T)
-    nullity = np.count_nonzero(eigenvalues <= _NULL * abs(eigenvalues[-1])) or order
+    nullity = int(np.count_nonzero(eigenvalues <= _NULL * abs(eigenvalues[-1]))) or order
     first, second = np.triu_indices(nullity if (nullity * order) ** 2 <= _MOST_ENTRIES else 0)
     u = (vectors[:, first] + vectors[:, second]).T / 2
     planes = (

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.certify.cone.membership import LIBRARY_ERROR, in_cones
-from marginqp.certify.cone.problem import System
+from marginqp.certify.cone.problem import ConeRows, System
 from marginqp.certify.repair.cuts import inward, tangents
 from marginqp.certify.repair.layers import peel
 from marginqp.certify.repair.least_change import least_change
@@ -83,7 +83,7 @@ class Repair:
         )
 
     def allow_for(self, true: Ball, v: Vector) -> None:
-        """Widen each row by its distance from the checker's at v, where the system is only a model of that."""
+        """Widen each row by its distance at v from the true one, which the system only models."""
         ours = self.rows(v).mid
         apart = np.abs(true.mid[: len(ours)] - ours) + true.rad[: len(ours)]
         for cone, rows in self.curved:
@@ -195,7 +195,7 @@ class Repair:
         room: list[Vector],
         reach: float,
     ) -> Vector:
-        """A step with `matrix @ step` equal to `missing` in the equations, and at least that in the other rows."""
+        """`matrix @ step` is `missing` in the equations, and at least that in the other rows."""
         core, layers = peel(
             matrix,
             equal,
@@ -246,7 +246,7 @@ class Repair:
         values = self.rows(draft.v).mid / scales
         moves = scale_rows(self.matrix[:, free] * self.sizes[free], _DEPTH / scales)
         moving, equal = self._by_cone(abs(moves).sum(axis=1)) > 0, self.equal | draft.pinned
-        tables = [
+        tables: list[ConeRows] = [
             (cones.NonNegative(), np.flatnonzero((self.general | self.simple) & moving & ~equal)[:, None])
         ]
         tables += [(c, r if isinstance(c, cones.Power) else r[moving[r[:, 0]]]) for c, r in self.curved]

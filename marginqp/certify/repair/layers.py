@@ -40,7 +40,7 @@ def peel(
     alone, shared
         How far a variable must be able to move each row to mend it, if it is in no other row or in some.
     ranks
-        Of the variables that could mend a row, that of least rank does, or else that of most effect.
+        Among variables that can move a row by `shared`, that of least rank mends it.
     """
     count, width = matrix.shape
     few = (np.bincount(matrix.indices, minlength=width) <= _MOST_ROWS) & (up + down > 0)
@@ -62,7 +62,8 @@ def peel(
         able = np.flatnonzero(harmless & (reach > np.where(rising + falling == 1, alone[rows], shared[rows])))
         if not len(able):
             break
-        able = able[np.lexsort([-reach[able], *([] if ranks is None else [ranks[columns[able]]])])]
+        rank = np.where(reach > shared[rows], 0 if ranks is None else ranks[columns], np.inf)
+        able = able[np.lexsort([-reach[able], rank[able]])]
         best = able[np.unique(rows[able], return_index=True)[1]]
         layers.insert(0, Layer(rows[best], columns[best], factors[best]))
         left[rows[best]] = False

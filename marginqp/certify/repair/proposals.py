@@ -1,4 +1,4 @@
-"""A repaired point as the checker takes it: with more digits, and with the entries that settle each equation."""
+"""A repaired point as the checker takes it: with more digits, and the entries that settle each equation."""
 
 from collections.abc import Iterator
 
@@ -90,7 +90,7 @@ def _redundant(matrix: Matrix) -> tuple[Index, Index, Dense] | None:
 
 
 def _best_first(matrix: Matrix, columns: Index, weights: Vector) -> Index | None:
-    """The columns in the order of a well-conditioned basis. None if rationals would be slow, or add nothing."""
+    """The columns, with a well-conditioned basis first. None if rationals would be slow or add nothing."""
     count = matrix.shape[0]
     whole = np.array_equal(matrix.data, np.round(matrix.data)) and np.abs(matrix.data).max() < 100
     if matrix.nnz > _MOST_CELLS / 4 or (min(count, len(columns)) > _MOST_DENSE_ROWS and not whole):

@@ -37,6 +37,10 @@ def optimal_points(program: ConeProgram, deadline: float = math.inf) -> Iterator
     for form in solver_forms(program):
         if solved(form.problem, deadline) and (point := form.point()) is not None:
             yield point
+    if program.polyhedral and not program.curvature.any():  # the simplex method can follow a slight slope
+        form = SolverForm(program)
+        if solved(form.problem, deadline, vertex=True) and (point := form.point()) is not None:
+            yield point
 
 
 def best_with(program: ConeProgram, x: Vector, fixed: Mask, deadline: float = math.inf) -> Vector | None:

@@ -1,0 +1,162 @@
+"""What `kkt` returns: the verdict, and each constraint's and variable's share in the residuals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from marginqp.certify.rays import RayWitness
+from marginqp.certify.residuals import Residuals
+from marginqp.core.arrays import Mask, Vector, ratios
+from marginqp.core.tables import Table, jsonable
+from marginqp.declare.lowering import Role
+from marginqp.results.certificate import Certificate, Check
+
+Verdict = Literal["certified", "refuted", "undecided"]
+
+
+class Part(NamedTuple):
+    """A constraint, an atom or a variable, with its share in each check that concerns it."""
+
+    name: str
+    #: The rows of each check are entries of this part, counted in C order; for a cone constraint, its cones.
+    checks: Mapping[str, Check]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks.values())
+
+    def __repr__(self) -> str:
+        failures = [name for name, check in self.checks.items() if not check.passed]
+        return f"Part({self.name!r}, {'fails ' + ', '.join(failures) if failures else 'passed'})"
+
+
+@dataclass(frozen=True, repr=False)
+class ProblemCertificate(Certificate):
+    """The five checks, and each part of the problem's share in them.
+
+    Attributes
+    ----------
+    verdict
+        "certified": the point is feasible to `tol`, and its objective is within `tol` of true bounds.
+        "refuted": it was shown not to be. "undecided": neither was shown, or the point is right and the
+        multipliers that the problem holds are far from right.
+    reason
+        Why the verdict is not "certified".
+    constraints
+        The problem's constraints in order, then the attributes and atoms that hide constraints.
+    witness
+        If the problem was proved infeasible or unbounded.
+    """
+
+    verdict: Verdict = field(default="undecided", kw_only=True)
+    reason: str = field(default="", kw_only=True)
+    constraints: Sequence[Part] = field(default=(), kw_only=True)
+    variables: Sequence[Part] = field(default=(), kw_only=True)
+    witness: RayWitness | None = field(default=None, kw_only=True)
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "certified"
+
+    def summary(self) -> str:
+        if self.witness is not None and self.passed:
+            return "Certified by a witness."
+        if self.passed:
+            if self.lower <= 0 <= self.upper:
+                return f"Certified. The optimum is 0 to within {self.upper - self.lower:.1e}."
+            return super().summary()
+        faults = [
+            f"{name} is off by {check.relative:.1e}" + (f", {check.note}" if check.note else "")
+            for name, check in self.checks.items()
+            if not (check.passed or math.isnan(check.residual))
+        ]
+        details = f" In detail: {'; '.join(faults)}." if faults else ""
+        return f"Not certified. {self.verdict.capitalize()}: {self.reason}.{details}"
+
+    def tables(self) -> list[Table]:
+        if self.witness is not None:
+            return [*self.witness.tables(), *super().tables()]
+        groups = {"constraint": self.constraints, "variable": self.variables}
+        return [*(_table(kind, parts) for kind, parts in groups.items() if parts), *super().tables()]
+
+    def to_dict(self) -> dict[str, Any]:
+        def listed(parts: Sequence[Part]) -> list[dict[str, Any]]:
+            return [
+                {"name": part.name, "passed": part.passed}
+                | {n: {"relative": c.relative, "worst_entry": c.worst_row} for n, c in part.checks.items()}
+                for part in parts
+            ]
+
+        more = {
+            "verdict": self.verdict,
+            "constraints": listed(self.constraints),
+            "variables": listed(self.variables),
+        }
+        return super().to_dict() | jsonable(more | {"witness": self.witness})
+
+
+def by_parts(result: Residuals, certificate: Certificate, held: Mask) -> ProblemCertificate:
+    point, program = result.point, result.program
+    gap_scale = certificate.checks["complementary_slackness"].scale
+    overall = certificate.checks["dual_feasibility"]
+    by_row = {
+        "primal_feasibility": ratios(point.violations, point.row_scales),
+        "dual_feasibility": ratios(result.outside * overall.relative, result.outside.max(initial=0.0)),
+        "complementary_slackness": ratios(result.products, gap_scale),
+    }
+    by_entry = result.shares_by_entry(gap_scale)
+    grouped: dict[Any, list[int]] = {}
+    for k, block in enumerate(program.blocks):
+        grouped.setdefault(id(block.owner) if block.role == Role.ATOM else block, []).append(k)
+    constraints = []
+    for numbers in sorted(grouped.values(), key=lambda ks: program.blocks[ks[0]].role != Role.CONSTRAINT):
+        checks = {
+            name: _worst(
+                [shares[program.spans[k]].reshape(program.blocks[k].layout.shape) for k in numbers],
+                certificate.checks[name].tolerance,
+            )
+            for name, shares in by_row.items()
+        }
+        constraints.append(Part(program.name_of(program.blocks[numbers[0]]), checks))
+    places = [(v.name(), program.place_of(v)) for v in program.lowering.source_variables]
+    places += [
+        (program.name_of(program.blocks[k]), program.places[v.id]) for k, v in program.lowering.ties.items()
+    ]
+    tol = certificate.checks["stationarity"].tolerance
+    variables = [Part(name, {"stationarity": _worst([by_entry[at, None]], tol)}) for name, at in places]
+
+    checks = dict(certificate.checks)
+    for name, check in checks.items():
+        shares = [(part.checks[name], part.name) for part in constraints + variables if name in part.checks]
+        share, where = max(shares, key=lambda pair: pair[0].residual, default=(None, ""))
+        if share is not None and share.rows and not check.passed:
+            checks[name] = replace(check, rows=share.rows, note=f"worst at entry {share.rows[0]} of {where}")
+    missing = (program.where(roles=[Role.CONSTRAINT]) & ~held).any()
+    note = certificate.note + (
+        " The multipliers that the problem lacks were recovered by a solve." * int(missing)
+    )
+    return ProblemCertificate(
+        certificate.lower,
+        certificate.upper,
+        checks,
+        note.strip(),
+        constraints=constraints,
+        variables=variables,
+    )
+
+
+def _worst(shares: Sequence[Vector], tol: float) -> Check:
+    """From relative residuals, with a row of them for each cone."""
+    by_cone = max((np.nan_to_num(share, nan=math.inf).max(axis=1) for share in shares), key=np.max)
+    return Check.over_rows(by_cone.max(), 1.0, tol, by_cone, np.arange(len(by_cone)))
+
+
+def _table(kind: str, parts: Sequence[Part]) -> Table:
+    def cell(check: Check) -> str:
+        return f"{check.relative:.1e}" + ("" if check.passed else f" FAILS at {check.worst_row}")
+
+    rows = [(part.name, *map(cell, part.checks.values())) for part in parts]
+    return Table(f"Relative residuals by {kind}", (kind, *parts[0].checks), rows)
