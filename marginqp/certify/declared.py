@@ -80,8 +80,10 @@ class DeclaredAudit:
             return nothing
         lifted = isinstance(candidate, LiftedCandidate) and self._fits(candidate)
         needed = self.task.lifted.place("w") or self.task.lifted.place("alpha") or slice(0)
+        # A dual's classifier is an answer too, and is held against the one that is recovered.
+        classifier = not self.task.lifted.primal and (candidate.w is not None or "w" in candidate.variables)
         if (
-            not lifted
+            not (lifted or classifier)
             and not self._overwritten(np.zeros(self.task.lifted.program.size), candidate)[1][needed].all()
         ):
             return "The answer lacks " + ("w." if self.task.lifted.primal else "alpha.")

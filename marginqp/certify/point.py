@@ -58,10 +58,8 @@ class Point:
             borrowed[place] = own if own > VANISHING**2 * overall else overall
         if not (small := sizes < VANISHING * borrowed).any():
             return sizes
-        filled = (
-            program.whole_cones(program.magnitudes(np.where(np.abs(self.x) < VANISHING * borrowed, 0.0, 1.0)))
-            * counted
-        )
+        present = np.where(np.abs(self.x) < VANISHING * borrowed, 0.0, 1.0)
+        filled = program.whole_cones(program.magnitudes(present)) * counted
         return np.where(small & (program.transposed_times(filled, abs) == 0), borrowed, sizes)
 
     @cached_property

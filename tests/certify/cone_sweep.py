@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
+from unittest.mock import patch
 
 import cvxpy as cp
 import numpy as np
@@ -17,6 +18,11 @@ import marginqp as mq
 from tests.certify.cone_families import INFEASIBLE, LINEAR_ONLY, WITH_KERNELS, Reference, cases
 
 TRAITS = ("plain", "collinear", "years", "offset", "twins", "scales", "touching", "whole numbers")
+
+
+def as_cone_programs():
+    """A context in which no declaration is read as a composite form."""
+    return patch("marginqp.declare.formulation.read", lambda *_: "the cone route is under test")
 
 
 def points(trait, random):
@@ -129,6 +135,7 @@ def _judged_kkt(problem, outcome, minimises):
     return certificate.verdict != "undecided", wrong
 
 
+@as_cone_programs()
 def survey(seeds):
     """By route: the verdicts, and those that were certified (for kkt, decided). Then the faults."""
     counts, certified, faults = Counter(), Counter(), []

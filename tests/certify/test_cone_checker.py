@@ -123,6 +123,7 @@ BUGS = {
 
 
 @pytest.mark.parametrize("bug", BUGS)
+@cone_sweep.as_cone_programs()
 def test_a_bug_in_the_repair_gives_no_false_bound(bug, monkeypatch):
     """The optimum comes from the reference. The bug must cost some certificates, or it shows nothing."""
     owner, name, spoil = BUGS[bug]

@@ -20,8 +20,14 @@ from tests.certify.cone_families import (
     norm_hinge,
     nu_ball,
     nu_ball_dual,
+    short_normal,
 )
-from tests.restated import cone_form
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cone_route():
+    with cone_sweep.as_cone_programs():
+        yield
 
 
 def blobs(n=40, d=3, apart=0.7, seed=0):
@@ -57,7 +63,7 @@ def test_the_judge_sees_a_bound_that_is_off_by_one_unit():
 
 def test_the_factor_of_a_polynomial_kernel_is_not_taken_as_exact():
     data = mq.Dataset([[2000], [2001], [2002]], [-1, 1, -1])
-    solution = mq.solve(cone_form(kernel=mq.Polynomial(2)), data, time_limit=1)
+    solution = mq.solve(short_normal(cap=1e30, kernel=mq.Polynomial(2)), data, time_limit=1)
     assert_true_bounds(solution, math.sqrt(2 * 16_016_006), known_to=1e-4)
 
 
@@ -103,7 +109,7 @@ def test_a_parameter_just_past_the_edge_has_a_witness(nu):
     assert mq.solve(nu_ball_dual(4.0), data).status == "optimal"
 
 
-@pytest.mark.parametrize("formulation", [cone_form(), boxed_normal(cap=2.0**60)], ids=str)
+@pytest.mark.parametrize("formulation", [short_normal(cap=1e30), boxed_normal(cap=2.0**60)], ids=str)
 def test_hulls_that_miss_in_many_features_get_no_witness(formulation):
     X = np.random.default_rng(0).integers(-8, 8, (200, 70)).astype(float)
     y = np.resize([1.0, -1.0], 200)
@@ -121,13 +127,13 @@ def test_a_witness_with_many_equations_is_proved(features):
 def test_a_witness_in_feature_space(kernel):
     X, y = blobs(30, 2).X.copy(), np.resize([1, -1], 30)
     X[1] = X[0] if isinstance(kernel, mq.RBF) else X[1]
-    assert mq.solve(cone_form(kernel=kernel), mq.Dataset(X, y)).status == "infeasible"
+    assert mq.solve(short_normal(cap=1e30, kernel=kernel), mq.Dataset(X, y)).status == "infeasible"
 
 
 def test_a_factor_of_low_rank_gives_no_witness():
     """Distinct points are always separable under RBF, whatever the rank of the rounded matrix."""
     data = mq.Dataset(np.arange(12.0)[:, None], np.resize([1, -1], 12))
-    assert mq.solve(cone_form(kernel=mq.RBF(1e-6)), data, time_limit=0.5).status != "infeasible"
+    assert mq.solve(short_normal(cap=1e30, kernel=mq.RBF(1e-6)), data, time_limit=0.5).status != "infeasible"
 
 
 def test_a_row_whose_terms_are_all_0():
@@ -187,6 +193,12 @@ def test_the_audit_of_a_fitted_estimator(name, kernel):
     assert mq.audit(model, data).passed
     model.intercept_ = model.intercept_ + 0.05
     assert not mq.audit(model, data).passed
+
+
+def test_the_audit_of_a_plane_against_a_dual():
+    known, data = mq.solve(formulations.dwd_dual, blobs()), blobs()
+    assert mq.audit(formulations.dwd_dual, data, w=known.w, b=known.b).passed
+    assert not mq.audit(formulations.dwd_dual, data, w=1.01 * known.w, b=known.b).passed
 
 
 def test_the_audit_of_multipliers_alone_with_a_kernel():

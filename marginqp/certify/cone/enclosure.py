@@ -47,7 +47,7 @@ def enclose(system: System, proposal: Proposal) -> tuple[Ball, Ball] | None:
     settled, solved = np.zeros(len(head.mid), dtype=bool), np.zeros(len(at_head.mid), dtype=bool)
     for stage in proposal.stages:
         equations, columns = system.matrix[stage.rows], stage.columns
-        if settled[columns].any() or len(np.unique(np.arange(len(settled))[columns])) < len(columns):
+        if settled[columns].any() or np.bincount(columns).max(initial=0) > 1:
             return None
         if stage.weights is None:
             move = _rational_move(equations, system.offset[stage.rows], head, tail, columns)

@@ -1,6 +1,8 @@
 """A repaired point as the checker takes it: with more digits, and the entries that settle each equation."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,48 +34,64 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
         yield Proposal(v, np.zeros(len(v)))
         return
     (lower, upper), sizes = system.box(outward=False), repair.sizes
-    terms = equations.sizes @ np.abs(v) + np.abs(system.offset.mid[rows])
     room = np.maximum(np.minimum(upper - v, v - lower), 0.0) * ~draft.fixed
-    cautious = np.minimum(np.minimum(sizes, np.abs(v) / _CRAMPED), room / _CRAMPED)
-    cautious[cautious < 100 * _CRAMPED * sizes] = 0.0
+    plan = partial(_Plan, v, rows, equations.mid, residuals)
+    yield from plan(_cautious(v, room, sizes, len(rows))).bounded()
+    yield from (bold := plan(np.where(room > 0, sizes, 0.0))).bounded()
+    yield from bold.thinned(system.matrix.shape[0])
+    yield from plan(np.minimum(sizes, room)).rational()
+
+
+def _cautious(v: Vector, room: Vector, sizes: Vector, count: int) -> Vector:
+    """Weights that leave alone the entries that are nearly 0 or nearly at a bound."""
+    weights = np.minimum(sizes, np.minimum(np.abs(v), room) / _CRAMPED)
+    weights[weights < 100 * _CRAMPED * sizes] = 0.0
     # At a degenerate vertex, too few entries are clear of their bounds. The next roomiest make up for that.
-    share = np.where((cautious == 0) & (v != 0), room / sizes, 0.0)
-    spare = np.argsort(-share)[: min(len(rows), _MOST_SPARE, np.count_nonzero(share > _CRAMPED**3))]
-    cautious[spare] = np.minimum(100 * _CRAMPED * sizes, room / _CRAMPED**2)[spare]
-    bold = np.where(room > 0, sizes, 0.0)
-    for weights, method in (
-        (cautious, "bound"),
-        (bold, "bound"),
-        (bold, "thin"),
-        (np.minimum(sizes, room), "exact"),
-    ):
-        used = np.flatnonzero(equations.sizes @ weights > 0)
-        if np.count_nonzero(residuals.magnitude[used]) < np.count_nonzero(residuals.magnitude):
-            continue
-        least, every = _CRAMPED * terms[used], np.ones(len(used), dtype=bool)
-        core, layers = peel(equations.mid[used], every, weights, weights, least, least)
-        core, tail, redundant = used[core], np.zeros(len(v)), None
-        stages = [Stage(rows[used[layer.rows]], layer.columns, weights[layer.columns]) for layer in layers]
-        if not len(core):
-            if method == "bound":
-                yield Proposal(v, tail, stages)
-            continue
-        columns = np.flatnonzero((np.isin(np.arange(len(rows)), core) @ equations.sizes) * weights > 0)
-        if method == "exact":
-            if (order := _best_first(equations.mid[core], columns, weights)) is not None:
-                yield Proposal(v, tail, [Stage(rows[core], order, None), *stages])
-            continue
-        if method == "thin":
-            if (found := _redundant(equations.mid[core])) is None:
-                continue
-            kept, dropped, combinations = found
-            placed = (
-                sp.csr_array(combinations)
-                @ sp.eye_array(system.matrix.shape[0], format="csr")[rows[core[kept]]]
-            )
-            core, redundant = core[kept], (rows[core[dropped]], placed)
-        tail[columns] = least_change(equations.mid[:, columns][core], -residuals.mid[core], weights[columns])
-        yield Proposal(v, tail, [Stage(rows[core], columns, weights[columns]), *stages], redundant)
+    share = np.where((weights == 0) & (v != 0), room / sizes, 0.0)
+    spare = np.argsort(-share)[: min(count, _MOST_SPARE, np.count_nonzero(share > _CRAMPED**3))]
+    weights[spare] = np.minimum(100 * _CRAMPED * sizes, room / _CRAMPED**2)[spare]
+    return weights
+
+
+class _Plan:
+    """The equations as a core to solve together, and layers in which each has an entry of its own."""
+
+    def __init__(self, v: Vector, rows: Index, matrix: Matrix, residuals: Ball, weights: Vector) -> None:
+        self.v, self.weights, free = v, weights, np.flatnonzero(weights)
+        matrix = matrix[:, free]
+        used = np.flatnonzero(np.diff(matrix.indptr))
+        #: Whether each equation that is not met holds an entry that may move.
+        self.possible = np.count_nonzero(residuals.magnitude[used]) == np.count_nonzero(residuals.magnitude)
+        matrix, rows, room = matrix[used], rows[used], weights[free]
+        least = _CRAMPED * (abs(matrix) @ np.abs(v[free])) + residuals.magnitude[used] / _CRAMPED**2
+        core, layers = peel(matrix, np.ones(len(used), dtype=bool), room, room, least, least)
+        self.layers = [Stage(rows[layer.rows], free[layer.columns], room[layer.columns]) for layer in layers]
+        matrix = matrix[core]
+        held = np.flatnonzero(np.bincount(matrix.indices, minlength=len(free)))
+        self.matrix, self.rows, self.columns = matrix[:, held], rows[core], free[held]
+        self.missing = -residuals.mid[used[core]]
+
+    def bounded(self, kept: Index | slice = slice(None)) -> Iterator[Proposal]:
+        if self.possible:
+            tail, weights, core = np.zeros(len(self.v)), self.weights[self.columns], []
+            if len(self.rows):
+                tail[self.columns] = least_change(self.matrix[kept], self.missing[kept], weights)
+                core = [Stage(self.rows[kept], self.columns, weights)]
+            yield Proposal(self.v, tail, [*core, *self.layers])
+
+    def thinned(self, row_count: int) -> Iterator[Proposal]:
+        """Without the equations that follow from others, as one does in any network."""
+        if self.possible and len(self.rows) and (found := _redundant(self.matrix)) is not None:
+            kept, dropped, multiples = found
+            placed = sp.csr_array(multiples) @ sp.eye_array(row_count, format="csr")[self.rows[kept]]
+            yield replace(next(self.bounded(kept)), redundant=(self.rows[dropped], placed))
+
+    def rational(self) -> Iterator[Proposal]:
+        if self.possible and len(self.rows):
+            order = _best_first(self.matrix, self.weights[self.columns])
+            if order is not None:
+                core = Stage(self.rows, self.columns[order], None)
+                yield Proposal(self.v, np.zeros(len(self.v)), [core, *self.layers])
 
 
 def _redundant(matrix: Matrix) -> tuple[Index, Index, Dense] | None:
@@ -89,18 +107,18 @@ def _redundant(matrix: Matrix) -> tuple[Index, Index, Dense] | None:
     return kept, dropped, np.round(multiples * 64) / 64
 
 
-def _best_first(matrix: Matrix, columns: Index, weights: Vector) -> Index | None:
+def _best_first(matrix: Matrix, weights: Vector) -> Index | None:
     """The columns, with a well-conditioned basis first. None if rationals would be slow or add nothing."""
-    count = matrix.shape[0]
+    count, width = matrix.shape
     whole = np.array_equal(matrix.data, np.round(matrix.data)) and np.abs(matrix.data).max() < 100
-    if matrix.nnz > _MOST_CELLS / 4 or (min(count, len(columns)) > _MOST_DENSE_ROWS and not whole):
+    if matrix.nnz > _MOST_CELLS / 4 or (min(count, width) > _MOST_DENSE_ROWS and not whole):
         return None
-    if count * len(columns) > 10 * _MOST_CELLS or count**2 > _MOST_CELLS:
+    if count * width > 10 * _MOST_CELLS or count**2 > _MOST_CELLS:
         return None
-    table = matrix[:, columns].toarray() * weights[columns]
+    table = matrix.toarray() * weights
     if not np.isfinite(table).all():
         return None
     triangle, order = qr(table / np.abs(table).max(axis=1, keepdims=True), mode="r", pivoting=True)
-    if count <= len(columns) and abs(triangle[count - 1, count - 1]) > _CRAMPED:
+    if count <= width and abs(triangle[count - 1, count - 1]) > _CRAMPED:
         return None
-    return columns[order[: count + 20]]
+    return order[: count + 20]
