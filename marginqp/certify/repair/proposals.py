@@ -34,7 +34,7 @@ def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal
         yield Proposal(v, np.zeros(len(v)))
         return
     (lower, upper), sizes = system.box(outward=False), repair.sizes
-    room = np.maximum(np.minimum(upper - v, v - lower), 0.0) * ~draft.fixed
+    room = np.where(draft.fixed, 0.0, np.maximum(np.minimum(upper - v, v - lower), 0.0))
     plan = partial(_Plan, v, rows, equations.mid, residuals)
     yield from plan(_cautious(v, room, sizes, len(rows))).bounded()
     yield from (bold := plan(np.where(room > 0, sizes, 0.0))).bounded()
