@@ -14,6 +14,7 @@ from flint import arb, arb_mat, ctx
 BITS = 600
 #: Keeps the centre finite where the optimal set is not. It moves the optimum by this times |x|^2 / t.
 _PULL = arb(2) ** -200
+_ROUNDING = arb(2) ** (200 - BITS)
 _RELATIVE, _ABSOLUTE = arb(10) ** -21, arb(10) ** -55
 
 
@@ -45,7 +46,7 @@ def minimum(model):
             x = path.centred(x, t)
             value, gap = path.evaluate(x, t)[0], (2 * path.order / t).mid()
             if gap < _RELATIVE * abs(value.mid()) or gap < _ABSOLUTE:
-                return fraction(value - gap), fraction(value)
+                return fraction(value - gap), fraction(value + _ROUNDING * (1 + abs(value)))
             x, t = path.predicted(x, t, 1000), (1000 * t).mid()
 
 
