@@ -23,7 +23,7 @@ from marginqp.declare.parameters import TOLERANCES
 from marginqp.declare.program import ConeProgram
 from marginqp.results.certificate import Certificate, Check
 
-#: Bounds within this share of the objective's terms cannot be told from 0.
+#: A sum that is this share of its terms cannot be told from 0.
 _ROUNDING = 100 * EPS
 
 
@@ -94,7 +94,12 @@ def _checked(search: BoundSearch, answer: _Answer) -> ProblemCertificate:
     given, bounds = _bounded(search, answer)
     verdict, reason = _verdict(given.point, bounds, tol)
     if verdict == "undecided" and (ray := find_witness(search, bounds.upper.point, bounds.lower.proved)):
-        return _by_witness(ray, "optimal")
+        if ray.strength > _ROUNDING:
+            return _by_witness(ray, "optimal")
+        reason = (
+            f"the problem is {ray.verdict} in exact arithmetic, though only by the rounding in its data. "
+            "Drop any equation or variable that the others make redundant"
+        )
     lower, upper, size = _with_zero(given.point, bounds)
     scale, allowed = size or abs(given.point.objective), (tol, tol)
 

@@ -81,6 +81,12 @@ class Ray:
         return "unbounded" if self.z is None else "infeasible"
 
     @property
+    def strength(self) -> float:
+        """The contradiction, or the objective's rate of improvement, as a share of its terms."""
+        terms = self.program.cost * self.direction if self.z is None else self.program.rows.constant * self.z
+        return float(abs(terms.sum()) / np.abs(terms).sum())
+
+    @property
     def message(self) -> str:
         if self.z is None:
             return "The objective improves without end. Add a constraint or a penalty that stops it."

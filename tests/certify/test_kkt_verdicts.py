@@ -113,6 +113,16 @@ def test_a_point_of_a_problem_with_no_optimum_is_refuted():
     assert len(certificate.witness.multipliers) == 2
 
 
+def test_totals_that_disagree_by_rounding_refute_nothing():
+    x = cp.Variable(3)
+    problem = cp.Problem(
+        cp.Minimize(cp.sum_squares(x)), [x[0] + x[1] == 0.1, x[2] == 0.2, cp.sum(x) == 0.1 + 0.2]
+    )
+    certificate = mq.kkt(solve(problem, "CLARABEL"))
+    assert (certificate.verdict, certificate.upper) == ("undecided", np.inf)
+    assert "only by the rounding in its data" in certificate.summary()
+
+
 def test_what_cannot_be_shown_is_undecided():
     """The two discs touch at one point, so no ball around it is feasible."""
     x = cp.Variable(2, value=np.array([0.6, 0.8]))

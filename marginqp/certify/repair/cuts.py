@@ -15,7 +15,7 @@ _STEEPEST = 1e30
 #: An eigenvalue below this share of the largest may be 0.
 _NULL = 1e-5
 #: A semidefinite cone whose planes have more entries than this gets none.
-_MOST_ENTRIES = 2_000_000
+_MOST_ENTRIES = 100_000
 
 
 def inward(cone: cones.Cone, width: int) -> Vector:
