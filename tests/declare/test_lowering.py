@@ -1,9 +1,12 @@
 """Attributes and atoms are read as CVXPY evaluates them, or refused."""
 
+from fractions import Fraction
+
 import cvxpy as cp
 import highspy
 import numpy as np
 import pytest
+from flint import fmpq, fmpq_mat
 
 import marginqp as mq
 from marginqp.declare import affine, internals
@@ -34,6 +37,12 @@ def test_a_pattern_given_as_a_list(tmp_path):
     problem = cp.Problem(cp.Minimize(cp.sum_squares(X - 1)))
     assert mq.dualize(problem).solve("CLARABEL") == pytest.approx(6)
     assert written_optimum(problem, tmp_path / "a.mps") == pytest.approx(6)
+
+    @mq.formulation
+    def with_pattern(m):
+        return cp.Problem(problem.objective + cp.Minimize(cp.norm1(m.w)), [m.margins >= 1])
+
+    assert mq.solve(with_pattern, mq.Dataset([[-1], [1]], [0, 1])).objective == pytest.approx(7)
 
 
 @pytest.mark.parametrize(
@@ -176,3 +185,38 @@ def test_a_matrix_that_is_exactly_singular():
     problem = cp.Problem(cp.Minimize(cp.quad_form(x, laplacian) + x[1]), [x[0] == 1])
     problem.solve("CLARABEL")
     assert mq.kkt(problem).passed
+
+
+def test_the_rounding_in_a_factor_is_allowed_for():
+    """The optimum is 1 - r^2, of which the factor's rounding is a large share."""
+    x, r = cp.Variable(2), 1 - 3e-7
+    form = cp.quad_form(x, np.array([[1, r], [r, 1]]))
+    x.value = np.array([1, -r])
+    certificate = mq.kkt(cp.Problem(cp.Minimize(form), [x[0] == 1]))
+    assert certificate.passed
+    assert certificate.lower <= 1 - Fraction(r) ** 2 <= certificate.upper
+
+
+def rational(matrix):
+    return fmpq_mat(*matrix.shape, [fmpq(*value.as_integer_ratio()) for value in matrix.ravel().tolist()])
+
+
+def test_quadratic_forms_of_any_condition_get_true_bounds():
+    """The optimum comes from the KKT equations, solved exactly."""
+    verdicts = set()
+    for seed in range(24):
+        random, x, t = np.random.default_rng(seed), cp.Variable(4), cp.Variable()
+        basis, a = np.linalg.qr(random.normal(size=(4, 4)))[0], random.normal(size=(1, 4))
+        P = (basis * 10.0 ** -random.uniform(0, (2, 8, 17)[seed % 3], 4)) @ basis.T
+        P = (P + P.T) / 2
+        system = rational(np.block([[P, a.T], [a, np.zeros((1, 1))]]))
+        *best, price = (
+            Fraction(int(v.p), int(v.q)) for v in system.solve(rational(3 * np.eye(5)[:, 4:])).entries()
+        )
+        x.value, form = np.array(best, dtype=float), cp.quad_form(x, cp.psd_wrap(P))
+        t.value = form.value
+        objective, limits = (form, []) if seed % 2 else (t, [form <= t])
+        certificate = mq.kkt(cp.Problem(cp.Minimize(objective), [a @ x / 3 == 1, *limits]))
+        assert certificate.lower <= -3 * price <= certificate.upper
+        verdicts.add(certificate.verdict)
+    assert verdicts == {"certified", "undecided"}
