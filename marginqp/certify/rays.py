@@ -81,6 +81,12 @@ class Ray:
         return "unbounded" if self.z is None else "infeasible"
 
     @property
+    def strength(self) -> float:
+        """The contradiction, or the objective's rate of improvement, as a share of its terms."""
+        terms = self.program.cost * self.direction if self.z is None else self.program.rows.constant * self.z
+        return float(abs(terms.sum()) / np.abs(terms).sum())
+
+    @property
     def message(self) -> str:
         if self.z is None:
             return "The objective improves without end. Add a constraint or a penalty that stops it."
@@ -129,7 +135,7 @@ class _RaySearch:
 
     def __init__(self, search: BoundSearch) -> None:
         self.search, self.program = search, search.program
-        self.true = search.kernel and search.kernel.problem
+        self.true = search.true
         self.units = units = Scales(self.program).units(math.inf)
         self.matrix = scale_rows(self.program.matrix * units.variables, 1 / units.rows)
         self.levels = self.program.rows.constant / units.rows

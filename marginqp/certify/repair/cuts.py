@@ -15,7 +15,7 @@ _STEEPEST = 1e30
 #: An eigenvalue below this share of the largest may be 0.
 _NULL = 1e-5
 #: A semidefinite cone whose planes have more entries than this gets none.
-_MOST_ENTRIES = 2_000_000
+_MOST_ENTRIES = 100_000
 
 
 def inward(cone: cones.Cone, width: int) -> Vector:
@@ -48,7 +48,7 @@ def _near_null_space(values: Vector, entries: Index) -> Matrix:
     order = math.isqrt(len(entries))
     matrix = np.nan_to_num(values[entries]).reshape(order, order)
     eigenvalues, vectors = np.linalg.eigh(matrix + matrix.T)
-    nullity = np.count_nonzero(eigenvalues <= _NULL * abs(eigenvalues[-1])) or order
+    nullity = int(np.count_nonzero(eigenvalues <= _NULL * abs(eigenvalues[-1]))) or order
     first, second = np.triu_indices(nullity if (nullity * order) ** 2 <= _MOST_ENTRIES else 0)
     u = (vectors[:, first] + vectors[:, second]).T / 2
     planes = (

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.certify.cone.membership import LIBRARY_ERROR, in_cones
-from marginqp.certify.cone.problem import System
+from marginqp.certify.cone.problem import ConeRows, System
 from marginqp.certify.repair.cuts import inward, tangents
 from marginqp.certify.repair.layers import peel
 from marginqp.certify.repair.least_change import least_change
@@ -83,7 +83,7 @@ class Repair:
         )
 
     def allow_for(self, true: Ball, v: Vector) -> None:
-        """Widen each row by its distance from the checker's at v, where the system is only a model of that."""
+        """Widen each row by its distance at v from the true one, which the system only models."""
         ours = self.rows(v).mid
         apart = np.abs(true.mid[: len(ours)] - ours) + true.rad[: len(ours)]
         for cone, rows in self.curved:
@@ -101,14 +101,18 @@ class Repair:
         weights = counted @ sp.csr_array(
             (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
         )
+        # No constant sets the size of these entries, so it is at least a share of their neighbours'.
+        unscaled = (counted * (self.system.offset.mid != 0)) @ magnitudes == 0
         for gain in (1.0, 1e3):  # the second pass reaches entries whose rows hold nothing but zeros
             found = ratios((self._by_cone(self.terms(sizes)) * counted) @ magnitudes, weights)
             sizes = np.where(np.isfinite(found) & (found > gain * sizes), found, sizes)
             for group in self._groups:
                 part, largest = sizes[group], np.abs(self._start[group]).max(initial=0.0)
-                if largest * len(part) > part.max(initial=0.0):  # one of many need not fill a row by itself
+                if largest * len(part) > part.min(
+                    initial=np.inf, where=part > largest
+                ):  # one of many need not fill a row by itself
                     part = np.minimum(part, largest)
-                sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0))
+                sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0) * unscaled[group])
             if sizes.min(initial=1.0) > _NEGLIGIBLE * sizes.max(initial=0.0):
                 break
         return np.where(sizes > 0, sizes, sizes.max(initial=0.0) or 1.0)
@@ -191,7 +195,7 @@ class Repair:
         room: list[Vector],
         reach: float,
     ) -> Vector:
-        """A step with `matrix @ step` equal to `missing` in the equations, and at least that in the other rows."""
+        """`matrix @ step` is `missing` in the equations, and at least that in the other rows."""
         core, layers = peel(
             matrix,
             equal,
@@ -242,7 +246,7 @@ class Repair:
         values = self.rows(draft.v).mid / scales
         moves = scale_rows(self.matrix[:, free] * self.sizes[free], _DEPTH / scales)
         moving, equal = self._by_cone(abs(moves).sum(axis=1)) > 0, self.equal | draft.pinned
-        tables = [
+        tables: list[ConeRows] = [
             (cones.NonNegative(), np.flatnonzero((self.general | self.simple) & moving & ~equal)[:, None])
         ]
         tables += [(c, r if isinstance(c, cones.Power) else r[moving[r[:, 0]]]) for c, r in self.curved]
