@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from marginqp.certify.bracket import Bracket
-from marginqp.certify.composite.support import shares_of_largest
 from marginqp.certify.point import Point
 from marginqp.certify.repair.slacks import Slacks
+from marginqp.certify.repair.support import shares_of_largest
 from marginqp.core.arrays import Index, Vector, column_sizes, ratios
 from marginqp.data.sample import Sample
 from marginqp.declare import cones

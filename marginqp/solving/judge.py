@@ -8,9 +8,9 @@ import numpy as np
 
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import UNSUPPORTED, Request, guarded
-from marginqp.certify.composite.audit import audit, lacks_multipliers, malformed
-from marginqp.certify.composite.support import with_exact_support
+from marginqp.certify.composite_audit import audit, lacks_multipliers, malformed
 from marginqp.certify.declared import DeclaredAudit
+from marginqp.certify.repair.support import with_exact_support
 from marginqp.certify.separability import not_separable
 from marginqp.core.errors import TooLargeError
 from marginqp.data.kernels import Linear

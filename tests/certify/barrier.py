@@ -3,7 +3,7 @@
     minimise  cost.x + sum_j ridge_j x_j^2 / 2 + sum_k price_k max(0, u_k) + sum_k price_k V(u_k)
     subject to  u_k >= 0,  and  |x[entries]| <= u_k
 
-where each u_k is an affine function of x, and V is the loss of distance-weighted discrimination.
+where each u_k is an affine function of x, and V is the loss of distance-weighted discrimination. The logistic loss and the squared hinge may be added too.
 """
 
 from dataclasses import dataclass, field
@@ -27,6 +27,8 @@ class Model:
     ridge: list
     hinges: list = field(default_factory=list)  # (u, price)
     dwd: list = field(default_factory=list)  # (u, price, C)
+    logistic: list = field(default_factory=list)  # (u, price)
+    squares: list = field(default_factory=list)  # (u, price), for max(0, u)^2
     rows: list = field(default_factory=list)  # u
     cones: list = field(default_factory=list)  # (u, entries)
 
@@ -53,7 +55,11 @@ def minimum(model):
 class _Path:
     def __init__(self, model):
         self.model, self.size = model, len(model.start)
-        forms = [h[0] for h in (*model.hinges, *model.dwd)] + model.rows + [cone[0] for cone in model.cones]
+        forms = (
+            [h[0] for h in (*model.hinges, *model.dwd, *model.logistic, *model.squares)]
+            + model.rows
+            + [cone[0] for cone in model.cones]
+        )
         self.forms = arb_mat([[arb(v) for v in form] for form in forms])
         self.order = 2 * len(forms) + 1
         self.last = None
@@ -80,6 +86,16 @@ class _Path:
                 slopes.append(-t * price * (1 / (u * u) if far else C)),
                 curves.append(2 * t * price / u**3 * far if far else arb(0)),
             )
+        for (_, price), u in zip(model.logistic, values):  # noqa: B905
+            tail = (-abs(u)).exp().mid() if abs(u) < 1e4 else arb(0)
+            loss = price * (max(u, 0) + tail.log1p())
+            objective, smooth = objective + loss, smooth + loss
+            slopes.append(t * price * (1 if u > 0 else tail) / (1 + tail))
+            curves.append(t * price * tail / (1 + tail) ** 2)
+        for (_, price), u in zip(model.squares, values):  # noqa: B905
+            part = max(u, arb(0))
+            objective, smooth = objective + price * part * part, smooth + price * part * part
+            slopes.append(2 * t * price * part), curves.append(2 * t * price * (u > 0))
         for _, u in zip(model.rows, values):  # noqa: B905
             if not u > 0:
                 return None

@@ -84,7 +84,7 @@ def fault(certificate, outcome, minimises, objective=None, tol=0.0, zero=0.0):
     return None
 
 
-def trials(case, seed, time_limit=1.0):
+def trials(case, seed, time_limit=1.0, with_kkt=True):
     """(route, formulation, whether it was certified, fault) for each verdict on one instance."""
     data, kind, declared = case
     random = np.random.default_rng(seed)
@@ -112,7 +112,7 @@ def trials(case, seed, time_limit=1.0):
                     fault(grade, outcome, minimises, objective, 1.01e-8),
                 )
 
-        if kind == "linear":
+        if kind == "linear" and with_kkt:
             with suppress(cp.SolverError), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 problem.solve(solver="SCS" if seed % 8 == 0 else "CLARABEL")

@@ -1,5 +1,4 @@
-"""The audit of a composite form. Weak duality is all that it trusts.
+"""The trusted checker of a composite form: bounds by weak duality, from whatever points it is given.
 
-primal, dual, checker, declaration    trusted: they bound the optimum from whatever points they are given
-repair, line, audit                   not trusted: they choose those points
+`certify/composite_audit.py` chooses those points, with the untrusted steps in `certify/repair/`.
 """

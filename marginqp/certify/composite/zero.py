@@ -11,7 +11,7 @@ from flint import fmpq_mat
 
 from marginqp.certify.compensated import exact_dot
 from marginqp.certify.composite.dual import Proposal, absorbed, rational, rational_matrix
-from marginqp.certify.composite.repair import by_independence, room
+from marginqp.certify.repair.composite import by_independence, room
 from marginqp.core.arrays import Dense, Index, Vector, dense, first_equal_row, is_dense
 from marginqp.data.kernels import RBF, Polynomial
 from marginqp.data.sample import Sample

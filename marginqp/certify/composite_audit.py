@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from marginqp.certify.compensated import combine
-from marginqp.certify.composite import repair
 from marginqp.certify.composite.checker import Points, certificate, declared_bounds
 from marginqp.certify.composite.declaration import disagreement
 from marginqp.certify.composite.dual import Dual
-from marginqp.certify.composite.line import Optima
 from marginqp.certify.composite.primal import Primal
 from marginqp.certify.composite.zero import optimum_is_zero
+from marginqp.certify.repair import composite as repair
+from marginqp.certify.repair.scalars import Optima
 from marginqp.core.arrays import Vector
 from marginqp.core.threads import own_threads
 from marginqp.declare.reader.reading import Reading
