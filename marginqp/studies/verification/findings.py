@@ -108,12 +108,18 @@ class Verification(Tabular):
         None unless two certified optima differ. The sweep stops at the first such instance.
     never_binding
         The constraints whose multipliers were 0 on every instance: a fault in one would not have shown.
+    proved
+        Both reduce to one symbolic form, so they agree on all data. Never true beside a counterexample.
+    differences
+        How the two differ, one sentence each.
     """
 
     names: tuple[str, str]
     trials: Sequence[Trial]
     counterexample: Counterexample | None
     never_binding: list[str]
+    proved: bool
+    differences: list[str]
 
     @property
     def zero_w(self) -> list[Trial]:
@@ -161,7 +167,8 @@ class Verification(Tabular):
             names = list(dict.fromkeys(map(repr, trials)))
             more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             notes += [f"{title}: {'; '.join(names[:_NAMED])}{more}."] if trials else []
-        notes.append(self.summary())
+        notes += ["Proved: they are one problem on all data."] if self.proved else []
+        notes += [self.summary(), *(f"- {difference}" for difference in self.differences)]
         if self.counterexample is not None:
             notes += [*self.counterexample.hints, "", self.counterexample.code]
         return [Table(" against ".join(self.names), ("instances", *shown), rows, notes)]
@@ -170,6 +177,7 @@ class Verification(Tabular):
         trials = [{"kind": t.kind, "parameters": t.parameters, "verdict": t.verdict} for t in self.trials]
         example = self.counterexample and self.counterexample.to_dict()
         head = {"passed": self.passed, "formulations": self.names, "summary": self.summary()}
+        head |= {"proved": self.proved, "differences": self.differences}
         return jsonable(
             head | {"counterexample": example, "never_binding": self.never_binding, "trials": trials}
         )

@@ -10,6 +10,7 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
+from marginqp.studies.verification import symbolic
 from marginqp.studies.verification.findings import Counterexample, Trial, Verification
 from marginqp.studies.verification.grid import at, settings
 from marginqp.studies.verification.instances import KINDS, UNWEIGHTED
@@ -63,6 +64,7 @@ def verify(
         raise InputError("objective must be a function, such as `lambda value, C: value / C`.")
     pairs = [Pair(at(a, setting), at(b, setting), setting, objective) for setting in settings(a, b, grid)]
     names = pairs[0].a.name, pairs[0].b.name
+    proved, differences = symbolic.compare(a, b)
     trials: list[Trial] = []
     bound: dict[str, bool] = {}
     for pair, kind, instance in _sweep(pairs, seed, instances, weighted, own):
@@ -70,11 +72,12 @@ def verify(
         optima = pair.glance(instance)
         trials.append(Trial(kind, pair.setting, instance, pair.verdict(instance, *optima)))
         if trials[-1].verdict == Verdict.DIFFER:
-            return Verification(names, trials, _counterexample(pair, instance), [])
+            return Verification(names, trials, _counterexample(pair, instance), [], False, differences)
         for name, optimum in zip(names, optima, strict=True):
             for constraint, binding in optimum.binding.items():
                 bound[f"{name}: {constraint}"] = binding or bound.get(f"{name}: {constraint}", False)
-    return Verification(names, trials, None, [name for name, binding in bound.items() if not binding])
+    never_binding = [name for name, binding in bound.items() if not binding]
+    return Verification(names, trials, None, never_binding, proved, differences)
 
 
 def _sweep(
