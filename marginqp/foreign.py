@@ -20,7 +20,7 @@ _PENALISED_INTERCEPT = (
 def audit(
     answer_to: Any, data: Dataset, *, w: Any = None, b: Any = None, alpha: Any = None, tol: float = 1e-8
 ) -> Grade:
-    """Say how far from optimal someone else's answer is, and which condition and rows are at fault.
+    """Say how far from optimal someone else's answer is, and what is wrong with it.
 
     Parameters
     ----------
@@ -28,7 +28,8 @@ def audit(
         A formulation, with `w` and `b` or `alpha` (or all three). Or a fitted SVC, LinearSVC or
         LogisticRegression, with the data and sample weights that it was fitted on.
 
-    The missing half is recovered, and the result's `.solution` holds both.
+    The missing half is recovered, and the result's `.solution` holds both. Its `.diagnosis` has sentences such
+    as "b should be 1.2, not -1.2".
     """
     if not hasattr(answer_to, "fit") and not hasattr(answer_to, "audit"):
         return grade(answer_to, data, w, b, alpha, tol)

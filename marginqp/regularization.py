@@ -22,6 +22,7 @@ from marginqp.solving.solve import solve
 #: The hard margin is looked for during at least this many seconds, and otherwise as long as the path took.
 _HARD_MARGIN_SECONDS = 5.0
 _MOST_POINTS = 10_000
+_FOLDS = 5
 
 
 def grid(low: float = 1e-3, high: float = 1e3, points: int = 13) -> Vector:
@@ -37,7 +38,7 @@ def path(
     data: Dataset,
     C: Any = None,
     *,
-    cv: int | None = 5,
+    cv: int | None = _FOLDS,
     backend: Any = "auto",
     tol: float = 1e-8,
     time_limit: float | None = None,
@@ -66,6 +67,8 @@ def path(
         Range(2, np.inf, "[)").check("cv", cv)
         if cv % 1:
             raise InputError(f"cv must be a whole number of folds, not {cv}.")
+        if isinstance(data, Dataset) and cv > (rows := np.count_nonzero(data.weights)) and cv != _FOLDS:
+            raise InputError(f"cv is {cv}, and there are {rows} rows. For leave-one-out, give cv={rows}.")
     make = family if formulation is family else formulation.replace
     problems = [make(**parameters, C=value) for value in values]
     options = {"backend": backend, "tol": tol, "time_limit": time_limit}
@@ -117,16 +120,15 @@ class Path(Sequence[Solution], Tabular):
 
         NaN where a fold was not certified. None with no folds, or with a class of one row.
         """
-        data, rows = self[0].data, self[0].sample.rows
-        folds = min(self.folds, *(int((data.y[rows] == sign).sum()) for sign in (-1, 1)))
-        if folds < 2:
+        data, rows, folds = self[0].data, self[0].sample.rows, self.folds
+        if not folds or min((data.y[rows] == sign).sum() for sign in (-1, 1)) < 2:
             return None
         order = np.random.default_rng(0).permutation(rows)
         order = order[np.argsort(data.y[order], kind="stable")]
         problems, wrong = [solution.formulation for solution in self], np.zeros(len(self))
         kernel = problems[0].kernel
         points = kernel.matrix if isinstance(kernel, Precomputed) and kernel.matrix is not None else data.X
-        for fold in range(folds):
+        for fold in range(min(folds, len(rows))):  # the default's further folds would be empty
             held_out, weights = order[fold::folds], data.weights.copy()
             weights[held_out] = 0
             training, unseen = data.replace(weights=weights), points[held_out]

@@ -4,7 +4,7 @@ import pytest
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, l1, logistic, soft_margin
 from tests.benchmarks.workloads import dense
-from tests.cases import case_data
+from tests.cases import case_data, data_file
 
 
 @pytest.mark.parametrize("n", [80, 3000])
@@ -48,3 +48,19 @@ def test_the_command(cli, tmp_path):
     assert run.json["hard_C"] == pytest.approx(3.01, rel=0.01)
     assert (tmp_path / "path.png").stat().st_size > 1000
     assert "Best C" in cli("path", "--points", 2).out
+
+
+def test_the_folds_are_those_asked_for():
+    X, y = dense(24, 2, seed=1)
+    missed = [
+        mq.solve(soft_margin, mq.Dataset(np.delete(X, k, 0), np.delete(y, k))).predict(X[[k]])[0] != y[k]
+        for k in range(24)
+    ]
+    assert mq.path(soft_margin, mq.Dataset(X, y), C=[1], cv=24).cv_error == pytest.approx([np.mean(missed)])
+    with pytest.raises(mq.InputError, match="give cv=24"):
+        mq.path(soft_margin, mq.Dataset(X, y), C=[1], cv=25)
+
+
+def test_leave_one_out_on_real_data():
+    data = mq.read(data_file("german.numer")).take(np.arange(150))
+    assert mq.path(soft_margin, data, C=[1], cv=150).cv_error == pytest.approx([23 / 150])

@@ -162,6 +162,7 @@ def test_the_classroom_rule_is_the_one_taught():
     solution = mq.solve(soft_margin(C=1 / data.n), data, mq.Subgradient("classroom", step=a, passes=7))
     assert solution.status == "inaccurate"
     assert (*solution.w, solution.b) == pytest.approx((*w, b), rel=1e-9)
+    assert dict(solution.tables()[0].rows)["b"] == solution.b
 
 
 @pytest.mark.parametrize("C", [0.001, 1, 30])

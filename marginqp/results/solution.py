@@ -154,6 +154,8 @@ class Solution(Tabular):
     def _b_text(self) -> Any:
         if self.b is None or self.b_interval is None or math.isclose(*self.b_interval, abs_tol=1e-9):
             return self.b
+        if self.status != Status.OPTIMAL:  # its b need not be among the best for its w
+            return self.b
         return f"{self.b:.10g}, or any in [{self.b_interval[0]:.10g}, {self.b_interval[1]:.10g}]"
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Grade an answer that came from elsewhere."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,12 @@ from marginqp.declare.parameters import TOLERANCES
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Certificate
 from marginqp.results.solution import Solution, Status
+from marginqp.solving.diagnosis import Answer, diagnose
 from marginqp.solving.judge import Judge
 from marginqp.solving.solve import run
+
+#: The solve behind a diagnosis gets this many seconds.
+_DIAGNOSIS_SECONDS = 60.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +29,30 @@ class Grade(Certificate):
     """A certificate for someone else's answer. `solution` holds that answer with its missing half."""
 
     solution: Solution = field(kw_only=True)
+    given: Answer = field(kw_only=True)
+
+    @cached_property
+    def diagnosis(self) -> list[str]:
+        """What is wrong, in a student's terms. The first use solves the problem, unless the answer passed."""
+        if self.passed:
+            return []
+        task = self.solution.formulation.on(self.solution.data)
+        best = run(task, Auto(), Request(time_limit=_DIAGNOSIS_SECONDS))
+        if best.status == Status.OPTIMAL:
+            return diagnose(self.given, best)
+        if not best.status.certified:
+            return []
+        return [f"The problem is {best.status.replace('_', ' ')}, so no answer can be right."]
+
+    def summary(self) -> str:
+        """One line: the verdict, with what is wrong if that is known, and the conditions that failed."""
+        if not self.diagnosis:
+            return super().summary()
+        faults = super().summary().removeprefix("Not certified: ")
+        return f"Not certified. {' '.join(self.diagnosis)} In the audit, {faults}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"diagnosis": self.diagnosis}
 
 
 def grade(
@@ -38,8 +67,10 @@ def grade(
     """With `expansion`, alpha y holds a kernel classifier's coefficients, which need not be multipliers."""
     TOLERANCES.check("tol", tol)
     task = as_formulation(formulation).on(data)
-    candidate = _given(task, w, b, alpha)
+    given = _answer(task, w, b, alpha)
+    candidate = _candidate(task, given)
     if expansion and task.composite is None and candidate.alpha is not None:
+        given = given._replace(alpha=None)
         candidate = replace(
             candidate, alpha=None, variables={"w": task.lifted.model.combined(candidate.alpha)}
         )
@@ -61,10 +92,12 @@ def grade(
     certificate = solution.certificate
     solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
     note = " ".join(filter(None, [certificate.note, *notes]))
-    return Grade(certificate.lower, certificate.upper, certificate.checks, note, solution=solution)
+    return Grade(
+        certificate.lower, certificate.upper, certificate.checks, note, solution=solution, given=given
+    )
 
 
-def _given(task: Task, w: Any, b: Any, alpha: Any) -> Candidate:
+def _answer(task: Task, w: Any, b: Any, alpha: Any) -> Answer:
     sample, data = task.sample, task.sample.data
     if w is None and alpha is None:
         raise InputError("There is no answer to audit. Give w and b, or alpha.")
@@ -72,6 +105,12 @@ def _given(task: Task, w: Any, b: Any, alpha: Any) -> Candidate:
         raise InputError("With a kernel there is no w. Give alpha, and b if you have it.")
     w, alpha = _vector(w, data.d, "w", "feature"), _vector(alpha, data.n, "alpha", "row")
     b = None if b is None else float(_vector(b, 1, "b", "problem")[0])  # type: ignore[index]
+    return Answer(w, b, alpha)
+
+
+def _candidate(task: Task, given: Answer) -> Candidate:
+    sample, data = task.sample, task.sample.data
+    w, b, alpha = given
     if alpha is not None:
         if (stray := np.flatnonzero((alpha != 0) & (data.weights == 0))).size:
             raise InputError(f"alpha is not 0 on row {stray[0]}, whose weight is 0. Check the weights.")

@@ -22,6 +22,7 @@ from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Check
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution
+from marginqp.solving.diagnosis import Answer
 from marginqp.solving.grade import Grade
 from marginqp.solving.judge import Judge
 from marginqp.storage.saved import SavedSolution
@@ -38,7 +39,8 @@ def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, o
     if saved.classifier is not None and saved.w is None:
         checks["stored_classifier"] = _same_function(saved.classifier, solution, tol)
     solution = replace(solution, formulation=problem, backend="saved", claimed_status=str(saved.status))
-    return Grade(found.lower, found.upper, checks, found.note, solution=solution)
+    given = Answer(saved.w, saved.b, saved.alpha)
+    return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
 
 
 def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:

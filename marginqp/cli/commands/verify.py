@@ -30,6 +30,11 @@ def command(
         bool, Option("--weighted/--unweighted", help="Whether some instances have row weights.")
     ] = True,
     data: Annotated[list[Path] | None, Option(metavar="FILE", help="Try this data too.")] = None,
+    maker: Annotated[
+        str | None, Option(metavar="NAME", help="A function in the file: a Dataset from a NumPy generator.")
+    ] = None,
+    width: Annotated[int | None, Option(help="The number of features of every instance.")] = None,
+    time_limit: Annotated[float | None, Option(help="Seconds for each pair.")] = None,
 ) -> Outcome:
     """Test that two formulations are the same problem.
 
@@ -41,6 +46,7 @@ def command(
     if not data and any(reading.given().values()):
         raise mq.InputError("The options for reading apply to a data file. Name one with --data.")
     options: dict[str, Any] = {"seed": seed, "instances": instances, "weighted": weighted}
+    options |= {"maker": maker, "width": width, "time_limit": time_limit}
     options["data"] = [reading.read(path) for path in data or ()]
     result = verify_file(file, *names, objective=objective, grid=_grid(model, C), **options)
     return Outcome(result, result.passed)

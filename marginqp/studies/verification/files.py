@@ -16,6 +16,7 @@ def verify_file(
     /,
     *names: str,
     objective: str | None = None,
+    maker: str | None = None,
     grid: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Verifications:
@@ -28,8 +29,8 @@ def verify_file(
     names
         Two formulations to compare instead, or one to compare with its dual. A name may also be that of a
         function in the file that returns a formulation.
-    objective
-        The name of a function in the file, to be `verify`'s `objective`.
+    objective, maker
+        The names of functions in the file, to be `verify`'s `objective` and `maker`.
     grid, options
         As for `verify`. Each pair takes the parameters that it has.
     """
@@ -38,8 +39,10 @@ def verify_file(
     families = {} if module is None else families_in(module)
     if len(names) > 2:
         raise InputError(f"verify compares two formulations, and {len(names)} were named.")
-    if objective is not None and objective not in members:
-        raise InputError(f"There is no function {objective!r} for the objective. Define it in the file.")
+    for role, name in (("objective", objective), ("maker", maker)):
+        if name is not None and name not in members:
+            raise InputError(f"There is no function {name!r} for the {role}. Define it in the file.")
+        options[role] = members.get(name or "")
 
     def find(name: str) -> Any:
         if module is not None and name not in members and name not in CATALOGUE and ":" not in name:
@@ -53,7 +56,7 @@ def verify_file(
     for pair, own in zip(pairs, taken, strict=True):
         others = set().union(*taken) - own
         values = {name: value for name, value in (grid or {}).items() if name not in others}
-        results.append(verify(*pair, objective=members.get(objective or ""), **options | values))
+        results.append(verify(*pair, **options | values))
     return Verifications(results)
 
 

@@ -1,11 +1,15 @@
 """Small seeded data sets, each kind chosen to bring out faults that the others hide."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from marginqp.core.arrays import Dense, Vector
+from marginqp.core.errors import InputError
+from marginqp.core.user_code import blamed_on
 from marginqp.data.dataset import Dataset
 
 
@@ -17,42 +21,57 @@ def _clouds(random: Generator, sizes: tuple[int, int], d: int, apart: float) -> 
     return np.round(2 * random.normal(size=(len(y), d)) + shift + random.integers(-3, 4, d)), y
 
 
-def separable(random: Generator) -> Dataset:
-    X, y = _clouds(random, (7, 8), 2, 3)
+def separable(random: Generator, d: int = 2) -> Dataset:
+    X, y = _clouds(random, (7, 8), d, 3)
     X[y > 0, 0] += X[y < 0, 0].max() - X[y > 0, 0].min() + random.integers(1, 4)
     return Dataset(X, y)
 
 
-def overlapping(random: Generator) -> Dataset:
-    X, y = _clouds(random, (10, 11), 3, 4)
+def overlapping(random: Generator, d: int = 3) -> Dataset:
+    X, y = _clouds(random, (10, 11), d, 4)
     X[[0, -1]] = X[[-1, 0]]  # an outlier in each class
     return Dataset(X, y)
 
 
-def unbalanced(random: Generator) -> Dataset:
-    return Dataset(*_clouds(random, (4, 15), 2, 5))
+def unbalanced(random: Generator, d: int = 2) -> Dataset:
+    return Dataset(*_clouds(random, (4, 15), d, 5))
 
 
-def wide(random: Generator) -> Dataset:
-    return Dataset(*_clouds(random, (3, 4), 10, 2))
+def wide(random: Generator, d: int = 10) -> Dataset:
+    return Dataset(*_clouds(random, (3, 4), d, 2))
 
 
-def duplicated(random: Generator) -> Dataset:
-    X, y = _clouds(random, (5, 6), 2, 6)
+def duplicated(random: Generator, d: int = 2) -> Dataset:
+    X, y = _clouds(random, (5, 6), d, 6)
     again = random.integers(len(y), size=5)
     return Dataset(np.vstack([X, X[again]]), np.append(y, y[again] * [1, 1, 1, 1, -1]))
 
 
-def weighted(random: Generator) -> Dataset:
-    X, y = _clouds(random, (7, 8), 2, 4)
+def weighted(random: Generator, d: int = 2) -> Dataset:
+    X, y = _clouds(random, (7, 8), d, 4)
     return Dataset(X, y, random.choice([0.5, 2.0, 3.0], len(y)))
 
 
-UNWEIGHTED: tuple[Callable[[Generator], Dataset], ...] = (
-    separable,
-    overlapping,
-    unbalanced,
-    wide,
-    duplicated,
-)
-KINDS = (*UNWEIGHTED, weighted)
+Maker = Callable[[Generator], Dataset]
+WEIGHTED = weighted.__name__
+_KINDS = (separable, overlapping, unbalanced, wide, duplicated, weighted)
+
+
+def makers(own: Callable[[Generator], Any] | None, width: int | None) -> dict[str, Maker]:
+    """By the name of their kind: the user's own maker, or ours at the given width."""
+    if own is None:
+        return {kind.__name__: partial(kind, d=width) if width else kind for kind in _KINDS}
+
+    def made(random: Generator) -> Dataset:
+        with blamed_on(own, "The maker of instances"):
+            data = own(random)
+        if not isinstance(data, Dataset):
+            raise InputError(f"The maker returned {type(data).__name__}, and must return mq.Dataset(X, y).")
+        return plain(data)
+
+    return {"from your maker": made}
+
+
+def plain(data: Dataset) -> Dataset:
+    """A counterexample is printed as the plain numbers that the two formulations were given."""
+    return Dataset(data.features, data.y, data.weights) if data.scaling else data

@@ -1,6 +1,7 @@
 """Make a failing data set as small and as plain as it can be."""
 
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from itertools import combinations, islice
 
 import numpy as np
@@ -15,8 +16,18 @@ Points = tuple[Dense, Vector, Vector]
 _MOST_TRIES = 160
 
 
-def shrink(data: Dataset, fails: Callable[[Dataset], bool]) -> list[Dataset]:
-    """Ever simpler data sets that still fail, starting with `data`."""
+class Freedom(Enum):
+    """What shrinking may change. A user's own instances may have a width or a structure that matters."""
+
+    ROWS = auto()
+    VALUES = auto()
+    WIDTH = auto()
+
+
+def shrink(
+    data: Dataset, fails: Callable[[Dataset], bool], freedom: Freedom = Freedom.WIDTH
+) -> list[Dataset]:
+    """Ever simpler data sets that still fail, starting with `data`. No step makes more points coincide."""
     kept = data.weights > 0
     points: Points = dense(data.X[kept]), data.y[kept], data.weights[kept]
     trail = [data]
@@ -26,17 +37,23 @@ def shrink(data: Dataset, fails: Callable[[Dataset], bool]) -> list[Dataset]:
         key = X.tobytes(), y.tobytes(), weights.tobytes()
         if key in tried or len(tried) >= _MOST_TRIES or len(set(y)) < 2 or not X.size:
             return False
+        if _repeats(X) > _repeats(points[0]) or (freedom != Freedom.WIDTH and X.shape[1] != data.d):
+            return False
         tried.add(key)
         report(f"shrinking a counterexample of {len(points[1])} points")
         return fails(Dataset(X, y, weights))
 
     before = 0
     while before < (before := len(trail)):
-        for simplify in _SIMPLIFICATIONS:
+        for simplify in (_fewer_rows, _fewer_pairs) if freedom == Freedom.ROWS else _SIMPLIFICATIONS:
             while simpler := next((option for option in simplify(*points) if still_fails(*option)), None):
                 points = simpler
                 trail.append(Dataset(*points))
     return trail
+
+
+def _repeats(X: Dense) -> int:
+    return len(X) - len(np.unique(X + 0.0, axis=0))
 
 
 def _without_runs(size: int) -> Iterator[np.ndarray]:
@@ -68,6 +85,15 @@ def _fewer_columns(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
         yield X[:, mask], y, weights
 
 
+def _distinct_points(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+    for row in np.setdiff1d(np.arange(len(y)), np.unique(X + 0.0, axis=0, return_index=True)[1]):
+        for step in (1.0, -1.0, 2.0, 4.0):
+            moved = X.copy()
+            moved[row, 0] += step
+            if _repeats(moved) < _repeats(X):
+                yield moved, y, weights
+
+
 def _plainer_weights(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
     if (weights != 1).any():
         yield X, y, np.ones(len(y))
@@ -94,7 +120,7 @@ def _smaller_numbers(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
 
 def _fresh_start(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
     """Where no small change keeps the failure, a few unrelated points on a line often show it."""
-    if len(y) > 4 or np.abs(X).max() > 4:
+    if len(y) > 4 or np.abs(X).max() > 4 or X.shape[1] > 2 or _repeats(X):
         random = np.random.default_rng(0)
         for n in np.repeat([2, 3, 4], 5):
             labels = np.append([-1.0, 1.0], random.choice([-1.0, 1.0], n - 2))
@@ -103,6 +129,7 @@ def _fresh_start(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
 
 _SIMPLIFICATIONS = (
     _fewer_rows,
+    _distinct_points,
     _fewer_columns,
     _plainer_weights,
     _smaller_numbers,

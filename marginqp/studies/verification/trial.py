@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from marginqp.declare.formulation import Formulation, Task
 from marginqp.declare.internals import Compiled
 from marginqp.results.solution import Status
 from marginqp.solving.solve import run
+from marginqp.studies.verification.classifiers import Contrast, contrast
 from marginqp.studies.verification.grid import with_parameters
 
 #: Objectives agree within this share of their size, plus `_DUST` for those that are 0.
@@ -32,15 +34,19 @@ _AGREEMENT = 1e-6
 _DUST = 1e-9
 #: A difference of this many tolerances is more than a solver's last digits.
 PLAINLY = 1000.0
+#: A solve that begins at the time limit still gets this long.
+_LEAST_SECONDS = 1.0
 #: The second is for the problems that the first cannot certify.
 _WITNESSES = ("clarabel", "scs")
 
 
 class Verdict(StrEnum):
     AGREE = "agree"
+    RELATED = "same classifier"
     ZERO_W = "agree at w = 0"
     NO_OPTIMUM = "neither has an optimum"
     UNSETTLED = "not solved accurately"
+    REFUSED = "refused"
     SUSPECT = "differ, not certified"
     DIFFER = "differ"
 
@@ -73,13 +79,25 @@ class Pair:
     b: Formulation
     setting: Mapping[str, Any]
     objective: Callable[..., float] | None
+    #: On the clock of `time.perf_counter`.
+    deadline: float = math.inf
 
     def glance(self, data: Dataset) -> tuple[Optimum, Optimum]:
         """One quick solve of each, on the solver's word."""
-        return _glance(self.a, data), _glance(self.b, data)
+        return _glance(self.a, data, self.deadline), _glance(self.b, data, self.deadline)
 
     def certified(self, data: Dataset) -> tuple[Optimum, Optimum]:
         return _certified(self.a, data), _certified(self.b, data)
+
+    def contrast(self, data: Dataset) -> Contrast:
+        return contrast(self.a, self.b, data, self.deadline)
+
+    def without_weights(self, data: Dataset) -> list[str]:
+        """The names of those that have no place for the weights of this data."""
+        if (data.weights[data.weights > 0] == 1).all():
+            return []
+        plain = unweighted(data)
+        return [f.name for f in (self.a, self.b) if not _accepts(f, data) and _accepts(f, plain)]
 
     def expected(self, value: float) -> float:
         """The second's optimum, given the first's."""
@@ -123,15 +141,29 @@ class Pair:
         return Verdict.ZERO_W if w is not None and np.abs(w).max() < 1e-5 else Verdict.AGREE
 
 
+def unweighted(data: Dataset) -> Dataset:
+    """A weight of 0 stays, since it only leaves a row out."""
+    return data.replace(weights=np.sign(data.weights))
+
+
+def _accepts(formulation: Formulation, data: Dataset) -> bool:
+    try:
+        formulation.on(data)
+    except InputError:
+        return False
+    return True
+
+
 def _as_written(formulation: Formulation, data: Dataset) -> Task:
     return Task(formulation, Sample.of(data, formulation.kernel, formulation.intercept))
 
 
-def _glance(formulation: Formulation, data: Dataset) -> Optimum:
+def _glance(formulation: Formulation, data: Dataset, deadline: float) -> Optimum:
     with blamed_on(formulation.family.declare, f"{formulation}, on {data.n} x {data.d} data,"):
         declared = Declared.plain(_as_written(formulation, data))
     problem, model = declared.problem, declared.model
     options = dict.fromkeys(SETTINGS["clarabel"].tolerances, 1e-10)
+    options["time_limit"] = max(deadline - time.perf_counter(), _LEAST_SECONDS)
     try:
         with np.errstate(all="ignore"):
             status = Compiled.of(problem, cp.CLARABEL).solve(options)[0]

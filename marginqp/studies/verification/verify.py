@@ -1,6 +1,7 @@
-"""Sweep parameters and instances, and shrink the first difference."""
+"""Test that two formulations are one problem, and say what was tried."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -8,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.errors import InputError
-from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
+from marginqp.declare.parameters import Range
 from marginqp.studies.verification import symbolic
-from marginqp.studies.verification.findings import Counterexample, Trial, Verification
-from marginqp.studies.verification.grid import at, settings
-from marginqp.studies.verification.instances import KINDS, UNWEIGHTED
-from marginqp.studies.verification.shrinking import shrink
-from marginqp.studies.verification.trial import PLAINLY, Optimum, Pair, Verdict
+from marginqp.studies.verification.findings import Verification
+from marginqp.studies.verification.grid import Grid, at, grid_of, parameter_names
+from marginqp.studies.verification.instances import WEIGHTED, makers, plain
+from marginqp.studies.verification.shrinking import Freedom
+from marginqp.studies.verification.sweep import Sweep, instances_of
+from marginqp.studies.verification.trial import Pair
 
 
 def verify(
@@ -28,9 +30,12 @@ def verify(
     instances: int = 120,
     weighted: bool = True,
     data: Dataset | Sequence[Dataset] = (),
+    maker: Callable[[np.random.Generator], Dataset] | None = None,
+    width: Any = None,
+    time_limit: float | None = None,
     **grid: Any,
 ) -> Verification:
-    """Test that two formulations have the same optimal value on all data.
+    """Test that two formulations have the same optimal value and the same classifier on all data.
 
     Parameters
     ----------
@@ -39,94 +44,109 @@ def verify(
         from the other's: `lambda C: hinge(lam=1 / (2 * C))`.
     objective
         The optimum of b, from that of a and any of the parameters: `lambda value, C: value / C`.
+        Without it, a simple relation is looked for where the classifiers agree.
     instances
         The least number of seeded instances. Every setting gets at least one of each kind. With 0, only
         `data` is tried.
     weighted
-        False leaves out the instances with row weights, for a derivation that has none.
+        False leaves out the instances with row weights. A derivation that has none is spared them anyway.
     data
         Your own data sets, to try at every setting as well.
+    maker
+        A function from a NumPy generator to a `Dataset`, to make the instances in place of ours.
+    width
+        The number of features of every instance. If a formulation has a parameter `width`, it means that.
+    time_limit
+        Seconds for the sweep and the shrinking together. The instance under way is finished first.
     grid
-        Values to try for each parameter, and for `kernel` and `intercept`. A shared parameter that is left
-        out gets three values if it is C or has a stated range, and otherwise its default.
+        Values to try for each parameter, and for `kernel` and `intercept`. A numeric parameter that is left
+        out gets three values.
 
-    The declarations themselves are solved. A difference counts only if both optima are certified.
+    The declarations themselves are solved. A difference counts only if both answers are certified.
     """
+    began = time.perf_counter()
+    if width is not None and "width" in (*parameter_names(a), *parameter_names(b)):
+        grid, width = grid | {"width": width}, None
     own = list(data) if isinstance(data, Sequence) else [data]
+    _check(own, objective, maker, width, time_limit, seed, instances)
+    own = [plain(given) for given in own]
+    kinds = {kind: make for kind, make in makers(maker, width).items() if weighted or kind != WEIGHTED}
+    sizes = [*own, *(make(np.random.default_rng(seed)) for make in kinds.values() if maker)]
+    values = grid_of(a, b, grid, {each.n for each in sizes}, {each.d for each in sizes} | {width})
+    deadline = began + (time_limit or math.inf)
+    pairs = list(_pairs(a, b, values, objective, deadline))
+    notes = []
+    if maker is None and instances and (per_row := _per_row(pairs[0], own)):
+        notes.append(f"{per_row} has an entry for each row of your data, so no other instances were tried.")
+        instances = 0
+
+    proved, differences = symbolic.compare(a, b)
+    sweep = Sweep(values, Freedom.ROWS if maker else Freedom.VALUES if width else Freedom.WIDTH)
+    sweep.run(instances_of(pairs, kinds, own, instances, seed))
+    refuted = sweep.counterexample is not None
+    return Verification(
+        (pairs[0].a.name, pairs[0].b.name),
+        sweep.trials,
+        sweep.counterexample,
+        never_binding=[name for name, binding in sweep.binding.items() if not (binding or refuted)],
+        proved=proved and not refuted and sweep.relation is None,
+        differences=[*differences, *sweep.differences],
+        same_classifier=sweep.same_classifier,
+        relation=sweep.relation,
+        notes=[*notes, *_notes(sweep, weighted)],
+        cut_short=sweep.stopped_at is not None and sweep.stopped_at.needed,
+    )
+
+
+def _check(
+    own: list[Any], objective: Any, maker: Any, width: Any, time_limit: Any, seed: Any, instances: Any
+) -> None:
     if not all(isinstance(given, Dataset) for given in own):
         raise InputError("data must be a Dataset, or a list of them. Use mq.Dataset or mq.read.")
-    # A counterexample is printed as the plain numbers that the two formulations were given.
-    own = [Dataset(given.features, given.y, given.weights) if given.scaling else given for given in own]
-    for name, value, least in (("seed", seed, 0), ("instances", instances, 0 if own else 1)):
+    counts = [("seed", seed, 0), ("instances", instances, 0 if own else 1)]
+    for name, value, least in counts + [("width", width, 1)] * (width is not None):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if objective is not None and not callable(objective):
         raise InputError("objective must be a function, such as `lambda value, C: value / C`.")
-    pairs = [Pair(at(a, setting), at(b, setting), setting, objective) for setting in settings(a, b, grid)]
-    names = pairs[0].a.name, pairs[0].b.name
-    proved, differences = symbolic.compare(a, b)
-    trials: list[Trial] = []
-    bound: dict[str, bool] = {}
-    for pair, kind, instance in _sweep(pairs, seed, instances, weighted, own):
-        report(f"{pair.a} against {pair.b}: instance {len(trials) + 1}, {kind}")
-        optima = pair.glance(instance)
-        trials.append(Trial(kind, pair.setting, instance, pair.verdict(instance, *optima)))
-        if trials[-1].verdict == Verdict.DIFFER:
-            return Verification(names, trials, _counterexample(pair, instance), [], False, differences)
-        for name, optimum in zip(names, optima, strict=True):
-            for constraint, binding in optimum.binding.items():
-                bound[f"{name}: {constraint}"] = binding or bound.get(f"{name}: {constraint}", False)
-    never_binding = [name for name, binding in bound.items() if not binding]
-    return Verification(names, trials, None, never_binding, proved, differences)
+    if maker is not None and not callable(maker):
+        raise InputError("maker must be a function from a NumPy generator to a Dataset.")
+    if maker is not None and width is not None:
+        raise InputError("A maker's instances have the width that it gives them. Drop width, or the maker.")
+    if time_limit is not None:
+        Range(0, math.inf, "(]").check("time_limit", time_limit)
 
 
-def _sweep(
-    pairs: list[Pair], seed: int, instances: int, weighted: bool, own: list[Dataset]
-) -> Iterator[tuple[Pair, str, Dataset]]:
-    kinds = KINDS if weighted else UNWEIGHTED
-    random = np.random.default_rng(seed)
-    for _ in range(math.ceil(instances / (len(pairs) * len(kinds)))):
-        for kind in kinds:
-            yield from ((pair, kind.__name__, kind(random)) for pair in pairs)
-    for number, given in enumerate(own, 1):
-        yield from ((pair, f"your data set {number}", given) for pair in pairs)
-
-
-def _counterexample(pair: Pair, found: Dataset) -> Counterexample:
-    """The simplest data on the way down whose difference is certified, as that of `found` is."""
-    # Shrinking must not trade a plain difference for one that is barely there.
-    times = PLAINLY if pair.apart(*pair.glance(found), PLAINLY) else 1.0
-
-    def fails(data: Dataset) -> bool:
+def _pairs(a: Any, b: Any, grid: Grid, objective: Any, deadline: float) -> Iterator[Pair]:
+    for setting in grid.settings():
         try:
-            return pair.apart(*pair.glance(data), times)
-        except InputError:  # a declaration may need more rows or columns
-            return False
-
-    for data in reversed(shrink(found, fails)):
-        if pair.apart(*(optima := pair.certified(data))):
-            break
-    expected = pair.expected(optima[0].value)
-    hints = list(_hints(pair, data, [pair.glance(found), optima], fails))
-    return Counterexample(data, pair.setting, (pair.a, pair.b), optima, expected, hints)
+            yield Pair(at(a, setting), at(b, setting), setting, objective, deadline)
+        except InputError:
+            if not grid.is_guess(setting):
+                raise
 
 
-def _hints(
-    pair: Pair, data: Dataset, seen: list[tuple[Optimum, Optimum]], fails: Callable[[Dataset], bool]
-) -> Iterator[str]:
-    if (data.weights != 1).any() and not fails(Dataset(data.X, data.y)):
-        yield (
-            "They agree here without the weights: check where each uses m.weights. If your derivation has "
-            "no weights, test it with weighted=False (--unweighted)."
-        )
-    for formulation, optimum, other in zip((pair.a, pair.b), seen[-1], seen[-1][::-1], strict=True):
-        if other.status == "optimal" != optimum.status:
-            cause = "lack a constraint" if optimum.status == "unbounded" else "have a constraint too tight"
-            yield f"{formulation.name} is {optimum.status}, so it may {cause}."
-    with np.errstate(all="ignore"):
-        ratios = [np.float64(second.value) / pair.expected(first.value) for first, second in seen]
-    if 1e-6 < abs(ratios[0]) < 1e6 and math.isclose(*ratios, rel_tol=1e-5):
-        yield (
-            f"The second optimum is {ratios[0]:.5g} times what it should be, here and on larger data. "
-            "Look for a lost factor or, if it is meant, state it with `objective`."
-        )
+def _per_row(pair: Pair, own: Sequence[Dataset]) -> str | None:
+    """The name of a parameter that fits only the rows of the user's data."""
+    rows = {(given.n,) for given in own}
+    values = (*pair.a.parameters.items(), *pair.b.parameters.items())
+    return next((name for name, value in values if getattr(value, "shape", ())[:1] in rows), None)
+
+
+def _notes(sweep: Sweep, weighted: bool) -> Iterator[str]:
+    refuted = sweep.counterexample is not None
+    for name, source in sweep.grid.ties.items():
+        remedy = f" If they are related otherwise, give a function of {source} that makes the formulation."
+        yield f"{name} was taken to be {source} under another name." + (remedy if refuted else "")
+    if sweep.without_weights:
+        names = " and ".join(dict.fromkeys(sweep.without_weights))
+        yield f"Weights were not tested, since m.weights is not used by {names}."
+    elif not weighted:
+        yield "Weights were not tested, as asked."
+    if not refuted and sweep.compared:
+        scale = ", up to a positive factor on w and b," if sweep.scaled else ""
+        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both have a certified one."
+    elif not refuted:
+        yield "The classifiers were not compared: on no instance did both have a certified one."
+    if sweep.stopped_at is not None:
+        yield f"The time limit stopped the sweep after {len(sweep.trials)} instances."

@@ -20,7 +20,7 @@ def derived(m, C=1.0, tau=0.5, fault=None):
     """The dual of the pinball loss, with one slip."""
     a = m.alpha
     price = C / 2 if fault == "lambda" else C  # 1 / (2 lambda) at lambda = 1 / C
-    cap = price * (np.ones(m.n) if fault == "weights" else m.weights)
+    cap = price * (np.sqrt(m.weights) if fault == "weights" else m.weights)
     constraints = {
         "floor": a >= (tau if fault == "sign" else -tau) * cap,
         "cap": a <= cap,
@@ -39,6 +39,7 @@ def test_a_planted_fault_is_shrunk_to_code_that_shows_it(fault, seed, capsys):
     assert not result.passed
     assert example.n <= 6
     assert not (example.X % 1).any() and np.abs(example.X).max() <= 9
+    assert len(np.unique(example.X, axis=0)) == example.n
     exec(str(example), {"derived": derived})
     first, second = map(float, capsys.readouterr().out.split())
     assert (first, second) == pytest.approx(example.values, rel=1e-5, abs=1e-7)
@@ -71,7 +72,7 @@ def test_two_primals_under_a_relation():
 
     assert mq.verify(soft_margin, by_lambda, objective=scaled, C=[0.1, 3], instances=1).passed
     assert not mq.verify(soft_margin, lambda C: hinge(lam=1 / C), objective=scaled, C=[0.1, 3]).passed
-    assert "0.25 times" in str(mq.verify(soft_margin, by_lambda, C=4))
+    assert "0.25 times" in str(mq.verify(soft_margin, by_lambda, C=4, objective=lambda value: value))
 
 
 def test_a_relation_holds_where_there_is_no_optimum():
@@ -120,8 +121,8 @@ def test_an_empty_pass_says_so():
 def test_a_wrong_solve_is_not_a_wrong_derivation(monkeypatch):
     honest = trial._glance
 
-    def off(formulation, data):
-        value = honest(formulation, data).value * (1.01 if formulation.name == "dual" else 1)
+    def off(formulation, data, deadline):
+        value = honest(formulation, data, deadline).value * (1.01 if formulation.name == "dual" else 1)
         return trial.Optimum("optimal", value, value)
 
     monkeypatch.setattr(trial, "_glance", off)
@@ -168,6 +169,12 @@ def test_shrinking_keeps_the_failure_and_both_classes():
         (dual, {"objective": lambda value, lam: value}, "lam"),
         (dual, {"objective": lambda value: value.real.nothing}, "`objective` raised AttributeError"),
         (lambda C: dual(C=C / 0), {}, "ZeroDivisionError"),
+        (dual, {"maker": 3}, "maker must be"),
+        (dual, {"maker": lambda random: 3}, "must return mq.Dataset"),
+        (dual, {"maker": lambda random: 1 / 0}, "ZeroDivisionError"),
+        (dual, {"maker": print, "width": 2}, "Drop width"),
+        (dual, {"width": 0}, "width must be"),
+        (dual, {"time_limit": -1}, "time_limit must be"),
         (dual, {"data": np.eye(2)}, "must be a Dataset"),
         (dual.declare, {}, "@mq.formulation"),
         (mq.formulation(lambda m: m.beta), {}, "AttributeError.*line"),
@@ -197,6 +204,9 @@ def by_lambda(C):
 
 def scaled(value, C):
     return value / C
+
+def three(random):
+    return mq.Dataset(random.normal(size=(3, 2)), [1, -1, 1])
 """
 
 
@@ -208,6 +218,11 @@ def test_command_line(cli, tmp_path, capfd):
     assert {trial["parameters"]["C"] for trial in run.json["pairs"][0]["trials"]} == {0.5, 2}
     assert cli("verify", file, "mine", "by_lambda", "--objective", "scaled", "-p", "C=2", *quick).code == 0
     assert cli("verify", "soft_margin", "dual", "--kernel", "rbf", "-p", "C=2", *quick).code == 0
+
+    run = cli("verify", file, "--maker", "three", "--time-limit", 600, *quick, "--json")
+    assert run.code == 0 and run.json["pairs"][0]["trials"][0]["kind"] == "from your maker"
+    assert cli("verify", file, "--width", 1, "-C", 2, *quick).code == 0
+    assert cli("verify", file, "--time-limit", 1e-9).code == 1
 
     run = cli("verify", file, "--no-intercept")
     assert run.code == 1 and "Not the same problem" in run.out
@@ -233,12 +248,12 @@ def test_command_line_errors(cli, tmp_path, text, names, message):
     assert run.code == 2 and message in run.err and "Traceback" not in run.err
 
 
-def test_a_derivation_without_weights_can_say_so():
-    blind = derived(fault="weights")
-    failed = mq.verify(pinball, blind, instances=1)
-    assert "weighted=False" in failed.counterexample.hints[0]
+def test_weights_can_be_left_out():
+    slipped = derived(fault="weights")
+    failed = mq.verify(pinball, slipped, instances=1)
+    assert "m.weights" in failed.counterexample.hints[0]
     assert "\n" not in repr(failed.counterexample)
-    assert mq.verify(pinball, blind, instances=1, weighted=False).passed
+    assert mq.verify(pinball, slipped, instances=1, weighted=False).passed
     assert not mq.verify(pinball, derived(fault="half"), instances=1, weighted=False).passed
 
 
@@ -255,7 +270,7 @@ def test_a_matrix_parameter_is_one_value_and_fits_only_its_own_data(capsys):
         )
 
     own = {"data": mq.Dataset([[0], [1], [2]], [1, -1, 1]), "instances": 0, "Z": np.array([[1.0, 2.0]] * 3)}
-    assert mq.verify(priced, capped, **own).passed
+    assert mq.verify(priced, capped, column=0, **own).passed
     found = mq.verify(priced, capped, column=1, **own).counterexample
     exec(str(found), {"priced": priced, "capped": capped})
     assert list(map(float, capsys.readouterr().out.split())) == pytest.approx([2, 4])

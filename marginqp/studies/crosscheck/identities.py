@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from marginqp.problem.composite import Penalty
-from marginqp.results.crosscheck import Cell, Identity
 from marginqp.results.solution import Status
+from marginqp.studies.answers import b_distance, common_value, declares_dual, scores, w_error
+from marginqp.studies.crosscheck.kinds import HARD, SOFT
+from marginqp.studies.crosscheck.report import Cell, Identity
 
 #: Two answers that are each within tol may be 2 tol apart, and maximin's gap counts double when squared.
 _APART = 5
@@ -20,31 +21,24 @@ _Measure = Callable[[Any, Any], tuple[float, float]]
 
 
 def identities(
-    formulations: Sequence[Any], cells: Sequence[Cell], tol: float, solve_again: Callable[[Any, Cell], Cell]
+    formulations: Sequence[Any],
+    kinds: Sequence[str],
+    cells: Sequence[Cell],
+    tol: float,
+    solve_again: Callable[[Any, Cell], Cell],
 ) -> Iterator[Identity]:
-    answers = [[c for c in cells if c.formulation is f and c.certified] for f in formulations]
-    kinds = _kinds([cells for cells in answers if cells])
-    for members in kinds.values():
+    groups: dict[str, list[list[Cell]]] = {}
+    for formulation, kind in zip(formulations, kinds, strict=True):
+        if answers := [cell for cell in cells if cell.formulation is formulation and cell.certified]:
+            groups.setdefault(kind, []).append(answers)
+    for members in groups.values():
+        members.sort(key=lambda cells: _solution(cells).composite is None)
         between = tuple(str(cells[0].formulation) for cells in members)
         yield from (replace(identity, between=between) for identity in _within_kind(members, tol))
-    if "hard" in kinds and "soft" in kinds:
-        hard, soft = kinds["hard"][0], kinds["soft"][0]
+    if HARD in groups and SOFT in groups:
+        hard, soft = groups[HARD][0], groups[SOFT][0]
         between = str(hard[0].formulation), str(soft[0].formulation)
         yield from (replace(i, between=between) for i in _soft_becomes_hard(hard, soft, tol, solve_again))
-
-
-def _kinds(answers: list[list[Cell]]) -> dict[str, list[list[Cell]]]:
-    """One with a price, such as a finite C, is never taken for a hard margin: it may have lost its cap."""
-    kinds: dict[str, list[list[Cell]]] = {}
-    for cells in sorted(answers, key=lambda cells: _solution(cells).composite is None):
-        composite, values = _solution(cells).composite, cells[0].formulation.parameters.values()
-        priced = any(isinstance(value, Real) and math.isfinite(value) for value in values)
-        if composite is not None:
-            kind = "hard" if composite.hard and not priced else "logistic" if composite.logistic else "soft"
-        else:
-            kind = next((k for k in ("soft",) * priced + ("hard", "soft", "logistic") if k in kinds), "soft")
-        kinds.setdefault(kind, []).append(cells)
-    return kinds
 
 
 def _solution(cells: Sequence[Cell]) -> Any:
@@ -59,15 +53,17 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     pairs = [pair for a, b in combinations(members, 2) for pair in product(a, b)]
     pairs = pairs or list(combinations(everything, 2))
     chain = " = ".join(names) if len(names) > 1 else f"{names[0]} on every backend"
-    verdicts = {_verdict(cell.solution) for cell in everything}
+    verdicts = {_verdict(cell) for cell in everything}
     if len(verdicts) > 1:
-        found = ", ".join(sorted({cell.solution.status for cell in everything}))
+        found = ", ".join(sorted({f"{cell.formulation.name} {cell.solution.status}" for cell in everything}))
         yield Identity(f"{chain}: one verdict (found {found})", math.inf, 0.0)
         return
     if verdicts != {Status.OPTIMAL}:
         if witnessed := [c.solution for c in everything if c.solution.status == Status.NOT_SEPARABLE]:
-            residual = max(map(_witness_residual, witnessed))
-            yield Identity(f"{', '.join(names)}: not separable, and the hulls share a point", residual, tol)
+            statement = f"{', '.join(names)}: not separable, and the hulls share a point"
+            yield Identity(statement, max(map(_witness_residual, witnessed)), tol, _independent(pairs))
+        elif pairs:
+            yield Identity(f"{chain}: the primal is {verdicts.pop()}", 0.0, 0.0, _independent(pairs))
         return
 
     first = everything[0].solution
@@ -79,6 +75,8 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     if pairs and first.composite is not None:  # otherwise w need not be unique
         what = "w" if first.sample.linear else "f - b"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: _planes(a, b, tol))
+        if any(cell.formulation.intercept for cell in everything):
+            yield _worst(f"{chain}: b", pairs, lambda a, b: _intercepts(a, b, tol))
         if first.composite.hard:
             yield _worst(f"{chain}: hyperplane", pairs, lambda a, b: (_margins(a, b), math.sqrt(tol)))
     if not _one_kink_a_row(first):
@@ -123,27 +121,24 @@ def _has_plain_slack(solution: Any) -> bool:
 def _worst(statement: str, pairs: Sequence[tuple[Cell, Cell]], measure: _Measure) -> Identity:
     results = [measure(a.solution, b.solution) for a, b in pairs]
     residual, tolerance = max(results, key=lambda pair: (not pair[0] <= pair[1], pair[0]))
-    independent = any(
-        a.declared or b.declared or a.backend != b.backend for a, b in pairs if a.formulation is b.formulation
+    return Identity(statement, float(residual), float(tolerance), _independent(pairs))
+
+
+def _independent(pairs: Sequence[tuple[Cell, Cell]]) -> bool:
+    return any(
+        a.declared or b.declared or (a.formulation is b.formulation and a.backend != b.backend)
+        for a, b in pairs
     )
-    independent |= any(a.declared or b.declared for a, b in pairs)
-    return Identity(statement, float(residual), float(tolerance), independent)
 
 
-def _verdict(solution: Any) -> Status:
-    """In a cone program, data that is not separable shows as infeasible or unbounded."""
-    return Status.OPTIMAL if solution.status == Status.OPTIMAL else Status.NOT_SEPARABLE
-
-
-def _common_value(solution: Any) -> float:
-    """The objective as |w|^2 / 2 plus the loss."""
-    composite = solution.composite
-    if composite is None:
-        return solution.objective
-    value = solution.objective / composite.scale
-    return {Penalty.RIDGE: value, Penalty.NORM: value**2 / 2, Penalty.BALL: 1 / (2 * value**2 or 1e-300)}[
-        composite.penalty
-    ]
+def _verdict(cell: Cell) -> Status:
+    """What the status says of the primal, which is infeasible if its dual is unbounded, and the reverse."""
+    solution = _solution([cell])
+    if solution.status in (Status.OPTIMAL, Status.NOT_SEPARABLE):
+        return Status.OPTIMAL if solution.status == Status.OPTIMAL else Status.INFEASIBLE
+    if declares_dual(cell.formulation, solution.sample):
+        return Status.INFEASIBLE if solution.status == Status.UNBOUNDED else Status.UNBOUNDED
+    return solution.status
 
 
 def _objectives(a: Any, b: Any) -> float:
@@ -155,20 +150,14 @@ def _objectives(a: Any, b: Any) -> float:
     factored = math.isclose(*scales) or all(
         math.isclose(s, 1) for s, dual in zip(scales, duals, strict=True) if dual
     )
-    values = [(_common_value(a), _common_value(b))] if factored else [(abs(a.objective), abs(b.objective))]
+    values = [(common_value(a), common_value(b))] if factored else [(abs(a.objective), abs(b.objective))]
     if a.composite is None or b.composite is None:  # its units are not known
         values.append((a.objective, b.objective))
     return min(abs(p - q) / max(abs(p), abs(q)) if p != q else 0.0 for p, q in values)
 
 
-def _reach(solution: Any, tol: float) -> float:
-    """How far w can be from the optimal one: |w - w*|^2 / 2 is at most the duality gap."""
-    gap = solution.certificate.gap if solution.composite else tol
-    return math.sqrt(2 * (2 * gap + 1e-15) * abs(_common_value(solution)))
-
-
 def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
-    allowed = _reach(a, tol) + _reach(b, tol)
+    allowed = w_error(a, tol) + w_error(b, tol)
     if a.w is not None and b.w is not None:
         w, v = (each.sample.inner_plane(each.w, None)[0] for each in (a, b))
         apart, size = float(np.linalg.norm(w - v)), float(np.linalg.norm(w))
@@ -178,6 +167,12 @@ def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
         apart, size = np.ptp(difference) / 2 / math.sqrt(sample.gram_diagonal().max() or 1.0), 1 / a.margin
     size = max(size, allowed) or 1.0
     return apart / size, allowed / size
+
+
+def _intercepts(a: Any, b: Any, tol: float) -> tuple[float, float]:
+    apart, explained = b_distance(a, b)
+    size = max(1.0, float(np.abs(scores(a)).max()))
+    return apart / size, explained / size + math.sqrt(tol)
 
 
 def _margins(a: Any, b: Any) -> float:
@@ -190,13 +185,15 @@ def _slackness(primal: Any, dual: Any) -> float:
         return _objectives(primal, dual)
     alpha = dual.alpha[rows]
     bound = np.where(slack > 0, loss.upper, np.where(slack < 0, loss.lower, alpha))
-    return np.abs((bound - alpha) * slack).sum() / abs(_common_value(primal))
+    return np.abs((bound - alpha) * slack).sum() / abs(common_value(primal))
 
 
 def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
     sample = primal.sample
     signed = dual.alpha[sample.rows] * sample.y
-    allowed = _reach(primal, tol) + _reach(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
+    allowed = (
+        w_error(primal, tol) + w_error(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
+    )
     w = sample.inner_plane(primal.w, None)[0]
     size = max(np.linalg.norm(w), allowed) or 1.0
     return float(np.linalg.norm(w - signed @ sample.X) / size), float(allowed / size)
@@ -205,7 +202,7 @@ def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
 def _slack_residual(solution: Any) -> float:
     rows = solution.sample.rows
     apart = np.abs(solution.variables["xi"] - solution.slack[rows])
-    by_cost = apart @ np.nan_to_num(solution.composite.loss.upper) / abs(_common_value(solution))
+    by_cost = apart @ np.nan_to_num(solution.composite.loss.upper) / abs(common_value(solution))
     return float(min(apart.max() / max(1.0, solution.slack.max()), by_cost))
 
 

@@ -12,7 +12,7 @@ _REASONS = {
     "n/a": "the solver cannot take that kind of problem, or cannot honour the time limit",
     "skipped": "two outside solvers had already confirmed it",
     "too large": "too much data for that solver by default, or for the memory",
-    "no time": "the outside solvers' half minute was used up (name the backends to run them all)",
+    "no time": "the outside solvers' minute was used up (name the backends to run them all)",
 }
 
 
@@ -22,7 +22,7 @@ class Cell:
 
     formulation: Any
     backend: str
-    #: Whether the solver was given the CVXPY declaration, and not a stated dual that others share.
+    #: Whether the solver was given the CVXPY declaration, and not the form that was read from it.
     declared: bool
     solution: Solution | None = None
     #: Why there is no solution.
@@ -88,7 +88,12 @@ class CrossCheck(Tabular):
 
     @property
     def passed(self) -> bool:
-        return not (self.uncertified or self.disagreements or self._nothing_compared)
+        return not (self.uncertified or self.disagreements or self._nothing_compared or self._no_evidence)
+
+    @property
+    def _no_evidence(self) -> bool:
+        """Whether no identity rests on independent solves. One solve alone claims no agreement."""
+        return len(self.cells) > 1 and not any(identity.independent for identity in self.identities)
 
     @property
     def uncompared(self) -> list[Any]:
@@ -113,8 +118,11 @@ class CrossCheck(Tabular):
             return "Not shown: these are different kinds of problem, and no identity ties them together."
         held = sum(identity.independent for identity in self.identities)
         solves = counted(sum(cell.certified for cell in self.cells), "solve")
-        if self.identities and not held:
-            return f"Certified by {solves} of one numeric problem: no evidence that the forms agree."
+        if self._no_evidence:
+            return (
+                f"Not shown: certified by {solves} of one numeric problem, which is no evidence that the "
+                "forms agree. Check fewer rows, or name an outside solver, as in -b auto,scs."
+            )
         summary = f"All held: {counted(len(self.formulations), 'formulation')} certified by {solves}"
         summary += f", and {held} independent {'identity' if held == 1 else 'identities'}."
         if self.uncompared:

@@ -1,4 +1,5 @@
 import math
+import os
 from dataclasses import replace
 
 import cvxpy as cp
@@ -6,8 +7,18 @@ import numpy as np
 import pytest
 
 import marginqp as mq
-from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin
-from marginqp.solving.identities import identities
+from marginqp.formulations import (
+    dual,
+    hard_margin,
+    hinge,
+    logistic,
+    maximin,
+    nu_svm,
+    nu_svm_dual,
+    soft_margin,
+)
+from marginqp.studies.crosscheck import crosscheck as crosscheck_module
+from marginqp.studies.crosscheck.identities import identities
 from tests.benchmarks.workloads import dense
 from tests.cases import CASES, case_data, case_formulations, data_file
 
@@ -57,12 +68,14 @@ def test_a_slow_solver_is_no_evidence_either_way():
 
 def test_one_numeric_problem_is_one_piece_of_evidence():
     report = mq.crosscheck([soft_margin(), hinge()], DATA, ["interior_point"])
-    assert [identity.independent for identity in report.identities] == [False, False]
+    assert [identity.independent for identity in report.identities] == [False] * 3
+    assert not report.passed
     assert "confirmed by no solver" in str(report)
     assert "no evidence" in report.summary()
 
 
 SEPARABLE = [soft_margin(C=0.5), dual(C=0.5), hard_margin(), maximin(), dual(C=math.inf)]
+KINDS = ["soft"] * 2 + ["hard"] * 3
 
 
 @pytest.mark.parametrize(
@@ -70,6 +83,7 @@ SEPARABLE = [soft_margin(C=0.5), dual(C=0.5), hard_margin(), maximin(), dual(C=m
     [
         (1, lambda s: {"objective": s.objective * 1.001}, "dual: objective"),
         (1, lambda s: {"w": s.w * 1.001}, "dual: w"),
+        (1, lambda s: {"margins": s.margins + 5 * s.data.y}, "dual: b"),
         (1, lambda s: {"alpha": s.alpha + 0.1}, "complementary"),
         (1, lambda s: {"alpha": s.alpha * 0.99}, "sum alpha y x"),
         (0, lambda s: {"variables": {"xi": s.slack + 0.01}}, "xi = max"),
@@ -92,7 +106,9 @@ def test_each_identity_can_fail(which, spoil, statement):
     def solve_again(formulation, like):
         return replace(like, formulation=formulation, solution=mq.solve(formulation, data))
 
-    failed = [i.statement for i in identities(report.formulations, cells, 1e-8, solve_again) if not i.holds]
+    failed = [
+        i.statement for i in identities(report.formulations, KINDS, cells, 1e-8, solve_again) if not i.holds
+    ]
     assert any(statement in text for text in failed), failed
 
 
@@ -102,7 +118,7 @@ def test_a_wrong_witness_fails():
     wrong = replace(cell.solution.witness, weights=np.array([1.0, 1, 0]))
     spoiled = replace(cell, solution=replace(cell.solution, witness=wrong))
     assert report.passed
-    assert [i.holds for i in identities(report.formulations, [spoiled], 1e-8, None)] == [False]
+    assert [i.holds for i in identities(report.formulations, ["hard"], [spoiled], 1e-8, None)] == [False]
 
 
 def test_check_with_no_file(cli):
@@ -119,7 +135,7 @@ def test_check_on_real_data(cli, arguments):
 
 def test_check_says_what_size_rules_out():
     report = mq.check(mq.Dataset(*dense(2500, 3)), kernel="rbf")
-    assert report.passed
+    assert not report.passed and not report.disagreements and "no evidence" in report.summary()
     assert {"too large"} == {cell.left_out for cell in report.cells if cell.backend != "auto"}
     assert "hard margin and logistic" in str(report)
 
@@ -134,5 +150,77 @@ def test_formulations_with_nothing_between_them_do_not_pass():
 
 def test_a_hard_margin_past_float64_is_left_out_by_name():
     report = mq.check(mq.Dataset(*dense(80, 1)), kernel="rbf", backends=["auto"])
-    assert report.passed
+    assert not report.uncertified
     assert "too thin" in str(report)
+
+
+XOR = mq.Dataset([[0, 0], [1, 1], [0, 1], [1, 0]], [-1, -1, 1, 1])
+
+
+@mq.formulation
+def twin(m, sign=-1.0, lift=0.0):
+    margins = cp.multiply(m.y, m.X @ m.w + sign * m.b + lift)
+    return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + cp.sum(cp.pos(1 - margins))))
+
+
+def test_b_is_compared():
+    report = mq.crosscheck([soft_margin, twin], DATA, ["clarabel"])
+    first, second = (cell.solution for cell in report.cells)
+    assert report.passed and abs(first.b) > 0.01 and second.b == pytest.approx(first.b, abs=1e-6)
+    lifted = mq.crosscheck([soft_margin, twin(1.0, 0.01)], DATA, ["clarabel"])
+    assert [identity.statement for identity in lifted.disagreements] == ["soft_margin = twin: b"]
+
+
+def test_unbounded_is_not_taken_for_not_separable():
+    endless = mq.formulation(lambda m: cp.Problem(cp.Minimize(cp.sum(m.w) + m.b)))
+    report = mq.crosscheck([hard_margin, endless], XOR)
+    assert not report.passed and "unbounded" in report.summary() and "not_separable" in report.summary()
+    assert mq.crosscheck([hard_margin, maximin, dual(C=math.inf)], XOR).passed
+
+
+def test_an_unbounded_primal_agrees_with_an_infeasible_dual():
+    data = mq.Dataset([[0], [1], [2], [3]], [1, -1, -1, -1])
+    assert mq.crosscheck([nu_svm(nu=0.9), nu_svm_dual(nu=0.9)], data, ["clarabel"]).passed
+
+
+def capless(m, cap=None):
+    a = m.alpha
+    box = [a >= 0] + ([a <= cap] if cap else [])
+    return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [*box, m.y @ a == 0])
+
+
+@pytest.mark.parametrize(
+    ("others", "wrong"),
+    [
+        ([soft_margin, dual, hard_margin], lambda m, C=1.0: capless(m)),
+        ([soft_margin, dual], lambda m: capless(m)),
+        ([soft_margin, hard_margin, maximin], lambda m: capless(m, 1.0)),
+        ([hard_margin, maximin], lambda m, C=1.0: capless(m, C)),
+    ],
+)
+def test_a_formulation_does_not_choose_its_group(others, wrong):
+    assert mq.crosscheck([*others, mq.formulation(wrong)], XOR, ["clarabel"]).disagreements
+
+
+def test_a_solver_that_runs_out_of_time_does_not_starve_the_others(monkeypatch):
+    honest = crosscheck_module.run
+
+    def run(task, backend, request):
+        solution = honest(task, backend, replace(request, time_limit=None))
+        if backend.name != "clarabel":
+            return solution
+        return replace(solution, status=mq.Status.INACCURATE, timed_out=True, timings={"solve": 25.0})
+
+    monkeypatch.setattr(crosscheck_module, "run", run)
+    report = mq.crosscheck([soft_margin, hinge, dual], DATA)
+    for formulation in report.formulations:
+        assert sum(cell.certified and cell.declared for cell in report.cells_of(formulation)) >= 2
+
+
+@pytest.mark.skipif("MARGINQP_SEEDS" not in os.environ, reason="part of the long sweep")
+def test_two_outside_solvers_confirm_wide_dense_data():
+    random = np.random.default_rng(0)
+    report = mq.check(mq.Dataset(random.normal(size=(72, 7129)), np.arange(72) < 25))
+    assert report.passed
+    for formulation in report.formulations:
+        assert sum(cell.certified and cell.declared for cell in report.cells_of(formulation)) >= 2

@@ -8,9 +8,9 @@ from typing import Any
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Linear, as_kernel
 from marginqp.formulations import dual, hard_margin, hinge, logistic, logistic_dual, maximin, soft_margin
-from marginqp.results.crosscheck import CrossCheck
-from marginqp.solving.crosscheck import crosscheck
 from marginqp.solving.solve import solve
+from marginqp.studies.crosscheck.crosscheck import crosscheck
+from marginqp.studies.crosscheck.report import CrossCheck
 
 #: With a kernel, every row is a support vector of the logistic loss, and most are of the hard margin.
 _MOST_KERNEL_ROWS = 2000

@@ -1,9 +1,12 @@
 """Formulations by backends: solve them all, then hold the certified answers against each other."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from marginqp.backends.base import UNSUPPORTED, Backend, Request
 from marginqp.backends.outside import CvxpyBackend
@@ -13,14 +16,16 @@ from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Task, as_formulation
-from marginqp.results.crosscheck import Cell, CrossCheck
-from marginqp.solving.identities import identities
 from marginqp.solving.solve import checked_request, run
+from marginqp.studies.crosscheck.identities import identities
+from marginqp.studies.crosscheck.kinds import kinds_of
+from marginqp.studies.crosscheck.report import Cell, CrossCheck
 
 _DEFAULT_BACKENDS = ("auto", "clarabel", "scs", "osqp", "highs")
 #: By default, outside solvers are not given more nonzeros than this, nor more seconds in all.
 _MOST_NONZEROS = 2_500_000
-_OUTSIDE_SECONDS = 30.0
+_OUTSIDE_SECONDS = 60.0
+_MOST_SECONDS = 10.0
 #: A third or fourth outside solver adds little, so they share this many seconds.
 _SPARE_SECONDS = 1.0
 _OWN_SECONDS = 120.0
@@ -36,13 +41,14 @@ def crosscheck(
     """Check that formulations which should be the same problem have the same certified answer.
 
     Hard-margin formulations are compared with each other, logistic ones with each other, and all the
-    others with each other. It passes when each formulation has a certified answer and no identity fails.
+    others with each other. It passes when each formulation has a certified answer, no identity fails, and
+    some identity rests on independent solves.
 
     Parameters
     ----------
     backends
         By default `auto` and at least two outside solvers for each declaration, as far as the size of the
-        data and half a minute allow. Named backends are all run, whatever the size.
+        data and a minute allow. Named backends are all run, whatever the size.
     time_limit
         Seconds for each solve.
     """
@@ -52,19 +58,18 @@ def crosscheck(
         as_backend(name) for name in _listed(_DEFAULT_BACKENDS if backends is None else backends, "backend")
     ]
     tasks = [problem.on(data) for problem in problems]
+    kinds = kinds_of(tasks)
     grid = _Grid(request, rationed=backends is None)
-    for number, backend in enumerate(chosen):
-        repeats = sum(other.name == backend.name for other in chosen[:number])
-        for task in tasks:
-            grid.cells.append(
-                grid.solve(task, backend, backend.name + (f" ({repeats + 1})" if repeats else ""))
-            )
+    if backends is None:
+        grid.confirm(tasks, kinds, *chosen)
+    else:
+        grid.fill(tasks, chosen)
 
     def solve_again(formulation: Any, like: Cell) -> Cell:
         backend = next(backend for backend in chosen if like.backend.split(" (")[0] == backend.name)
         return _Grid(request, rationed=backends is None).solve(formulation.on(data), backend, like.backend)
 
-    return CrossCheck(problems, grid.cells, list(identities(problems, grid.cells, tol, solve_again)))
+    return CrossCheck(problems, grid.cells, list(identities(problems, kinds, grid.cells, tol, solve_again)))
 
 
 def _listed(values: Any, what: str) -> list[Any]:
@@ -79,6 +84,30 @@ class _Grid:
         self.request, self.rationed = request, rationed
         self.cells: list[Cell] = []
         self.outside_seconds = self.spare_seconds = 0.0
+
+    def fill(self, tasks: Sequence[Task], backends: Sequence[Backend]) -> None:
+        for number, backend in enumerate(backends):
+            repeats = sum(other.name == backend.name for other in backends[:number])
+            name = backend.name + (f" ({repeats + 1})" if repeats else "")
+            for task in tasks:
+                self.cells.append(self.solve(task, backend, name))
+
+    def confirm(self, tasks: Sequence[Task], kinds: Sequence[str], own: Backend, *outside: Backend) -> None:
+        """Each declaration gets one outside confirmation before any gets a second, and so on.
+
+        A solver that has run out of time on one kind of problem is tried last on the rest of that kind.
+        """
+        self.fill(tasks, [own])
+        untried = [list(outside) for _ in tasks]
+        time_outs = {kind: Counter[str]() for kind in kinds}
+        for wanted in range(1, len(outside) + 1):
+            for task, kind, left in zip(tasks, kinds, untried, strict=True):
+                while left and self._confirmations(task) < wanted:
+                    backend = left.pop(int(np.argmin([time_outs[kind][each.name] for each in left])))
+                    self.cells.append(cell := self.solve(task, backend, backend.name))
+                    time_outs[kind][backend.name] += cell.solution is not None and cell.solution.timed_out
+        names = [backend.name for backend in (own, *outside)]
+        self.cells.sort(key=lambda cell: names.index(cell.backend))
 
     def solve(self, task: Task, backend: Backend, name: str) -> Cell:
         outside = isinstance(backend, CvxpyBackend)
@@ -110,7 +139,7 @@ class _Grid:
         if self._confirmations(task) >= 2:
             return 0.25 if self.spare_seconds + 1e-5 * nonzeros < _SPARE_SECONDS else "skipped"
         left = _OUTSIDE_SECONDS - self.outside_seconds
-        return min(2 * enough, 7.0, left) if left > min(enough, 3.0) else "no time"
+        return min(2 * enough, _MOST_SECONDS, left) if left > min(enough, 3.0) else "no time"
 
     def _confirmations(self, task: Task) -> int:
         """How many outside solvers have certified this formulation."""

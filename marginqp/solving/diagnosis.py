@@ -1,0 +1,181 @@
+"""What is wrong with someone's answer, in a student's terms. It explains a verdict and never changes one."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+
+from marginqp.core.arrays import Vector
+from marginqp.core.tables import brief
+from marginqp.problem.composite import Penalty
+from marginqp.results.solution import Solution
+
+#: Shares of a part's size: an error below the first is none, and one below the second is in the last digits.
+_EXACT, _NEAR = 1e-9, 1e-2
+#: Numbers with more decimals than this are taken as they came from a computer.
+_MOST_DECIMALS = 8
+_ROWS_NAMED = 5
+#: Other optimal alphas are looked for only with at most this many rows on the margin.
+_MOST_FREE_ROWS = 1000
+
+
+class Answer(NamedTuple):
+    """As it was given, in the user's units and over the user's rows."""
+
+    w: Vector | None = None
+    b: float | None = None
+    alpha: Vector | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """One of w, b and alpha, beside the right value that is nearest to it."""
+
+    given: Vector
+    right: Vector
+    #: Against which an error is large or small.
+    size: float
+
+    @property
+    def error(self) -> float:
+        return float(np.abs(self.given - self.right).max())
+
+    @property
+    def written(self) -> int | None:
+        """The number of decimals that it was written with."""
+        return next((k for k in range(_MOST_DECIMALS + 1) if (self.given.round(k) == self.given).all()), None)
+
+    @property
+    def rounding(self) -> float:
+        """The error that writing it down accounts for. A whole number is taken as meant."""
+        return 0.5 * 10.0**-self.written + _EXACT * self.size if self.written else 0.0
+
+    @property
+    def decimals(self) -> float | None:
+        """To how many decimals it is right. None if it is plainly wrong."""
+        if self.error <= _EXACT * self.size:
+            return math.inf
+        if self.error <= self.rounding:
+            return self.written
+        count = math.floor(-math.log10(2 * self.error))
+        return count if self.error <= _NEAR * self.size and count > 0 and self.factor is None else None
+
+    @property
+    def factor(self) -> float | None:
+        """The number other than 1 by which the right vector was multiplied, if that is what happened."""
+        if not self.right.any():
+            return None
+        fitted = float(self.given @ self.right / (self.right @ self.right))
+        if abs(fitted - 1) < 1e-3 or (len(self.right) == 1 and abs(fitted - 1) < _NEAR) or not fitted:
+            return None
+        return next((c for c in (-1.0, round(fitted, 2), fitted) if c != 1 and self.is_times(c)), None)
+
+    def is_times(self, factor: float) -> bool:
+        allowed = max(self.rounding, 1e-3 * min(abs(factor - 1), abs(factor)) * np.abs(self.right).max())
+        return bool(np.abs(self.given - factor * self.right).max() <= allowed)
+
+
+def diagnose(given: Answer, best: Solution) -> list[str]:
+    """Sentences that compare an answer which failed its audit with an optimal one."""
+    for name, value in given._asdict().items():
+        if value is not None and not (np.abs(value) < 1e150).all():
+            return [f"{name} holds NaN or infinite values."]
+    parts = dict(_parts(given, best))
+    decimals = {name: part.decimals for name, part in parts.items()}
+    if None not in decimals.values():
+        least = min((count for count in decimals.values() if count is not None), default=math.inf)
+        return [] if math.isinf(least) else [f"The answer is {_right_to(least)}."]
+    sentences = {
+        name: f"{name} is {_right_to(count)}." for name, count in decimals.items() if count is not None
+    }
+    for name, explain in (("w", _about_w), ("b", _about_b), ("alpha", _about_alpha)):
+        if name in parts and name not in sentences:
+            sentences[name] = explain(parts, best)
+    return [sentences[name] for name in sorted(parts, key=lambda name: decimals[name] is not None)]
+
+
+def _right_to(decimals: float) -> str:
+    return "right" if math.isinf(decimals) else f"right to {decimals} decimal{'s' * (decimals != 1)}"
+
+
+def _parts(given: Answer, best: Solution) -> Iterator[tuple[str, _Part]]:
+    w, b, stretch = given.w, given.b, 1.0
+    if w is not None and best.w is not None:
+        if best.composite is not None and best.composite.penalty == Penalty.BALL and w.any():
+            stretch = float(np.linalg.norm(w) / np.linalg.norm(best.w))  # maximin's plane comes at any scale
+            as_given = _Part(w, best.w, 1.0)
+            stretch = 1.0 if as_given.error <= as_given.rounding else stretch
+        yield "w", _Part(w, stretch * best.w, stretch * float(np.abs(best.w).max()))
+    if b is not None and best.b is not None and best.sample.intercept:
+        low, high = stretch * np.array(best.b_interval or (best.b, best.b))
+        yield "b", _Part(np.array([b]), np.clip([b], low, high), stretch * max(1.0, abs(best.b)))
+    if given.alpha is not None and best.alpha is not None:
+        yield "alpha", _Part(given.alpha, _nearest_alpha(given.alpha, best), float(np.abs(best.alpha).max()))
+
+
+def _about_w(parts: dict[str, _Part], best: Solution) -> str:
+    w = parts["w"]
+    if best.composite is None and w.factor is None:  # a cone program may have several
+        return f"w is not the optimal one that was found, {brief(w.right.round(10))}."
+    if w.factor is None:
+        return f"w should be {brief(w.right.round(10))}."
+    how = "negated" if w.factor == -1 else f"scaled by {w.factor:.4g}"
+    return f"w is {how}: it should be {brief(w.right.round(10))}."
+
+
+def _about_b(parts: dict[str, _Part], best: Solution) -> str:
+    b = parts["b"]
+    low, high = best.b_interval or (0.0, 0.0)
+    right = f"{round(b.right[0], 10) + 0:.6g}"
+    if high - low > 1e-6 * b.size:
+        right = f"{best.b:.6g} (or any in [{low:.6g}, {high:.6g}])"
+    sentence = f"b should be {right}, not {b.given[0]:.6g}"
+    if b.right[0] and (b.is_times(-1.0) or low <= -b.given[0] <= high):
+        if "w" in parts and parts["w"].factor == -1:
+            return f"{sentence}: it is negated too, so the classes are swapped."
+        return f"{sentence}: its sign is wrong, as f(x) = w.x + b."
+    if "w" in parts and (factor := parts["w"].factor) and b.is_times(factor):
+        return f"{sentence}: it has the same factor as w."
+    return f"{sentence}."
+
+
+def _about_alpha(parts: dict[str, _Part], best: Solution) -> str:
+    alpha = parts["alpha"]
+    if _Part(alpha.given * best.data.y, alpha.right, alpha.size).decimals is not None:
+        return "alpha has the labels' signs in it: give alpha, and not alpha y."
+    if alpha.factor is not None:
+        return "alpha is negated." if alpha.factor == -1 else f"alpha is scaled by {alpha.factor:.4g}."
+    errors = np.abs(alpha.given - alpha.right)
+    wrong = np.flatnonzero(errors > max(alpha.rounding, _NEAR * alpha.error))
+    wrong = wrong if len(wrong) else np.flatnonzero(errors == alpha.error)
+    worst = np.sort(wrong[np.argsort(-errors[wrong], kind="stable")[:_ROWS_NAMED]])
+    rows = "; ".join(
+        f"row {row} has {alpha.given[row]:.6g} and should have {round(alpha.right[row], 10) + 0:.6g}"
+        for row in worst
+    )
+    more = f"; and {len(wrong) - len(worst)} more" if len(wrong) > len(worst) else ""
+    return f"alpha is wrong on {len(wrong)} row{'s' * (len(wrong) > 1)}, counting from 0: {rows}{more}."
+
+
+def _nearest_alpha(given: Vector, best: Solution) -> Vector:
+    """Rows on the margin may trade their alphas, so long as w and sum alpha y stay as they are."""
+    composite, sample = best.composite, best.sample
+    assert best.alpha is not None
+    if composite is None or not composite.plain or not composite.loss.kinked.all() or best.on_margin is None:
+        return best.alpha
+    free = np.flatnonzero(np.isin(sample.rows, best.on_margin))
+    if not 1 < len(free) <= _MOST_FREE_ROWS:
+        return best.alpha
+    X, y, rows = sample.X[free], sample.y[free], sample.rows[free]
+    K = sample.kernel(X, X) if sample.gram is None else sample.gram[np.ix_(free, free)]
+    trades = null_space((K / (np.abs(K).max() or 1.0) + sample.intercept) * np.outer(y, y), rcond=1e-12)
+    step = trades @ ((given - best.alpha)[rows] @ trades)
+    # Go as far toward the given alpha as the box allows.
+    room = np.where(step > 0, composite.loss.upper[free], composite.loss.lower[free]) - best.alpha[rows]
+    moving = np.abs(step) > _EXACT * np.abs(best.alpha).max()
+    nearest = best.alpha.copy()
+    nearest[rows] += step * (room[moving] / step[moving]).min(initial=1.0)
+    return nearest

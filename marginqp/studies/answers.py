@@ -1,0 +1,65 @@
+"""What two certified answers can be compared on, whichever formulations they came from."""
+
+import math
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Vector
+from marginqp.data.sample import Sample
+from marginqp.declare.formulation import Formulation
+from marginqp.declare.internals import CVXPY_LOCK
+from marginqp.declare.model import Symbols
+from marginqp.problem.composite import Penalty
+from marginqp.results.solution import Solution
+
+
+def declares_dual(formulation: Formulation, sample: Sample) -> bool:
+    """Whether its variables are multipliers. One that has only variables of its own is if it maximises."""
+    model = Symbols(sample, formulation.name)
+    with CVXPY_LOCK:
+        problem = formulation.declare(model)
+    if model.uses("w"):
+        return False
+    return model.uses("alpha") or bool(model.combinations) or isinstance(problem.objective, cp.Maximize)
+
+
+def common_value(solution: Solution) -> float:
+    """The objective as |w|^2 / 2 plus the loss."""
+    composite = solution.composite
+    assert solution.objective is not None
+    if composite is None:
+        return solution.objective
+    value = solution.objective / composite.scale
+    if composite.penalty == Penalty.RIDGE:
+        return value
+    return value**2 / 2 if composite.penalty == Penalty.NORM else 1 / (2 * value**2 or 1e-300)
+
+
+def w_error(solution: Solution, tol: float) -> float:
+    """How far w can be from the optimal one: |w - w*|^2 / 2 is at most the duality gap."""
+    gap = solution.certificate.gap if solution.composite else tol
+    return math.sqrt(2 * (2 * gap + 1e-15) * abs(common_value(solution)))
+
+
+def scores(solution: Solution) -> Vector:
+    """f(x) on the rows of positive weight."""
+    assert solution.margins is not None
+    return (solution.margins * solution.data.y)[solution.sample.rows]
+
+
+def b_distance(first: Solution, second: Solution, factor: float = 1.0) -> tuple[float, float]:
+    """How far `factor` times the first's optimal b are from the second's, and what their w account for.
+
+    b is measured at the mean of the rows, where it does not depend on the origin. If no score moves by more
+    than some amount, then neither does an end of b's interval. With a second scalar it may move twice that.
+    """
+    f, g = factor * scores(first), scores(second)
+    low, high = sorted(f.mean() + factor * _b_play(first))
+    other_low, other_high = g.mean() + _b_play(second)
+    return float(max(low - other_high, other_low - high, 0.0)), 2 * float(np.ptp(f - g))
+
+
+def _b_play(solution: Solution) -> Vector:
+    """How far b may move, down and up."""
+    return np.zeros(2) if solution.b_interval is None else np.array(solution.b_interval) - solution.b

@@ -1,0 +1,1 @@
+"""Formulations by backends on one data set, and the identities between their answers."""

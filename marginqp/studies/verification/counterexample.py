@@ -1,0 +1,170 @@
+"""Data on which two formulations differ, made small enough to work on paper."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.arrays import Dense, Vector, dense
+from marginqp.core.errors import InputError
+from marginqp.core.tables import brief, jsonable
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Kernel, Linear
+from marginqp.declare.formulation import Formulation
+from marginqp.formulations import how_to_import
+from marginqp.studies.verification.classifiers import Contrast
+from marginqp.studies.verification.shrinking import Freedom, shrink
+from marginqp.studies.verification.trial import PLAINLY, Optimum, Pair
+
+
+@dataclass(frozen=True, repr=False)
+class Counterexample:
+    """Data on which two certified optima or classifiers differ. Printing it gives code that shows so."""
+
+    data: Dataset
+    parameters: Mapping[str, Any]
+    formulations: tuple[Formulation, Formulation]
+    optima: tuple[Optimum, Optimum]
+    #: What the second optimum should have been, given the first.
+    expected: float
+    #: What the shrinking showed about the cause.
+    hints: Sequence[str] = ()
+    #: How the classifiers differ, where it is they that make the counterexample.
+    contrast: Contrast | None = None
+
+    @property
+    def X(self) -> Dense:
+        return dense(self.data.X)
+
+    @property
+    def y(self) -> Vector:
+        return self.data.y
+
+    @property
+    def weights(self) -> Vector:
+        return self.data.weights
+
+    @property
+    def n(self) -> int:
+        return self.data.n
+
+    def __len__(self) -> int:
+        return self.n
+
+    @property
+    def values(self) -> tuple[float, float]:
+        return self.optima[0].value, self.optima[1].value
+
+    @property
+    def code(self) -> str:
+        weights = f", weights={as_code(self.weights.tolist())}" if (self.weights != 1).any() else ""
+        imports = dict.fromkeys(line for f in self.formulations for line in how_to_import(f.family))
+        lines = ["import marginqp as mq", *imports]
+        lines.append(f"data = mq.Dataset({as_code(self.X.tolist())}, {as_code(self.y.tolist())}{weights})")
+        for k, formulation in enumerate(self.formulations):
+            call = _call(formulation)
+            if self.contrast is None or self.contrast.solutions is None:
+                lines.append(f'print({call}.problem(data).solve("CLARABEL"))  # {_value(self.optima[k])}')
+            elif (solution := self.contrast.solutions[k]).classifier is None:
+                lines.append(f"print(mq.solve({call}, data).w)")
+            else:
+                shown = brief(solution.decision_function(self.X).round(8))
+                lines.append(f"print(mq.solve({call}, data).decision_function(data.X))  # {shown}")
+        if any("np.array(" in line for line in lines):
+            lines.insert(0, "import numpy as np")
+        return "\n".join(lines)
+
+    def summary(self) -> str:
+        if self.contrast is not None:
+            return f"On {self.n} points, {self.contrast.sentence()}."
+        (a, b), (first, second) = self.formulations, self.optima
+        due = "" if self.expected == first.value else f", where the relation gives {self.expected:.7g}"
+        return f"On {self.n} points, {a} is {_value(first)} but {b} is {_value(second)}{due}."
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("n", "X", "y", "weights", "parameters", "values", "expected", "hints", "code")
+        return jsonable({name: getattr(self, name) for name in names})
+
+    def __str__(self) -> str:
+        return self.code
+
+    def __repr__(self) -> str:
+        return f"Counterexample({self.summary()})"
+
+
+def of_optima(pair: Pair, found: Dataset, freedom: Freedom) -> Counterexample:
+    """The simplest data on the way down whose difference is certified, as that of `found` is."""
+    # Shrinking must not trade a plain difference for one that is barely there.
+    times = PLAINLY if pair.apart(*pair.glance(found), PLAINLY) else 1.0
+    fails = _guarded(pair, lambda data: pair.apart(*pair.glance(data), times))
+    for data in reversed(shrink(found, fails, freedom)):
+        if pair.apart(*(optima := pair.certified(data))):
+            break
+    expected = pair.expected(optima[0].value)
+    hints = list(_hints(pair, data, [pair.glance(found), optima], fails))
+    return Counterexample(data, pair.setting, (pair.a, pair.b), optima, expected, hints)
+
+
+def of_classifiers(pair: Pair, found: Dataset, contrast: Contrast, freedom: Freedom) -> Counterexample:
+    """The simplest data on which the certified classifiers differ in the same way as on `found`."""
+    trail = shrink(
+        found, _guarded(pair, lambda data: pair.contrast(data).likeness == contrast.likeness), freedom
+    )
+    data, last = trail[-1], replace(pair, deadline=math.inf).contrast(trail[-1])
+    if last.likeness != contrast.likeness:
+        data, last = found, contrast
+    optima = pair.glance(data)
+    expected = pair.expected(optima[0].value)
+    return Counterexample(data, pair.setting, (pair.a, pair.b), optima, expected, contrast=last)
+
+
+def _guarded(pair: Pair, fails: Callable[[Dataset], bool]) -> Callable[[Dataset], bool]:
+    def guarded(data: Dataset) -> bool:
+        try:
+            return time.perf_counter() < pair.deadline and fails(data)
+        except InputError:  # a declaration may need more rows or columns
+            return False
+
+    return guarded
+
+
+def _hints(
+    pair: Pair, data: Dataset, seen: list[tuple[Optimum, Optimum]], fails: Callable[[Dataset], bool]
+) -> Iterator[str]:
+    if (data.weights != 1).any() and not fails(Dataset(data.X, data.y)):
+        yield "They agree here without the weights: check where each uses m.weights."
+    for formulation, optimum, other in zip((pair.a, pair.b), seen[-1], seen[-1][::-1], strict=True):
+        if other.status == "optimal" != optimum.status:
+            cause = "lack a constraint" if optimum.status == "unbounded" else "have a constraint too tight"
+            yield f"{formulation.name} is {optimum.status}, so it may {cause}."
+    with np.errstate(all="ignore"):
+        ratios = [np.float64(second.value) / pair.expected(first.value) for first, second in seen]
+    if 1e-6 < abs(ratios[0]) < 1e6 and math.isclose(*ratios, rel_tol=1e-5):
+        yield (
+            f"The second optimum is {ratios[0]:.5g} times what it should be, here and on larger data. "
+            "Look for a lost factor or, if it is meant, state it with `objective`."
+        )
+
+
+def _value(optimum: Optimum) -> str:
+    return f"{round(optimum.value, 10) + 0:.7g}" if math.isfinite(optimum.value) else optimum.status
+
+
+def _call(formulation: Formulation) -> str:
+    given = {name: value for name, value in formulation.parameters.items() if value is not None}
+    given |= {} if isinstance(formulation.kernel, Linear) else {"kernel": formulation.kernel}
+    given |= {} if formulation.intercept else {"intercept": False}
+    return f"{formulation.name}({', '.join(f'{name}={as_code(value)}' for name, value in given.items())})"
+
+
+def as_code(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"np.array({value.tolist()})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_code, value))}]"
+    if isinstance(value, float):
+        return repr(float(value) + 0.0).removesuffix(".0") if math.isfinite(value) else f'float("{value}")'
+    return f"mq.{value!r}" if isinstance(value, Kernel) else repr(value)
