@@ -62,5 +62,5 @@ def test_the_folds_are_those_asked_for():
 
 
 def test_leave_one_out_on_real_data():
-    data = mq.read(data_file("german.numer")).take(np.arange(150))
+    data = mq.read(data_file("german.numer")).take(np.arange(150)).standardized()
     assert mq.path(soft_margin, data, C=[1], cv=150).cv_error == pytest.approx([23 / 150])

@@ -81,7 +81,7 @@ def test_a_relation_holds_where_there_is_no_optimum():
     strict = {"objective": lambda t: math.sqrt(t) ** -4 / 2 if t else math.inf, "instances": 12}
     assert mq.verify(maximin, hard_margin, **strict).passed
     assert mq.verify(hard_margin, dual, C=math.inf, instances=12).passed
-    assert mq.verify(hard_margin, dual, C=1e4).counterexample.n == 2
+    assert mq.verify(hard_margin, dual, C=1e4).counterexample.n == 3  # two distinct points are separable
 
 
 def test_parameters_left_out_are_swept():

@@ -153,6 +153,8 @@ class Sweep:
         dual = any(declares_dual(f, Sample.of(data, f.kernel, f.intercept)) for f in (pair.a, pair.b))
         if rules is None or (dual and any(rule.rescales for _, rule in rules)):
             self._settle_related()
+        if rules is None and self.counterexample is not None and self.compared:
+            self.differences.append("the classifiers agree, but no simple rule links the two optima")
         # The nearest points of the hulls give w at a scale of their own. A fixed scale is a slip.
         if self.counterexample is None and self.scaled and all(rule.power == 1 for _, rule in rules or ()):
             self._refute(self.scaled[0])
