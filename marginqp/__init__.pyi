@@ -55,10 +55,10 @@ from .prediction import Predictions as Predictions
 from .prediction import predict as predict
 from .regularization import path as path
 from .reports.worked import worked as worked
-from .studies.crosscheck.report import CrossCheck as CrossCheck
-from .studies.crosscheck.crosscheck import crosscheck as crosscheck
 from .storage import SavedSolution as SavedSolution
 from .storage import load as load
 from .storage import save as save
-from .studies.verification.verify import verify as verify
+from .studies.crosscheck.crosscheck import crosscheck as crosscheck
+from .studies.crosscheck.report import CrossCheck as CrossCheck
 from .studies.crosscheck.textbook import check as check
+from .studies.verification.verify import verify as verify

@@ -28,8 +28,8 @@ def audit(
         A formulation, with `w` and `b` or `alpha` (or all three). Or a fitted SVC, LinearSVC or
         LogisticRegression, with the data and sample weights that it was fitted on.
 
-    The missing half is recovered, and the result's `.solution` holds both. Its `.diagnosis` has sentences such
-    as "b should be 1.2, not -1.2".
+    The missing half is recovered, and the result's `.solution` holds both. Its `.diagnosis` has sentences
+    such as "b should be 1.2, not -1.2".
     """
     if not hasattr(answer_to, "fit") and not hasattr(answer_to, "audit"):
         return grade(answer_to, data, w, b, alpha, tol)

@@ -34,7 +34,7 @@ def _as_read(task: Task) -> str:
 
 
 def _as_meant(task: Task, has_hard: bool) -> str:
-    """One with a price is never a hard margin, as it may have lost its cap. One without may have gained one."""
+    """One with a price may have lost its cap, and one without may have gained one."""
     if (read := _as_read(task)) == LOGISTIC:
         return read
     values = task.formulation.parameters.values()

@@ -83,7 +83,7 @@ class Verification(Tabular):
 
     @property
     def passed(self) -> bool:
-        """No difference, certified or not; some optima that agree; most instances settled, at every setting."""
+        """No difference, certified or not; some optima that agree; most instances settled."""
         return self.counterexample is None and not self._shortfall()
 
     def _with(self, *verdicts: Verdict) -> list[Trial]:
@@ -96,7 +96,8 @@ class Verification(Tabular):
             return "the time ran out before every setting was tried on each kind of data. Allow more time"
         solved = [trial for trial in self.trials if trial.verdict != Verdict.REFUSED]
         if solved and 2 * len(self.unsettled) >= len(solved):
-            return f"{len(self.unsettled)} of {len(solved)} instances were not solved accurately. Try milder values"
+            share = f"{len(self.unsettled)} of {len(solved)}"
+            return f"{share} instances were not solved accurately. Try milder values"
         settled = {id(trial.parameters) for trial in solved if trial.verdict != Verdict.UNSETTLED}
         if blind := [trial for trial in solved if id(trial.parameters) not in settled]:
             return f"no instance was solved accurately at the setting of {blind[0]}. Try milder values"

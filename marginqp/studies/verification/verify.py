@@ -145,7 +145,7 @@ def _notes(sweep: Sweep, weighted: bool) -> Iterator[str]:
         yield "Weights were not tested, as asked."
     if not refuted and sweep.compared:
         scale = ", up to a positive factor on w and b," if sweep.scaled else ""
-        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both have a certified one."
+        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both are certified."
     elif not refuted:
         yield "The classifiers were not compared: on no instance did both have a certified one."
     if sweep.stopped_at is not None:
