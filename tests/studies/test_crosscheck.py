@@ -209,7 +209,7 @@ def test_a_solver_that_runs_out_of_time_does_not_starve_the_others(monkeypatch):
         solution = honest(task, backend, replace(request, time_limit=None))
         if backend.name != "clarabel":
             return solution
-        return replace(solution, status=mq.Status.INACCURATE, timed_out=True, timings={"solve": 25.0})
+        return replace(solution, status=mq.Status.INACCURATE, timed_out=True, timings={"solve": 50.0})
 
     monkeypatch.setattr(crosscheck_module, "run", run)
     report = mq.crosscheck([soft_margin, hinge, dual], DATA)

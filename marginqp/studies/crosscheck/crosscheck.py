@@ -24,7 +24,7 @@ from marginqp.studies.crosscheck.report import Cell, CrossCheck
 _DEFAULT_BACKENDS = ("auto", "clarabel", "scs", "osqp", "highs")
 #: By default, outside solvers are not given more nonzeros than this, nor more seconds in all.
 _MOST_NONZEROS = 2_500_000
-_OUTSIDE_SECONDS = 60.0
+_OUTSIDE_SECONDS = 120.0
 _MOST_SECONDS = 10.0
 #: A third or fourth outside solver adds little, so they share this many seconds.
 _SPARE_SECONDS = 1.0
@@ -48,7 +48,7 @@ def crosscheck(
     ----------
     backends
         By default `auto` and at least two outside solvers for each declaration, as far as the size of the
-        data and a minute allow. Named backends are all run, whatever the size.
+        data and two minutes allow. Named backends are all run, whatever the size.
     time_limit
         Seconds for each solve.
     """

@@ -12,7 +12,7 @@ _REASONS = {
     "n/a": "the solver cannot take that kind of problem, or cannot honour the time limit",
     "skipped": "two outside solvers had already confirmed it",
     "too large": "too much data for that solver by default, or for the memory",
-    "no time": "the outside solvers' minute was used up (name the backends to run them all)",
+    "no time": "the outside solvers' two minutes were used up (name the backends to run them all)",
 }
 
 
