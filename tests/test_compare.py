@@ -113,7 +113,7 @@ def test_a_huge_price_of_slack_does_not_make_a_right_plane_false():
     assert row.objective > 100 * case["objective"] and not row.false_claim
 
 
-def test_libsvm_and_liblinear_are_graded_on_the_stated_problem():
+def test_libsvm_and_liblinear_are_graded_on_the_declared_problem():
     data = blobs()
     shifted = mq.Dataset(data.X + 30, data.y, np.resize([1, 2, 0], data.n))
     formulations = [dual(kernel=mq.RBF(0.5)), soft_margin(), hard_margin()]

@@ -1,4 +1,4 @@
-"""Pinball and L1 with no stated dual, on dense 20,000 x 50, beside Clarabel and PIQP. Compilation counts.
+"""Pinball and L1, on dense 20,000 x 50, beside Clarabel and PIQP. Compilation counts.
 
 python -m tests.benchmarks.own_formulation [--no-peers]
 """
@@ -23,7 +23,7 @@ def timed(work, runs):
 
 
 def compare(family, X, y, peers):
-    own = mq.formulation(lambda m: family.declare(m))()  # the declaration alone
+    own = family()
 
     def certified():
         solution = mq.solve(own, mq.Dataset(X, y))

@@ -3,7 +3,8 @@
     minimise  cost.x + sum_j ridge_j x_j^2 / 2 + sum_k price_k max(0, u_k) + sum_k price_k V(u_k)
     subject to  u_k >= 0,  and  |x[entries]| <= u_k
 
-where each u_k is an affine function of x, and V is the loss of distance-weighted discrimination. The logistic loss and the squared hinge may be added too.
+where each u_k is an affine function of x, and V is the loss of distance-weighted discrimination. The logistic
+loss and the squared hinge may be added too.
 """
 
 from dataclasses import dataclass, field
