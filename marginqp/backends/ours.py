@@ -160,7 +160,7 @@ def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
 
 @dataclass(frozen=True)
 class NewtonByKernel(OwnBackend):
-    """The first thing that `auto` tries on a curved loss with a kernel, where most rows are support vectors."""
+    """The first thing that `auto` tries on a curved loss with a kernel, which has many support vectors."""
 
     name = "Newton"
 

@@ -93,7 +93,7 @@ class _Attempt:
 
         # With a kernel, w is that of the multipliers, unless the candidate has an alpha of its own.
         a = given if proposal is None else proposal.a
-        w = candidate.w if sample.linear else None
+        w = candidate.w if sample.linear else candidate.expansion
         if w is None:
             w = self._weight_vector(a, alpha)
         point = Primal.at(problem, sample, w, self._theta(), precise)

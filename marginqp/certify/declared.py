@@ -71,7 +71,7 @@ class DeclaredAudit:
         weights, move = self.task.lifted.intercept, sum(plane.interval) / 2 - plane.b
         if weights is None or not 0 < abs(move) < math.inf:
             return result, plane
-        centred = self._bracket(result.point.x + move * weights / (weights @ weights), result.z, self._known)
+        centred = self._bracket(result.point.x + move * weights / (weights @ weights), result.z, whole=False)
         return (centred, replace(plane, b=plane.b + move)) if centred.certificate.passed else (result, plane)
 
     def _malformed(self, candidate: Candidate) -> str:

@@ -119,7 +119,7 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
 
 
 def _dual_shifts(result: Bracket, entries: Index, rates: Vector) -> tuple[float, float]:
-    """How far b may move before some multiplier would rather leave its bound. It adds `rates` to their slopes."""
+    """How far b may move before a multiplier would rather leave its bound. It adds `rates` to the slopes."""
     x = result.point.x[entries]
     lower, upper = (ends[entries] for ends in result.point.program.box)
     near = _SMALL**1.5 * np.abs(x).max()

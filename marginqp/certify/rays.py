@@ -83,7 +83,11 @@ class Ray:
     @property
     def strength(self) -> float:
         """The contradiction, or the objective's rate of improvement, as a share of its terms."""
-        terms = self.program.cost * self.direction if self.z is None else self.program.rows.constant * self.z
+        ray, rates = (
+            (self.direction, self.program.cost) if self.z is None else (self.z, self.program.rows.constant)
+        )
+        assert ray is not None
+        terms = rates * ray
         return float(abs(terms.sum()) / np.abs(terms).sum())
 
     @property

@@ -39,8 +39,9 @@ def require_convex(problem: cp.Problem, name: str) -> None:
     if not problem.is_dcp():
         if QuadForm in problem.atoms() and "QuadForm" in _fault(problem):
             raise InputError(
-                f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. CVXPY's test of a matrix fails on "
-                "rounding. For a dual's quadratic term, write m.gram_form(a); otherwise use cp.sum_squares."
+                f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. "
+                "CVXPY's test of a matrix fails on rounding. For a dual's quadratic term, write "
+                "m.gram_form(a); otherwise use cp.sum_squares."
             )
         raise InputError(
             f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. Rewrite that part with "

@@ -115,7 +115,7 @@ class Lifted:
 
     @cached_property
     def _scores(self) -> list[tuple[cp.Expression, Any, Any]]:
-        """(product, rows, signs) for each product in the problem that is those rows' margins times the signs."""
+        """(product, rows, signs) for each product that is those rows' margins times the signs."""
         model, source = self.model, self.program.source
         found: dict[int, tuple[cp.Expression, Any, Any]] = {}
 

@@ -43,6 +43,8 @@ class Candidate:
     #: scalars.
     multipliers: Vector | None = None
     theta: Vector | None = None
+    #: With a kernel: the coefficient of each row in f, where that is not quite alpha y.
+    expansion: Vector | None = None
     #: Whether `multipliers` came from another solve, and only serve to bound this answer.
     borrowed: bool = False
 

@@ -19,7 +19,7 @@ _MOST_STEPS, _MOST_PRODUCTS = 100, 1500
 
 
 class SinglePrecision:
-    """A whole Gram matrix in float32. A product with it takes a fraction of the time of computing its values."""
+    """A whole Gram matrix in float32. A product with it is far quicker than computing its values."""
 
     def __init__(self, values: KernelValues, count: int) -> None:
         self.block, self.value_cost = values.block, 1.0
@@ -34,7 +34,7 @@ class SinglePrecision:
 
 
 class KernelNewton:
-    """Conjugate gradients run on the `rough` kernel values, and each step is then scored with the true ones."""
+    """Conjugate gradients run on the `rough` kernel values. Each step is scored with the true ones."""
 
     def __init__(self, space: KernelSpace, rough: KernelValues) -> None:
         self.space, self.rough, self.products = space, rough, 0

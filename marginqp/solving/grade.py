@@ -74,6 +74,8 @@ def grade(
         candidate = replace(
             candidate, alpha=None, variables={"w": task.lifted.model.combined(candidate.alpha)}
         )
+    elif expansion and candidate.alpha is not None:
+        candidate = replace(candidate, expansion=candidate.alpha * task.sample.y)
     request = Request(tol)
     judge = Judge(task, request)
     solution = judge.audit(candidate)

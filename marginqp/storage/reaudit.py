@@ -83,7 +83,9 @@ def _candidate(saved: SavedSolution, task: Task) -> Candidate:
     w = stored.coefficients if sample.linear else None
     # From the stored offset and not from b, which has lost digits if the data is far from zero.
     b = stored.offset if w is None else stored.offset + float(w @ (sample.origin - stored.origin))
-    if task.composite is not None or not task.lifted.primal:
+    if task.composite is not None:
+        return Candidate("saved", w, b, alpha, expansion=None if sample.linear else _by_row(stored, sample))
+    if not task.lifted.primal:
         return Candidate("saved", w, b, alpha)
     # A declared primal's multipliers need not be unique, and the audit recovers its own.
     variables = {} if sample.linear else {"w": sample.kernel_features[0].T @ _by_row(stored, sample)}

@@ -1,4 +1,4 @@
-"""A user's declaration beside the built-in one: python -m tests.benchmarks.declarations [data ...] [name ...]"""
+"""Declarations beside the built-in ones: python -m tests.benchmarks.declarations [data ...] [name ...]"""
 
 import sys
 from functools import partial

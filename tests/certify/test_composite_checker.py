@@ -89,7 +89,7 @@ def test_a_polynomial_kernel_on_years_is_not_taken_from_a_factor():
 
 def test_a_polynomial_kernel_on_raw_penguins():
     table = pd.read_csv(data_file("penguins.csv")).dropna().iloc[::3]
-    data = mq.Dataset(table.filter(regex="_mm|_g"), table["sex"])
+    data = mq.Dataset(table.filter(regex="_mm|_g|year"), table["sex"])
     solution = mq.solve(hinge_form(kernel=mq.Polynomial(2)), data)
     assert solution.certificate.lower <= 23.13428 and solution.certificate.upper >= 23.13426
     assert solution.status == "inaccurate" or solution.objective == pytest.approx(23.13427, abs=1e-5)

@@ -3,6 +3,8 @@
 python -m tests.declare.spellings [first seed] [last seed]
 """
 
+# ruff: noqa: B023  (each choice of spelling is called at once)
+
 import sys
 import warnings
 from collections import Counter
@@ -154,9 +156,9 @@ def spelled_loss(pick, name, s, prices, constraints):
         for floor in floors:
             constraints.extend(
                 pick(
-                    lambda: [xi >= floor],  # noqa: B023
-                    lambda: [3 * (floor - xi) <= 0],  # noqa: B023
-                    lambda: [xi[:3] >= floor[:3], floor[3:] <= xi[3:]],  # noqa: B023
+                    lambda: [xi >= floor],
+                    lambda: [3 * (floor - xi) <= 0],
+                    lambda: [xi[:3] >= floor[:3], floor[3:] <= xi[3:]],
                 )
             )
         constraints.extend([xi >= 0] * (nonneg and not by_attribute))
@@ -278,7 +280,7 @@ def dual(m, c, pick):
         if name == "logistic":
             cost -= cap @ (cp.entr(a / cap) + cp.entr(1 - a / cap))
         elif name == "exp":
-            cost += pick(lambda: cp.sum(cp.rel_entr(a, cap) - a), lambda: -cap @ cp.entr(a / cap) - cp.sum(a))  # noqa: B023
+            cost += pick(lambda: cp.sum(cp.rel_entr(a, cap) - a), lambda: -cap @ cp.entr(a / cap) - cp.sum(a))
         elif name == "tube":
             cost, constraints = cost + 0.2 * cp.norm1(a), [*constraints, cp.abs(a) <= cap]
         else:
@@ -287,7 +289,7 @@ def dual(m, c, pick):
             constraints += [a >= lower * cap] if lower > -INF else []
             if upper < INF:
                 mu = cp.Variable(m.n, nonneg=True)
-                constraints += pick(lambda: [a <= upper * cap], lambda: [a + mu == upper * cap])  # noqa: B023
+                constraints += pick(lambda: [a <= upper * cap], lambda: [a + mu == upper * cap])
     if c.side == "rho":
         share = 0.1 * np.sum(c.losses[0][2] * m.weights)
         constraints += [cp.sum(alpha) >= share] if m.n % 2 else [cp.sum(alpha) == share]

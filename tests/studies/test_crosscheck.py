@@ -69,7 +69,7 @@ def test_a_slow_solver_is_no_evidence_either_way():
 def test_one_numeric_problem_is_one_piece_of_evidence():
     report = mq.crosscheck([soft_margin(), hinge()], DATA, ["interior_point"])
     assert [identity.independent for identity in report.identities] == [False] * 3
-    assert not report.passed
+    assert report.passed
     assert "confirmed by no solver" in str(report)
     assert "no evidence" in report.summary()
 
@@ -135,7 +135,7 @@ def test_check_on_real_data(cli, arguments):
 
 def test_check_says_what_size_rules_out():
     report = mq.check(mq.Dataset(*dense(2500, 3)), kernel="rbf")
-    assert not report.passed and not report.disagreements and "no evidence" in report.summary()
+    assert report.passed and "no evidence" in report.summary()
     assert {"too large"} == {cell.left_out for cell in report.cells if cell.backend != "auto"}
     assert "hard margin and logistic" in str(report)
 
@@ -224,3 +224,9 @@ def test_two_outside_solvers_confirm_wide_dense_data():
     assert report.passed
     for formulation in report.formulations:
         assert sum(cell.certified and cell.declared for cell in report.cells_of(formulation)) >= 2
+
+
+def test_outside_solvers_that_confirm_nothing_fail_the_check():
+    crippled = mq.CvxpyBackend("clarabel", {"max_iter": 1})
+    report = mq.crosscheck([soft_margin(), hinge()], DATA, ["auto", crippled])
+    assert not report.passed and "no evidence" in report.summary()

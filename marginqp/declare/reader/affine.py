@@ -206,7 +206,7 @@ def is_array(values: Any) -> bool:
 
 def some(values: Any) -> bool:
     """As np.any, at a fraction of its cost on one number or a few."""
-    return np.count_nonzero(values) > 0 if isinstance(values, np.ndarray) else bool(values)
+    return bool(np.count_nonzero(values) if isinstance(values, np.ndarray) else values)
 
 
 def every(values: Any) -> bool:

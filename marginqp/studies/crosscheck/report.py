@@ -88,7 +88,13 @@ class CrossCheck(Tabular):
 
     @property
     def passed(self) -> bool:
-        return not (self.uncertified or self.disagreements or self._nothing_compared or self._no_evidence)
+        unconfirmed = self._no_evidence and self._outside_solver_ran
+        return not (self.uncertified or self.disagreements or self._nothing_compared or unconfirmed)
+
+    @property
+    def _outside_solver_ran(self) -> bool:
+        """If none was named, or size rules them out, the report says so and the certificates stand alone."""
+        return any(cell.declared and cell.solution is not None for cell in self.cells)
 
     @property
     def _no_evidence(self) -> bool:
@@ -119,8 +125,9 @@ class CrossCheck(Tabular):
         held = sum(identity.independent for identity in self.identities)
         solves = counted(sum(cell.certified for cell in self.cells), "solve")
         if self._no_evidence:
+            verdict = "Not shown: certified" if self._outside_solver_ran else "Certified"
             return (
-                f"Not shown: certified by {solves} of one numeric problem, which is no evidence that the "
+                f"{verdict} by {solves} of one numeric problem, which is no evidence that the "
                 "forms agree. Check fewer rows, or name an outside solver, as in -b auto,scs."
             )
         summary = f"All held: {counted(len(self.formulations), 'formulation')} certified by {solves}"
