@@ -17,7 +17,7 @@ from marginqp.declare.reader.primal import end_to_end
 
 
 def primal_intercept(problem: cp.Problem, model: Symbols) -> list[Vector] | None:
-    """b as weights on `m.b` and on each of the declaration's own variables. None if there is no classifier."""
+    """b as weights on `m.b` and on the declaration's own variables. None if there is no classifier."""
     sums: list[Source] = []
     expressions = Expressions(model, lambda scalar, _: sums.append(scalar))
     found: list[Affine] = []
