@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +46,8 @@ class Dataset:
     scaling: Scaling | None = None
     #: Set on data that was read from a file.
     source: Source | None = None
+    #: X and the weights as arrays of objects, where they were given with Fractions. Only proofs use them.
+    fractions: tuple[Any, Any] = None, None
 
     def __init__(
         self,
@@ -71,6 +74,7 @@ class Dataset:
         if positive is not None:
             self._set_positive(positive)
         self.weights: Vector = np.ones(self.n) if weights is None else self._checked_weights(weights)
+        self.fractions = _with_fractions(X, self.X), _with_fractions(weights, self.weights)
         self.feature_names = None if feature_names is None else tuple(map(str, feature_names))
         if self.feature_names is not None and len(self.feature_names) != self.d:
             raise InputError(f"X has {self.d} columns but {len(self.feature_names)} names. Give one each.")
@@ -100,6 +104,7 @@ class Dataset:
             positive=self.classes[1],
         )
         data.scaling, data.source = self.scaling, self.source
+        data.fractions = tuple(None if given is None else given[rows] for given in self.fractions)
         return data
 
     def replace(self, *, X: Any = None, weights: Any = None, positive: Any = None) -> "Dataset":
@@ -113,8 +118,10 @@ class Dataset:
             data = Dataset(X, self.labels, self.weights, feature_names=names, positive=self.classes[1])
             if (data.d, data.feature_names) == (self.d, self.feature_names):
                 data.scaling = self.scaling
+            data.fractions = data.fractions[0], self.fractions[1]
         if weights is not None:
             data.weights = _freeze(data._checked_weights(weights))
+            data.fractions = data.fractions[0], _with_fractions(weights, data.weights)
         if positive is not None:
             data._set_positive(positive)
         return data
@@ -197,6 +204,18 @@ def column_names(X: Any) -> list[Any] | None:
     """Those of a data frame or an Arrow table, whose `columns` are its contents."""
     names = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", None)
     return None if names is None else list(names)
+
+
+def _with_fractions(given: Any, floats: Matrix) -> Any:
+    """`floats` with the Fractions that were given put back, or None if there were none."""
+    if given is None or not is_dense(floats) or (cells := np.asarray(given)).dtype != object:
+        return None
+    exact = (
+        np.frompyfunc(lambda cell: isinstance(cell, Fraction), 1, 1)(cells).astype(bool).reshape(floats.shape)
+    )
+    return (
+        _freeze(np.where(exact, cells.reshape(floats.shape), floats.astype(object))) if exact.any() else None
+    )
 
 
 def _freeze(array: Matrix) -> Matrix:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
@@ -63,6 +64,7 @@ class Polynomial(Kernel):
             raise InputError(f"degree must be a whole number from 1 to 100, not {self.degree!r}.")
         if not (isinstance(self.coef0, Real) and math.isfinite(self.coef0)):
             raise InputError(f"coef0 must be a finite number, not {self.coef0!r}.")
+        _keep_fractions(self, gamma=self.gamma, coef0=self.coef0)
         object.__setattr__(self, "degree", int(self.degree))
         object.__setattr__(self, "coef0", float(self.coef0))
         object.__setattr__(self, "gamma", _checked_gamma(self.gamma))
@@ -96,6 +98,7 @@ class RBF(Kernel):
     gamma: Any = "scale"
 
     def __post_init__(self) -> None:
+        _keep_fractions(self, gamma=self.gamma)
         object.__setattr__(self, "gamma", _checked_gamma(self.gamma))
 
     def __call__(self, X: Matrix, Z: Matrix) -> Dense:
@@ -227,6 +230,12 @@ def with_gamma(kernel: _WithGamma, gamma: float) -> _WithGamma:
     kernel = copy.copy(kernel)
     object.__setattr__(kernel, "gamma", gamma)
     return kernel
+
+
+def _keep_fractions(kernel: Kernel, **settings: Any) -> None:
+    """A proof takes a Fraction as it is."""
+    if exact := {name: value for name, value in settings.items() if isinstance(value, Fraction)}:
+        object.__setattr__(kernel, "fractions", exact)
 
 
 def _checked_gamma(gamma: Any) -> float | str:
