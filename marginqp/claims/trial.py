@@ -105,7 +105,7 @@ class Trial:
 
     def proof(self, C: float) -> Proof:
         if C not in self._proofs:
-            self._proofs[C] = prove(solve(dual(C=C), self.data))
+            self._proofs[C] = prove(solve(dual(C=C), self.data), decimal=False)
         if not self._proofs[C].exact:
             raise InconclusiveError
         return self._proofs[C]

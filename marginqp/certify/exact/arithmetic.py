@@ -25,6 +25,8 @@ ZERO, ONE = fmpq(0), fmpq(1)
 
 def rational(value: Any) -> Rational:
     """The exact value of an integer, a Fraction or a float."""
+    if isinstance(value, fmpq):
+        return value
     if isinstance(value, AnyRational):
         return fmpq(int(value.numerator), int(value.denominator))
     return fmpq(*float(value).as_integer_ratio())

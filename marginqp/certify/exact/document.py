@@ -4,40 +4,98 @@ import math
 from typing import Any
 
 from marginqp.certify.exact import checker
-from marginqp.certify.exact.arithmetic import Scaled, Sparse, rational
+from marginqp.certify.exact.arithmetic import ZERO, Rational, Scaled, Sparse, rational
+from marginqp.certify.exact.decimals import given_points, given_weights
 from marginqp.certify.exact.enclosure import Plane
+from marginqp.certify.exact.general.bounds import Evidence
+from marginqp.certify.exact.general.problem import OnData, Point, Program, Term
+from marginqp.certify.exact.objective import Objective
 from marginqp.certify.exact.problem import ExactProblem, Statement
-from marginqp.certify.exact.spaces import as_rows, nonzeros
+from marginqp.certify.exact.spaces import ExactKernel, as_rows, nonzeros
 from marginqp.data.dataset import Dataset
-from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
 
 
-def plain(data: Dataset) -> tuple[list[dict[int, float]], list[int], list[float]]:
+def plain(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
     """The points, labels and weights as the checker takes them."""
-    values, columns, starts = nonzeros(data.features)
-    return as_rows(values.tolist(), columns, starts), data.y.astype(int).tolist(), data.weights.tolist()
+    values, columns, starts = nonzeros(given_points(data))
+    return (
+        as_rows(values.tolist(), columns, starts),
+        data.y.astype(int).tolist(),
+        given_weights(data).tolist(),
+    )
 
 
-def heading(problem: ExactProblem) -> dict[str, Any]:
-    statement, kernel = problem.statement, problem.statement.kernel
-    settings: dict[str, Any] = {"name": type(kernel).__name__.lower()}
-    if isinstance(kernel, Polynomial | RBF):
-        settings["gamma"] = str(rational(kernel.gamma))
-    if isinstance(kernel, Polynomial):
-        settings |= {"coef0": str(rational(kernel.coef0)), "degree": kernel.degree}
+def heading(problem: ExactProblem | OnData, statement: Statement | Program) -> dict[str, Any]:
+    kernel, objective = statement.kernel, statement.objective
+    settings: dict[str, Any] = {"name": kernel.name} | ({} if kernel.linear else {"gamma": str(kernel.gamma)})
+    if kernel.name == "polynomial":
+        settings |= {"coef0": str(kernel.coef0), "degree": kernel.degree}
     stated = {
-        "loss": statement.loss,
-        "C": "inf" if statement.C is None else str(statement.C),
-        "scale": str(statement.scale),
-        "maximin": statement.maximin,
-        "intercept": statement.intercept,
-        "kernel": settings,
+        "scale": str(objective.scale),
+        "constant": str(objective.constant),
+        "maximin": objective.maximin,
     }
-    digest = checker.fingerprint(*plain(problem.data))
-    return {"format": checker.FORMAT, "version": checker.VERSION, "data_sha256": digest, "problem": stated}
+    stated |= {"norm": objective.norm, "kernel": settings}
+    if isinstance(statement, Statement):
+        C = "inf" if statement.C is None else str(statement.C)
+        stated = {"loss": statement.loss, "C": C, "intercept": statement.intercept} | stated
+    else:
+        stated |= {"penalised": statement.penalised, "declares_dual": statement.declares_dual}
+        stated |= {
+            "cost": list(map(str, statement.cost)),
+            "terms": [_term(problem, t) for t in statement.terms],
+        }
+    return {
+        "format": checker.FORMAT,
+        "version": checker.VERSION,
+        "data_sha256": checker.fingerprint(*plain(problem.data)),
+        "decimal": problem.numbers.decimal,
+        "problem": stated,
+    }
 
 
-def by_input_row(problem: ExactProblem, values: Sparse) -> dict[str, str]:
+def _texts(values: Sparse) -> dict[str, str]:
+    return {str(at): str(values[at]) for at in sorted(values) if values[at]}
+
+
+def _term(problem: ExactProblem | OnData, term: Term) -> dict[str, Any]:
+    vectors = {
+        "rows": by_input_row(problem, term.rows),
+        "features": _texts(term.features),
+        "scalars": _texts(term.scalars),
+    }
+    saved = {"level": str(term.level)} | {name: vector for name, vector in vectors.items() if vector}
+    if term.curve:
+        return saved | {"curve": term.curve, "weight": str(term.weight)}
+    lower, upper = (
+        "-inf" if term.lower is None else str(term.lower),
+        "inf" if term.upper is None else str(term.upper),
+    )
+    return saved | {"lower": lower, "upper": upper, "ridge": str(term.ridge)}
+
+
+def general_points(problem: OnData, evidence: Evidence) -> dict[str, Any]:
+    saved: dict[str, Any] = {}
+    for name in ("multipliers", "dual_ray"):
+        if (values := getattr(evidence, name)) is not None:
+            saved[name] = _texts(dict(enumerate(values)))
+    for name in ("point", "primal_ray"):
+        if (point := getattr(evidence, name)) is not None:
+            saved[name] = _normal(problem, problem.program.kernel, point.w) | {
+                "theta": _texts(dict(enumerate(point.theta)))
+            }
+    return saved
+
+
+def _normal(problem: ExactProblem | OnData, kernel: ExactKernel, w: Scaled) -> dict[str, Any]:
+    return (
+        {"w": _texts(w.rationals())}
+        if kernel.linear
+        else {"coefficients": by_input_row(problem, w.rationals())}
+    )
+
+
+def by_input_row(problem: ExactProblem | OnData, values: Sparse) -> dict[str, str]:
     return {str(problem.rows[i]): str(values[i]) for i in sorted(values)}
 
 
@@ -45,50 +103,101 @@ def points(problem: ExactProblem, c: Sparse, plane: Plane | None) -> dict[str, A
     saved: dict[str, Any] = {"alpha": by_input_row(problem, {i: abs(value) for i, value in c.items()})}
     if plane is None:
         return saved
-    direction = plane.direction.rationals()
-    if isinstance(problem.statement.kernel, Linear):
-        saved["w"] = {str(j): str(direction[j]) for j in sorted(direction)}
-    else:
-        saved["coefficients"] = by_input_row(problem, direction)
-    return saved | {"b": str(plane.b)}
+    return saved | _normal(problem, problem.statement.kernel, plane.direction) | {"b": str(plane.b)}
 
 
-def statement_of(saved: dict[str, Any]) -> Statement:
+def statement_of(saved: dict[str, Any], data: Dataset) -> Statement | Program:
     stated, settings = saved["problem"], saved["problem"]["kernel"]
-    C, scale = checker.number(stated["C"]), rational(checker.number(stated["scale"]))
-    kernel: Kernel = Linear()
-    if settings["name"] != "linear":
-        checker.require(settings["name"] == "rbf" or settings["name"] == "polynomial", "unknown kernel")
-        gamma, coef0 = (_float(settings.get(name, "0")) for name in ("gamma", "coef0"))
-        kernel = RBF(gamma) if settings["name"] == "rbf" else Polynomial(settings["degree"], gamma, coef0)
-    hard = math.inf == C
-    checker.require(C > 0 and scale > 0 and kernel.known_valid, "the problem is not convex")
+    name, degree = settings["name"], settings.get("degree", 1)
+    kernel = ExactKernel(
+        name, _number(settings.get("gamma", "1")), _number(settings.get("coef0", "0")), degree
+    )
+    checker.require(name in ("linear", "polynomial", "rbf") and type(degree) is int, "unknown kernel")
+    scale, constant = _number(stated["scale"]), _number(stated.get("constant", "0"))
+    objective = Objective(scale, constant, bool(stated["maximin"]), bool(stated.get("norm")))
+    checker.require(scale and kernel.gamma > 0 <= kernel.coef0 and degree > 0, "the problem is not convex")
+    if "terms" in stated:
+        position = _positions(data)
+        terms = [_term_of(term, position) for term in stated["terms"]]
+        cost = list(map(_number, stated["cost"]))
+        checker.require(
+            all(0 <= j < len(cost) for term in terms for j in term.scalars), "a scalar has no cost"
+        )
+        checker.require(
+            kernel.linear or not any(term.features for term in terms), "a kernel has no coordinates"
+        )
+        return Program(
+            terms, cost, bool(stated["penalised"]), kernel, objective, bool(stated["declares_dual"])
+        )
+    hard = math.inf == (C := checker.number(stated["C"]))
+    checker.require(C > 0, "the problem is not convex")
     checker.require(stated["loss"] in (("hinge",) if hard else ("hinge", "logistic")), "unknown loss")
-    checker.require(not stated["maximin"] or (hard and scale == 1), "maximin has no C and no scale")
-    intercept, maximin = bool(stated["intercept"]), bool(stated["maximin"])
-    return Statement(None if hard else rational(C), kernel, intercept, stated["loss"], scale, maximin)
+    checker.require(hard or not (objective.maximin or objective.norm), "maximin has no C")
+    return Statement(
+        None if hard else rational(C), kernel, bool(stated["intercept"]), stated["loss"], objective
+    )
+
+
+def _term_of(saved: dict[str, Any], position: dict[int, int]) -> Term:
+    rows = {position[row]: value for row, value in _vector(saved.get("rows", {})).items()}
+    term = Term(
+        _number(saved["level"]), rows, _vector(saved.get("features", {})), _vector(saved.get("scalars", {}))
+    )
+    if curve := saved.get("curve"):
+        known = curve in ("logistic", "exp") or _number(curve.removeprefix("power ")) > 1
+        checker.require(known and _number(saved["weight"]) > 0, "the problem is not convex")
+        return term._replace(curve=curve, weight=_number(saved["weight"]))
+    lower = None if saved["lower"] == "-inf" else _number(saved["lower"])
+    upper = None if saved["upper"] == "inf" else _number(saved["upper"])
+    checker.require(
+        _number(saved["ridge"]) >= 0 and (lower is None or upper is None or lower <= upper),
+        "the problem is not convex",
+    )
+    return term._replace(lower=lower, upper=upper, ridge=_number(saved["ridge"]))
+
+
+def evidence_of(problem: OnData, saved: dict[str, Any]) -> Evidence:
+    program = problem.program
+
+    def listed(entries: dict[str, str], size: int) -> list[Rational]:
+        values = _vector(entries)
+        return [values.get(at, ZERO) for at in range(size)]
+
+    found: dict[str, Any] = {
+        name: listed(saved[name], len(program.terms)) for name in ("multipliers", "dual_ray") if name in saved
+    }
+    for name in saved.keys() & {"point", "primal_ray"}:
+        w = _normal_of(problem.data, program.kernel, saved[name])
+        found[name] = Point(w, listed(saved[name]["theta"], len(program.cost)))
+    return Evidence(**found)
 
 
 def dual_point_of(problem: ExactProblem, entries: dict[str, str]) -> Sparse:
-    return {i: problem.y[i] * value for i, value in _by_problem_row(problem, entries).items()}
+    return {i: problem.y[i] * value for i, value in _by_problem_row(problem.data, entries).items()}
 
 
 def plane_of(problem: ExactProblem, saved: dict[str, Any]) -> Plane | None:
     if "b" not in saved:
         return None
-    if isinstance(problem.statement.kernel, Linear):
-        direction = {j: rational(value) for j, value in checker.vector(saved["w"]).items()}
-    else:
-        direction = _by_problem_row(problem, saved["coefficients"])
-    return Plane(Scaled.of(direction), rational(checker.number(saved["b"])))
+    return Plane(_normal_of(problem.data, problem.statement.kernel, saved), _number(saved["b"]))
 
 
-def _by_problem_row(problem: ExactProblem, entries: dict[str, str]) -> Sparse:
-    position = {row: i for i, row in enumerate(problem.rows.tolist())}
-    return {position[row]: rational(value) for row, value in checker.vector(entries).items() if value}
+def _normal_of(data: Dataset, kernel: ExactKernel, saved: dict[str, Any]) -> Scaled:
+    return Scaled.of(_vector(saved["w"]) if kernel.linear else _by_problem_row(data, saved["coefficients"]))
 
 
-def _float(text: str) -> float:
-    value = checker.number(text)
-    checker.require(float(value) == value, "a kernel's setting is not a float64")
-    return float(value)
+def _positions(data: Dataset) -> dict[int, int]:
+    return {row: i for i, row in enumerate(data.weights.nonzero()[0].tolist())}
+
+
+def _by_problem_row(data: Dataset, entries: dict[str, str]) -> Sparse:
+    position = _positions(data)
+    return {position[row]: value for row, value in _vector(entries).items()}
+
+
+def _vector(entries: dict[str, str]) -> Sparse:
+    return {at: rational(value) for at, value in checker.vector(entries).items() if value}
+
+
+def _number(text: str) -> Rational:
+    return rational(checker.number(text))

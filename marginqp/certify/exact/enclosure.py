@@ -1,6 +1,5 @@
 """Bounds on the optimum from any two points, by weak duality. Every verdict of `prove` is made here."""
 
-import math
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,9 +14,8 @@ from marginqp.certify.exact.arithmetic import (
     end_of,
     over_common,
     precision,
-    root_bounds,
 )
-from marginqp.certify.exact.problem import ExactProblem, Statement
+from marginqp.certify.exact.problem import ExactProblem
 
 #: Rows that miss the margin by less than this are taken to be on it, and rounded the wrong way.
 _NEARLY = 10**6
@@ -120,16 +118,3 @@ def hulls_meet(problem: ExactProblem, c: Sparse) -> bool:
     if space.error:  # RBF features are independent, so only copies of one point can cancel
         return not sum(c.values()) and all(space.points[i] == space.points[min(c)] for i in c)
     return not space.squared_norm(space.direction(Scaled.of(c)))
-
-
-def margin_bounds(lower: Rational, upper: Rational | None) -> tuple[Rational, Rational | float]:
-    """Bounds on 1 / |w| from bounds on |w|^2 / 2."""
-    least = ZERO if upper is None else root_bounds(1 / (2 * upper))[0]
-    return least, root_bounds(1 / (2 * lower))[1] if lower > 0 else math.inf
-
-
-def reported(statement: Statement, lower: Rational, upper: Rational | None) -> tuple[Rational, Rational]:
-    """The bounds in the units of the declared objective. An infinite one is a float."""
-    if statement.maximin:
-        return margin_bounds(lower, upper)
-    return statement.scale * lower, math.inf if upper is None else statement.scale * upper

@@ -20,7 +20,7 @@ from marginqp.core.progress import report
 MAX_WORK = 200**3 * 128**2
 _LEAST_BITS = 48
 _MAX_TIDIED = 50
-_PRIME = 2**61 - 1
+PRIME = 2**61 - 1
 
 
 class GaveUpError(Exception):
@@ -76,12 +76,12 @@ class Pivoting:
             return []
         bits = self.space.gram(inside[:1], inside[:1])[0][0].bit_length()
         if self.space.error:  # definite, so every row will be in the basis
-            _require_small(len(inside), bits)
+            require_small(len(inside), bits)
         inside = inside[: 2 * _most_rows(bits)]  # pivots bring in any others that are needed
         gram = self.space.gram(inside, inside)
         # Rows that are independent modulo a prime are independent. Adding 1 makes that affine independence.
         lifted = fmpz_mat([[value + 1 for value in row] for row in gram] if self.intercept else gram)
-        reduced, rank = nmod_mat(lifted, _PRIME).rref()
+        reduced, rank = nmod_mat(lifted, PRIME).rref()
         chosen: list[int] = []
         for column in range(len(inside)):
             if len(chosen) < rank and int(reduced[len(chosen), column]):
@@ -172,7 +172,7 @@ class Pivoting:
         size, matrix = len(self.basis), self.block
         if not size:
             return []
-        _require_small(size, max(line[k] for k, line in enumerate(matrix)).bit_length())
+        require_small(size, max(line[k] for k, line in enumerate(matrix)).bit_length())
         if self.intercept:
             matrix, right = [*([*line, 1] for line in matrix), [1] * size + [0]], [*right, total]
         return fmpz_mat(matrix).solve(fmpz_mat(len(right), 1, right)).entries()
@@ -210,7 +210,7 @@ def _most_rows(bits: int) -> int:
     return int((MAX_WORK / max(bits, _LEAST_BITS) ** 2) ** (1 / 3) + 1e-9)
 
 
-def _require_small(size: int, bits: int) -> None:
+def require_small(size: int, bits: int) -> None:
     if size > (most := _most_rows(bits)):
         raise GaveUpError(
             f"at least {size:,} rows are on the margin, and the limit for this data is {most:,}"

@@ -2,52 +2,34 @@
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import cached_property
 from os import PathLike
 from typing import Any
 
-from marginqp.certify.exact import document
 from marginqp.certify.exact.arithmetic import (
     ZERO,
     Rational,
     Scaled,
     Sparse,
-    as_text,
     fraction,
     interval_text,
     public,
+    rational,
     root_text,
     short_text,
 )
-from marginqp.certify.exact.enclosure import Plane, best_intercepts, margin_bounds, reported, shortfalls
-from marginqp.certify.exact.problem import ExactProblem
+from marginqp.certify.exact.decimals import READ_AS_DECIMALS
+from marginqp.certify.exact.objective import Bound, Objective, margin_bounds
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular
-from marginqp.data.kernels import Linear
 from marginqp.data.sample import STANDARDISED
 
 Fractions = tuple[Fraction, ...]
 CUT_SHORT = "These are the exact values; ~ marks a long fraction that is rounded for display."
 _SHOWN = 8
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """A dual point and a plane with their values, or a ray that shows the hulls to meet."""
-
-    c: Sparse = field(default_factory=dict)
-    lower: Rational = ZERO
-    plane: Plane | None = None
-    upper: Rational | None = None
-    ray: Sparse | None = None
-    note: str = ""
-
-    @property
-    def exact(self) -> bool:
-        return self.ray is not None or (self.upper is not None and self.lower == self.upper)
 
 
 class Proof(Tabular):
@@ -56,40 +38,61 @@ class Proof(Tabular):
     Attributes
     ----------
     lower, upper
-        Fractions, or `math.inf` for a hard margin with no known plane. On data that is not separable both
-        are `math.inf`, or 0 for maximin. Maximin's optimum is a square root, so its bounds may differ in
-        the 38th digit even when the proof is exact.
+        Fractions, or an infinite float. Where there is no optimum they are equal: the infinity that the
+        problem stands for, or 0 for maximin. Maximin's optimum is a square root, so its bounds may differ
+        in the 38th digit even when the proof is exact.
     exact
         Whether the optimum, or that there is none, was found exactly.
+    status
+        "optimal", "enclosed", "not_separable", "infeasible" or "unbounded".
+    decimal
+        Whether floats were read as decimals.
     w, b, b_interval, alpha, margins, squared_norm
         The exact optimum, or None. `alpha` and `margins` run over the input's rows, with 0 where the weight
         is 0. `b` is the middle of its interval. With a kernel there is no `w`. `w` and `b` are in the
         data's own units; `squared_norm` is over the standardised features, if there are such.
+    variables
+        By name, the exact values of the declaration's own variables, but for slacks that were eliminated.
     hull_weights, common_point
         Why the data is not separable, or None. Each class's weights add up to 1 and average to the point.
     note
         The limit that stood in the way of an exact optimum.
+    caveat
+        Empty, unless the declaration computed a constant in a way that could not be followed exactly.
     """
 
-    def __init__(
-        self, title: str, problem: ExactProblem, evidence: Evidence, decide: Callable[[], bool | None]
-    ) -> None:
-        self.title, self.note, self.exact = title, evidence.note, evidence.exact
-        self._problem, self._evidence, self._decide = problem, evidence, decide
-        self._optimum = evidence.plane if evidence.exact else None
-        statement = problem.statement
-        if evidence.ray is None:
-            bounds = reported(statement, evidence.lower, evidence.upper)
-        else:
-            bounds = (ZERO, ZERO) if statement.maximin else (math.inf, math.inf)
-        self.lower, self.upper = map(public, bounds)
+    status: str
+    note: str
+    #: These two are set by `prove`.
+    title: str
+    caveat: str
+    _decide: Callable[[], bool | None]
+    #: Set where the optimum is exact. They are over the features that the problem is posed on.
+    _direction: Scaled | None = None
+    _offset: Rational | None = None
+
+    def __init__(self, problem: Any, statement: Any, lower: Bound, upper: Bound) -> None:
+        """`problem` has the data, its rows, their numbers and their space; `statement` what is asked of them."""
+        self._problem, self._statement, self._linear = problem, statement, statement.kernel.linear
+        self._objective: Objective = statement.objective
+        self.exact = bool(lower == upper)
+        self.decimal: bool = problem.numbers.decimal
+        self.lower, self.upper = map(public, self._objective.reported(lower, upper))
+
+    @abstractmethod
+    def _intercepts(self) -> tuple[Bound, Bound]:
+        """The ends of b's interval."""
+
+    @abstractmethod
+    def _alpha(self) -> Sparse: ...
 
     @property
     def gap(self) -> float:
-        """The width of the enclosure, relative to its upper end."""
+        """The width of the enclosure, relative to its larger end."""
         if self.lower == self.upper:
             return 0.0
-        return math.inf if self.upper == math.inf else float((self.upper - self.lower) / self.upper)
+        size = max(abs(self.lower), abs(self.upper))
+        return math.inf if size == math.inf else float((self.upper - self.lower) / size)
 
     @cached_property
     def separable(self) -> bool | None:
@@ -98,153 +101,162 @@ class Proof(Tabular):
 
     @cached_property
     def w(self) -> Fractions | None:
-        if self._optimum is None or not self._linear:
+        if self._direction is None or not self._linear:
             return None
-        return _filled(self._in_user_units[0], self._problem.data.d)
+        return filled(self._in_user_units[0], self._problem.data.d)
 
     @cached_property
     def b(self) -> Fraction | None:
-        return self._optimum and fraction(self._optimum.b + self._in_user_units[1])
+        return None if self._offset is None else fraction(self._offset + self._in_user_units[1])
 
     @cached_property
-    def b_interval(self) -> tuple[Fraction, Fraction] | None:
-        if self._optimum is None:
+    def b_interval(self) -> tuple[Any, Any] | None:
+        if self._offset is None:
             return None
-        low, high = best_intercepts(self._problem, self._optimum.direction)
-        return fraction(low + self._in_user_units[1]), fraction(high + self._in_user_units[1])
+        low, high = (
+            end if isinstance(end, float) else fraction(end + self._in_user_units[1])
+            for end in self._intercepts()
+        )
+        return low, high
 
     @cached_property
     def alpha(self) -> Fractions | None:
-        return self._optimum and self._by_input_row({i: abs(value) for i, value in self._evidence.c.items()})
+        return self._by_input_row(self._alpha()) if self.status == "optimal" else None
 
     @cached_property
     def margins(self) -> Fractions | None:
-        if self._optimum is None:
+        if self._direction is None or self._offset is None:
             return None
-        short, denominator = shortfalls(self._problem, self._optimum)
-        return self._by_input_row({i: 1 - (ZERO + s) / denominator for i, s in enumerate(short)})
+        scores, factor, _ = self._problem.space.scores(self._direction)
+        pairs = enumerate(zip(self._problem.y, scores, strict=True))
+        return self._by_input_row({i: y * (factor * score + self._offset) for i, (y, score) in pairs})
 
     @cached_property
     def squared_norm(self) -> Fraction | None:
-        return self._optimum and fraction(self._problem.space.squared_norm(self._optimum.direction))
+        return self._direction and fraction(self._problem.space.squared_norm(self._direction))
 
     @cached_property
     def margin_bounds(self) -> tuple[Any, Any] | None:
         """Fractions around the optimal 1 / |w|: for a hard margin, and for any exact optimum with w != 0."""
-        evidence = self._evidence
-        if self._optimum is not None:
-            half = self._problem.space.squared_norm(self._optimum.direction) / 2
-            bounds = margin_bounds(half, half) if half else None
-        else:
-            known = self._problem.statement.hard and evidence.ray is None
-            bounds = margin_bounds(evidence.lower, evidence.upper) if known else None
-        return bounds and (public(bounds[0]), public(bounds[1]))
+        if not self.squared_norm:
+            return None
+        low, high = margin_bounds(*[rational(self.squared_norm) / 2] * 2)
+        return public(low), public(high)
+
+    @cached_property
+    def variables(self) -> Mapping[str, Any]:
+        return {}
 
     @cached_property
     def hull_weights(self) -> Fractions | None:
-        return None if self._evidence.ray is None else self._by_input_row(self._hull)
+        return None
 
     @cached_property
     def common_point(self) -> Fractions | None:
-        """With no intercept it is the origin, to which the rows times their labels average."""
-        problem = self._problem
-        if self._evidence.ray is None or not self._linear:
-            return None
-        positive = {i: share for i, share in self._hull.items() if problem.y[i] > 0}
-        point = problem.space.direction(Scaled.of(positive if problem.statement.intercept else {}))
-        return _filled(problem.user_point(point.rationals()), problem.data.d)
+        return None
 
+    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The proof as it is saved: everything that a checker needs, but for the data."""
-        problem, evidence = self._problem, self._evidence
-        saved = document.heading(problem) | {"exact": self.exact}
-        if evidence.ray is not None:
-            return saved | {"hull_weights": document.by_input_row(problem, self._hull)}
-        saved |= {"lower": as_text(self.lower), "upper": as_text(self.upper)}
-        return saved | document.points(problem, evidence.c, evidence.plane)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the proof as JSON, for `mq.recheck` or the stand-alone checker."""
         with write_atomically(path) as scratch:
             scratch.write_text(json.dumps(self.to_dict(), indent=1) + "\n", encoding="utf-8")
 
+    @property
+    def reading_notes(self) -> list[str]:
+        """How the numbers were read, where that makes a difference."""
+        return [READ_AS_DECIMALS] * self._problem.numbers.mattered + [self.caveat] * bool(self.caveat)
+
     def tables(self) -> list[Table]:
-        if self._evidence.ray is not None:
-            rows = [("separable", "no"), ("hull weights", _by_row_text(self.hull_weights or ()))]
-            rows += [] if self.common_point is None else [("common point", _vector_text(self.common_point))]
-            return [Table(f"Proof for {self.title}: the class hulls meet, exactly", (), rows)]
+        verdict, rows = self._findings()
+        notes = [self.note] * bool(self.note)
+        if self.status == "optimal":
+            notes += [CUT_SHORT] if any("~" in text for _, text in rows) else []
+            notes += [STANDARDISED] if self.w and self._problem.data.scaling else []
+        return [Table(f"Proof for {self.title}: {verdict}", (), rows, notes + self.reading_notes)]
+
+    def _findings(self) -> tuple[str, list[tuple[str, str]]]:
         rows = [("optimum", self.optimum_text())]
-        if self._problem.statement.hard:
-            rows.append(("separable", "yes" if self._evidence.plane else "not shown"))
-        if self._optimum is None:
+        if self.status == "enclosed":
             rows.append(("relative width", f"{self.gap:.1e}"))
             rows += [("margin", interval_text(*self.margin_bounds))] if self.margin_bounds else []
-            kind = "rational" if self._problem.statement.rational else "ball"
-            title = f"Proof for {self.title}: an enclosure, in {kind} arithmetic"
-            return [Table(title, (), rows, [self.note] if self.note else [])]
-        rows += [("plane", self.plane_text()), ("alpha", _by_row_text(self.alpha or ()))]
-        notes = [CUT_SHORT] if any("~" in text for _, text in rows) else []
-        notes += [STANDARDISED] if self._linear and self._problem.data.scaling else []
-        return [Table(f"Proof for {self.title}: the exact optimum", (), rows, notes)]
+            return f"an enclosure, in {'rational' if self._statement.rational else 'ball'} arithmetic", rows
+        if self.status != "optimal":
+            return f"it is {self.status}, exactly", rows
+        rows += [("plane", self.plane_text()), ("alpha", by_row_text(self.alpha or ()))]
+        for name, value in self.variables.items():
+            if name not in ("b", "alpha"):
+                rows.append(
+                    (name, short_text(value) if isinstance(value, Fraction) else vector_text(value.ravel()))
+                )
+        return "the exact optimum", [row for row in rows if row[1]]
 
     def plane_text(self) -> str:
         """The exact plane in a line, such as "w = (-2, 2), b = 1, margin 1/sqrt(8)". Empty if not exact."""
-        if self.b is None or self.b_interval is None:
-            return ""
-        low, high = self.b_interval
-        parts = [] if self.w is None else [_equation("w", _vector_text(self.w))]
-        others = "" if low == high else f" (or any in [{short_text(low)}, {short_text(high)}])"
-        margin = f"margin {root_text(1 / self.squared_norm)}" if self.squared_norm else "no margin, as w = 0"
-        return ", ".join([*parts, _equation("b", short_text(self.b) + others), margin])
+        parts = [] if self.w is None else [equation("w", vector_text(self.w))]
+        if self.b is not None and self.b_interval is not None:
+            low, high = self.b_interval
+            others = "" if low == high else f" (or any in [{short_text(low)}, {short_text(high)}])"
+            parts.append(equation("b", short_text(self.b) + others))
+        if self.squared_norm is not None:
+            parts.append(
+                f"margin {root_text(1 / self.squared_norm)}" if self.squared_norm else "no margin, as w = 0"
+            )
+        return ", ".join(parts)
 
     def __repr__(self) -> str:
-        if self._evidence.ray is not None:
-            return f"Proof({self.title}, not separable)"
+        if self.status not in ("optimal", "enclosed"):
+            return f"Proof({self.title}, {self.status.replace('_', ' ')})"
         return f"Proof({self.title}, {'exact ' if self.exact else ''}optimum {self.optimum_text()})"
 
     def optimum_text(self) -> str:
-        if self.squared_norm and self._problem.statement.maximin:
-            return root_text(1 / self.squared_norm)
-        return short_text(self.lower) if self.exact else interval_text(self.lower, self.upper)
+        objective = self._objective
+        if (
+            self.squared_norm
+            and (objective.maximin or objective.norm)
+            and objective.scale > 0
+            and not objective.constant
+        ):
+            return root_text(
+                fraction(objective.scale) ** 2 * self.squared_norm ** (-1 if objective.maximin else 1)
+            )
+        return short_text(self.lower) if self.lower == self.upper else interval_text(self.lower, self.upper)
 
     @cached_property
     def _in_user_units(self) -> tuple[Sparse, Rational]:
-        if self._optimum is None or not self._linear:
+        """w in the user's own units, and what those add to b."""
+        if self._direction is None or not self._linear:
             return {}, ZERO
-        return self._problem.user_direction(self._optimum.direction.rationals())
-
-    @property
-    def _linear(self) -> bool:
-        return isinstance(self._problem.statement.kernel, Linear)
-
-    @property
-    def _hull(self) -> Sparse:
-        ray = self._evidence.ray or {}
-        total = sum(map(abs, ray.values())) / (2 if self._problem.statement.intercept else 1)
-        return {i: abs(value) / total for i, value in ray.items()}
+        w, scaling = self._direction.rationals(), self._problem.data.scaling
+        if scaling is None:
+            return w, ZERO
+        w = {j: value / rational(scaling.spread[j]) for j, value in w.items()}
+        return w, -sum((w[j] * rational(scaling.centre[j]) for j in w if scaling.centre[j]), ZERO)
 
     def _by_input_row(self, values: Sparse) -> Fractions:
         rows = self._problem.rows.tolist()
-        return _filled({rows[i]: value for i, value in values.items()}, self._problem.data.n)
+        return filled({rows[i]: value for i, value in values.items()}, self._problem.data.n)
 
 
-def _filled(values: Sparse, size: int) -> Fractions:
+def filled(values: Sparse, size: int) -> Fractions:
     full = [Fraction(0)] * size
     for at, value in values.items():
         full[at] = fraction(value)
     return tuple(full)
 
 
-def _equation(name: str, text: str) -> str:
+def equation(name: str, text: str) -> str:
     return f"{name} ~ {text.replace('~', '')}" if "~" in text else f"{name} = {text}"
 
 
-def _vector_text(values: Fractions) -> str:
+def vector_text(values: Fractions) -> str:
     more = f", ... {len(values):,} in all" if len(values) > _SHOWN else ""
     return f"({', '.join(map(short_text, values[:_SHOWN]))}{more})"
 
 
-def _by_row_text(values: Fractions) -> str:
+def by_row_text(values: Fractions) -> str:
     used = [row for row, value in enumerate(values) if value]
     more = f", ... {len(used):,} rows in all" if len(used) > _SHOWN else ""
     return ", ".join(f"row {row}: {short_text(values[row])}" for row in used[:_SHOWN]) + more

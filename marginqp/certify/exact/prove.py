@@ -9,9 +9,14 @@ import numpy as np
 from marginqp.certify.exact import starts
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Scaled, Sparse, shortened
 from marginqp.certify.exact.enclosure import best_plane, dual_value, hulls_meet, primal_value, shortfalls
+from marginqp.certify.exact.general.problem import OnData
+from marginqp.certify.exact.general.proof import GeneralProof
+from marginqp.certify.exact.general.search import best_evidence
 from marginqp.certify.exact.pivoting import GaveUpError, Pivoting, UnboundedError
 from marginqp.certify.exact.problem import ExactProblem, Statement
-from marginqp.certify.exact.proof import Evidence, Proof
+from marginqp.certify.exact.proof import Proof
+from marginqp.certify.exact.reading.declared import Declared, read
+from marginqp.certify.exact.textbook_proof import Evidence, TextbookProof
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.declare.parameters import Range
 from marginqp.results.solution import Solution, Status
@@ -24,7 +29,9 @@ _POOR_GAP = 1e-3
 _NARROW, _MOST_POLISHED = 1 - ONE / 10**12, 2000
 
 
-def prove(solution: Solution, *, exact: bool | None = None, time_limit: float = 10.0) -> Proof:
+def prove(
+    solution: Solution, *, exact: bool | None = None, decimal: bool | None = None, time_limit: float = 10.0
+) -> Proof:
     """Enclose the optimum of the solution's problem between fractions, and find it exactly if possible.
 
     The solution is only a hint. A poor one may give wide bounds, and cannot give false ones.
@@ -34,29 +41,49 @@ def prove(solution: Solution, *, exact: bool | None = None, time_limit: float = 
     exact
         None tries for the exact optimum and falls back on the enclosure. True raises instead of falling
         back. False encloses the optimum from the solution's own point, and does not improve on it.
+    decimal
+        True reads 0.1 as 1/10, and False as its float64 value. None reads decimals if every number in the
+        problem has at most 12 significant digits. Fractions are taken as they are.
     time_limit
         Seconds for the exact pivots. The enclosure is always finished.
     """
     Range(0, math.inf, "(]").check("time_limit", time_limit)
-    statement = Statement.of(solution)
-    if not statement.provable:
+    return proved(solution, read(solution, decimal), exact, time_limit)
+
+
+def proved(
+    solution: Solution, declared: Declared, exact: bool | None = None, time_limit: float = 10.0
+) -> Proof:
+    statement, numbers = declared.problem, declared.numbers
+    if not statement.kernel.name:
         raise InputError(
-            f"Cannot prove with the kernel {statement.kernel!r}: the bounds need one that is exactly "
+            f"Cannot prove with the kernel {solution.sample.kernel!r}: the bounds need one that is exactly "
             "positive semidefinite. Use the linear kernel, RBF, or a polynomial with coef0 >= 0."
         )
     if exact and not statement.rational:
         raise InputError(
-            "With the RBF kernel or the logistic loss the optimum is not a fraction. Drop exact=True."
+            "With the RBF kernel or a smooth loss the optimum is not a fraction. Drop exact=True."
         )
-    problem = ExactProblem(statement, solution.data)
-    if exact is False and solution.status != Status.NOT_SEPARABLE:
-        evidence = _from_solution(problem, solution)
+    proof: Proof
+    evidence = Evidence()
+    if isinstance(statement, Statement):
+        problem = ExactProblem(statement, solution.data, numbers)
+        if exact is False and solution.status != Status.NOT_SEPARABLE:
+            evidence = _from_solution(problem, solution)
+        else:
+            evidence = _best_evidence(problem, solution, time_limit, insist=bool(exact))
+        proof = TextbookProof(problem, evidence)
     else:
-        evidence = _best_evidence(problem, solution, time_limit, insist=bool(exact))
-    if exact and not evidence.exact:
-        raise TooLargeError(f"{evidence.note} Drop exact=True for an enclosure.")
-    decide = partial(_separable, problem, evidence, solution, time_limit)
-    return Proof(str(solution.formulation), problem, evidence, decide)
+        general = OnData(statement, solution.data, numbers)
+        proof = GeneralProof(general, best_evidence(general, solution, time_limit, pivot=exact is not False))
+        problem = ExactProblem(
+            Statement(None, statement.kernel, solution.sample.intercept), solution.data, numbers
+        )
+    if exact and not proof.exact:
+        raise TooLargeError(f"{proof.note} Drop exact=True for an enclosure.")
+    proof.title, proof.caveat = str(solution.formulation), declared.caveat
+    proof._decide = partial(_separable, problem, evidence, solution, time_limit)
+    return proof
 
 
 def _best_evidence(problem: ExactProblem, solution: Solution, time_limit: float, insist: bool) -> Evidence:
@@ -125,7 +152,9 @@ def _separable(problem: ExactProblem, evidence: Evidence, solution: Solution, se
             return True
     if problem.space.error:  # RBF separates any distinct points
         return not starts.contradiction(problem)
-    hard = ExactProblem(Statement(None, problem.statement.kernel, problem.statement.intercept), problem.data)
+    hard = ExactProblem(
+        Statement(None, problem.statement.kernel, problem.statement.intercept), problem.data, problem.numbers
+    )
     try:
         decided = _best_evidence(hard, replace(solution, alpha=None), seconds, insist=True)
     except TooLargeError:

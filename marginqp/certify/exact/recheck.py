@@ -1,5 +1,6 @@
 """`recheck`: whether a saved proof holds for some data."""
 
+import copy
 import json
 import math
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ from typing import Any
 from marginqp.certify.exact import checker, document
 from marginqp.certify.exact.arithmetic import interval_text, public
 from marginqp.certify.exact.checker import require
-from marginqp.certify.exact.enclosure import dual_value, hulls_meet, primal_value, reported
-from marginqp.certify.exact.problem import ExactProblem
+from marginqp.certify.exact.decimals import Numbers
+from marginqp.certify.exact.enclosure import dual_value, hulls_meet, primal_value
+from marginqp.certify.exact.general.bounds import bounds
+from marginqp.certify.exact.general.problem import OnData, Program
+from marginqp.certify.exact.problem import ExactProblem, Statement
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.dataset import Dataset
@@ -50,12 +54,15 @@ def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Reche
     if not isinstance(data, Dataset):
         raise InputError(f"The data must be a Dataset, not {type(data).__name__}. Use mq.Dataset or mq.read.")
     saved = _loaded(proof)
+    if saved["version"] == 1 and any(each is not None for each in data.fractions):  # it had only the floats
+        data = copy.copy(data)
+        data.fractions = None, None
     try:
-        statement = document.statement_of(saved)
+        statement = document.statement_of(saved, data)
         if statement.rational:
             checker.check(saved, *document.plain(data))
         else:
-            _check_with_balls(saved, ExactProblem(statement, data))
+            _check_with_balls(saved, statement, data)
         finding = _finding(saved)
     except TooLargeError:
         raise
@@ -64,7 +71,7 @@ def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Reche
     except (LookupError, TypeError, AttributeError, ArithmeticError) as fault:
         return Recheck(False, f"an entry is missing or malformed ({fault!r})")
     how = "the stand-alone checker, in fractions" if statement.rational else "FLINT, in ball arithmetic"
-    return Recheck(True, finding, str(statement), how)
+    return Recheck(True, finding, f"{statement}{', on decimals' * bool(saved.get('decimal'))}", how)
 
 
 def _loaded(proof: Any) -> dict[str, Any]:
@@ -77,17 +84,22 @@ def _loaded(proof: Any) -> dict[str, Any]:
         raise InputError(f"Cannot read the proof {proof}: {error}. {remedy}") from None
     if not isinstance(saved, dict) or saved.get("format") != checker.FORMAT:
         raise InputError(f"This is not a proof. {remedy}")
-    if saved.get("version") != checker.VERSION:
+    if saved.get("version") not in (1, checker.VERSION):
         raise InputError(
-            f"The proof has format version {saved.get('version')!r}, and this release reads version "
+            f"The proof has format version {saved.get('version')!r}, and this release reads up to version "
             f"{checker.VERSION}. Upgrade marginqp."
         )
     return saved
 
 
-def _check_with_balls(saved: dict[str, Any], problem: ExactProblem) -> None:
-    digest = checker.fingerprint(*document.plain(problem.data))
-    require(saved["data_sha256"] == digest, "the proof is for other data")
+def _check_with_balls(saved: dict[str, Any], statement: Statement | Program, data: Dataset) -> None:
+    require(saved["data_sha256"] == checker.fingerprint(*document.plain(data)), "the proof is for other data")
+    numbers = Numbers(bool(saved.get("decimal")))
+    if isinstance(statement, Program):
+        general = OnData(statement, data, numbers)
+        _check_claims(saved, statement, *bounds(general, document.evidence_of(general, saved)))
+        return
+    problem = ExactProblem(statement, data, numbers)
     if "hull_weights" in saved:
         ray = document.dual_point_of(problem, saved["hull_weights"])
         whole = sum(map(abs, ray.values())) == 1 + problem.statement.intercept
@@ -98,7 +110,11 @@ def _check_with_balls(saved: dict[str, Any], problem: ExactProblem) -> None:
     plane = document.plane_of(problem, saved)
     primal = plane and primal_value(problem, plane)
     require(plane is None or primal is not None, "the plane is not feasible")
-    lower, upper = map(public, reported(problem.statement, dual, primal))
+    _check_claims(saved, statement, dual, math.inf if primal is None else primal)
+
+
+def _check_claims(saved: dict[str, Any], statement: Statement | Program, dual: Any, primal: Any) -> None:
+    lower, upper = map(public, statement.objective.reported(dual, primal))
     require(checker.number(saved["lower"]) <= lower, "lower is too high")
     require(checker.number(saved["upper"]) >= upper, "upper is too low")
     require(not saved["exact"] or dual == primal, "the gap is not 0, so the optimum is not exact")
@@ -108,5 +124,7 @@ def _finding(saved: dict[str, Any]) -> str:
     if "hull_weights" in saved:
         return "the data is not separable"
     lower, upper = checker.number(saved["lower"]), checker.number(saved["upper"])
+    if abs(lower) == math.inf and lower == upper:
+        return f"there is no optimum: the value is {lower}"
     exact = ", and the saved point is exactly optimal" if saved["exact"] and upper < math.inf else ""
     return f"the optimum is {interval_text(lower, upper)}{exact}"

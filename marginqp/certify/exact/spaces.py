@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from operator import mul
@@ -13,18 +14,20 @@ from flint import arb, fmpq, fmpz_mat
 
 from marginqp.certify.exact.arithmetic import (
     BITS,
+    ONE,
     ZERO,
     Rational,
     Scaled,
-    as_integers,
+    fraction,
     over_common,
     precision,
-    rational,
+    short_text,
 )
+from marginqp.certify.exact.decimals import Numbers, given_settings
 from marginqp.core.arrays import Matrix, Vector, is_dense
 from marginqp.core.errors import TooLargeError, require_memory
 from marginqp.core.progress import report
-from marginqp.data.kernels import RBF, Kernel, Polynomial
+from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
 
 MAX_VALUES = 20_000_000
 #: Rows times support vectors, for entries of up to `_ENTRY_BITS` bits and `_ENTRY_FEATURES` products.
@@ -34,6 +37,38 @@ _KEPT_ENTRIES = 1_000_000
 _BLOCK_ENTRIES = 200_000
 #: FLINT's dense product is the faster one until it would hold this many cells for each value.
 _SPARSE_RATIO = 20
+
+
+@dataclass(frozen=True)
+class ExactKernel:
+    """`name` is "linear", "polynomial" or "rbf", or "" for a kernel that is not known to be valid exactly."""
+
+    name: str
+    gamma: Rational = ONE
+    coef0: Rational = ZERO
+    degree: int = 1
+
+    @classmethod
+    def of(cls, kernel: Kernel, numbers: Numbers) -> "ExactKernel":
+        """Weak duality needs a kernel that is positive semidefinite exactly, and not only up to rounding."""
+        if type(kernel) not in (Linear, Polynomial, RBF) or not kernel.known_valid:
+            return cls("")
+        settings = {name: numbers.one(value) for name, value in given_settings(kernel).items()}
+        return cls(type(kernel).__name__.lower(), degree=getattr(kernel, "degree", 1), **settings)
+
+    @property
+    def linear(self) -> bool:
+        return self.name == "linear"
+
+    @property
+    def rational(self) -> bool:
+        return self.name in ("linear", "polynomial")
+
+    def __str__(self) -> str:
+        gamma, coef0 = (short_text(fraction(value)) for value in (self.gamma, self.coef0))
+        if self.name == "polynomial":
+            return f"Polynomial(degree={self.degree}, gamma={gamma}, coef0={coef0})"
+        return "Linear()" if self.linear else f"RBF(gamma={gamma})"
 
 
 def nonzeros(X: Matrix) -> tuple[Vector, list[int], list[int]]:
@@ -57,7 +92,7 @@ class Space(ABC):
     unit: Rational
     error: Rational = ZERO
 
-    def __init__(self, X: Matrix) -> None:
+    def __init__(self, X: Matrix, numbers: Numbers) -> None:
         self.count = count = np.count_nonzero(X) if is_dense(X) else X.nnz
         if count > MAX_VALUES:
             raise TooLargeError(
@@ -66,7 +101,7 @@ class Space(ABC):
             )
         require_memory(150.0 * count, "Holding the data as integers", "Prove a subset of the rows.")
         values, columns, starts = nonzeros(X)
-        integers, self.step = as_integers(values)
+        integers, self.step = numbers.integers(values)
         #: x_ij is `step * points[i][j]`.
         self.points: list[dict[int, int]] = as_rows(integers, columns, starts)
         self.unit = self.step**2
@@ -144,8 +179,8 @@ class LinearSpace(Space):
 
 
 class KernelSpace(Space):
-    def __init__(self, X: Matrix) -> None:
-        super().__init__(X)
+    def __init__(self, X: Matrix, numbers: Numbers) -> None:
+        super().__init__(X, numbers)
         features = self.count / len(self.points)
         self.limit = int(MAX_KERNEL_ENTRIES / max(features / _ENTRY_FEATURES, 1))
         self._columns: dict[int, list[Any]] = {}
@@ -181,9 +216,9 @@ class KernelSpace(Space):
 
 
 class PolynomialSpace(KernelSpace):
-    def __init__(self, X: Matrix, kernel: Polynomial) -> None:
-        super().__init__(X)
-        terms = [rational(kernel.gamma) * self.unit, rational(kernel.coef0)]
+    def __init__(self, X: Matrix, numbers: Numbers, kernel: ExactKernel) -> None:
+        super().__init__(X, numbers)
+        terms = [kernel.gamma * self.unit, kernel.coef0]
         (self.slope, self.offset), denominator = over_common(terms)
         self.degree, self.unit = kernel.degree, fmpq(1, denominator) ** kernel.degree
         largest = max(sum(value * value for value in point.values()) for point in self.points)
@@ -201,9 +236,9 @@ class RBFSpace(KernelSpace):
     That moves an eigenvalue by less than n places, so adding n to the diagonal keeps the matrix definite.
     """
 
-    def __init__(self, X: Matrix, kernel: RBF) -> None:
-        super().__init__(X)
-        self.rate = rational(kernel.gamma) * self.unit
+    def __init__(self, X: Matrix, numbers: Numbers, kernel: ExactKernel) -> None:
+        super().__init__(X, numbers)
+        self.rate = kernel.gamma * self.unit
         self.unit = fmpq(1, 2**BITS)
         self.error = self.unit * len(self.points)
         self.norms = [sum(value * value for value in point.values()) for point in self.points]
@@ -238,7 +273,7 @@ class RBFSpace(KernelSpace):
         return whole
 
 
-def space_of(kernel: Kernel, X: Matrix) -> Space:
-    if isinstance(kernel, Polynomial):
-        return PolynomialSpace(X, kernel)
-    return RBFSpace(X, kernel) if isinstance(kernel, RBF) else LinearSpace(X)
+def space_of(kernel: ExactKernel, X: Matrix, numbers: Numbers) -> Space:
+    if kernel.linear:
+        return LinearSpace(X, numbers)
+    return (RBFSpace if kernel.name == "rbf" else PolynomialSpace)(X, numbers, kernel)

@@ -83,8 +83,10 @@ def given_plane(problem: ExactProblem, solution: Solution, c: Sparse) -> Plane:
 
 def contradiction(problem: ExactProblem) -> Sparse:
     """c on one point that has both labels, or nothing."""
-    first, y = first_equal_row(problem.X).tolist(), problem.y
-    return next(({i: y[i] * ONE, j: y[j] * ONE} for i, j in enumerate(first) if y[i] != y[j]), {})
+    first, y = first_equal_row(problem.data.features[problem.rows]).tolist(), problem.y
+    points = problem.space.points  # Fractions may differ where their floats do not
+    clashes = ((i, j) for i, j in enumerate(first) if y[i] != y[j] and points[i] == points[j])
+    return next(({i: y[i] * ONE, j: y[j] * ONE} for i, j in clashes), {})
 
 
 def nearest_hull_points(problem: ExactProblem, solution: Solution, time_limit: float) -> Sparse:

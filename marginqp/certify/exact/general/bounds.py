@@ -1,0 +1,136 @@
+"""Bounds on a program's optimum, by weak duality. An infinite one is a float."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from flint import arb, fmpq
+
+from marginqp.certify.exact.arithmetic import BITS, ONE, ZERO, Rational, end_of, precision
+from marginqp.certify.exact.general.problem import OnData, Point, Term, combined
+from marginqp.certify.exact.objective import Bound
+
+#: exp of more than this is not worth writing out as a fraction.
+_LARGEST_EXPONENT = 10**4
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Any of a dual and a primal point, and of rays along which either improves without end."""
+
+    multipliers: list[Rational] | None = None
+    point: Point | None = None
+    dual_ray: list[Rational] | None = None
+    primal_ray: Point | None = None
+    note: str = ""
+
+
+def bounds(problem: OnData, evidence: Evidence) -> tuple[Bound, Bound]:
+    """What the evidence shows. A part of it that does not hold shows nothing."""
+    lower = -math.inf if evidence.multipliers is None else dual_value(problem, evidence.multipliers)
+    upper = math.inf if evidence.point is None else primal_value(problem, evidence.point)
+    dual_feasible, feasible = (not isinstance(value, float) for value in (lower, upper))
+    declares_dual = problem.program.declares_dual
+    # A ray shows that the other side is infeasible, and that its own is unbounded if it is feasible.
+    if (
+        evidence.dual_ray
+        and (dual_feasible or not declares_dual)
+        and _is_dual_ray(problem, evidence.dual_ray)
+    ):
+        return math.inf, math.inf
+    if evidence.primal_ray and (feasible or declares_dual) and _is_primal_ray(problem, evidence.primal_ray):
+        return -math.inf, -math.inf
+    return lower, upper
+
+
+def loss(term: Term, s: Rational) -> Bound:
+    """Of a term with no curve."""
+    a = term.clipped(s / term.ridge) if term.ridge else term.upper if s > 0 else term.lower if s < 0 else ZERO
+    return math.inf if a is None else a * (s - term.ridge * a / 2)
+
+
+def _curve(name: str, s: Rational) -> Any:
+    if name == "logistic":
+        return max(s, ZERO) + arb(-abs(s)).exp().log1p()
+    if name == "exp":
+        return arb(max(s, -_LARGEST_EXPONENT * ONE)).exp() if s < _LARGEST_EXPONENT else arb.nan()
+    p = fmpq(name.removeprefix("power "))
+    return arb(s) ** arb(p) / p if s > 0 else arb(0)
+
+
+def _conjugate(name: str, a: Rational) -> Any:
+    def entropy(x: Rational) -> Any:
+        return x * arb(x).log() if x else arb(0)
+
+    if a < 0 or (name == "logistic" and a > 1):
+        return arb.nan()
+    if name in ("logistic", "exp"):
+        return entropy(a) + (entropy(1 - a) if name == "logistic" else -a)
+    p = fmpq(name.removeprefix("power "))
+    return _curve(f"power {p / (p - 1)}", a)
+
+
+def primal_value(problem: OnData, point: Point) -> Bound:
+    program, space = problem.program, problem.space
+    total = space.squared_norm(point.w) / 2 if program.penalised else ZERO
+    total += sum(price * value for price, value in zip(program.cost, point.theta, strict=True))
+    error = space.scores(point.w)[2]
+    with precision(BITS):
+        curved = arb(0)
+        for term, s in zip(program.terms, problem.shortfalls(point, program.terms), strict=True):
+            # A convex loss is largest at an end of the interval that holds s, and a curve at the right one.
+            reach = error and error * sum(map(abs, term.rows.values()))
+            if term.curve:
+                curved += term.weight * _curve(term.curve, s + reach)
+                continue
+            values = [loss(term, s - reach), loss(term, s + reach)] if reach else [loss(term, s)]
+            if any(isinstance(value, float) for value in values):
+                return math.inf
+            total += max(values)
+        return total + end_of(curved.upper()) if curved.is_finite() else math.inf
+
+
+def dual_value(problem: OnData, multipliers: list[Rational]) -> Bound:
+    program = problem.program
+    pairs = list(zip(multipliers, program.terms, strict=True))
+    left = combined([(-1, dict(enumerate(program.cost))), *((a, term.scalars) for a, term in pairs)])
+    squared_norm = problem.space.squared_norm(problem.direction(pairs))
+    if left or (squared_norm and not program.penalised) or any(term.clipped(a) != a for a, term in pairs):
+        return -math.inf
+    total = sum(a * (term.level - term.ridge * a / 2) for a, term in pairs if a) - squared_norm / 2
+    with precision(BITS):
+        curved = sum((t.weight * _conjugate(t.curve, a / t.weight) for a, t in pairs if t.curve), arb(0))
+        return total - end_of(curved.upper()) if curved.is_finite() else -math.inf
+
+
+def _is_dual_ray(problem: OnData, ray: list[Rational]) -> bool:
+    pairs = [(a, term) for a, term in zip(ray, problem.program.terms, strict=True) if a]
+    if any(
+        term.curve or term.ridge or (term.upper if a > 0 else term.lower) is not None for a, term in pairs
+    ):
+        return False
+    moves = combined((a, term.scalars) for a, term in pairs) or problem.space.squared_norm(
+        problem.direction(pairs)
+    )
+    return not moves and sum(a * term.level for a, term in pairs) > 0
+
+
+def _is_primal_ray(problem: OnData, ray: Point) -> bool:
+    program = problem.program
+    if problem.space.squared_norm(ray.w) and (program.penalised or problem.space.error):
+        return False
+    slope = sum(price * value for price, value in zip(program.cost, ray.theta, strict=True))
+    for term, s in zip(program.terms, problem.shortfalls(ray, program.terms), strict=True):
+        if change := s - term.level:
+            lower, upper = box(term)
+            if (steepest := upper if change > 0 else lower) is None:
+                return False
+            slope += steepest * change
+    return bool(slope < 0)
+
+
+def box(term: Term) -> tuple[Rational | None, Rational | None]:
+    """The range of the loss's slope."""
+    return (
+        (ZERO, term.weight if term.curve == "logistic" else None) if term.curve else (term.lower, term.upper)
+    )
