@@ -7,7 +7,6 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -17,7 +16,7 @@ from hypothesis import strategies as st
 import marginqp as mq
 from marginqp.certify.exact import checker, spaces
 from marginqp.certify.exact.arithmetic import as_integers, fraction, rational, root_bounds
-from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin
+from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, robust, soft_margin
 from tests.cases import CASES, case_data, case_formulations, data_file
 
 STORED = Path(__file__).parent / "fixtures" / "proof_v1.json"
@@ -101,7 +100,7 @@ def extreme_problems(draw):
 @given(extreme_problems())
 def test_small_problems_are_solved_exactly_from_nothing(problem):
     data, C, intercept = problem
-    proof = mq.prove(failed(dual(C=C, intercept=intercept), data))
+    proof = mq.prove(failed(dual(C=C, intercept=intercept), data), decimal=False)
     assert proof.exact and proof.lower == proof.upper
     assert mq.recheck(proof, data).passed
     if proof.hull_weights is None:
@@ -143,8 +142,8 @@ def test_parameters_are_taken_exactly():
     data = mq.Dataset([[0.0], [1.0]], [-1, 1], [0.1, 0.1])
     cap = Fraction(0.3) * Fraction(0.1)
     assert cap != Fraction(0.3 * 0.1)
-    assert proved(soft_margin(C=0.3), data).alpha == (cap, cap)
-    by_lambda, cap = proved(hinge(lam=0.7), data), Fraction(0.1) / (2 * Fraction(0.7))
+    assert proved(soft_margin(C=0.3), data, decimal=False).alpha == (cap, cap)
+    by_lambda, cap = proved(hinge(lam=0.7), data, decimal=False), Fraction(0.1) / (2 * Fraction(0.7))
     assert by_lambda.alpha == (cap, cap)
     assert by_lambda.lower == 2 * Fraction(0.7) * (2 * cap - cap**2 / 2)
 
@@ -228,11 +227,10 @@ def test_sparse_and_dense_data_give_one_proof(kernel):
 
 
 def test_what_cannot_be_proved_is_refused():
-    def soft_margin(m, C=1.0):
-        return cp.Problem(cp.Minimize(cp.sum_squares(m.w)), [m.margins >= 1])
-
-    with pytest.raises(mq.InputError, match="only the built-in"):
-        mq.prove(failed(mq.formulation(soft_margin)(), XOR))
+    with pytest.raises(mq.InputError, match="not linear or quadratic"):
+        proved(robust(), XOR)
+    with pytest.raises(mq.InputError, match="True, False or None"):
+        proved(dual(), XOR, decimal="yes")
     with pytest.raises(mq.InputError, match="exactly positive semidefinite"):
         proved(dual(kernel=np.eye(4)), XOR)
     with pytest.raises(mq.InputError, match="not a fraction"):
@@ -339,7 +337,7 @@ def test_a_damaged_proof_is_rejected(damage):
 
 def test_the_stored_proof_opens_and_a_later_version_is_refused():
     assert mq.recheck(STORED, case_data("textbook")).passed
-    later = json.loads(STORED.read_text()) | {"version": 2}
+    later = json.loads(STORED.read_text()) | {"version": 3}
     with pytest.raises(mq.InputError, match="Upgrade"):
         mq.recheck(later, case_data("textbook"))
 
@@ -381,4 +379,4 @@ def test_the_command_line(cli, tmp_path):
     assert cli("recheck", saved, other).code == 1
     assert cli("recheck", file, file).code == 2
     assert cli("solve", file, "--save-proof", other).code == 2 and other.read_text().startswith("3,5")
-    assert cli("solve", file, "-f", "pinball", "--prove").code == 2
+    assert cli("solve", file, "-f", "robust", "--prove").code == 2

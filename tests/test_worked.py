@@ -24,7 +24,7 @@ def test_the_textbook_case():
     assert [point.functional_margin for point in table.points] == [3, 1, 1, 7, 1, 1, 5]
     assert table.points[0].geometric_margin == pytest.approx(3 / 8**0.5)
     assert "3/sqrt(8)" in str(table) and "3/sqrt(8)" in table._repr_html_()
-    assert r"$3/\sqrt{8}$" in table.to_latex()
+    assert r"$\frac{3}{\sqrt{8}}$" in table.to_latex()
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_the_textbook_case():
 def test_every_role(formulation):
     table = mq.worked(mq.solve(formulation, LINE))
     assert table.exact == isinstance(formulation.kernel, mq.Linear)
-    _, _, _, m, geometric, slack, alpha, role, *products = zip(*table.points, strict=True)
+    _, _, _, m, geometric, slack, alpha, role, *products, _, _ = zip(*table.points, strict=True)
     assert role == ("on the margin", "on the margin", "outside", "misclassified")
     assert np.array([m, geometric, slack], float) == pytest.approx(
         np.array([[1, 1, 2, -3], [2, 2, 4, -6], [0, 0, 0, 4]]), abs=1e-7

@@ -1,15 +1,21 @@
 """The witness that data is not separable: found in floating point, then proved.
 
 No tolerance can tell hulls that touch from hulls that nearly do, so a small residual is not enough.
+Data that was typed as decimals has two readings, and the witness says which one it holds for.
 """
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from flint import fmpq_mat
 
+from marginqp.certify.exact.decimals import Numbers, as_written, given_points
+from marginqp.certify.exact.spaces import ExactKernel
+from marginqp.certify.exact_hull import nearest_in_cone
 from marginqp.core.arrays import (
     EPS,
     Dense,
@@ -24,7 +30,7 @@ from marginqp.core.arrays import (
     squared_norms,
 )
 from marginqp.data.gram import gram_factor
-from marginqp.data.kernels import RBF, Polynomial
+from marginqp.data.kernels import RBF
 from marginqp.data.sample import Sample
 from marginqp.problem.composite import Composite
 from marginqp.results.certificate import Certificate, Check
@@ -39,27 +45,45 @@ _EXACT_SECONDS = 20.0
 _CLEARLY_APART = 1e-9
 
 
-def not_separable(sample: Sample, problem: Composite, tol: float, deadline: float) -> Solution | None:
-    """The verdict `not_separable` with its witness, or None if no witness was found and confirmed."""
+#: Exact weights on all rows, for the numbers in one reading (None is float64), or None if none were found.
+Confirm = Callable[[Numbers | None], Vector | None]
+
+
+def not_separable(
+    sample: Sample, problem: Composite, tol: float, deadline: float, last: bool = False
+) -> Solution | None:
+    """The verdict `not_separable` with its witness, or None if no witness was found and confirmed.
+
+    Hulls that touch in decimals may be apart in float64, where a solver may yet find a certified optimum. So
+    a witness that holds only as written is given as the `last` resort, once every attempt has failed.
+    """
     sample = replace(sample, intercept=bool(len(problem.cost)))  # a declaration may do without b
-    weights, exact = _contradiction(sample), True
-    if weights is None and sample.linear:
-        weights = _linear_witness(sample, deadline)
-    elif weights is None and not isinstance(sample.kernel, RBF):  # RBF separates any distinct points
-        weights, exact = _kernel_witness(sample, deadline), sample.gram is None
+    written = as_written(sample.data, sample.kernel) if sample.gram is None else None
+    if last and written is None:
+        return None
+    weights, exact, decimal = _contradiction(sample), True, written is not None
+    if weights is None and not isinstance(sample.kernel, RBF):  # RBF separates any distinct points
+        confirm = (_linear_witness if sample.linear else _kernel_witness)(sample, deadline)
+        weights, exact = confirm and confirm(written if last else None), sample.gram is None
+        if confirm and weights is not None and written and not last:
+            typed = confirm(written)
+            weights, decimal = (weights, False) if typed is None else (typed, True)
+            if typed is None and given_points(sample.data).dtype == object:  # Fractions have no other reading
+                return None
     if weights is None:
         return None
     point = None
     if sample.linear:
         point = sample.user_point((weights * (sample.y > 0) * sample.intercept) @ sample.X)
     note = "exact weights exist on these rows" if exact else "the hulls meet within the kernel's rounding"
+    note += ", with numbers read as they were written" * decimal
     bound = problem.reported(math.inf)
     return Solution(
         status=Status.NOT_SEPARABLE,
         certificate=Certificate(bound, bound, {"witness": Check(0.0, 1.0, tol, note=note)}),
         sample=sample,
         message="No hyperplane separates the classes. Use a soft margin (a finite C), or a richer kernel.",
-        witness=HullWitness(sample.spread(weights), point, exact),
+        witness=HullWitness(sample.spread(weights), point, exact, decimal),
     )
 
 
@@ -67,6 +91,8 @@ def _contradiction(sample: Sample) -> Vector | None:
     """One point with both labels."""
     first = first_equal_row(sample.X if sample.gram is None else sample.gram)
     clashes = np.flatnonzero(sample.y[first] != sample.y)
+    if sample.gram is None and (points := given_points(sample.data)).dtype == object:
+        clashes = clashes[(points[sample.rows[clashes]] == points[sample.rows[first[clashes]]]).all(axis=1)]
     if not len(clashes):
         return None
     weights = np.zeros(sample.n)
@@ -112,51 +138,71 @@ class HullSystem:
         return None
 
 
-def _linear_witness(sample: Sample, deadline: float) -> Vector | None:
+def _linear_witness(sample: Sample, deadline: float) -> Confirm | None:
     system = HullSystem(sample.X, sample.y, sample.intercept)
     found = system.nearest(deadline)
-    if found is None or found[2] > _CLEARLY_APART:
+    # A number as written is within this of its float64 value, in the system's units.
+    rounding = EPS * (2 + np.abs(sample.origin[system.used]) / system.units)
+    if found is None or found[2] > _CLEARLY_APART + 4 * rounding.sum():
         return None
     pool, weights, _ = found
     support = pool[weights > 0]
-    if _has_positive_solution(system.columns(support), system.target, weights[weights > 0]):
-        return _on_all_rows(sample, pool, weights)
-    from marginqp.certify.exact_hull import rational_matrix
 
-    # The support alone is nearly always enough, and far cheaper to convert.
-    spare = np.setdiff1d(np.arange(sample.n), support)
-    spare = spare[:: 1 + len(spare) * len(system.target) // _MAX_EXACT_CELLS]
-    for rows in (support, np.concatenate([support, spare])):
-        columns = rational_matrix(system.columns(rows).T).tolist()
-        if (exact := _exact_weights(columns, system.target, len(support), deadline)) is not None:
-            return _on_all_rows(sample, rows, exact)
-    return None
+    def confirm(numbers: Numbers | None) -> Vector | None:
+        A = system.columns(support)
+        slop = np.append(rounding, np.zeros(len(system.sums))) * (numbers is not None)
+        # A column that is constant in float64 is constant in decimals, though not always in Fractions.
+        floats = numbers is None or given_points(sample.data).dtype != object
+        if floats and _has_positive_solution(A, system.target, weights[weights > 0], slop):
+            return _on_all_rows(sample, pool, weights)
+        # The support alone is nearly always enough, and far cheaper to convert.
+        spare = np.setdiff1d(np.arange(sample.n), support)
+        spare = spare[:: 1 + len(spare) * len(system.target) // _MAX_EXACT_CELLS]
+        for rows in (support, np.concatenate([support, spare])):
+            points = _exact_points(sample, rows, numbers)
+            signed = points[:, points.astype(bool).any(axis=0)] * sample.y[rows, None].astype(int)
+            if (exact := _exact_weights(sample, rows, signed.tolist(), len(support), deadline)) is not None:
+                return exact
+        return None
+
+    return confirm
 
 
-def _has_positive_solution(A: Dense, target: Vector, x: Vector) -> bool:
-    """Whether a square system provably has an exact solution near x, by a bound on all rounding errors."""
+def _exact_points(sample: Sample, rows: Index, numbers: Numbers | None) -> Any:
+    points = sample.data.features if numbers is None else given_points(sample.data)
+    chosen = points[sample.rows[rows]]
+    used = np.flatnonzero(dense(abs(chosen).sum(axis=0)).ravel())
+    return (numbers or Numbers(False)).many(dense(chosen[:, used]))
+
+
+def _has_positive_solution(A: Dense, target: Vector, x: Vector, slop: Vector) -> bool:
+    """Whether a square system provably has an exact solution near x, by a bound on all rounding errors.
+
+    That holds too if each entry of A moves by up to its row's `slop`, and the rows of zeros stay.
+    """
     used = A.any(axis=1) | (target != 0)
-    A, target = A[used], target[used]
+    A, target, slop = A[used], target[used], slop[used, None]
     if A.shape[0] != A.shape[1]:
         return False
     inverse = np.linalg.pinv(A)
     rounding = 2 * (len(A) + 2) * EPS
-    defect = np.abs(np.eye(len(A)) - inverse @ A) + rounding * np.abs(inverse) @ np.abs(A)
-    residual = np.abs(target - A @ x) + rounding * (np.abs(A) @ x + target)
+    defect = np.abs(np.eye(len(A)) - inverse @ A) + np.abs(inverse) @ (rounding * np.abs(A) + slop)
+    residual = np.abs(target - A @ x) + rounding * (np.abs(A) @ x + target) + slop[:, 0] * x.sum()
     return bool(defect.sum(axis=1).max() < 0.25 and 2 * (np.abs(inverse) @ residual).max() < x.min())
 
 
-def _exact_weights(columns: list[list[Any]], target: Vector, start: int, deadline: float) -> Vector | None:
-    from marginqp.certify.exact_hull import nearest_in_cone
-
+def _exact_weights(sample: Sample, rows: Index, signed: list[list[Any]], start: int, deadline: float) -> Vector | None:
+    """Weights on some rows that cancel their signed features, starting from the first few."""
+    sums = [[int(y > 0), int(y < 0)] if sample.intercept else [1] for y in sample.y[rows]]
+    columns = [features + own for features, own in zip(signed, sums, strict=True)]
     deadline = min(deadline, time.perf_counter() + _EXACT_SECONDS)
-    found = nearest_in_cone(columns, [int(value) for value in target], range(start), deadline)
+    found = nearest_in_cone(columns, [0] * len(signed[0]) + [1] * len(sums[0]), range(start), deadline)
     if found is None or any(found[1]):
         return None
-    return np.array([float(found[0].get(j, 0)) for j in range(len(columns))])
+    return _on_all_rows(sample, rows, np.array([float(found[0].get(j, 0)) for j in range(len(rows))]))
 
 
-def _kernel_witness(sample: Sample, deadline: float) -> Vector | None:
+def _kernel_witness(sample: Sample, deadline: float) -> Confirm | None:
     rows = np.arange(sample.n)
     if sample.gram is None:  # a witness among some rows is a witness for all
         rows = rows[:: 1 + sample.n // _MAX_KERNEL_ROWS]
@@ -172,25 +218,19 @@ def _kernel_witness(sample: Sample, deadline: float) -> Vector | None:
         # The factor stands for K only if its rank is plain, and rounding is slight against the spread.
         rounding, spread = EPS * K.diagonal().max(), squared_norms(centred).max()
         plain = features[spanning].diagonal().min(initial=np.inf) ** 2 > 1e4 * rounding
-        return _on_all_rows(sample, pool, weights) if plain and rounding <= 1e-12 * spread else None
-    assert isinstance(sample.kernel, Polynomial)
+        trusted = plain and rounding <= 1e-12 * spread
+        return (lambda _: _on_all_rows(sample, pool, weights)) if trusted else None
     count = int((weights > 0).sum())
     rows = rows[pool[np.argsort(-weights)][: 2 * count + 8]]
-    columns = _polynomial_columns(sample, sample.kernel, rows)
-    target = np.concatenate([np.zeros(len(rows)), np.ones(len(columns[0]) - len(rows))])
-    exact = _exact_weights(columns, target, count, deadline)
-    return None if exact is None else _on_all_rows(sample, rows, exact)
+    return lambda numbers: _exact_weights(sample, rows, _polynomial_rows(sample, rows, numbers), count, deadline)
 
 
-def _polynomial_columns(sample: Sample, kernel: Polynomial, rows: Index) -> list[list[Any]]:
+def _polynomial_rows(sample: Sample, rows: Index, numbers: Numbers | None) -> list[list[Any]]:
     """A positive semidefinite K has K c = 0 exactly when the features cancel, so its rows stand for them."""
-    from marginqp.certify.exact_hull import rational_matrix
-
-    points = rational_matrix(dense(sample.X[rows]))
-    gamma, coef0 = rational_matrix(np.array([[kernel.gamma, kernel.coef0]])).entries()
+    exact, kernel = _exact_points(sample, rows, numbers), ExactKernel.of(sample.kernel, numbers or Numbers(False))
+    points = fmpq_mat(*exact.shape, exact.ravel().tolist())
     return [
-        [int(sign) * (gamma * product + coef0) ** kernel.degree for product in products]
-        + ([int(sign > 0), int(sign < 0)] if sample.intercept else [1])
+        [int(sign) * (kernel.gamma * product + kernel.coef0) ** kernel.degree for product in products]
         for sign, products in zip(sample.y[rows], (points * points.transpose()).tolist(), strict=True)
     ]
 

@@ -1,4 +1,4 @@
-"""Tables as Markdown and as LaTeX. Whatever is not a `Formula` is text, and stays text."""
+"""Tables as Markdown and as LaTeX. Whatever is not marked as mathematics is text, and stays text."""
 
 import html
 import re
@@ -24,6 +24,26 @@ class Formula(str):
     """A number that we wrote ourselves, such as -3/4, 1/sqrt(8) or ~1.5e-7."""
 
 
+class Sentence(str):
+    """Words that we wrote ourselves, with such numbers, lists of them and equations for w and b in them."""
+
+
+class Typeset(str):
+    """Plain text, with the LaTeX that says the same."""
+
+    latex: str
+
+    @classmethod
+    def of(cls, text: str, latex: str) -> "Typeset":
+        both = cls(text)
+        both.latex = latex
+        return both
+
+
+_NUMBER = r"~?-?(?:inf\b|(?:\d+/)?sqrt\([\d/]+\)|\d+(?:/\d+|\.\d+)?(?:e[+-]?\d+)?)"
+_MATHEMATICS = rf"((?:\b[wb] [=~] )?(?:[(\[]{_NUMBER}(?:, {_NUMBER})*[)\]]|(?<![\w,]){_NUMBER}(?![\w]|,\d)))"
+
+
 def markdown(table: Table) -> str:
     def line(cells: Any) -> str:
         return "| " + " | ".join(map(_markdown_cell, cells)) + " |"
@@ -38,8 +58,8 @@ def latex(table: Table, environment: str = "tabular") -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
     rule = r"\hline\endhead" if environment == "longtable" else r"\hline"
-    grid = [rf"\begin{{{environment}}}{{{'r' * len(table.columns)}}}", line(table.columns), rule]
-    grid += [*map(line, table.rows), rf"\end{{{environment}}}"]
+    grid = [r"{\renewcommand{\arraystretch}{1.5}", rf"\begin{{{environment}}}{{{'r' * len(table.columns)}}}"]
+    grid += [line(table.columns), rule, *map(line, table.rows), rf"\end{{{environment}}}}}"]
     parts = [rf"\textbf{{{_latex_cell(table.title)}}}", "\n".join(grid), *map(_latex_cell, table.notes)]
     return "\n\n".join(parts) + "\n"
 
@@ -47,7 +67,8 @@ def latex(table: Table, environment: str = "tabular") -> str:
 def latex_document(table: Table) -> str:
     return (
         "\\documentclass{article}\n\\usepackage[landscape,margin=15mm]{geometry}\n\\usepackage{longtable}\n"
-        f"\\setlength{{\\parindent}}{{0pt}}\n\\begin{{document}}\n\\small\n{latex(table, 'longtable')}"
+        f"\\setlength{{\\parindent}}{{0pt}}\\setlength{{\\parskip}}{{4pt}}\\setlength{{\\LTleft}}{{0pt}}\n"
+        f"\\begin{{document}}\n\\small\n{latex(table, 'longtable')}"
         "\\end{document}\n"
     )
 
@@ -64,7 +85,18 @@ def _markdown_cell(cell: Any) -> str:
 
 
 def _latex_cell(cell: Any) -> str:
-    if not isinstance(cell, Formula):
-        return "".join(_LATEX.get(character, character) for character in _one_line(cell))
-    text = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell)
-    return "$" + re.sub(r"sqrt\((.*?)\)", r"\\sqrt{\1}", text).replace("~", r"{\approx}") + "$"
+    if isinstance(cell, Typeset):
+        return cell.latex
+    if isinstance(cell, Formula):
+        return f"${_mathematics(cell)}$"
+    if isinstance(cell, Sentence):
+        pieces = enumerate(re.split(_MATHEMATICS, cell))
+        return "".join(_latex_cell(Formula(piece) if k % 2 else str(piece)) for k, piece in pieces)
+    return "".join(_LATEX.get(character, character) for character in _one_line(cell))
+
+
+def _mathematics(text: str) -> str:
+    text = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", text)
+    text = re.sub(r"(\d+)/(\d+|sqrt\(\d+\))", r"\\frac{\1}{\2}", text)
+    text = re.sub(r"sqrt\((.*?)\)", r"\\sqrt{\1}", text).replace("inf", r"\infty")
+    return text.replace(" ~ ", r" \approx ").replace("~", r"{\approx}")

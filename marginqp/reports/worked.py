@@ -1,46 +1,52 @@
 """A solution point by point, as a student writes it out."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from marginqp.certify.exact.arithmetic import fraction, root_text, short_text
+from marginqp.certify.exact.decimals import given_points, given_weights, is_typed
 from marginqp.certify.exact.problem import Statement
-from marginqp.certify.exact.proof import CUT_SHORT, Proof
-from marginqp.certify.exact.prove import SMALL, prove
+from marginqp.certify.exact.proof import Proof
+from marginqp.certify.exact.prove import SMALL, proved
+from marginqp.certify.exact.reading.declared import read
 from marginqp.core.arrays import dense
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.files import write_atomically
-from marginqp.core.tables import Table, Tabular, brief, jsonable
+from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.kernels import Precomputed
-from marginqp.reports.typeset import Formula, latex, latex_document, markdown
+from marginqp.reports.points import Layout, Point, laid_out
+from marginqp.reports.typeset import Formula, Sentence, Typeset, latex, latex_document, markdown
 from marginqp.results.solution import Solution
 
-Number = Fraction | float
 _DIGITS, _MOST_FEATURES = 4, 4
-#: Points that are on the margin in decimals may miss it by this much as float64.
-_ON_MARGIN = 1e-9
-
-
-class Point(NamedTuple):
-    """One row of positive weight. Numbers are Fractions in an exact table, but for the geometric margin."""
-
-    row: int
-    label: Any
-    y: int
-    functional_margin: Number
-    #: None where w = 0.
-    geometric_margin: float | None
-    slack: Number
-    alpha: Number
-    role: str
-    #: alpha (m - 1 + slack) and (C - alpha) slack, which complementary slackness makes 0.
-    product: Number
-    slack_product: Number
+_SYMBOLS = {
+    "functional": r"$m_i = y_i f(x_i)$",
+    "geometric": r"$m_i/\|w\|$",
+    "slack": r"$\xi_i$",
+    "shortfall": r"$s_i$",
+    "loss": r"$\ell_i(s_i)$",
+    "alpha": r"$\alpha_i$",
+    "a(m-1+xi)": r"$\alpha_i(m_i - 1 + \xi_i)$",
+    "(C-a)xi": r"$(C - \alpha_i)\,\xi_i$",
+    "gap": r"$\ell_i(s_i) + \ell_i^*(\alpha_i) - \alpha_i s_i$",
+    "row": "$i$",
+    "y": "$y_i$",
+}
+_PRODUCTS = Typeset.of(
+    "In the products, a is alpha, m the functional margin and xi the slack.",
+    r"$m_i$ is the functional margin, $m_i/\|w\|$ the geometric margin and $\xi_i$ the slack. At an optimum "
+    "the products are $0$.",
+)
+_CAPS = Typeset.of("C stands for C times the row's weight.", "$C$ stands for $C$ times the row's weight.")
+_GAPS = Typeset.of(
+    "The shortfall is how far the margin is below its level. The gap is the row's part of the duality gap.",
+    r"$s_i$ is how far the margin $m_i$ is below its level, $\ell_i$ is the row's loss and $\ell_i^*$ its "
+    "conjugate. The last column is the row's part of the duality gap.",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,89 +90,65 @@ def checked_suffix(path: str | PathLike[str]) -> str:
     return suffix
 
 
-def worked(solution: Solution) -> Worked:
+def worked(solution: Solution, *, decimal: bool | None = None) -> Worked:
     """A row for each point: its margins, slack, multiplier, role and complementary-slackness products.
 
     The table is the exact optimum of the solution's problem where that is rational, and otherwise the
-    solution itself. It covers maximin, the hard and soft margins, the hinge and the dual, with any kernel.
+    solution itself. An answer that was given to `audit` is laid out as it stands. `decimal` is as in `prove`.
     """
-    statement = Statement.of(solution, "Cannot work through")
-    if statement.loss != "hinge":
-        raise InputError("The logistic loss has no slack and no support vectors. Work through soft_margin.")
-    if solution.sample.n > SMALL:
+    if isinstance(solution, Solution) and solution.sample.n > SMALL:
         raise TooLargeError(
             f"The data has {solution.sample.n:,} rows, and the limit for a worked table is {SMALL}. Take "
             "fewer, or read the solution's margins, slack and alpha."
         )
-    proof = prove(solution) if statement.provable and statement.rational else None
+    declared = read(solution, decimal, "Cannot work through")
+    problem, given = declared.problem, solution.backend == "given"
+    if problem.loss != "hinge" if isinstance(problem, Statement) else problem.smooth:
+        raise InputError("A smooth loss has no slack and no support vectors. Work through soft_margin.")
+    proof = proved(solution, declared) if problem.rational and not given else None
     proof = proof if proof and proof.exact else None
-    title = f"{solution.formulation}, point by point"
-    if (weights := proof.hull_weights if proof else solution.witness) is not None:
-        return _hulls(solution, title, weights, proof)
-    if proof is None and solution.margins is None:
-        raise InputError(f"This solution is '{solution.status}' and has no point to show. {solution.message}")
-    squared_norm: Any = proof.squared_norm if proof else (solution.margin or math.inf) ** -2
-    points = _points(solution, statement, proof, squared_norm)
-    names = ["functional", "geometric", "slack", "alpha", "role", "a(m-1+xi)"]
-    names += [] if statement.hard else ["(C-a)xi"]
-    rows = []
-    for point in points:
-        numbers = [_text(point.slack), _text(point.alpha), point.role, _text(point.product)]
-        cells = [_text(point.functional_margin), _geometric_text(point, squared_norm), *numbers]
-        rows.append(
-            [*_given(solution, point.row), *cells, _text(point.slack_product)][
-                : -1 if statement.hard else None
-            ]
-        )
-    table = Table(
-        title, [*_given_names(solution), *names], rows, _notes(solution, proof) + solution.sample.notes
-    )
-    return Worked(points, proof is not None, table)
+    title = f"{solution.formulation}, {'the given answer' if given else 'point by point'}"
+    status = proof.status if proof else solution.status
+    if status == "not_separable":
+        return _hulls(solution, title, proof.hull_weights if proof else solution.witness, proof)
+    if (proof or solution).margins is None:
+        why = "determines no classifier" if status == "optimal" else f"is '{status}'"
+        raise InputError(f"This problem {why}, so there are no margins to show. {solution.message}".strip())
+    layout = laid_out(solution, declared, proof)
+    columns = _columns(layout, problem)
+    rows = [[*_given(solution, point.row), *(cell(point) for cell in columns.values())] for point in layout.points]
+    key = [_PRODUCTS, *[_CAPS] * _weighted(solution)] if isinstance(problem, Statement) else [_GAPS] * ("gap" in columns)
+    notes = [*layout.headlines, *key, *layout.notes, *solution.sample.notes]
+    return Worked(layout.points, layout.exact, Table(title, [*_given_names(solution), *map(_heading, columns)], rows, notes))
 
 
-def _points(solution: Solution, statement: Statement, proof: Proof | None, squared_norm: Any) -> list[Point]:
-    data, points = solution.data, []
-    source: Any = proof or solution
-    kind: Any = Fraction if proof else float
-    labels, C = data.labels.tolist(), statement.C and kind(fraction(statement.C))
-    for row in solution.sample.rows.tolist():
-        m, alpha = kind(source.margins[row]), kind(source.alpha[row])
-        slack = max(kind(0), 1 - m)
-        on_margin = abs(m - 1) <= _ON_MARGIN if proof else row in source.on_margin
-        role = (
-            "on the margin" if on_margin else "outside" if m > 1 else "inside" if m > 0 else "misclassified"
-        )
-        geometric = math.copysign(math.sqrt(m * m / squared_norm), m) if squared_norm else None
-        spare = (C * kind(data.weights[row]) - alpha) * slack if C else kind(0)
-        product = alpha * (m - 1 + (slack if C else 0))
-        points.append(
-            Point(row, labels[row], int(data.y[row]), m, geometric, slack, alpha, role, product, spare)
-        )
-    return points
+def _heading(name: str) -> str:
+    return Typeset.of(name, _SYMBOLS.get(name, name))
 
 
-def _notes(solution: Solution, proof: Proof | None) -> list[str]:
-    key = "In the products, a is alpha, m the functional margin and xi the slack"
-    key += "; C stands for C times the row's weight." if _weighted(solution) else "."
-    if proof:
-        return [proof.plane_text(), f"objective {proof.optimum_text()}", key, CUT_SHORT]
-    plane = "" if solution.w is None else f"w = {brief(solution.w)}, "
-    return [
-        f"{plane}b = {solution.b:.6g}, margin {solution.margin:.6g}",
-        f"objective {solution.objective:.10g}",
-        key,
-        f"These are the solver's values, in floating point. {solution.certificate.summary()}",
-    ]
+def _columns(layout: Layout, problem: Any) -> dict[str, Callable[[Point], Any]]:
+    def number(field: str) -> Callable[[Point], Any]:
+        return lambda point: _text(getattr(point, field))
+
+    columns = {"functional": number("functional_margin"), "geometric": lambda point: _geometric_text(point, layout.squared_norm)}
+    middle = {"alpha": number("alpha"), "role": lambda point: point.role}
+    if isinstance(problem, Statement):
+        columns |= {"slack": number("slack"), **middle, "a(m-1+xi)": number("product")}
+        return columns | ({} if problem.hard else {"(C-a)xi": number("slack_product")})
+    if all(point.shortfall is None for point in layout.points):
+        return columns | middle
+    return columns | {"shortfall": number("shortfall"), "loss": number("loss"), **middle, "gap": number("product")}
 
 
 def _hulls(solution: Solution, title: str, weights: Any, proof: Proof | None) -> Worked:
     rows = [[*_given(solution, row), _text(weights[row])] for row in solution.sample.rows.tolist()]
     point = proof and proof.common_point
     where = f", ({', '.join(map(_text, point))})" if point and len(point) <= _MOST_FEATURES else ""
-    notes = [f"Not separable: with these weights, both classes average to one point{where}."]
+    notes: list[str] = [Sentence(f"Not separable: with these weights, both classes average to one point{where}.")]
     if not solution.sample.intercept:
         points = "standardised points" if solution.data.scaling else "points"
         notes = [f"Not separable through the origin: with these weights, the {points} times y add up to 0."]
+    notes += proof.reading_notes if proof else []
     return Worked((), proof is not None, Table(title, [*_given_names(solution), "hull weight"], rows, notes))
 
 
@@ -181,8 +163,8 @@ def _weighted(solution: Solution) -> bool:
 
 def _given_names(solution: Solution) -> list[str]:
     names = solution.data.feature_names
-    features = [names[j] if names else f"x{j + 1}" for j in _features(solution)]
-    return ["row", *features, *["weight"] * _weighted(solution), *["label"] * _labelled(solution), "y"]
+    features = [names[j] if names else Typeset.of(f"x{j + 1}", f"$x_{{i{j + 1}}}$") for j in _features(solution)]
+    return [_heading("row"), *features, *["weight"] * _weighted(solution), *["label"] * _labelled(solution), _heading("y")]
 
 
 def _labelled(solution: Solution) -> bool:
@@ -191,21 +173,22 @@ def _labelled(solution: Solution) -> bool:
 
 def _given(solution: Solution, row: int) -> list[str]:
     data = solution.data
-    values = [dense(data.X[[row]])[0, j] for j in _features(solution)] + [data.weights[row]] * _weighted(
-        solution
-    )
+    points = data.X if data.scaling else given_points(data)
+    values = [dense(points[[row]])[0, j] for j in _features(solution)]
+    values += [given_weights(data)[row]] * _weighted(solution)
     numbers = [_given_text(value) for value in (row, *values)]
     return [*numbers, *[str(data.labels[row])] * _labelled(solution), Formula(f"{data.y[row]:+.0f}")]
 
 
-def _given_text(value: float) -> Formula:
+def _given_text(value: float | Fraction) -> Formula:
     """In full if it may have been typed, since 100000.1 and 100002.1 must not look alike."""
-    typed = float(f"{value:.12g}") == value
-    return Formula(f"{value:.12g}" if typed else f"~{value:.{_DIGITS}g}")
+    if isinstance(value, Fraction):
+        return Formula(short_text(value, 12))
+    return Formula(f"{value:.12g}" if is_typed(value) else f"~{value:.{_DIGITS}g}")
 
 
-def _text(value: Number) -> Formula:
-    return Formula(short_text(value, _DIGITS))
+def _text(value: Fraction | float | None) -> Formula | None:
+    return None if value is None else Formula(short_text(value, _DIGITS))
 
 
 def _geometric_text(point: Point, squared_norm: Any) -> str | None:

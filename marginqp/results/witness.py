@@ -8,6 +8,8 @@ import numpy as np
 from marginqp.core.arrays import Vector
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 
+READ_AS_DECIMALS = "Numbers are read as they were written: 0.1 is 1/10, and not its float64 value."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HullWitness(Tabular):
@@ -25,11 +27,15 @@ class HullWitness(Tabular):
     exact
         Whether exact weights were proved to exist on these rows. Only a precomputed or callable kernel,
         whose values are already rounded, is taken on a distance at the level of that rounding.
+    decimal
+        Whether that was proved of the numbers as they were written, with 0.1 as 1/10 and a Fraction as it
+        is, where those differ from their float64 values.
     """
 
     weights: Vector
     point: Vector | None
     exact: bool
+    decimal: bool = False
 
     @property
     def rows(self) -> list[int]:
@@ -47,12 +53,12 @@ class HullWitness(Tabular):
     def tables(self) -> list[Table]:
         rows = [("rows", brief(self.rows)), ("weights", brief(self.weights[self.rows]))]
         rows += [] if self.point is None else [("common point", brief(self.point))]
-        return [Table("Witness: a point in the convex hulls of both classes", (), rows)]
+        return [Table("Witness: a point in the convex hulls of both classes", (), rows, [READ_AS_DECIMALS] * self.decimal)]
 
     def to_dict(self) -> dict[str, Any]:
         rows = self.rows
         return jsonable(
-            {"rows": rows, "weights": self.weights[rows], "point": self.point, "exact": self.exact}
+            {"rows": rows, "weights": self.weights[rows], "point": self.point, "exact": self.exact, "decimal": self.decimal}
         )
 
     def __repr__(self) -> str:

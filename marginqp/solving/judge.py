@@ -39,6 +39,14 @@ class Judge:
         """An answer from elsewhere, judged as it stands."""
         return self._named(self._audit(self._completed(candidate), keep_b=True))
 
+    def last_resort(self) -> Solution | None:
+        """Once no attempt has been certified: a witness that holds only for the numbers as they were written."""
+        task, request = self.task, self.request
+        if task.composite is None or not task.composite.hard:
+            return None
+        found = not_separable(task.sample, task.composite, request.tol, request.deadline, last=True)
+        return found and self._named(found)
+
     def _named(self, solution: Solution) -> Solution:
         return (
             solution

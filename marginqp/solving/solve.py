@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from marginqp.backends.base import Backend, Request, guarded
+from marginqp.backends.base import UNSUPPORTED, Backend, Request, guarded
 from marginqp.backends.registry import as_backend
 from marginqp.core.errors import InputError
 from marginqp.core.forks import forks_wait
@@ -85,6 +85,8 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
         candidate = Candidate("no answer", message=f"{backend.name} returned nothing.")
         best = judge.verdict(candidate)[0], candidate
     solution, candidate = best
+    if not solution.status.certified and (candidate.has_point or candidate.claimed_status != UNSUPPORTED):
+        solution = judge.last_resort() or solution
     message = solution.message
     if solution.status == Status.INACCURATE and candidate.message:
         message = f"{candidate.message} {message}"

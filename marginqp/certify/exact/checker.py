@@ -86,6 +86,7 @@ def as_terms(proof: dict[str, Any], y: list[int], weights: Vector) -> tuple[dict
     """The terms, and the points under the names that a general proof gives them."""
     problem = proof["problem"]
     if "terms" in problem:
+        require("hull_weights" not in proof, "only a hard margin has hull weights")
         return {
             k: Term(
                 *(number(term[name]) for name in Term._fields[:4]),
@@ -209,7 +210,7 @@ def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[An
         )
         low, high = (-inf, -inf) if "point" in given or problem.get("declares_dual") else (low, high)
     require(not proof["exact"] or low == high, "the gap is not 0, so the optimum is not exact")
-    if "hull_weights" not in proof or "terms" in problem:
+    if "hull_weights" not in proof:
         check_claims(proof, low, high)
 
 

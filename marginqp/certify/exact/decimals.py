@@ -14,7 +14,6 @@ from marginqp.data.dataset import Dataset
 
 #: A float64 holds over 15 digits, so one that needs only this many was hardly ever computed.
 TYPED_DIGITS = 12
-READ_AS_DECIMALS = "Numbers are read as the decimals that they were written in: 0.1 is 1/10."
 
 
 def is_typed(value: float) -> bool:
@@ -54,6 +53,20 @@ def given_settings(kernel: Any) -> dict[str, Any]:
 def given_numbers(data: Dataset, kernel: Any) -> list[Any]:
     settings = np.array(list(given_settings(kernel).values()), dtype=object)
     return [entries(given_points(data)), given_weights(data), settings]
+
+
+def as_written(data: Dataset, kernel: Any) -> "Numbers | None":
+    """The reading of the data that a proof would choose, or None where that is just its float64 values."""
+    given = given_numbers(data, kernel)
+    numbers = Numbers(all(map(all_typed, given)))
+    for values in given:
+        if values.dtype == object:
+            if any(numbers.one(value) != rational(float(value)) for value in values):
+                return numbers
+        elif numbers.decimal and not _small_integers(values):
+            if any(numbers.one(value) != rational(value) for value in np.unique(values).tolist()):
+                return numbers
+    return None
 
 
 def checked_choice(decimal: Any) -> None:

@@ -117,6 +117,7 @@ def statement_of(saved: dict[str, Any], data: Dataset) -> Statement | Program:
     objective = Objective(scale, constant, bool(stated["maximin"]), bool(stated.get("norm")))
     checker.require(scale and kernel.gamma > 0 <= kernel.coef0 and degree > 0, "the problem is not convex")
     if "terms" in stated:
+        checker.require("hull_weights" not in saved, "only a hard margin has hull weights")
         position = _positions(data)
         terms = [_term_of(term, position) for term in stated["terms"]]
         cost = list(map(_number, stated["cost"]))

@@ -21,11 +21,11 @@ from marginqp.certify.exact.arithmetic import (
     root_text,
     short_text,
 )
-from marginqp.certify.exact.decimals import READ_AS_DECIMALS
 from marginqp.certify.exact.objective import Bound, Objective, margin_bounds
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.sample import STANDARDISED
+from marginqp.results.witness import READ_AS_DECIMALS
 
 Fractions = tuple[Fraction, ...]
 CUT_SHORT = "These are the exact values; ~ marks a long fraction that is rounded for display."

@@ -70,6 +70,11 @@ class GeneralProof(Proof):
         theta[j] += (low + high) / 2 / unit
         return replace(evidence, point=Point(point.w, theta))
 
+    @cached_property
+    def shortfalls(self) -> list[Any]:
+        assert self.evidence.point is not None
+        return self._problem.shortfalls(self.evidence.point, self._statement.terms)
+
     def _intercepts(self) -> tuple[Bound, Bound]:
         low, high = (end if isinstance(end, float) else self._offset + end for end in self._reach)
         return low, high
