@@ -30,10 +30,10 @@ class ProofOptions:
     save_worked: Annotated[
         Path | None, Option(metavar="FILE", help="Save that table as .md or .tex.", rich_help_panel=_PANEL)
     ] = None
-    decimal: Annotated[
+    as_decimals: Annotated[
         bool | None,
         Option(
-            "--decimal/--no-decimal",
+            "--as-decimals/--as-float64",
             help="Read 0.1 as 1/10 in proofs and tables, or as its float64 value.",
             show_default="decimals, if no number has over 12 digits",
             rich_help_panel=_PANEL,
@@ -44,8 +44,8 @@ class ProofOptions:
         """Refuse a wrong name before the solve, which may be long."""
         if self.save_proof and self.save_proof.suffix.lower() != ".json":
             raise mq.InputError(f"--save-proof writes JSON, not {self.save_proof}. End the name in .json.")
-        if self.decimal is not None and not (self.prove or self.save_proof or self.worked or self.save_worked):
-            raise mq.InputError("--decimal and --no-decimal are about proofs and tables. Add --prove or --worked.")
+        if self.as_decimals is not None and not (self.prove or self.save_proof or self.worked or self.save_worked):
+            raise mq.InputError("--as-decimals and --as-float64 are about proofs and tables. Add --prove or --worked.")
         if self.save_worked:
             from marginqp.reports.worked import checked_suffix
 
@@ -56,8 +56,8 @@ class ProofOptions:
 
         for target in filter(None, (self.save_proof, self.save_worked)):
             refuse_overwrite(target, *([solution.data.source.path] if solution.data.source else []))
-        proof = mq.prove(solution, decimal=self.decimal) if self.prove or self.save_proof else None
-        worked = mq.worked(solution, decimal=self.decimal) if self.worked or self.save_worked else None
+        proof = mq.prove(solution, decimal=self.as_decimals) if self.prove or self.save_proof else None
+        worked = mq.worked(solution, decimal=self.as_decimals) if self.worked or self.save_worked else None
         for result, path in ((proof, self.save_proof), (worked, self.save_worked)):
             if result and path:
                 result.save(path)

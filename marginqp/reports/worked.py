@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from marginqp.certify.exact.arithmetic import fraction, root_text, short_text
+from marginqp.certify.exact.arithmetic import root_text, short_text
 from marginqp.certify.exact.decimals import given_points, given_weights, is_typed
 from marginqp.certify.exact.problem import Statement
 from marginqp.certify.exact.proof import Proof

@@ -12,7 +12,7 @@ from marginqp.certify.exact.arithmetic import Sparse
 from marginqp.certify.exact.general.bounds import box
 from marginqp.certify.exact.general.problem import Program
 from marginqp.core.arrays import Vector
-from marginqp.declare.internals import Compiled
+from marginqp.declare.internals import CVXPY_LOCK, Compiled
 from marginqp.results.solution import Solution
 
 #: With a kernel, a hint of our own is a dense solve.
@@ -94,7 +94,8 @@ class Floats:
             V = self.A @ (sample.kernel_features[0] if penalised else sample.gram_matrix())
             used = np.arange(V.shape[1])
         V = V[:, used]
-        a = cp.Variable(len(self.level))
+        with CVXPY_LOCK:
+            a, v = cp.Variable(len(self.level)), cp.Variable(len(used)) if penalised and len(used) else 0
         low, high = np.isfinite(self.lower), np.isfinite(self.upper)
         constraints = [a[low] >= self.lower[low]] if low.any() else []
         constraints += [a[high] <= self.upper[high]] if high.any() else []
@@ -102,7 +103,6 @@ class Floats:
         for name, terms, weights in self._curves():
             objective += weights @ _conjugate(name, a[terms] / weights)
         balance = [self.E.T @ a == self.cost] if len(self.cost) else []
-        v = cp.Variable(len(used)) if penalised and len(used) else 0
         tie = [V.T @ a == v] if len(used) else []
         objective += cp.sum_squares(v) / 2 if penalised and len(used) else 0
         options: dict[str, Any] = {"time_limit": seconds}

@@ -20,6 +20,7 @@ from marginqp.certify.exact.reading.terms import Reader
 from marginqp.certify.exact.spaces import ExactKernel
 from marginqp.core.arrays import entries
 from marginqp.core.errors import InputError
+from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.reader.intercept import intercept_weights
 from marginqp.problem.composite import Composite, Penalty
 from marginqp.results.solution import Solution
@@ -45,7 +46,8 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
     trace = tracing.Trace(Numbers(all(map(all_typed, given)) if decimal is None else bool(decimal)))
     problem, model, traced = tracing.run(formulation, sample, trace)
     try:
-        reader = Reader(problem, model, trace, composite is not None and composite.penalty != Penalty.RIDGE)
+        with CVXPY_LOCK:
+            reader = Reader(problem, model, trace, composite is not None and composite.penalty != Penalty.RIDGE)
         if decimal is None and trace.numbers.decimal and trace.unfollowed:
             return read(solution, False, refusal)
         found = _standard(reader, solution, composite)
@@ -57,7 +59,7 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
     caveat = ""
     if trace.unfollowed or not traced:
         example = f", such as {trace.unfollowed!r}," if trace.unfollowed else ""
-        caveat = f"Constants that the declaration computes out of reach of exact arithmetic{example} are taken as rounded."
+        caveat = f"Constants that could not be traced to the data and parameters{example} are taken as CVXPY got them."
     return Declared(found, trace.numbers, caveat)
 
 

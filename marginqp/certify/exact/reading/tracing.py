@@ -142,6 +142,10 @@ for _name in ("add", "sub", "mul", "truediv"):
     setattr(Count, f"__r{_name}__", lambda a, b, on=_operation: a._combined(b, lambda x, z: on(z, x)))
 
 
+def _holds_numbers(array: Any) -> bool:
+    return array.dtype.kind == "f" or (array.dtype == object and all(isinstance(x, Real) for x in array.flat))
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_plain, value))
@@ -176,7 +180,7 @@ class Trace:
             return value if isinstance(value, bool) else self.count(int(value))
         if isinstance(value, list | tuple) and all(isinstance(each, Real) for each in value):
             return type(value)(each if isinstance(each, Integral) else self.parameter(each) for each in value)
-        if isinstance(value, Real) or (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+        if isinstance(value, Real) or (isinstance(value, np.ndarray) and _holds_numbers(value)):
             return self.traced(value) if np.isfinite(np.asarray(value, dtype=float)).all() else value
         return value
 
