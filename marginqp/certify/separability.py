@@ -191,7 +191,9 @@ def _has_positive_solution(A: Dense, target: Vector, x: Vector, slop: Vector) ->
     return bool(defect.sum(axis=1).max() < 0.25 and 2 * (np.abs(inverse) @ residual).max() < x.min())
 
 
-def _exact_weights(sample: Sample, rows: Index, signed: list[list[Any]], start: int, deadline: float) -> Vector | None:
+def _exact_weights(
+    sample: Sample, rows: Index, signed: list[list[Any]], start: int, deadline: float
+) -> Vector | None:
     """Weights on some rows that cancel their signed features, starting from the first few."""
     sums = [[int(y > 0), int(y < 0)] if sample.intercept else [1] for y in sample.y[rows]]
     columns = [features + own for features, own in zip(signed, sums, strict=True)]
@@ -222,12 +224,17 @@ def _kernel_witness(sample: Sample, deadline: float) -> Confirm | None:
         return (lambda _: _on_all_rows(sample, pool, weights)) if trusted else None
     count = int((weights > 0).sum())
     rows = rows[pool[np.argsort(-weights)][: 2 * count + 8]]
-    return lambda numbers: _exact_weights(sample, rows, _polynomial_rows(sample, rows, numbers), count, deadline)
+    return lambda numbers: _exact_weights(
+        sample, rows, _polynomial_rows(sample, rows, numbers), count, deadline
+    )
 
 
 def _polynomial_rows(sample: Sample, rows: Index, numbers: Numbers | None) -> list[list[Any]]:
     """A positive semidefinite K has K c = 0 exactly when the features cancel, so its rows stand for them."""
-    exact, kernel = _exact_points(sample, rows, numbers), ExactKernel.of(sample.kernel, numbers or Numbers(False))
+    exact, kernel = (
+        _exact_points(sample, rows, numbers),
+        ExactKernel.of(sample.kernel, numbers or Numbers(False)),
+    )
     points = fmpq_mat(*exact.shape, exact.ravel().tolist())
     return [
         [int(sign) * (kernel.gamma * product + kernel.coef0) ** kernel.degree for product in products]

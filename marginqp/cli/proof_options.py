@@ -44,8 +44,12 @@ class ProofOptions:
         """Refuse a wrong name before the solve, which may be long."""
         if self.save_proof and self.save_proof.suffix.lower() != ".json":
             raise mq.InputError(f"--save-proof writes JSON, not {self.save_proof}. End the name in .json.")
-        if self.as_decimals is not None and not (self.prove or self.save_proof or self.worked or self.save_worked):
-            raise mq.InputError("--as-decimals and --as-float64 are about proofs and tables. Add --prove or --worked.")
+        if self.as_decimals is not None and not (
+            self.prove or self.save_proof or self.worked or self.save_worked
+        ):
+            raise mq.InputError(
+                "--as-decimals and --as-float64 are about proofs and tables. Add --prove or --worked."
+            )
         if self.save_worked:
             from marginqp.reports.worked import checked_suffix
 

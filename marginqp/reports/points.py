@@ -16,7 +16,7 @@ from marginqp.certify.exact.proof import CUT_SHORT, Proof, equation, vector_text
 from marginqp.certify.exact.reading.declared import Declared
 from marginqp.core.arrays import dense
 from marginqp.core.tables import brief
-from marginqp.reports.typeset import Sentence, Typeset
+from marginqp.reports.typeset import Sentence, Typeset, named
 from marginqp.results.solution import Solution
 from marginqp.results.witness import READ_AS_DECIMALS
 
@@ -77,7 +77,10 @@ def laid_out(solution: Solution, declared: Declared, proof: Proof | None) -> Lay
             s = kind(fraction(term.level)) - m
             on_margin = abs(s) <= near if layout.exact else row in source.on_margin or abs(s) <= _ON_MARGIN
             role = "on the margin" if on_margin else "outside" if s < 0 else "inside" if m > 0 else role
-            slack, price = max(kind(0), s), public(loss(term, rational(0 if on_margin and not layout.exact else s)))
+            slack, price = (
+                max(kind(0), s),
+                public(loss(term, rational(0 if on_margin and not layout.exact else s))),
+            )
             price = price if layout.exact else float(price)
             if not isinstance(declared.problem, Statement):
                 product, spare = price + fraction(term.ridge) * alpha**2 / 2 - alpha * s, kind(0)
@@ -87,12 +90,18 @@ def laid_out(solution: Solution, declared: Declared, proof: Proof | None) -> Lay
                 product, spare = alpha * (slack - s), (fraction(term.upper) - alpha) * slack
         geometric = math.copysign(math.sqrt(m * m / layout.squared_norm), m) if layout.squared_norm else None
         sign = int(solution.data.y[row])
-        layout.points.append(Point(row, labels[row], sign, m, geometric, slack, alpha, role, product, spare, s, price))
+        layout.points.append(
+            Point(row, labels[row], sign, m, geometric, slack, alpha, role, product, spare, s, price)
+        )
     return layout
 
 
 def _headlines(proof: Proof) -> list[str]:
-    own = [equation(name, short_text(x)) for name, x in proof.variables.items() if name != "b" and isinstance(x, Fraction)]
+    own = [
+        named(name, short_text(x))
+        for name, x in proof.variables.items()
+        if name != "b" and isinstance(x, Fraction)
+    ]
     return [Sentence(proof.plane_text()), *own, Sentence(f"objective {proof.optimum_text()}")]
 
 
@@ -105,7 +114,9 @@ def _typed_plane(solution: Solution, numbers: Numbers) -> tuple[Layout, list[Any
         return None
     *w, b = map(fraction, map(rational, numbers.many(plane)))
     scores = numbers.many(dense(given_points(data)[rows])) @ numbers.many(solution.w)
-    margins = [int(y) * (fraction(rational(score)) + b) for y, score in zip(data.y[rows], scores, strict=True)]
+    margins = [
+        int(y) * (fraction(rational(score)) + b) for y, score in zip(data.y[rows], scores, strict=True)
+    ]
     squared_norm = sum(value * value for value in w)
     width = f"margin {root_text(1 / Fraction(squared_norm))}" if squared_norm else "no margin, as w = 0"
     headline = Sentence(f"{equation('w', vector_text(tuple(w)))}, {equation('b', short_text(b))}, {width}")
@@ -116,7 +127,9 @@ def _typed_plane(solution: Solution, numbers: Numbers) -> tuple[Layout, list[Any
 def _in_floats(solution: Solution) -> tuple[Layout, list[Any]]:
     assert solution.margins is not None
     plane = "" if solution.w is None else f"w = {brief(solution.w)}, "
-    headlines: list[str] = [Sentence(f"{plane}b = {solution.b:.6g}, margin {solution.margin or math.inf:.6g}")]
+    headlines: list[str] = [
+        Sentence(f"{plane}b = {solution.b:.6g}, margin {solution.margin or math.inf:.6g}")
+    ]
     if solution.backend == "given":
         notes = ["These values are in floating point.", *_verdict(solution)]
     else:
@@ -135,7 +148,9 @@ def _terms(solution: Solution, declared: Declared, proof: Proof | None) -> list[
     problem, sample = declared.problem, solution.sample
     if isinstance(problem, Statement):
         weights = declared.numbers.many(given_weights(solution.data)[sample.rows])
-        return [Term(rational(1), {}, {}, {}, rational(0), problem.C and problem.C * weight) for weight in weights]
+        return [
+            Term(rational(1), {}, {}, {}, rational(0), problem.C and problem.C * weight) for weight in weights
+        ]
     held = np.bincount([i for term in problem.terms for i in term.rows], minlength=sample.n)
     levels = _levels(solution, problem, proof)
     found: list[Term | None] = [None] * sample.n
@@ -158,7 +173,9 @@ def _levels(solution: Solution, program: Program, proof: Proof | None) -> list[A
         elif {j: x / term.rows[term.row] for j, x in term.scalars.items()} == program.intercept:
             levels.append(term.level)
         elif composite and composite.by_row and solution.terms and solution.backend != "given":
-            levels.append(rational(solution.terms.shortfall[term.row] + np.asarray(solution.margins)[rows[term.row]]))
+            levels.append(
+                rational(solution.terms.shortfall[term.row] + np.asarray(solution.margins)[rows[term.row]])
+            )
         else:
             levels.append(None)
     return levels

@@ -40,8 +40,16 @@ class Typeset(str):
         return both
 
 
+_GREEK = ("beta", "gamma", "delta", "epsilon", "eta", "theta", "lambda", "mu", "nu", "xi", "rho", "tau")
 _NUMBER = r"~?-?(?:inf\b|(?:\d+/)?sqrt\([\d/]+\)|\d+(?:/\d+|\.\d+)?(?:e[+-]?\d+)?)"
 _MATHEMATICS = rf"((?:\b[wb] [=~] )?(?:[(\[]{_NUMBER}(?:, {_NUMBER})*[)\]]|(?<![\w,]){_NUMBER}(?![\w]|,\d)))"
+
+
+def named(name: str, value: str) -> Typeset:
+    """name = value, where the name is the user's and the value is a `Formula`."""
+    symbol = f"$\\{name}$" if name in _GREEK else _latex_cell(name)
+    sign, value = ("~", value[1:]) if value[0] == "~" else ("=", value)
+    return Typeset.of(f"{name} {sign} {value}", f"{symbol} ${_mathematics(f'{{}} {sign} {value}')}$")
 
 
 def markdown(table: Table) -> str:
@@ -57,9 +65,11 @@ def latex(table: Table, environment: str = "tabular") -> str:
     def line(cells: Any) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
-    rule = r"\hline\endhead" if environment == "longtable" else r"\hline"
+    head = [line(table.columns), r"\hline"]
+    if environment == "longtable":  # a heading that is an ordinary row lines up after one run of LaTeX
+        head = [r"\endfirsthead", *head, r"\endhead", *head]
     grid = [r"{\renewcommand{\arraystretch}{1.5}", rf"\begin{{{environment}}}{{{'r' * len(table.columns)}}}"]
-    grid += [line(table.columns), rule, *map(line, table.rows), rf"\end{{{environment}}}}}"]
+    grid += [*head, *map(line, table.rows), rf"\end{{{environment}}}}}"]
     parts = [rf"\textbf{{{_latex_cell(table.title)}}}", "\n".join(grid), *map(_latex_cell, table.notes)]
     return "\n\n".join(parts) + "\n"
 
@@ -68,7 +78,7 @@ def latex_document(table: Table) -> str:
     return (
         "\\documentclass{article}\n\\usepackage[landscape,margin=15mm]{geometry}\n\\usepackage{longtable}\n"
         f"\\setlength{{\\parindent}}{{0pt}}\\setlength{{\\parskip}}{{4pt}}\\setlength{{\\LTleft}}{{0pt}}\n"
-        f"\\begin{{document}}\n\\small\n{latex(table, 'longtable')}"
+        f"\\begin{{document}}\n\\small\\setcounter{{LTchunksize}}{{250}}\n{latex(table, 'longtable')}"
         "\\end{document}\n"
     )
 

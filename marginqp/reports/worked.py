@@ -116,10 +116,20 @@ def worked(solution: Solution, *, decimal: bool | None = None) -> Worked:
         raise InputError(f"This problem {why}, so there are no margins to show. {solution.message}".strip())
     layout = laid_out(solution, declared, proof)
     columns = _columns(layout, problem)
-    rows = [[*_given(solution, point.row), *(cell(point) for cell in columns.values())] for point in layout.points]
-    key = [_PRODUCTS, *[_CAPS] * _weighted(solution)] if isinstance(problem, Statement) else [_GAPS] * ("gap" in columns)
+    rows = [
+        [*_given(solution, point.row), *(cell(point) for cell in columns.values())] for point in layout.points
+    ]
+    key = (
+        [_PRODUCTS, *[_CAPS] * _weighted(solution)]
+        if isinstance(problem, Statement)
+        else [_GAPS] * ("gap" in columns)
+    )
     notes = [*layout.headlines, *key, *layout.notes, *solution.sample.notes]
-    return Worked(layout.points, layout.exact, Table(title, [*_given_names(solution), *map(_heading, columns)], rows, notes))
+    return Worked(
+        layout.points,
+        layout.exact,
+        Table(title, [*_given_names(solution), *map(_heading, columns)], rows, notes),
+    )
 
 
 def _heading(name: str) -> str:
@@ -130,21 +140,31 @@ def _columns(layout: Layout, problem: Any) -> dict[str, Callable[[Point], Any]]:
     def number(field: str) -> Callable[[Point], Any]:
         return lambda point: _text(getattr(point, field))
 
-    columns = {"functional": number("functional_margin"), "geometric": lambda point: _geometric_text(point, layout.squared_norm)}
+    columns = {
+        "functional": number("functional_margin"),
+        "geometric": lambda point: _geometric_text(point, layout.squared_norm),
+    }
     middle = {"alpha": number("alpha"), "role": lambda point: point.role}
     if isinstance(problem, Statement):
         columns |= {"slack": number("slack"), **middle, "a(m-1+xi)": number("product")}
         return columns | ({} if problem.hard else {"(C-a)xi": number("slack_product")})
     if all(point.shortfall is None for point in layout.points):
         return columns | middle
-    return columns | {"shortfall": number("shortfall"), "loss": number("loss"), **middle, "gap": number("product")}
+    return columns | {
+        "shortfall": number("shortfall"),
+        "loss": number("loss"),
+        **middle,
+        "gap": number("product"),
+    }
 
 
 def _hulls(solution: Solution, title: str, weights: Any, proof: Proof | None) -> Worked:
     rows = [[*_given(solution, row), _text(weights[row])] for row in solution.sample.rows.tolist()]
     point = proof and proof.common_point
     where = f", ({', '.join(map(_text, point))})" if point and len(point) <= _MOST_FEATURES else ""
-    notes: list[str] = [Sentence(f"Not separable: with these weights, both classes average to one point{where}.")]
+    notes: list[str] = [
+        Sentence(f"Not separable: with these weights, both classes average to one point{where}.")
+    ]
     if not solution.sample.intercept:
         points = "standardised points" if solution.data.scaling else "points"
         notes = [f"Not separable through the origin: with these weights, the {points} times y add up to 0."]
@@ -163,8 +183,16 @@ def _weighted(solution: Solution) -> bool:
 
 def _given_names(solution: Solution) -> list[str]:
     names = solution.data.feature_names
-    features = [names[j] if names else Typeset.of(f"x{j + 1}", f"$x_{{i{j + 1}}}$") for j in _features(solution)]
-    return [_heading("row"), *features, *["weight"] * _weighted(solution), *["label"] * _labelled(solution), _heading("y")]
+    features = [
+        names[j] if names else Typeset.of(f"x{j + 1}", f"$x_{{i{j + 1}}}$") for j in _features(solution)
+    ]
+    return [
+        _heading("row"),
+        *features,
+        *["weight"] * _weighted(solution),
+        *["label"] * _labelled(solution),
+        _heading("y"),
+    ]
 
 
 def _labelled(solution: Solution) -> bool:

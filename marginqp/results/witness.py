@@ -53,12 +53,25 @@ class HullWitness(Tabular):
     def tables(self) -> list[Table]:
         rows = [("rows", brief(self.rows)), ("weights", brief(self.weights[self.rows]))]
         rows += [] if self.point is None else [("common point", brief(self.point))]
-        return [Table("Witness: a point in the convex hulls of both classes", (), rows, [READ_AS_DECIMALS] * self.decimal)]
+        return [
+            Table(
+                "Witness: a point in the convex hulls of both classes",
+                (),
+                rows,
+                [READ_AS_DECIMALS] * self.decimal,
+            )
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         rows = self.rows
         return jsonable(
-            {"rows": rows, "weights": self.weights[rows], "point": self.point, "exact": self.exact, "decimal": self.decimal}
+            {
+                "rows": rows,
+                "weights": self.weights[rows],
+                "point": self.point,
+                "exact": self.exact,
+                "decimal": self.decimal,
+            }
         )
 
     def __repr__(self) -> str:

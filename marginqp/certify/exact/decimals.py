@@ -24,6 +24,18 @@ def _small_integers(values: Vector) -> bool:
     return bool((np.abs(values) < 10**TYPED_DIGITS).all() and (values == np.rint(values)).all())
 
 
+def _fixed_point(values: Vector) -> tuple[Any, int] | None:
+    """Small integers and a count of decimal places that give the values: the usual case, with no loop."""
+    if np.abs(values).max(initial=0) >= 10**TYPED_DIGITS:
+        return None
+    some = values[:: 1 + len(values) // 256]
+    for places in range(TYPED_DIGITS + 1):
+        if all((np.rint(each * 10**places) / 10**places == each).all() for each in (some, values)):
+            whole = np.rint(values * 10**places)
+            return (whole.astype(np.int64), places) if _small_integers(whole) else None
+    return None
+
+
 def all_typed(values: Any) -> bool:
     """Whether every float has at most TYPED_DIGITS significant digits. Fractions are passed over."""
     values = np.ravel(values)
@@ -31,7 +43,11 @@ def all_typed(values: Any) -> bool:
         values = np.array([value for value in values if isinstance(value, float)])
     if not all(map(is_typed, values[:64].tolist())):  # spares computed data a sort
         return False
-    return _small_integers(values) or all(map(is_typed, np.unique(values).tolist()))
+    return (
+        _small_integers(values)
+        or bool(_fixed_point(values))
+        or all(map(is_typed, np.unique(values).tolist()))
+    )
 
 
 def given_points(data: Dataset) -> Any:
@@ -107,5 +123,9 @@ class Numbers:
             return values.astype(np.int64).tolist(), ONE
         if values.dtype != object and not self.decimal:
             return as_integers(values)
+        if values.dtype != object and (found := _fixed_point(values)):
+            whole, places = found
+            self.mattered |= bool((whole % 5**places).any())
+            return whole.tolist(), fmpq(1, 10**places)
         numerators, denominator = over_common(self.many(values).tolist())
         return numerators, fmpq(1, denominator)

@@ -138,4 +138,6 @@ def outside_value(formulation, data):
 def unsolved(formulation, data):
     """A solution with no point in it."""
     certificate, sample = mq.Certificate.unchecked(1e-8, ""), formulation.on(data).sample
-    return mq.Solution(status=mq.Status.FAILED, certificate=certificate, sample=sample, formulation=formulation)
+    return mq.Solution(
+        status=mq.Status.FAILED, certificate=certificate, sample=sample, formulation=formulation
+    )

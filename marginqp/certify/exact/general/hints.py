@@ -76,6 +76,21 @@ class Floats:
         theta, _, rank, _ = np.linalg.lstsq(E, (left - wanted)[free])
         return Hint(a, left - self.E @ theta, theta, w) if rank == len(theta) else None
 
+    def nearest_to_feasible(self, seconds: float) -> Vector | None:
+        """Multipliers in the box that miss the equalities by least, for a problem that may have no optimum."""
+        from scipy.optimize import linprog
+
+        size, count = self.E.shape
+        if not self.cost.any():
+            return None
+        rows = sp.hstack([self.E.T, sp.eye_array(count), -sp.eye_array(count)])
+        box = np.vstack([np.column_stack([self.lower, self.upper]), np.tile([0, np.inf], (2 * count, 1))])
+        prices = np.append(np.zeros(size), np.ones(2 * count))
+        found = linprog(
+            prices, A_eq=rows, b_eq=self.cost, bounds=box, options={"time_limit": seconds, "presolve": False}
+        )
+        return None if found.x is None else np.clip(found.x[:size], self.lower, self.upper)
+
     def _curves(self) -> list[tuple[str, Any, Vector]]:
         terms = self.program.terms
         names = np.array([term.curve for term in terms], dtype=object)

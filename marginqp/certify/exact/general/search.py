@@ -27,7 +27,10 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
     with np.errstate(all="ignore"):
         hint = floats.from_solution() if solution.status.certified or not pivot else None
         hint = hint or floats.solved(patience)
-    start, order = _start(floats, hint)
+        near = None if hint else floats.nearest_to_feasible(patience)
+    start, order = _start(
+        floats, hint if near is None else Hint(near, floats.ridge * near, near[:0], near[:0])
+    )
     terms, cost, columns = _pivoted(problem, hint)
 
     def point(a: list[Rational], theta: list[Rational]) -> Point:

@@ -47,7 +47,9 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
     problem, model, traced = tracing.run(formulation, sample, trace)
     try:
         with CVXPY_LOCK:
-            reader = Reader(problem, model, trace, composite is not None and composite.penalty != Penalty.RIDGE)
+            reader = Reader(
+                problem, model, trace, composite is not None and composite.penalty != Penalty.RIDGE
+            )
         if decimal is None and trace.numbers.decimal and trace.unfollowed:
             return read(solution, False, refusal)
         found = _standard(reader, solution, composite)
@@ -268,13 +270,10 @@ def _intercept(program: Program, reader: Reader, own: set[int]) -> Sparse | None
     weights = intercept_weights(offsets, rows, reader.model.sample.y, users, not program.declares_dual)
     if weights is None:
         return None
-    # Each weight is a term's own ratio, or half of one.
-    ratios = {
-        j: {t.scalars.get(j, ZERO) / t.rows[t.row] / half for t in single for half in (1, 2)} for j in shared
-    }
-    pairs = zip(shared, weights.tolist(), strict=True)
-    return {
-        j: next((r for r in ratios[j] if float(r) == weight), rational(weight))
-        for j, weight in pairs
-        if weight
-    }
+
+    def exactly(j: int, weight: float) -> Rational:
+        """A weight is a term's own ratio, or half of one."""
+        ratios = (t.scalars.get(j, ZERO) / t.rows[t.row] / half for t in single for half in (1, 2))
+        return next((ratio for ratio in ratios if float(ratio) == weight), rational(weight))
+
+    return {j: exactly(j, weight) for j, weight in zip(shared, weights.tolist(), strict=True) if weight}

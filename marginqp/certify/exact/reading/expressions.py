@@ -193,7 +193,9 @@ class Expressions(ABC):
         if max(left.ndim, right.ndim) > 2:
             raise refused(node, "multiplies arrays of more than two dimensions")
         if right is self.model.leaf("w") and (found := self._rows.of_matrix(left)) is not None:
-            return Affine.unknowns(found[0]).times(self.trace.numbers.many(found[1]))  # so a proof holds no copy of X
+            return Affine.unknowns(found[0]).times(
+                self.trace.numbers.many(found[1])
+            )  # so a proof holds no copy of X
         height, copies = left.shape[0] if left.ndim == 2 else 1, right.shape[1] if right.ndim == 2 else 1
         inner = left.size // height
         if left.is_constant():
@@ -224,4 +226,3 @@ class Expressions(ABC):
         ]
         sources, places, values = self._triplets(np.array([flat(np.asarray(image)) for image in images]))
         return self.value(arg).take(sources).times(values).summed(places, node.size)
-

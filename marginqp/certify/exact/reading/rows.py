@@ -44,7 +44,9 @@ class Rows:
         if node.shape != (model.width,) or node.is_constant():
             return None
         if isinstance(node, cp.Variable):
-            return next((cp.multiply(model.sample.y, a) for a, result in model.combinations if result is node), None)
+            return next(
+                (cp.multiply(model.sample.y, a) for a, result in model.combinations if result is node), None
+            )
         if isinstance(node, atoms.AddExpression | atoms.NegExpression):
             parts = list(map(self.coefficients, node.args))
             if any(part is None for part in parts):
@@ -54,7 +56,10 @@ class Rows:
             return None
         factor, arg = node.args if node.args[0].is_constant() else node.args[::-1]
         if isinstance(node, atoms.DivExpression | cp.multiply):
-            factor, inner = factor.args[0] if isinstance(factor, atoms.Promote) else factor, self.coefficients(arg)
+            factor, inner = (
+                factor.args[0] if isinstance(factor, atoms.Promote) else factor,
+                self.coefficients(arg),
+            )
             if inner is None or factor.size > 1:
                 return None
             return inner / factor if isinstance(node, atoms.DivExpression) else cp.multiply(factor, inner)
@@ -66,7 +71,10 @@ class Rows:
         model, found, seen = self.model, [], set()
         if not (model.combinations or model.uses("X")):
             return None
-        waiting = [problem.objective.expr, *(arg for constraint in problem.constraints for arg in constraint.args)]
+        waiting = [
+            problem.objective.expr,
+            *(arg for constraint in problem.constraints for arg in constraint.args),
+        ]
         while waiting:
             if id(node := waiting.pop()) in seen:
                 continue
@@ -77,6 +85,8 @@ class Rows:
                 found.append((node, c))
             waiting += node.args if c is None else c.variables()
         combined = [result for _, result in model.combinations]
-        if len(found) != 1 or any(variable is result for variable in found[0][1].variables() for result in combined):
+        if len(found) != 1 or any(
+            variable is result for variable in found[0][1].variables() for result in combined
+        ):
             return None
         return found[0]

@@ -51,6 +51,8 @@ class Traced(np.ndarray):
     trace: "Trace"
     #: None where the floats stand for themselves.
     twin: Any = None
+    #: The floats that the twin goes with. They differ after a write through a view.
+    seen: Any = None
 
     def __array_finalize__(self, source: Any) -> None:
         self.trace = getattr(source, "trace", None)  # type: ignore[assignment]
@@ -78,16 +80,18 @@ class Traced(np.ndarray):
         )
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        twin = self.trace.exact(self)
+        twin = self.trace.exact(self).copy()
         _plain(self)[key] = _plain(value)
         if np.isfinite(_plain(self)).all():
             twin[key] = self.trace.exact(value)[()]
-            self.twin = twin
+            self.twin, self.seen = twin, _plain(self).copy()
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(float(self))
 
-    def _arranged(self, arrange: Callable[[Any], Any]) -> "Traced":
+    def _arranged(self, arrange: Callable[[Any], Any]) -> Any:
+        if traced_source(self) is None:
+            return arrange(_plain(self))
         return self.trace.traced(arrange(_plain(self)), None if self.twin is None else arrange(self.twin))
 
     def __getitem__(self, key: Any) -> Any:
@@ -166,7 +170,9 @@ class Trace:
         given = np.asarray(_plain(values) if twin is not None or isinstance(values, Count) else values)
         if twin is None and given.dtype == object:
             twin = self.numbers.many(given)
-        array = np.asarray(given, dtype=float).view(Traced)
+        # NumPy would skip one view when it names the base of another.
+        array = np.asarray(given, dtype=float).view(Traced).view(Traced)
+        array.seen = _plain(array).copy()
         array.trace, array.twin = self, None if twin is None else np.asarray(twin, dtype=object)
         return array
 
@@ -214,12 +220,10 @@ class Trace:
 
 def traced_source(value: Any) -> Traced | None:
     """CVXPY keeps a plain view of the array that it is given, and a view knows its base."""
-    if isinstance(value, Traced):
-        return value
-    base = getattr(value, "base", None)
-    return (
-        base if isinstance(base, Traced) and base.__array_interface__ == value.__array_interface__ else None
-    )
+    source = value if isinstance(value, Traced) else getattr(value, "base", None)
+    if not isinstance(source, Traced) or source.__array_interface__ != value.__array_interface__:
+        return None
+    return source if np.array_equal(source.seen, _plain(source)) else None
 
 
 def _simple(value: float) -> Any:

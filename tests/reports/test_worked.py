@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import marginqp as mq
-from marginqp.formulations import dual, hard_margin, hinge, logistic, soft_margin
+from marginqp.formulations import dual, hard_margin, hinge, l1, logistic, nu_svm, pinball, soft_margin
 from tests.cases import case_data
 
 ODD = ["a|b <i>$\\input{x} *c* [d](e)", '[x]_&#%^~`"\x1b\nhttp://a.b']
@@ -50,6 +50,37 @@ def test_rows_inside_and_rows_of_no_weight():
 def test_no_plane():
     assert mq.worked(mq.solve(soft_margin(), case_data("zero-w"))).points[0].geometric_margin is None
     assert "one point, (1/2, 1/2)" in str(mq.worked(mq.solve(hard_margin(), case_data("xor"))))
+
+
+def test_a_given_plane_is_laid_out_as_it_stands():
+    data = case_data("textbook")
+    table = mq.worked(mq.audit(soft_margin(), data, w=[-1, 1], b=0.1).solution)
+    margins = [Fraction(tenths, 10) for tenths in (11, 1, 1, 31, 9, 9, 29)]
+    assert table.exact and [point.functional_margin for point in table.points] == margins
+    assert [point.role for point in table.points[:2]] == ["outside", "inside"]
+    assert "w = (-1, 1), b = 1/10" in str(table) and "Not certified" in str(table)
+    computed = mq.worked(mq.audit(hard_margin(), data, w=[-1 / 3, 1], b=0).solution)
+    assert not computed.exact and computed.points[1].functional_margin == pytest.approx(4 / 3)
+
+
+@pytest.mark.parametrize(
+    "formulation", [pinball(tau=0.1), nu_svm(nu=0.3), l1(), nu_svm(kernel="rbf")], ids=str
+)
+def test_other_losses_close_their_gaps(formulation):
+    solution = mq.solve(formulation, case_data("textbook"))
+    table = mq.worked(solution)
+    assert table.exact == isinstance(formulation.kernel, mq.Linear)
+    assert [point.product for point in table.points] == pytest.approx([0] * 7, abs=0 if table.exact else 1e-7)
+    assert "on the margin" in [point.role for point in table.points]
+    if table.exact and formulation.name != "l1":
+        margins = [float(point.functional_margin) for point in table.points]
+        assert margins == pytest.approx(solution.margins, abs=1e-6)
+
+
+def test_the_latex_is_mathematics():
+    text = mq.worked(mq.solve(soft_margin(C=0.3), case_data("textbook"))).to_latex()
+    assert r"$\alpha_i(m_i - 1 + \xi_i)$" in text and r"$\frac{3}{10}$" in text and r"$w = (-\frac{" in text
+    assert "sqrt(" not in text and "textasciitilde" not in text and " xi " not in text
 
 
 def test_text_stays_text():

@@ -18,18 +18,11 @@ from marginqp.certify.exact import checker, spaces
 from marginqp.certify.exact.arithmetic import as_integers, fraction, rational, root_bounds
 from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, robust, soft_margin
 from tests.cases import CASES, case_data, case_formulations, data_file
+from tests.certify.exact.programs import unsolved
 
-STORED = Path(__file__).parent / "fixtures" / "proof_v1.json"
+STORED = Path(__file__).parents[2] / "fixtures" / "proof_v1.json"
 TEXTBOOK = "3,4,1\n2,2,1\n4,4,1\n1,4,1\n2,1,-1\n4,3,-1\n4,1,-1\n"
 XOR = mq.Dataset([[1, 1], [-1, -1], [1, -1], [-1, 1]], [1, 1, -1, -1])
-
-
-def failed(formulation, data):
-    """A solution with no point in it."""
-    certificate, sample = mq.Certificate.unchecked(1e-8, ""), formulation.on(data).sample
-    return mq.Solution(
-        status=mq.Status.FAILED, certificate=certificate, sample=sample, formulation=formulation
-    )
 
 
 def proved(formulation, data, **options):
@@ -100,7 +93,7 @@ def extreme_problems(draw):
 @given(extreme_problems())
 def test_small_problems_are_solved_exactly_from_nothing(problem):
     data, C, intercept = problem
-    proof = mq.prove(failed(dual(C=C, intercept=intercept), data), decimal=False)
+    proof = mq.prove(unsolved(dual(C=C, intercept=intercept), data), decimal=False)
     assert proof.exact and proof.lower == proof.upper
     assert mq.recheck(proof, data).passed
     if proof.hull_weights is None:
@@ -114,7 +107,7 @@ def test_small_problems_are_solved_exactly_from_nothing(problem):
 @given(extreme_problems(), st.integers(0, 1000), st.sampled_from([None, False]))
 def test_any_answer_gives_true_bounds(problem, seed, exact):
     data, C, intercept = problem
-    nothing, random = failed(dual(C=C, intercept=intercept), data), np.random.default_rng(seed)
+    nothing, random = unsolved(dual(C=C, intercept=intercept), data), np.random.default_rng(seed)
     optimum = mq.prove(nothing).lower
     # A forged certificate makes the wild point the start of the pivots too.
     forged = mq.Certificate(1.0, 1.0, {})
@@ -152,7 +145,7 @@ def test_parameters_are_taken_exactly():
 def test_separability_turns_on_the_last_bit(height, separable):
     data = mq.Dataset([[-1, 0], [1, 0], [0, -1], [0, height]], [-1, -1, -1, 1])
     for formulation in (hard_margin(), soft_margin()):
-        assert mq.prove(failed(formulation, data)).separable is separable
+        assert mq.prove(unsolved(formulation, data)).separable is separable
 
 
 def test_a_common_point_is_given():
@@ -163,7 +156,7 @@ def test_a_common_point_is_given():
 
 @pytest.mark.parametrize(("apart", "separable"), [(0.3, False), (3.0, True)])
 def test_larger_data_is_decided_without_a_solution(apart, separable):
-    proof = mq.prove(failed(hard_margin(), cloud(600, 8, apart)))
+    proof = mq.prove(unsolved(hard_margin(), cloud(600, 8, apart)))
     assert proof.exact and proof.separable is separable
 
 
@@ -221,7 +214,7 @@ def test_public_data(name, formulation, value):
 @pytest.mark.parametrize("kernel", [None, mq.Polynomial(2)])
 def test_sparse_and_dense_data_give_one_proof(kernel):
     X, y = sp.random_array((36, 300), density=0.01, rng=0), np.resize([0, 1], 36)
-    sparse, dense = (mq.prove(failed(dual(kernel=kernel), mq.Dataset(M, y))) for M in (X, X.toarray()))
+    sparse, dense = (mq.prove(unsolved(dual(kernel=kernel), mq.Dataset(M, y))) for M in (X, X.toarray()))
     assert sparse.exact and sparse.to_dict() == dense.to_dict()
     assert mq.recheck(sparse, mq.Dataset(X.toarray(), y)).passed
 
