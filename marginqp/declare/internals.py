@@ -82,6 +82,11 @@ def rebuilt(constraint: cp.Constraint, args: Sequence[cp.Expression]) -> cp.Cons
     return type(constraint)(*args, *constraint.get_data()[:-1])
 
 
+def id_of_source(constant: cp.Constant) -> int:
+    """The id of the array that a constant was made from. CVXPY 1.9 keeps a view of it, and 1.10 a copy."""
+    return getattr(constant, "_value_source_id", None) or id(getattr(constant.value, "base", None))
+
+
 def is_square(expression: cp.Expression) -> bool:
     return isinstance(expression, Power) and expression.p.value == 2
 
