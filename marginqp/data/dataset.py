@@ -47,7 +47,7 @@ class Dataset:
     #: Set on data that was read from a file.
     source: Source | None = None
     #: X and the weights as arrays of objects, where they were given with Fractions. Only proofs use them.
-    fractions: tuple[Any, Any] = None, None
+    fractions: tuple[Any, ...] = None, None
 
     def __init__(
         self,

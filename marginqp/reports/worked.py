@@ -161,7 +161,11 @@ def _columns(layout: Layout, problem: Any) -> dict[str, Callable[[Point], Any]]:
 def _hulls(solution: Solution, title: str, weights: Any, proof: Proof | None) -> Worked:
     rows = [[*_given(solution, row), _text(weights[row])] for row in solution.sample.rows.tolist()]
     point = proof and proof.common_point
-    where = f", ({', '.join(map(_text, point))})" if point and len(point) <= _MOST_FEATURES else ""
+    where = (
+        f", ({', '.join(short_text(x, _DIGITS) for x in point)})"
+        if point and len(point) <= _MOST_FEATURES
+        else ""
+    )
     notes: list[str] = [
         Sentence(f"Not separable: with these weights, both classes average to one point{where}.")
     ]

@@ -40,7 +40,7 @@ class Judge:
         return self._named(self._audit(self._completed(candidate), keep_b=True))
 
     def last_resort(self) -> Solution | None:
-        """Once no attempt has been certified: a witness that holds only for the numbers as they were written."""
+        """Once no attempt was certified: a witness that holds only for the numbers as written."""
         task, request = self.task, self.request
         if task.composite is None or not task.composite.hard:
             return None

@@ -8,8 +8,8 @@ The problem is to minimise  |w|^2 / 2 + sum_k loss_k(s_k) + cost.theta,  where t
     s_k = level_k - v_k.w - scalars_k.theta,    v_k = sum_i rows_ki phi(x_i) + features_k,
     loss_k(s) = the largest  a s - ridge_k a^2 / 2  over  lower_k <= a <= upper_k.
 
-By weak duality, multipliers a in those boxes with sum_k a_k scalars_k = cost bound the optimum from below, and
-any (w, theta) bounds it from above. The soft margin has a term for each row: see `as_terms`.
+By weak duality, multipliers a in those boxes with sum_k a_k scalars_k = cost bound the optimum from below,
+and any (w, theta) bounds it from above. The soft margin has a term for each row: see `as_terms`.
 """
 
 import hashlib
@@ -135,7 +135,7 @@ def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[An
 
     x = {i: {j: exact(value) for j, value in X[i].items()} for i in range(len(X)) if weights[i] > 0}
     terms, given = as_terms(proof, y, {i: exact(weights[i]) for i in x})
-    cost = combination([(1, vector(dict(enumerate(problem.get("cost", [])))))])
+    cost = combination([(1, vector({str(j): price for j, price in enumerate(problem.get("cost", []))}))])
     for term in terms.values():
         require(
             0 <= term.ridge < inf and term.lower <= term.upper and abs(term.level) < inf,

@@ -76,12 +76,10 @@ def as_written(data: Dataset, kernel: Any) -> "Numbers | None":
     given = given_numbers(data, kernel)
     numbers = Numbers(all(map(all_typed, given)))
     for values in given:
-        if values.dtype == object:
-            if any(numbers.one(value) != rational(float(value)) for value in values):
-                return numbers
-        elif numbers.decimal and not _small_integers(values):
-            if any(numbers.one(value) != rational(value) for value in np.unique(values).tolist()):
-                return numbers
+        if values.dtype != object:
+            values = np.unique(values).tolist() if numbers.decimal and not _small_integers(values) else []
+        if any(numbers.one(value) != rational(float(value)) for value in values):
+            return numbers
     return None
 
 

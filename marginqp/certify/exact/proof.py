@@ -72,7 +72,7 @@ class Proof(Tabular):
     _offset: Rational | None = None
 
     def __init__(self, problem: Any, statement: Any, lower: Bound, upper: Bound) -> None:
-        """`problem` has the data, its rows, their numbers and their space; `statement` what is asked of them."""
+        """`problem` holds the data and its space, and `statement` what is asked of them."""
         self._problem, self._statement, self._linear = problem, statement, statement.kernel.linear
         self._objective: Objective = statement.objective
         self.exact = bool(lower == upper)

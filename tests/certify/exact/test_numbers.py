@@ -146,7 +146,7 @@ def test_a_certified_float64_optimum_comes_before_a_decimal_witness(offset, monk
 
 
 def test_a_witness_for_the_float64_values_alone_does_not_claim_decimals():
-    # In decimals the third point is 1e-24 off the line through the others, and in float64 it may be on either side.
+    # In decimals the third point misses the others' hull by 1e-24, and in float64 it may be inside.
     seen = set()
     for k in range(1, 9):
         a = round(0.1 * k + 1e-12, 12)

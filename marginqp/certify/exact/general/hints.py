@@ -77,7 +77,7 @@ class Floats:
         return Hint(a, left - self.E @ theta, theta, w) if rank == len(theta) else None
 
     def nearest_to_feasible(self, seconds: float) -> Vector | None:
-        """Multipliers in the box that miss the equalities by least, for a problem that may have no optimum."""
+        """Multipliers in the box that miss the equalities by least, where there may be no optimum."""
         from scipy.optimize import linprog
 
         size, count = self.E.shape

@@ -149,7 +149,7 @@ class Pivoting:
         ]
 
     def _settle(self) -> tuple[list[Rational], list[Rational]]:
-        """Newton steps within the basis, less the terms that meet a bound. Returns theta and the reduced slopes."""
+        """Newton steps in the basis, which terms leave at their bounds. Returns theta and the slopes."""
         while True:
             changes, theta = self._solve(self._gains(self.basis), {})
             step = dict(zip(self.basis, changes, strict=True))
@@ -162,7 +162,7 @@ class Pivoting:
                 ]
 
     def _edge(self, k: int, sign: int) -> tuple[Sparse, Rational]:
-        """The change for a unit of one multiplier with the basis held stationary, and the curvature along it."""
+        """The step for a unit of one multiplier, with the basis held stationary, and its curvature."""
         term = self.terms[k]
         *shared, own = self._gram([*self.basis, k], [k]).entries()
         changes, theta = self._solve(shared, term.scalars)
@@ -235,7 +235,7 @@ class Pivoting:
     def _solve_for_w(self, V: Any, E: Any, gains: list[Rational], right: list[Rational]) -> Any:
         """The same, with z = (V'x, theta) as the unknowns in place of the many x that have a ridge."""
         width, ridges = V.ncols(), [self.terms[k].ridge for k in self.basis]
-        rows = [v + e for v, e in zip(V.tolist(), E.tolist() if right else [[]] * len(ridges), strict=True)]
+        rows = [v + e for v, e in zip(V.tolist(), E.tolist(), strict=True)]
         curved, kinked = (
             [k for k, ridge in enumerate(ridges) if bool(ridge) is kind] for kind in (True, False)
         )

@@ -1,4 +1,4 @@
-"""The composite form of `problem/composite.py` in rationals, with any number of scalars and an optional ridge.
+"""The composite form of `problem/composite.py` in rationals, with many scalars and an optional ridge.
 
     minimise  |w|^2 / 2 + sum_k loss_k(s_k) + cost.theta,    s_k = level_k - v_k.w - scalars_k.theta
     maximise  sum_k (level_k a_k - conjugate_k(a_k)) - |sum_k a_k v_k|^2 / 2,    sum_k a_k scalars_k = cost

@@ -49,13 +49,14 @@ class GeneralProof(Proof):
         if len(program.intercept or ()) != 1:
             return evidence
         ((j, unit),) = program.intercept.items()
-        rises, falls = [], []
+        rises: list[Bound] = []
+        falls: list[Bound] = []
         shortfalls = self._problem.shortfalls(point, program.terms)
         for term, a, s in zip(program.terms, evidence.multipliers, shortfalls, strict=True):
             if j in term.scalars:
                 rate = term.scalars[j] / unit
                 move = (s - term.ridge * a) / rate
-                # The slope left over may be positive only at the upper end of the box, and negative at the lower.
+                # What is left of s may be positive only at the top of the box, and negative at the bottom.
                 for end, limits in (
                     (term.upper, falls if rate > 0 else rises),
                     (term.lower, rises if rate > 0 else falls),
@@ -80,7 +81,7 @@ class GeneralProof(Proof):
         return low, high
 
     def _alpha(self) -> Sparse:
-        if self._direction is None and np.shape(self.variables.get("alpha")) == (len(self._problem.y),):
+        if self._direction is None and np.shape(self.variables.get("alpha", ())) == (len(self._problem.y),):
             return dict(enumerate(map(rational, self.variables["alpha"])))
         pairs = zip(self.evidence.multipliers or (), self._statement.terms, strict=True)
         return {i: self._problem.y[i] * c for i, c in combined((a, term.rows) for a, term in pairs).items()}

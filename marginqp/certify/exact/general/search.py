@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, rational
-from marginqp.certify.exact.general.bounds import Evidence, bounds, box, dual_value, primal_value
+from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, public, rational
+from marginqp.certify.exact.general.bounds import Evidence, bounds, box
 from marginqp.certify.exact.general.hints import Floats, Hint, slope_and_curvature
 from marginqp.certify.exact.general.pivoting import InfeasibleError, Pivoting
 from marginqp.certify.exact.general.problem import OnData, Point, Term, combined
@@ -63,10 +63,11 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
         except GaveUpError as limit:
             return Evidence(primal_ray=ray, note=f"Feasibility is not decided: {limit}.")
     except GaveUpError as limit:
+        reached = pivoting.feasible if pivoting else None
         note = f"No exact optimum: {limit}." if program.rational else ""
         return replace(
             given,
-            multipliers=given.multipliers if program.smooth else pivoting and pivoting.feasible,
+            multipliers=given.multipliers if program.smooth else reached,
             note=note,
         )
     found = Evidence(a, point(a, theta))
@@ -86,14 +87,12 @@ def _is_narrow(problem: OnData, evidence: Evidence) -> bool:
 
 def _better(problem: OnData, found: Evidence, given: Evidence) -> Evidence:
     """The better point on each side."""
-    duals = [(dual_value(problem, e.multipliers), e.multipliers) for e in (found, given) if e.multipliers]
-    primals = [(primal_value(problem, e.point), e.point) for e in (found, given) if e.point]
-    duals, primals = (
-        [pair for pair in pairs if not isinstance(pair[0], float)] for pairs in (duals, primals)
+    (lower, upper), (given_lower, given_upper) = (
+        map(public, bounds(problem, each)) for each in (found, given)
     )
     return Evidence(
-        max(duals, key=lambda pair: pair[0])[1] if duals else None,
-        min(primals, key=lambda pair: pair[0])[1] if primals else None,
+        (found if lower >= given_lower else given).multipliers,
+        (found if upper <= given_upper else given).point,
     )
 
 
@@ -103,7 +102,7 @@ def _given_point(problem: OnData, hint: Hint) -> Point:
 
 
 def _start(floats: Floats, hint: Hint | None) -> tuple[list[Rational], list[int]]:
-    """Multipliers in the box, exactly on the bounds that they stand for, and the terms with most room first."""
+    """Multipliers in the box, exactly on the bounds that they stand for, and the terms by their room."""
     terms = floats.program.terms
     if hint is None:
         return [term.clipped(ZERO) for term in terms], list(range(len(terms)))

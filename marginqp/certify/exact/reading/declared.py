@@ -55,13 +55,13 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
         found = _standard(reader, solution, composite)
     except NotCoveredError as why:
         raise InputError(
-            f"{refusal} {formulation}: {why}. Linear and quadratic programs are covered, and smooth losses of "
-            "the scores. For any other problem, rely on the solution's certificate."
+            f"{refusal} {formulation}: {why}. LPs, QPs and smooth losses of the "
+            "scores are covered. For any other problem, rely on the solution's certificate."
         ) from None
     caveat = ""
     if trace.unfollowed or not traced:
         example = f", such as {trace.unfollowed!r}," if trace.unfollowed else ""
-        caveat = f"Constants that could not be traced to the data and parameters{example} are taken as CVXPY got them."
+        caveat = f"Constants that could not be traced{example} are taken as CVXPY got them."
     return Declared(found, trace.numbers, caveat)
 
 

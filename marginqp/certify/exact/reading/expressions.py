@@ -102,12 +102,8 @@ class Expressions(ABC):
         if isinstance(node, cp.Variable):
             return self._variable(node)
         if node.is_constant() and not (node.args and isinstance(node, atoms.AffAtom)):
-            if (
-                node.value is None
-                or not np.isfinite(
-                    value := dense(node.value) if sp.issparse(node.value) else node.value
-                ).all()
-            ):
+            value = dense(node.value) if sp.issparse(node.value) else self.trace.value_of(node)
+            if value is None or not np.isfinite(value).all():
                 raise refused(node, "has no finite value")
             return Affine.fixed(flat(self.trace.exact(value)))
         if isinstance(node, atoms.AddExpression):

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.certify.exact.decimals import given_points
-from marginqp.certify.exact.reading.tracing import Trace, traced_source
+from marginqp.certify.exact.reading.tracing import Trace
 from marginqp.core.arrays import Index, Vector, dense
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
@@ -31,9 +31,9 @@ class Rows:
         if found is None:
             return None
         rows = np.arange(sample.n) if found[0] is None else found[0]
-        signs, source = found[1] * np.ones(len(rows)), traced_source(node.value)
-        if source is not None and source.twin is not None:
-            twin = source.twin.T if transposed else source.twin
+        signs, twin = found[1] * np.ones(len(rows)), getattr(self.trace.value_of(node), "twin", None)
+        if twin is not None:
+            twin = twin.T if transposed else twin
             if not (twin == self.points(rows) * signs.astype(int)[:, None]).all():
                 return None
         return rows, signs
@@ -67,7 +67,7 @@ class Rows:
         return None if found is None else cp.multiply(found[1], arg)
 
     def dual_combination(self, problem: cp.Problem) -> tuple[Any, Any] | None:
-        """The one combination of the rows in a declared dual, and its coefficients. None for any other problem."""
+        """The one combination of the rows in a declared dual, and its coefficients. Otherwise None."""
         model, found, seen = self.model, [], set()
         if not (model.combinations or model.uses("X")):
             return None

@@ -101,11 +101,11 @@ class Reader(Expressions):
         if (include := self._curve(node)) is not None:
             self._curved.append((node, columns := self._new(node.size), include))
             return Affine.unknowns(columns)
-        if node.is_pwl() or isinstance(node, cp.max | cp.min | cp.norm_inf | cp.sum_largest):
-            if (defined := atoms.as_cones(node, list(node.args))) is not None:
-                for constraint in defined[1]:
-                    self._constrain(constraint)
-                return self.value(defined[0])
+        piecewise = node.is_pwl() or isinstance(node, cp.max | cp.min | cp.norm_inf | cp.sum_largest)
+        if piecewise and (defined := atoms.as_cones(node, list(node.args))) is not None:
+            for constraint in defined[1]:
+                self._constrain(constraint)
+            return self.value(defined[0])
         raise refused(node, "is not linear or quadratic, nor a smooth loss of one number")
 
     def _magnitude(self, arg: Any) -> Affine:

@@ -21,7 +21,7 @@ from marginqp.core.arrays import Matrix, entries, is_dense
 from marginqp.core.errors import InputError
 from marginqp.data.sample import Sample
 from marginqp.declare.formulation import Formulation
-from marginqp.declare.internals import CVXPY_LOCK
+from marginqp.declare.internals import CVXPY_LOCK, id_of_source
 from marginqp.declare.model import Symbols
 
 #: Python turns `1 / 3` into a float out of sight. One random float in ten million is as near to a fraction
@@ -48,14 +48,14 @@ _FUNCTIONS: dict[Any, int] = {
 class Traced(np.ndarray):
     """Floats, with the exact values that they round. A scalar is an array with no dimensions."""
 
-    trace: "Trace"
+    owner: "Trace"
     #: None where the floats stand for themselves.
     twin: Any = None
     #: The floats that the twin goes with. They differ after a write through a view.
     seen: Any = None
 
     def __array_finalize__(self, source: Any) -> None:
-        self.trace = getattr(source, "trace", None)  # type: ignore[assignment]
+        self.owner = getattr(source, "owner", None)  # type: ignore[assignment]
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
         if any(isinstance(each, cp.Expression) for each in inputs):
@@ -64,7 +64,7 @@ class Traced(np.ndarray):
         if ufunc in _RATIONAL:
             options.pop("dtype", None)
             exact = _RATIONAL[ufunc] if method == "__call__" else getattr(ufunc, method)
-            result = self.trace.followed(result, lambda: exact(*map(self.trace.exact, inputs), **options))
+            result = self.owner.followed(result, lambda: exact(*map(self.owner.exact, inputs), **options))
         if out is None:
             return result
         out[0][...] = result
@@ -73,26 +73,30 @@ class Traced(np.ndarray):
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in _FUNCTIONS:
             return super().__array_function__(function, types, args, options)
-        count, trace = _FUNCTIONS[function], self.trace
+        count, trace = _FUNCTIONS[function], self.owner
         result = function(*map(_plain, args), **options)
         return trace.followed(
             result, lambda: function(*map(trace.exact, args[:count]), *args[count:], **options)
         )
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        twin = self.trace.exact(self).copy()
+        twin = self.owner.exact(self).copy()
         _plain(self)[key] = _plain(value)
         if np.isfinite(_plain(self)).all():
-            twin[key] = self.trace.exact(value)[()]
+            twin[key] = self.owner.exact(value)[()]
             self.twin, self.seen = twin, _plain(self).copy()
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(float(self))
 
+    @property
+    def intact(self) -> bool:
+        return np.array_equal(self.seen, _plain(self))
+
     def _arranged(self, arrange: Callable[[Any], Any]) -> Any:
-        if traced_source(self) is None:
+        if not self.intact:
             return arrange(_plain(self))
-        return self.trace.traced(arrange(_plain(self)), None if self.twin is None else arrange(self.twin))
+        return self.owner.traced(arrange(_plain(self)), None if self.twin is None else arrange(self.twin))
 
     def __getitem__(self, key: Any) -> Any:
         return self._arranged(lambda values: values[key])
@@ -112,10 +116,10 @@ class Traced(np.ndarray):
     def flatten(self, order: Any = "C") -> Any:
         return self.ravel(order).copy()
 
-    def dot(self, other: Any) -> Any:  # type: ignore[override]
+    def dot(self, other: Any) -> Any:
         return np.dot(self, other)
 
-    def mean(self, axis: Any = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:  # type: ignore[override]
+    def mean(self, axis: Any = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
         total = self.sum(axis, **options)
         return total / (self.size // total.size)
 
@@ -163,6 +167,8 @@ class Trace:
 
     def __init__(self, numbers: Numbers) -> None:
         self.numbers = numbers
+        #: Every traced array, by its id.
+        self._arrays: dict[int, Traced] = {}
         #: The first constant that looks computed, and that could not be followed.
         self.unfollowed: float | None = None
 
@@ -172,9 +178,14 @@ class Trace:
             twin = self.numbers.many(given)
         # NumPy would skip one view when it names the base of another.
         array = np.asarray(given, dtype=float).view(Traced).view(Traced)
-        array.seen = _plain(array).copy()
-        array.trace, array.twin = self, None if twin is None else np.asarray(twin, dtype=object)
+        array.seen, self._arrays[id(array)] = _plain(array).copy(), array
+        array.owner, array.twin = self, None if twin is None else np.asarray(twin, dtype=object)
         return array
+
+    def value_of(self, node: Any) -> Any:
+        """The traced array that a constant was made from, or else its plain value."""
+        source = self._arrays.get(id_of_source(node)) if isinstance(node, cp.Constant) else None
+        return source if source is not None and np.array_equal(source.seen, node.value) else node.value
 
     def count(self, value: int) -> Count:
         count = Count(value)
@@ -203,9 +214,8 @@ class Trace:
             return [self.exact(each) for each in value]
         if isinstance(value, Rational):
             return np.asarray(rational(value), dtype=object)
-        source = traced_source(value)
-        if source is not None:
-            return self.numbers.many(_plain(source)) if source.twin is None else source.twin
+        if isinstance(value, Traced) and value.intact:
+            return self.numbers.many(_plain(value)) if value.twin is None else value.twin
         values = np.asarray(value)
         if values.dtype == object or all_typed(values := values.astype(float)):
             return self.numbers.many(values)
@@ -216,14 +226,6 @@ class Trace:
                 return np.array(found, dtype=object)[places.ravel()].reshape(values.shape)
         self.unfollowed = self.unfollowed or next(v for v in distinct.tolist() if not is_typed(v))
         return self.numbers.many(values)
-
-
-def traced_source(value: Any) -> Traced | None:
-    """CVXPY keeps a plain view of the array that it is given, and a view knows its base."""
-    source = value if isinstance(value, Traced) else getattr(value, "base", None)
-    if not isinstance(source, Traced) or source.__array_interface__ != value.__array_interface__:
-        return None
-    return source if np.array_equal(source.seen, _plain(source)) else None
 
 
 def _simple(value: float) -> Any:
