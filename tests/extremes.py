@@ -89,7 +89,7 @@ def survey(seeds, backends):
     for seed in seeds:
         formulation, data = instance(seed)
         solutions = [mq.solve(formulation, data, backend) for backend in backends]
-        proof = mq.prove(solutions[0])
+        proof = mq.prove(solutions[0], decimal=False)
         assert proof.exact or proof.separable is False, f"the judge did not decide seed {seed}"
         for backend, solution in zip(backends, solutions, strict=True):
             counts[backend]["n/a" if solution.claimed_status == "unsupported" else solution.status.value] += 1

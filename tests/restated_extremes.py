@@ -34,7 +34,7 @@ def solves(seed, backends):
     built_in, data = instance(seed)
     C, intercept = built_in.parameters.get("C", math.inf), built_in.intercept
     twin = (hard_margin() if math.isinf(C) else soft_margin(C=C)).replace(intercept=intercept)
-    proof = mq.prove(mq.solve(twin, data))
+    proof = mq.prove(mq.solve(twin, data), decimal=False)
     assert proof.exact or proof.separable is False, f"the judge did not decide seed {seed}"
     for family in _HARD if math.isinf(C) else _SOFT:
         formulation = family(C=C) if family in _SOFT else family()

@@ -142,7 +142,7 @@ def _linear_witness(sample: Sample, deadline: float) -> Confirm | None:
     system = HullSystem(sample.X, sample.y, sample.intercept)
     found = system.nearest(deadline)
     # A number as written is within this of its float64 value, in the system's units.
-    rounding = EPS * (2 + np.abs(sample.origin[system.used]) / system.units)
+    rounding = EPS * (2 + np.abs(sample.origin[system.used]) / system.units) + math.ulp(0.0) / system.units
     if found is None or found[2] > _CLEARLY_APART + 4 * rounding.sum():
         return None
     pool, weights, _ = found

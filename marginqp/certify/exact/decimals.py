@@ -1,5 +1,6 @@
 """What a float64 stands for: the decimal that was typed, or its own binary value."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -36,17 +37,21 @@ def _fixed_point(values: Vector) -> tuple[Any, int] | None:
     return None
 
 
+def _first_then_distinct(values: Vector) -> Iterator[float]:
+    """The first few nearly always settle a search, which spares it a sort."""
+    yield from values[:64].tolist()
+    yield from np.unique(values).tolist()
+
+
 def all_typed(values: Any) -> bool:
     """Whether every float has at most TYPED_DIGITS significant digits. Fractions are passed over."""
     values = np.ravel(values)
     if values.dtype == object:
         values = np.array([value for value in values if isinstance(value, float)])
-    if not all(map(is_typed, values[:64].tolist())):  # spares computed data a sort
-        return False
     return (
         _small_integers(values)
         or bool(_fixed_point(values))
-        or all(map(is_typed, np.unique(values).tolist()))
+        or all(map(is_typed, _first_then_distinct(values)))
     )
 
 
@@ -76,10 +81,10 @@ def as_written(data: Dataset, kernel: Any) -> "Numbers | None":
     given = given_numbers(data, kernel)
     numbers = Numbers(all(map(all_typed, given)))
     for values in given:
-        if values.dtype != object:
-            values = np.unique(values).tolist() if numbers.decimal and not _small_integers(values) else []
-        if any(numbers.one(value) != rational(float(value)) for value in values):
-            return numbers
+        if values.dtype == object or (numbers.decimal and not _small_integers(values)):
+            distinct = values if values.dtype == object else _first_then_distinct(values)
+            if any(numbers.one(value) != rational(float(value)) for value in distinct):
+                return numbers
     return None
 
 

@@ -65,6 +65,20 @@ def test_a_primal_and_its_dual_are_equal_to_the_last_digit(name):
         assert primal.w == dual.w and np.array(primal.w, float) == pytest.approx(solution.w, abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(32))
+def test_both_sides_agree_on_extreme_data(seed):
+    random = np.random.default_rng(seed)
+    name, n = ("elastic_net", "huber_hinge", "l1", "pinball")[seed % 4], random.integers(3, 14)
+    X = random.integers(-3, 4, (n, 2)) * random.choice([1e-8, 0.1, 1e8]) + random.choice([0, 1e9])
+    data = mq.Dataset(X, np.resize([-1, 1], n), [1, 1, *random.choice([1, 0, 0.3, 1e-9, 1e9], n - 2)])
+    options = {"C": float(random.choice([1e-8, 0.1, 1e10])), "intercept": random.random() < 0.8}
+    primal, dual = (
+        mq.prove(unsolved(getattr(catalogue, each)(**options), data)) for each in (name, f"{name}_dual")
+    )
+    assert primal.lower == primal.upper == dual.lower == dual.upper
+    assert mq.recheck(primal, data) and mq.recheck(dual, data)
+
+
 def test_the_shape_decides_and_not_the_name():
     @mq.formulation
     def own(m, price=1.0):
