@@ -116,14 +116,14 @@ class Traced(np.ndarray):
     def flatten(self, order: Any = "C") -> Any:
         return self.ravel(order).copy()
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: Any) -> Any:  # type: ignore[override]
         return np.dot(self, other)
 
     def mean(self, axis: Any = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
         total = self.sum(axis, **options)
         return total / (self.size // total.size)
 
-    T = property(transpose)  # type: ignore[assignment]
+    T = property(transpose)
 
 
 class Count(int):
