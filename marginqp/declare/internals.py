@@ -48,6 +48,7 @@ __all__ = [
     "Solver",
     "SolverSolution",
     "Sum",
+    "Wrap",
     "keys",
 ]
 

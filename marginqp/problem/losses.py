@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import expit, xlog1py, xlogy
@@ -121,6 +121,8 @@ class Curve(ABC):
     """A smooth, increasing loss at weight 1. Its slope runs from 0 to `steepest`."""
 
     steepest = math.inf
+    #: The loss of s and its conjugate at a, as `derive` writes them, in the functions of its `algebra`.
+    formulas: ClassVar[tuple[str, str]]
 
     @abstractmethod
     def value(self, s: Vector) -> Vector: ...
@@ -140,6 +142,7 @@ class Logistic(Curve):
     """log(1 + exp(s))"""
 
     steepest = 1.0
+    formulas = "Softplus(s)", "-Entropy(a)"
 
     def value(self, s: Vector) -> Vector:
         return np.maximum(s, 0) + np.log1p(np.exp(-np.abs(s)))
@@ -160,6 +163,8 @@ class Logistic(Curve):
 class Exponential(Curve):
     """exp(s)"""
 
+    formulas = "Exp(s)", "XLogX(a) - a"
+
     def value(self, s: Vector) -> Vector:
         return np.exp(s)
 
@@ -174,6 +179,7 @@ class Power(Curve):
     """max(0, s)^p / p, for p > 1"""
 
     p: float
+    formulas = "Power(s, p) / p", "Power(Largest(0, a), p / (p - 1)) * (p - 1) / p"
 
     def value(self, s: Vector) -> Vector:
         return np.maximum(s, 0) ** self.p / self.p
