@@ -61,4 +61,6 @@ from .storage import save as save
 from .studies.crosscheck.crosscheck import crosscheck as crosscheck
 from .studies.crosscheck.report import CrossCheck as CrossCheck
 from .studies.crosscheck.textbook import check as check
+from .studies.derivation.derivation import Derivation as Derivation
+from .studies.derivation.derivation import derive as derive
 from .studies.verification.verify import verify as verify

@@ -1,11 +1,149 @@
 """Compare two formulations as symbolic forms."""
 
+import math
 from typing import Any
+
+import numpy as np
+
+from marginqp.core.errors import InputError
+from marginqp.declare.formulation import Family, Formulation
+from marginqp.studies.derivation import algebra as al
+from marginqp.studies.derivation import cases
+from marginqp.studies.derivation.algebra import Underivable
+from marginqp.studies.derivation.equivalence import compared
+from marginqp.studies.derivation.tracing import Open, Trace, is_number, trace
 
 
 def compare(a: Any, b: Any) -> tuple[bool, list[str]]:
     """Whether the two are proved to be one problem on all data, and otherwise how they differ.
 
-    Each is what `verify` was given: a family, a formulation, or a function that makes a formulation.
+    Each is what `verify` was given: a family, a formulation, or a function that makes a formulation. Such a
+    function is not traced. The sentences take a primal to be right, and otherwise the first.
     """
-    return False, []
+    if not all(isinstance(given, Family | Formulation) for given in (a, b)):
+        return False, []
+    fixed = [given for given in (a, b) if isinstance(given, Formulation)]
+    if len(fixed) == 2 and (a.intercept != b.intercept or a.kernel != b.kernel):
+        return False, []
+    families, settings = [cases.family_of(given) for given in (a, b)], _settings(a, b)
+    intercept = all(given.intercept for given in fixed)
+    try:
+        main = [trace(family, own, intercept) for family, own in zip(families, settings, strict=True)]
+        weighted = not any(map(_refuses_weights, main))
+        proved, differences = _compared(main, weighted)
+        held = [value for own in settings for value in own.values() if not isinstance(value, Open)]
+        if not proved or not all(
+            value is None or value == math.inf or isinstance(value, bool) for value in held
+        ):
+            return False, differences
+        return _other_cases(families, main, weighted)
+    except (Underivable, InputError):
+        return False, []
+
+
+def _settings(a: Family | Formulation, b: Family | Formulation) -> list[dict[str, Any]]:
+    """A parameter of both is one symbol, over the values that both allow, unless they were given apart."""
+    settings, values = (
+        [cases.main_settings(given) for given in (a, b)],
+        [cases.values_of(given) for given in (a, b)],
+    )
+    for name in settings[0].keys() & settings[1].keys():
+        given = [own[name] for side, own in zip((a, b), values, strict=True) if isinstance(side, Formulation)]
+        defaults = [own[name] for own in values]
+        if len(given) == 2 and not np.array_equal(*given):
+            settings[0][name], settings[1][name] = given
+        elif given and not (is_number(given[0]) or np.ndim(given[0])):
+            settings[0][name] = settings[1][name] = given[0]
+        elif any(isinstance(own[name], Open) for own in settings):
+            near = next((value for value in [*given, *defaults] if is_number(value) or np.ndim(value)), 1.0)
+            ranges = [cases.family_of(side).ranges.get(name) for side in (a, b)]
+            settings[0][name] = settings[1][name] = Open.of(name, near, *ranges)
+    # Numbers that one family alone has are one parameter under two names, as they are in the sweep.
+    first, second = (
+        [
+            name
+            for name, setting in own.items()
+            if name not in other and isinstance(setting, Open) and is_number(value[name])
+        ]
+        for own, other, value in zip(settings, settings[::-1], values, strict=True)
+    )
+    if isinstance(a, Family) and isinstance(b, Family) and len(first) == len(second) == 1:
+        ranges = [a.ranges.get(first[0]), b.ranges.get(second[0])]
+        settings[0][first[0]] = settings[1][second[0]] = Open.of(second[0], values[0][first[0]], *ranges)
+    return settings
+
+
+def _refuses_weights(found: Trace) -> bool:
+    """A declaration that never reads them takes weighted rows only if repeating a row changes nothing."""
+    statement = found.statement
+    if statement.is_dual:
+        capped = any(
+            c.over == al.ROWS and c.expr not in [-u for u in statement.variables]
+            for c in statement.constraints
+        )
+        counts = capped or any(al.axes(atom) == al.ROWS for atom in al.atoms_in(statement.objective))
+    else:
+        counts = any(e.has(al.RowSum) for e in statement.expressions)
+    return not found.reads_weights and (counts or al.SIZES[al.ROWS] in statement.names)
+
+
+def _compared(traces: list[Trace], weighted: bool) -> tuple[bool, list[str]]:
+    if not weighted:
+        traces = [found.unweighted() for found in traces]
+    proved, differences = compared(*traces)
+    return proved and not any(found.doubts or found.conditions for found in traces), differences
+
+
+def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> tuple[bool, list[str]]:
+    """Both sides of every branch that was followed: no intercept, an infinite cap, a None, a bool."""
+    tested = main[0].tested_finite | main[1].tested_finite
+    own = [
+        cases.switches(family, found.settings, tested) for family, found in zip(families, main, strict=True)
+    ]
+    shared = main[0].settings.keys() & main[1].settings.keys()
+    choices = {
+        name: [setting for setting in own[0][name] if isinstance(setting, Open) or setting in own[1][name]]
+        for name in own[0].keys() & own[1].keys()
+    }
+    if any(main[0].settings[name] != main[1].settings[name] for name in shared):
+        return False, []
+    # A switch that one side lacks must not matter, unless it is an option that is not in use.
+    for side, found in zip(own, main, strict=True):
+        choices |= {
+            name: side[name] for name in side.keys() - shared if isinstance(found.settings[name], Open | bool)
+        }
+    for case in cases.every_case(choices):
+        usual = [_traced(family, found, case, True) for family, found in zip(families, main, strict=True)]
+        without = [_traced(family, found, case, False) for family, found in zip(families, main, strict=True)]
+        # A declaration that writes out its own intercept refuses intercept=False.
+        refused = any(map(_keeps_intercept, usual, without))
+        for traces in [usual] * main[0].intercept + [without] * (not refused or not main[0].intercept):
+            known = [found for found in traces if found is not None]
+            if any(found.tested_finite - tested for found in known) or len(known) == 1:
+                return False, []
+            proved, differences = _compared(known, weighted) if known else (True, [])
+            if not proved:
+                where = [f"{name}={value}" for name, value in case.items() if not isinstance(value, Open)]
+                where += ["intercept=False"] * (traces is without)
+                return False, [f"with {' and '.join(where)}, {sentence}" for sentence in differences]
+    return True, []
+
+
+def _traced(family: Family, main: Trace, case: dict[str, Any], intercept: bool) -> Trace | None:
+    """None where the declaration refuses these parameters."""
+    settings = {name: case.get(name, setting) for name, setting in main.settings.items()}
+    if (settings, intercept) == (main.settings, main.intercept):
+        return main
+    try:
+        return trace(family, settings, intercept)
+    except InputError:
+        return None
+
+
+def _keeps_intercept(usual: Trace | None, without: Trace | None) -> bool:
+    if usual is None or without is None or usual.statement != without.statement:
+        return False
+    statement = usual.statement
+    if statement.is_dual:
+        return any(constraint.equality and not constraint.over for constraint in statement.constraints)
+    return any(not unknown.over for unknown in statement.variables)

@@ -80,10 +80,15 @@ def verify(
         notes.append(f"{per_row} has an entry for each row of your data, so no other instances were tried.")
         instances = 0
 
-    proved, differences = symbolic.compare(a, b)
+    proved, differences = symbolic.compare(a, b) if objective is None else (False, [])
     sweep = Sweep(values, Freedom.ROWS if maker else Freedom.VALUES if width else Freedom.WIDTH)
     sweep.run(instances_of(pairs, kinds, own, instances, seed))
     refuted = sweep.counterexample is not None
+    if differences and not refuted and (sweep.relation is None or len(differences) > 1):
+        # Two forms can differ and still agree, as when a constraint never binds.
+        notes += [f"Not proved, since in symbols {differences[0]}."] * (sweep.relation is None)
+        differences = []
+    differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]
     return Verification(
         (pairs[0].a.name, pairs[0].b.name),
         sweep.trials,

@@ -1,0 +1,6 @@
+"""The dual of a declaration, derived with the data and the parameters as symbols.
+
+`tracing` runs the declaration, `reading` turns its tree into a `Statement`, `slacks` brings in slacks,
+`lagrange` minimises the Lagrangian and `simplify` tidies the dual. `steps` and `source` write it down, and
+`check` tests it on numbers. `normal_form` and `differences` compare two statements.
+"""

@@ -1,0 +1,80 @@
+"""Which parameters are symbols, and the values at which a declaration takes another branch."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from marginqp.core.errors import InputError
+from marginqp.declare.formulation import Family, Formulation
+from marginqp.studies.derivation.algebra import Underivable
+from marginqp.studies.derivation.tracing import Open, Trace, is_number, trace
+
+#: Each switch doubles the work.
+MOST_CASES = 32
+
+
+def family_of(given: Family | Formulation) -> Family:
+    return given if isinstance(given, Family) else given.family
+
+
+def values_of(given: Family | Formulation) -> dict[str, Any]:
+    """The parameters of a formulation, or a family's defaults, with 1 where it has none."""
+    if isinstance(given, Formulation):
+        return dict(given.parameters)
+    return {
+        name: 1.0 if p.default is p.empty else p.default for name, p in given.signature.parameters.items()
+    }
+
+
+def main_settings(given: Family | Formulation) -> dict[str, Any]:
+    """Every number is a symbol. So is a C that a family leaves as None, or a cap that it leaves infinite."""
+    family, settings = family_of(given), values_of(given)
+    for name, value in settings.items():
+        default = isinstance(given, Family) and (value is math.inf or (value is None and name == "C"))
+        per_row = isinstance(value, np.ndarray | list) and np.ndim(value) == 1
+        if default or per_row or is_number(value):
+            settings[name] = Open.of(name, value, family.ranges.get(name))
+    return settings
+
+
+def traced_as_far_as_possible(given: Family | Formulation, intercept: bool) -> Trace:
+    """A parameter that cannot be a symbol, such as an exponent, is held at its value."""
+    family, settings, values = family_of(given), main_settings(given), values_of(given)
+    try:
+        return trace(family, settings, intercept)
+    except (Underivable, InputError) as error:
+        names = [name for name in settings if isinstance(settings[name], Open) and is_number(values[name])]
+        for held in [*([name] for name in names), *[names] * (len(names) > 1)]:
+            try:
+                return trace(family, settings | {name: values[name] for name in held}, intercept)
+            except (Underivable, InputError):
+                continue
+        raise error from None
+
+
+def switches(
+    family: Family, settings: Mapping[str, Any], tested_finite: frozenset[str]
+) -> dict[str, list[Any]]:
+    """For each parameter that may be None, infinite or a bool: its settings, with the given one first."""
+    found: dict[str, list[Any]] = {}
+    for name, setting in settings.items():
+        allowed, default = family.ranges.get(name), family.signature.parameters[name].default
+        infinite = allowed is None or (allowed.high, allowed.ends[1]) == (math.inf, "]")
+        others: list[Any] = [None] * (default is None)
+        others += [math.inf] * (setting is math.inf or (name in tested_finite and infinite))
+        if isinstance(setting, bool):
+            found[name] = [setting, not setting]
+        elif others and (setting is None or setting is math.inf or isinstance(setting, Open)):
+            symbol = setting if isinstance(setting, Open) else Open.of(name, 1.0, allowed)
+            found[name] = [setting, *(other for other in [symbol, *others] if other is not setting)]
+    return found
+
+
+def every_case(choices: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    if math.prod(map(len, choices.values())) > MOST_CASES:
+        raise Underivable(f"the switches {', '.join(choices)} make more than {MOST_CASES} problems")
+    for case in itertools.product(*choices.values()):
+        yield dict(zip(choices, case, strict=True))

@@ -1,0 +1,113 @@
+"""Test a derivation on numbers. Clarabel solves both declarations as written, through CVXPY alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.errors import InputError
+from marginqp.data.dataset import Dataset
+from marginqp.data.kernels import Linear
+from marginqp.data.sample import Sample
+from marginqp.declare.formulation import Family
+from marginqp.declare.internals import CVXPY_LOCK, Compiled
+from marginqp.declare.model import Model
+from marginqp.studies.derivation import algebra as al
+from marginqp.studies.derivation.lagrange import Duality
+from marginqp.studies.derivation.tracing import Open, Trace, data_values
+from marginqp.studies.derivation.values import evaluated
+
+_ROWS, _COLUMNS = 12, 3
+#: Clarabel's optima are good to about 1e-8, and its points to the square root of that.
+_OPTIMA_APART, _POINTS_APART = 1e-6, 2e-3
+
+
+@dataclass(frozen=True)
+class Checked:
+    instances: int
+    #: The largest relative difference between the two optima.
+    gap: float
+
+
+def check(family: Family, derived: Family, found: Trace, duality: Duality) -> Checked:
+    """Raises `Underivable` unless the optima agree and w is what its formula gives."""
+    gaps = []
+    for data, parameters in _instances(found):
+        one, model = _solved(family(**parameters, intercept=found.intercept), data)
+        try:
+            other, _ = _solved(derived(**parameters, intercept=found.intercept), data)
+        except InputError as error:
+            raise al.Underivable(f"CVXPY does not take the derived problem ({error})") from None
+        if one.status == other.status == cp.OPTIMAL:
+            # The solver's own values, since rounding may put its point a last digit outside a domain.
+            value, found_value = float(one.solution.opt_val), float(other.solution.opt_val)
+            gaps.append(abs(value - found_value) / max(1.0, abs(value)))
+            if not gaps[-1] <= _OPTIMA_APART:
+                raise al.Underivable(
+                    f"its optimum on test data is {value:.8g}, and the derived one {found_value:.8g}"
+                )
+            _check_w(duality, found, data, parameters, model, other)
+        elif cp.OPTIMAL in (one.status, other.status) and {cp.INFEASIBLE, cp.UNBOUNDED} & {
+            one.status,
+            other.status,
+        }:
+            raise al.Underivable(
+                f"on test data it is {one.status}, and the derived problem is {other.status}"
+            )
+        if len(gaps) == 3:
+            break
+    if not gaps:
+        raise al.Underivable("it has no optimum on any test data, so a derivation could not be checked")
+    return Checked(len(gaps), max(gaps))
+
+
+def _instances(found: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
+    """Classes that overlap, and classes that are apart."""
+    random = np.random.default_rng(0)
+    for distance in (0.5, 3.0, 1.0, 4.0, 0.2, 5.0):
+        y = np.where(np.arange(_ROWS) < 7, 1.0, -1.0)
+        X = random.normal(size=(_ROWS, _COLUMNS)) + distance * y[:, None] * random.uniform(0.5, 1, _COLUMNS)
+        weights = random.uniform(0.5, 2, _ROWS) if found.reads_weights else None
+        parameters = {
+            k: s.drawn(random, _ROWS) if isinstance(s, Open) else s for k, s in found.settings.items()
+        }
+        values = data_values(X, y, np.ones(_ROWS) if weights is None else weights)
+        values |= {s.symbol: parameters[k] for k, s in found.settings.items() if isinstance(s, Open)}
+        if all(_holds(condition, values) for condition in found.conditions):
+            yield Dataset(X, y, weights), parameters
+
+
+def _holds(condition: Any, values: dict[Any, Any]) -> bool:
+    return bool(condition.func(*(float(np.sum(evaluated(side, values))) for side in condition.args)))
+
+
+def _solved(formulation: Any, data: Dataset) -> tuple[Any, Model]:
+    model = Model(Sample.of(data, Linear(), formulation.intercept))
+    with CVXPY_LOCK:
+        problem = formulation.declare(model)
+    with np.errstate(all="ignore"):
+        Compiled.of(problem, cp.CLARABEL).solve({})
+    return problem, model
+
+
+def _check_w(
+    duality: Duality, found: Trace, data: Dataset, parameters: dict[str, Any], model: Model, dual: cp.Problem
+) -> None:
+    formula = duality.formulas.get(duality.primal.w)
+    if formula is None or not model.uses("w") or duality.primal.w.name != "w":  # type: ignore[union-attr]
+        return
+    values = data_values(data.X, data.y, data.weights)
+    values |= {
+        s.symbol: np.reshape(parameters[k], (-1, 1)) for k, s in found.settings.items() if isinstance(s, Open)
+    }
+    solved = {variable.name(): variable.value for variable in dual.variables()}
+    for unknown in duality.dual.variables:
+        value = solved[unknown.name if unknown.name in solved else "alpha"]
+        values[unknown] = np.reshape(value, (1, -1) if unknown.over == al.COLUMNS else (-1, 1))
+    if formula.atoms(al.Name) <= set(values):
+        with np.errstate(all="ignore"):
+            w = np.ravel(evaluated(formula, values))
+        if np.linalg.norm(w - model.w.value) > _POINTS_APART * max(1.0, float(np.linalg.norm(w))):
+            raise al.Underivable("on test data the formula for w does not give the primal's w")

@@ -1,0 +1,161 @@
+"""`derive`: the dual of a formulation, step by step."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from marginqp.core.errors import InputError
+from marginqp.core.files import write_atomically
+from marginqp.core.tables import Table, Tabular, encodable, printable
+from marginqp.declare.formulation import Family, Formulation, as_formulation
+from marginqp.studies.derivation import cases
+from marginqp.studies.derivation.algebra import Underivable
+from marginqp.studies.derivation.branches import Branch, whole_source
+from marginqp.studies.derivation.check import Checked
+from marginqp.studies.derivation.page import LatexWriter, MarkdownWriter, Step, Writer
+from marginqp.studies.derivation.source import compiled
+from marginqp.studies.derivation.steps import steps
+
+_DOCUMENT = r"""\documentclass{article}
+\usepackage[margin=22mm]{geometry}
+\usepackage{amsmath}
+\begin{document}
+%s\end{document}
+"""
+
+
+def derive(family: Family | Formulation, *, weights: bool = True) -> "Derivation":
+    """The dual of a primal, or the primal of a dual, with the data and the parameters as symbols.
+
+    A formulation, such as `hinge(lam=1)` or `soft_margin(intercept=False)`, chooses the branch that is shown.
+    Its numbers stay symbols. With `weights=False`, every row counts once.
+    """
+    given = family if isinstance(family, Family) else as_formulation(family)
+    try:
+        found = cases.traced_as_far_as_possible(given, getattr(given, "intercept", True))
+        return Derivation(cases.family_of(given), Branch.of(cases.family_of(given), found, weights), weights)
+    except Underivable as error:
+        raise _refusal(given.name, error) from None
+
+
+def _refusal(name: str, error: Underivable) -> InputError:
+    return InputError(
+        f"{name} cannot be derived in symbols: {error}. For the dual on one data set, in numbers, use "
+        f"mq.dualize({name}().problem(data))."
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Derivation(Tabular):
+    """The steps from a problem to its dual. Print it, or show it in a notebook."""
+
+    family: Family
+    #: The branch of the declaration that is shown.
+    branch: Branch
+    weights: bool
+
+    @property
+    def checked(self) -> Checked:
+        """On how many data sets the two optima were compared, and how far apart they were."""
+        return self.branch.checked
+
+    @cached_property
+    def dual(self) -> Family:
+        """The derived problem, as a formulation with the same parameters."""
+        return compiled(self.source, self.branch.name)
+
+    @cached_property
+    def source(self) -> str:
+        """The Python of `dual`. Each branch of the declaration is derived and checked for it."""
+        try:
+            return whole_source(self.family, self.branch, self.weights)
+        except Underivable as error:
+            raise _refusal(self.family.name, error) from None
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps(self.branch.found, self.branch.duality)
+
+    @property
+    def notes(self) -> list[str]:
+        count, digits = self.checked.instances, int(-math.log10(max(self.checked.gap, 1e-16)))
+        sets = f"{count} data set{'s' * (count > 1)}"
+        notes = [f"Checked with Clarabel on {sets}: the two optima agree to {digits} digits."]
+        if doubts := self.branch.found.doubts:
+            notes.append(
+                f"It may hold only near the parameters given, and for data like the test data: {doubts[0]}."
+            )
+        return notes
+
+    def _sections(self, kind: type[Writer]) -> list[tuple[str, str]]:
+        writer = kind(self.branch.found.takes_kernel)
+        return [(f"{number}. {step.title}", writer.body(step)) for number, step in enumerate(self.steps, 1)]
+
+    def tables(self) -> list[Table]:
+        sections = [
+            Table(title, (), (), [body + "\n" * ("\n" not in body)]) for title, body in self._sections(Writer)
+        ]
+        return [*sections, Table("", (), (), self.notes)]
+
+    def __str__(self) -> str:
+        sections = [f"{title}\n{body}" for title, body in self._sections(Writer)]
+        return encodable(printable("\n\n".join([*sections, "\n".join(self.notes)])))
+
+    __repr__ = __str__
+
+    def to_markdown(self) -> str:
+        sections = [f"### {title}\n\n{body}" for title, body in self._sections(MarkdownWriter)]
+        return (
+            "\n\n".join([*sections, *(note.replace("_", r"\_").replace("<", "&lt;") for note in self.notes)])
+            + "\n"
+        )
+
+    def to_latex(self, document: bool = False) -> str:
+        """To paste into a paper that uses amsmath or, with `document`, to compile as it is."""
+        sections = [f"\\subsection*{{{title}}}\n{body}\n" for title, body in self._sections(LatexWriter)]
+        text = "\n".join(sections) + "".join(f"% {note}\n" for note in self.notes)
+        return _DOCUMENT % text if document else text
+
+    def _repr_markdown_(self) -> str:
+        return self.to_markdown()
+
+    def _repr_html_(self) -> None:  # type: ignore[override]
+        """A notebook would prefer HTML to the Markdown, whose mathematics it typesets."""
+
+    def to_dict(self) -> dict[str, Any]:
+        pairs = zip(self.steps, self._sections(Writer), self._sections(LatexWriter), strict=True)
+        return {
+            "formulation": self.family.name,
+            "derived": "primal" if self.branch.duality.given.is_dual else "dual",
+            "steps": [
+                {"title": step.title, "text": text[1], "latex": latex[1]} for step, text, latex in pairs
+            ],
+            "source": self.source,
+            "checked": vars(self.checked),
+            "notes": self.notes,
+        }
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a .tex document, .md, .txt or .json, or the derived formulation as .py."""
+        writers = {
+            ".tex": lambda: self.to_latex(document=True),
+            ".md": self.to_markdown,
+            ".txt": lambda: f"{self}\n",
+            ".json": lambda: json.dumps(self.to_dict()),
+            ".py": lambda: self.source,
+        }
+        if (suffix := Path(path).suffix.lower()) not in writers:
+            raise InputError(
+                f"Cannot save a derivation as {path}. End the name with one of {', '.join(writers)}."
+            )
+        if Path(path).resolve() == Path(self.family.declare.__code__.co_filename).resolve():
+            raise InputError(
+                f"{path} declares {self.family.name}, and would be overwritten. Name another file."
+            )
+        text = writers[suffix]()
+        with write_atomically(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,110 @@
+"""Whether two traced declarations are one problem: a primal and its dual, or two of either."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from sympy import S
+
+from marginqp.studies.derivation import algebra as al
+from marginqp.studies.derivation.algebra import ROWS, Expr, Underivable, Y
+from marginqp.studies.derivation.differences import differences
+from marginqp.studies.derivation.lagrange import dualized, standard_form
+from marginqp.studies.derivation.normal_form import completed, intercept_of, same
+from marginqp.studies.derivation.notation import WORDS
+from marginqp.studies.derivation.simplify import Simplifier
+from marginqp.studies.derivation.slacks import with_entropies
+from marginqp.studies.derivation.statement import Statement, part_with
+from marginqp.studies.derivation.tracing import Trace
+
+
+@dataclass(frozen=True)
+class _Dual:
+    """A declared dual, or the dual of a declared primal, whose w is then a function of sum alpha y x."""
+
+    statement: Statement
+    declared: bool
+    #: What a unit of b adds to every score. None if it is not one number.
+    b_unit: Expr | None
+    #: Whether it rests on no sign that the parameters' ranges leave open.
+    certain: bool
+
+    @classmethod
+    def of(cls, found: Trace) -> "_Dual":
+        if found.statement.is_dual:
+            return cls(completed(Simplifier(with_entropies(found.statement)).run()), True, S.One, True)
+        duality = dualized(found)
+        b, unit = intercept_of(duality.primal), S.One
+        if duality.primal.w is None:
+            raise Underivable("it holds no plane")
+        pulls = {step.unknown: step.pull for step in duality.stationarity}
+        if b in pulls:
+            scores = al.total(ROWS, al.combination_in(pulls[duality.primal.w])[0])
+            unit = al.ratio(part_with(pulls[b], lambda monomial: monomial in al.split(scores)), scores)
+        return cls(completed(duality.dual), False, unit, not duality.assumed)
+
+    def spellings(self, other: "_Dual") -> Iterator[Statement]:
+        """A declared dual may scale its multipliers, or put the labels in them."""
+        yield self.statement
+        if self.declared and len(own := self.statement.combined_variables) == 1:
+            for signed in (self.statement, self.statement.changed({own[0]: Y * own[0]})):
+                for scale in dict.fromkeys([S.One, *_scales(signed, other.statement)]):
+                    if al.known_sign(scale) == 1 and (scale != 1 or signed is not self.statement):
+                        yield completed(signed.changed({own[0]: scale * own[0]}))
+
+
+def _scales(one: Statement, other: Statement) -> Iterator[Expr]:
+    """The factors on alpha that would make the caps agree, or the linear terms."""
+    for own, theirs in zip(one.combined_variables, other.combined_variables, strict=False):
+        for cap, wanted in zip(one.bounds(own, 1), other.bounds(theirs, 1), strict=False):
+            yield from [al.tidy(cap / wanted)] * (wanted != 0)
+        gain, wanted = (
+            al.slope(part_with(s.objective, lambda m: not al.atoms_in(m)), u)
+            for s, u in ((one, own), (other, theirs))
+        )
+        yield from [al.tidy(wanted / gain)] if gain != 0 else []
+
+
+def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
+    """Whether they are proved the same, and otherwise what `given` would have to change."""
+    if right.statement.is_dual and not given.statement.is_dual:
+        right, given = given, right
+    if right.statement == given.statement:
+        return True, []
+    primals = []
+    if not given.statement.is_dual:
+        forms = [standard_form(found) for found in (right, given)]
+        primals = [form[0] for form in forms]
+        if same(*primals):
+            return not any(form[2].assumed for form in forms), []
+    try:
+        one, other = _Dual.of(right), _Dual.of(given)
+    except Underivable:
+        return False, differences(*primals) if primals else []
+    if _agree(one, other) or _agree_as_primals(one, other, given):
+        if one.b_unit is None or other.b_unit is None:
+            return False, []
+        if (ratio := al.tidy(other.b_unit / one.b_unit)) != 1:
+            return False, ["b is negated" if ratio == -1 else f"b is scaled by {WORDS.of(1 / ratio)}"]
+        return one.certain and other.certain, []
+    flipped = other.statement.changed({alpha: -alpha for alpha in other.statement.combined_variables})
+    if same(one.statement, completed(flipped)):
+        # In a declared dual, the same value comes from multipliers of the other sign.
+        return False, [] if one.declared == other.declared is True else ["w is negated"]
+    if primals:
+        return False, differences(*primals)
+    return False, differences(one.statement, other.statement)
+
+
+def _agree(one: _Dual, other: _Dual) -> bool:
+    return any(same(one.statement, spelling) for spelling in other.spellings(one))
+
+
+def _agree_as_primals(one: _Dual, other: _Dual, given: Trace) -> bool:
+    """The dual of a dual's primal is the same problem, in the form that we would have given it."""
+    with suppress(Underivable):
+        if other.declared and len(other.statement.variables) != len(one.statement.variables):
+            primal = dualized(given)
+            again = _Dual.of(replace(given, statement=primal.dual))
+            return again.certain and not primal.assumed and same(one.statement, again.statement)
+    return False

@@ -1,0 +1,242 @@
+"""A statement as the Python of a declaration."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Add, Mul, S
+
+from marginqp.declare.formulation import Family
+from marginqp.declare.parameters import Range
+from marginqp.studies.derivation import algebra as al
+from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, X, Y
+from marginqp.studies.derivation.lagrange import is_balance
+from marginqp.studies.derivation.notation import (
+    Score,
+    arranged,
+    fraction,
+    gram_weights,
+    ordered_terms,
+    unsigned,
+    with_scores,
+)
+from marginqp.studies.derivation.statement import Constraint, Statement
+
+_WIDTH = 106
+_MODEL = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights", al.SIZES[ROWS]: "m.n", al.SIZES[COLUMNS]: "m.d"}
+_MODEL |= {al.CLASSES[1]: "(1.0 * (m.y > 0))", al.CLASSES[-1]: "(1.0 * (m.y < 0))"}
+_CALLS = {al.Square: "cp.square", al.Abs: "cp.abs", al.Peak: "cp.max", al.Exp: "cp.exp", al.Log: "cp.log"}
+_CALLS |= {al.Softplus: "cp.logistic", al.Largest: "cp.maximum", sympy.log: "np.log", sympy.exp: "np.exp"}
+_CALLS |= {sympy.Abs: "np.abs"}
+_RANGES = {
+    Range(0, math.inf): "mq.Positive",
+    Range(0, math.inf, "(]"): "mq.PositiveOrInfinite",
+    Range(0, math.inf, "[)"): "mq.NonNegative",
+}
+
+
+class Python:
+    """Writes the body of a declaration. Without an `intercept`, y_i w.x_i alone is the margin."""
+
+    def __init__(self, statement: Statement, parameters: Iterable[str], intercept: bool = True) -> None:
+        self.statement, self.intercept = statement, intercept
+        self.names = {unknown: unknown.name for unknown in statement.variables}
+        self.shared = {unknown: f"m.{name}" for name in ("w", "b") if (unknown := getattr(statement, name))}
+        self.names |= self.shared
+        weighing = statement.combined_variables if statement.is_dual else []
+        self.alpha = weighing[0] if len(weighing) == 1 else None
+        if self.alpha is not None and "a" not in {*parameters, *self.names.values()}:
+            self.names[self.alpha] = "a"
+
+    def body(self, from_b: Name | None) -> list[str]:
+        """`from_b` is the intercept of the problem that this one was derived from."""
+        statement, lines = self.statement, []
+        for unknown in statement.variables:
+            size = {ROWS: "m.n, ", COLUMNS: "m.d, ", "": ""}[unknown.over]
+            made = "m.alpha" if unknown == self.alpha else f'cp.Variable({size}name="{unknown.name}")'
+            lines += [f"{self.names[unknown]} = {made}"] * (unknown not in self.shared)
+        declared = [c for c in statement.constraints if not c.implied]
+        listed = [self._constraint(c, from_b) for c in sorted(declared, key=is_balance)]
+        objective = self.of(with_scores(_with_entr(statement.objective), statement.b))
+        constraints = listed[0][1:] if len(listed) == 1 and listed[0][0] == "*" else f"[{', '.join(listed)}]"
+
+        def last() -> str:
+            rest = f", {constraints}" if listed else ""
+            sense = "Minimize" if statement.sense > 0 else "Maximize"
+            return f"return cp.Problem(cp.{sense}({objective}){rest})"
+
+        if len(last()) > _WIDTH and len(objective) > 2 * len("objective"):
+            lines, objective = [*lines, f"objective = {objective}"], "objective"
+        if len(last()) > _WIDTH:
+            lines, constraints = [*lines, f"constraints = {constraints}"], "constraints"
+        return [*lines, last()]
+
+    def _constraint(self, constraint: Constraint, from_b: Name | None) -> str:
+        if from_b is not None and constraint.origin == from_b and is_balance(constraint):
+            return f"*m.balanced({self.of(al.leading(constraint.expr).args[0] / Y)})"
+        left, relation, right = arranged(constraint, self.statement.b).items
+        return f"{self.of(left)} {'==' if relation == '=' else relation} {self.of(right)}"
+
+    def of(self, e: Expr) -> str:
+        weights, rest = al.combination_in(e) if al.variables(e) and al.axes(e) == COLUMNS else (0, e)
+        text = ""
+        if weights != 0:
+            text = f" + m.combination({self._by_rows(weights * Y)})"
+        if rest != 0 or not text:
+            for minus, term in ordered_terms(Add(*map(unsigned, Add.make_args(rest)), evaluate=False)):
+                text += (" - " if minus else " + ") + self._product(term)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+    def _by_rows(self, e: Expr) -> str:
+        e = al.combined(e)
+        return self.of(e) if al.axes(e) else f"{self._closed(e)} * np.ones(m.n)"
+
+    def _closed(self, e: Expr) -> str:
+        return (
+            f"({self.of(e)})"
+            if e.is_Add or e.is_Mul or (e.is_Pow and e.exp != S.Half) or (e.is_Rational and not e.is_Integer)
+            else self.of(e)
+        )
+
+    def _product(self, term: Expr) -> str:
+        above, below, rest = fraction(term)
+        if len(rest) == 1 and al.variables(rest[0]):
+            text = self._factor(rest[0])
+            if self._is_score(rest[0]):
+                text = "m.margins" if Y in above else "cp.multiply(m.y, m.margins)"
+                above = [f for f in above if f != Y]
+            vector = Mul(*(f for f in above if al.axes(f)))
+            if vector != 1:
+                text = f"cp.multiply({self.of(vector)}, {text})"
+            elif " @ " in text and isinstance(rest[0], al.Sum) and len(above) > 1:
+                text = f"({text})"
+            factors = [*(self._factor(f) for f in above if not al.axes(f)), text]
+        else:
+            factors = [self._factor(f) for f in above + rest] or ["1"]
+            if len(factors) > 1:
+                factors = [f"({f})" if " @ " in f else f for f in factors]
+        lower = " * ".join(map(self._factor, below))
+        return " * ".join(factors) + (
+            f" / ({lower})" if len(below) > 1 or " @ " in lower else f" / {lower}" if below else ""
+        )
+
+    def _is_score(self, e: Expr) -> bool:
+        w = self.statement.w
+        return isinstance(e, Score) or (not self.intercept and w is not None and e == al.ColumnSum(w * X))
+
+    def _factor(self, e: Expr) -> str:
+        if isinstance(e, Name):
+            if e.role == "parameter":
+                return f"m.per_row({e.name})" if e.over else e.name
+            array, _, key = e.name.partition(".")
+            return self.names.get(e) or _MODEL.get(e) or (f"m.{array}[{key!r}]" if key else f"m.{array}")
+        if e.is_Number:
+            return str(e) if e.is_Integer else repr(float(e))
+        if e.is_Add:
+            return f"({self.of(e)})"
+        if isinstance(e, Score):
+            return "cp.multiply(m.y, m.margins)"
+        if isinstance(e, al.Sum):
+            return self._sum(e)
+        first = self.of(e.args[0])
+        if e.is_Pow:
+            return (
+                f"np.sqrt({first})" if e.exp == S.Half else f"{self._closed(e.base)} ** {self._closed(e.exp)}"
+            )
+        if isinstance(e, al.Power):
+            call = {S.Half: "sqrt", S(-1): "inv_pos"}.get(e.args[1])
+            return f"cp.{call}({first})" if call else f"cp.power({first}, {self.of(e.args[1])})"
+        if isinstance(e, al.Norm):
+            call = {S.One: "norm1", S(2): "norm", S.Infinity: "norm_inf"}.get(e.args[1])
+            return f"cp.{call}({first})" if call else f"cp.pnorm({first}, {self.of(e.args[1])})"
+        if isinstance(e, al.Entropy):
+            return f"(cp.entr({first}) + cp.entr({self.of(al.combined(1 - e.args[0]))}))"
+        if isinstance(e, al.Largest) and len(e.args) == 2 and e.args[0] == 0:
+            return f"cp.pos({self.of(e.args[1])})"
+        return f"{_CALLS.get(e.func, 'cp.entr')}({', '.join(map(self.of, e.args))})"
+
+    def _sum(self, e: Expr) -> str:
+        (inner,) = e.args
+        if (weights := gram_weights(e)) is not None:
+            return f"m.gram_form({self._by_rows(weights * Y)})"
+        if isinstance(inner, al.Square):
+            return f"cp.sum_squares({self.of(inner.args[0])})"
+        if X in Mul.make_args(inner):
+            rest = (
+                self._closed(inner / X)
+                if inner != X
+                else "np.ones(m.n)"
+                if e.over == ROWS
+                else "np.ones(m.d)"
+            )
+            return f"({rest} @ m.X)" if e.over == ROWS else f"(m.X @ {rest})"
+        held = Mul(*(f for f in Mul.make_args(inner) if al.variables(f)))
+        if held == 1:
+            return f"{self._closed(inner)}.sum()"
+        if self._is_score(held) and Y in Mul.make_args(inner):
+            held *= Y
+        weights = inner / held
+        return f"cp.sum({self.of(held)})" if weights == 1 else f"{self._closed(weights)} @ {self.of(held)}"
+
+
+class _Entr(al.Atom):
+    """CVXPY has -s log(s), and not its negative."""
+
+
+def _with_entr(e: Expr) -> Expr:
+    return al.rebuilt(e, {atom: -_Entr(*atom.args) for atom in e.atoms(al.XLogX)})
+
+
+def declaration(name: str, family: Family, branches: Sequence[tuple[str, list[str]]]) -> str:
+    """A module with one formulation, which has the family's parameters. The last branch needs no test."""
+    signature = ["m: mq.Model"]
+    for key, parameter in family.signature.parameters.items():
+        signature += ["*"] * (parameter.kind is parameter.KEYWORD_ONLY and "*" not in signature)
+        hint = "" if parameter.annotation is parameter.empty else _annotation(family.ranges.get(key))
+        hint += " | None" * bool(hint and parameter.default is None)
+        default = "" if parameter.default is parameter.empty else literal(parameter.default)
+        signature.append(key + hint + (default and (" = " if hint else "=")) + default)
+    bodies = [body for _, body in branches if not body[0].startswith("raise")]
+    common = [
+        line
+        for line in bodies[0][:-1]
+        if all(line in body for body in bodies) and ("m.alpha" in line or "cp.Variable" in line)
+    ]
+    lines = list(common)
+    for test, body in branches:
+        own = [line for line in body if line not in common]
+        lines += [f"if {test}:", *(f"    {line}" for line in own)] if test else own
+    code = f"@mq.formulation\ndef {name}({', '.join(signature)}) -> cp.Problem:\n"
+    code += "".join(f"    {line}\n" for line in lines)
+    standard = "import math\n" * ("math." in code) + "from typing import Annotated\n" * ("Annotated[" in code)
+    imports = [
+        standard,
+        "import cvxpy as cp\n" + "import numpy as np\n" * ("np." in code),
+        "import marginqp as mq\n",
+    ]
+    return "\n".join(filter(None, imports)) + "\n\n" + code
+
+
+def _annotation(allowed: Range | None) -> str:
+    if allowed is None:
+        return ""
+    written = f'Annotated[float, mq.Range({literal(allowed.low)}, {literal(allowed.high)}, "{allowed.ends}")]'
+    return f": {_RANGES.get(allowed, written)}"
+
+
+def literal(value: Any) -> str:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, float) and math.isinf(value):
+        return "math.inf" if value > 0 else "-math.inf"
+    if not (value is None or isinstance(value, bool | int | float | str | list | tuple)):
+        raise al.Underivable(f"the parameter value {value!r} cannot be written as Python")
+    return repr(value)
+
+
+def compiled(source: str, name: str) -> Family:
+    """The formulation in a module that `declaration` wrote."""
+    scope: dict[str, Any] = {"__name__": "derived"}
+    exec(compile(source, f"<{name}>", "exec"), scope)
+    return scope[name]

@@ -1,0 +1,336 @@
+"""Numbers and arrays that keep a symbolic twin of each result computed from them.
+
+They are not floats or arrays, so nothing can read one unseen. CVXPY may, and the twin of its constant is then
+found by value. Any other reader could branch on the value, which is recorded as a doubt.
+"""
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import sympy
+from sympy import S
+
+from marginqp.studies.derivation import algebra as al
+from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, X, Y
+from marginqp.studies.derivation.values import number
+
+#: Entry (i, k) of X X' and of the identity. In an n x n matrix, a name that ends in ' belongs to row k.
+GRAM, IDENTITY = Name("gram", "data", ROWS), Name("identity", "data", ROWS)
+
+_COMPARISONS = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_COMPARISONS |= {"eq": "equal", "ne": "not_equal"}
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
+_ARITHMETIC |= {"matmul": "matmul", "floordiv": "floor_divide", "mod": "remainder"}
+_TWINS: dict[Any, Callable[..., Expr]] = {
+    **{
+        getattr(np, _ARITHMETIC[name]): getattr(operator, name)
+        for name in ("add", "sub", "mul", "truediv", "pow")
+    },
+    np.negative: operator.neg,
+    np.positive: operator.pos,
+    np.sqrt: sympy.sqrt,
+    np.log: sympy.log,
+    np.exp: sympy.exp,
+    np.square: lambda e: e**2,
+    np.reciprocal: lambda e: 1 / e,
+}
+_RELATIONS = {getattr(np, ufunc): getattr(operator, name) for name, ufunc in _COMPARISONS.items()}
+
+
+class Tape:
+    """What one run of a declaration computed from the data and the parameters."""
+
+    def __init__(self, y: Any, d: int) -> None:
+        self.y, self.d = y, d
+        self._twins: dict[Any, Expr] = {}
+        #: The branches that were taken, as relations between symbols.
+        self.conditions: list[Expr] = []
+        self.doubts: list[str] = []
+        #: The parameters that were compared with infinity, and those whose sign is only their default's.
+        self.tested_finite: set[str] = set()
+        self.guessed: set[Name] = set()
+
+    def traced(self, value: Any, twin: Expr) -> "Traced":
+        if twin.free_symbols:
+            self._twins.setdefault(_key(value), twin)
+        kind = Traced if np.ndim(value) else Count if np.asarray(value).dtype.kind == "i" else Number
+        return kind(self, value, twin)
+
+    def twin_of(self, value: Any) -> Expr | None:
+        return self._twins.get(_key(value))
+
+    def axis(self, size: int) -> tuple[str, Expr] | None:
+        """What a dimension of this size runs over, and 1 for the entries that it has."""
+        known = {int((self.y == label).sum()): (ROWS, member) for label, member in al.CLASSES.items()}
+        return (known | {1: ("", S.One), len(self.y): (ROWS, S.One), self.d: (COLUMNS, S.One)}).get(size)
+
+    def summed(self, e: Expr, size: int) -> Expr | None:
+        axis = self.axis(size)
+        return None if axis is None else al.total(axis[0], axis[1] * e)
+
+    def escaped(self, twin: Expr) -> None:
+        frame: Any = sys._getframe(1)
+        while (module := frame.f_globals.get("__name__", "")) == __name__ or module.startswith("numpy"):
+            frame = frame.f_back
+        if twin.free_symbols and not module.startswith("cvxpy"):
+            names = ", ".join(sorted({_SPOKEN.get(s, f"{s}") for s in twin.free_symbols}))
+            self.doubts.append(f"line {frame.f_lineno} uses {names} in a way that cannot be followed")
+
+    def branched(self, relation: Callable[..., Any], left: Expr, right: Expr, outcome: bool) -> bool:
+        held = left.free_symbols | right.free_symbols
+        if left.is_infinite or right.is_infinite:
+            self.tested_finite |= {name.name for name in held}
+        elif held:
+            outcomes = {relation(sign, 0) for sign in _possible_signs(left - right)}
+            if len(outcomes) > 1 or held & self.guessed:
+                taken = sympy.Rel(left, right, relation.__name__, evaluate=False)
+                self.conditions.append(taken if outcome else taken.negated)
+        return outcome
+
+
+_SPOKEN = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights"} | dict.fromkeys(al.CLASSES.values(), "m.y")
+
+
+def _possible_signs(e: Expr) -> list[int]:
+    if sign := al.known_sign(e):
+        return [sign]
+    return [0, sign] if (sign := al.known_sign(e, False)) else [-1, 0, 1]
+
+
+def _key(value: Any) -> Any:
+    array = np.squeeze(np.asarray(value, dtype=float)) + 0.0
+    return float(array.flat[0]) if (array == array.flat[0]).all() else (array.shape, array.tobytes())
+
+
+def other_row(e: Expr) -> Expr:
+    """With the two rows of an entry of an n x n matrix swapped."""
+    if isinstance(e, Name) and e.over == ROWS and e not in (GRAM, IDENTITY):
+        name = e.name[:-1] if e.name.endswith("'") else e.name + "'"
+        return Name(name, e.role, ROWS, **({"positive": True} if e.is_positive else {}))
+    return e.func(*map(other_row, e.args)) if e.args and ROWS in al.axes(e) else e
+
+
+def plain(item: Any) -> Any:
+    """The value, for a reader that is not followed."""
+    if isinstance(item, list | tuple):
+        return type(item)(map(plain, item))
+    if isinstance(item, Traced):
+        item.tape.escaped(item.twin)
+        return item.value
+    return item
+
+
+def _value(item: Any) -> Any:
+    return item.value if isinstance(item, Traced) else item
+
+
+def _twin(item: Any) -> Expr | None:
+    if isinstance(item, Traced):
+        return item.twin
+    return number(float(item)) if isinstance(item, numbers.Real) else None
+
+
+class Traced:
+    def __init__(self, tape: Tape, value: Any, twin: Expr) -> None:
+        self.tape, self.value, self.twin = tape, value, twin
+
+    def _result(self, value: Any, twin: Expr | None, *inputs: Any) -> Any:
+        if twin is not None:
+            return self.tape.traced(value, twin)
+        plain((self, *inputs))
+        return value
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        twins = [_twin(item) for item in inputs]
+        if method != "__call__" or options or any(twin is None for twin in twins):
+            return getattr(ufunc, method)(*plain(inputs), **options)
+        value = ufunc(*map(_value, inputs))
+        if ufunc in (np.isfinite, np.isinf) and not np.ndim(value):
+            return self.tape.branched(operator.lt, self.twin, S.Infinity, bool(value))
+        if ufunc in _RELATIONS and not np.ndim(value):
+            return self.tape.branched(_RELATIONS[ufunc], twins[0], twins[1], bool(value))
+        if ufunc is np.matmul:
+            return self._result(value, _product(self.tape, *inputs), *inputs)
+        if np.shape(value) == (len(self.tape.y),) * 2:
+            across = [np.shape(_value(item))[-2:-1] in ((), (1,)) for item in inputs]
+            twins = [other_row(twin) if swap else twin for twin, swap in zip(twins, across, strict=True)]
+        elif np.ndim(value) == 2 and len({(self.tape.axis(k) or "?")[0] for k in value.shape}) == 1:
+            return self._result(value, None, *inputs)
+        if ufunc in _RELATIONS or ufunc is np.invert:
+            return self._result(value, _membership(ufunc, twins), *inputs)
+        twin = _TWINS[ufunc](*twins) if ufunc in _TWINS and np.asarray(value).dtype != bool else None
+        return self._result(value, twin if np.isfinite(value).all() or twin is S.Infinity else None, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        known = all(_twin(arg) is not None for arg in args)
+        if function in _FUNCTIONS and known and set(options) <= {"axis"}:
+            return _FUNCTIONS[function](*args, **options)
+        return function(*plain(args), **{name: plain(value) for name, value in options.items()})
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(plain(self), dtype=dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = key if isinstance(key, tuple) else (key,)
+        members = [k for k in keys if isinstance(k, Traced) and k.value.dtype == bool]
+        whole = sum(k is None or (isinstance(k, slice) and k == slice(None)) for k in keys)
+        value = self.value[tuple(map(_value, keys))]
+        followed = whole + len(members) == len(keys) and not self._square
+        return self._result(value, self.twin if followed else None, key)
+
+    @property
+    def _square(self) -> bool:
+        return np.shape(self.value) == (len(self.tape.y),) * 2
+
+    @property
+    def T(self) -> Any:
+        return self._result(np.transpose(self.value), other_row(self.twin) if self._square else self.twin)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self._result(k, self.tape.summed(S.One, k)) for k in np.shape(self.value))
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    def sum(self, axis: int | None = None) -> Any:
+        twin = None if self._square else self.twin
+        for size in np.shape(self.value) if axis is None else [self.value.shape[axis]]:
+            twin = None if twin is None else self.tape.summed(twin, size)
+        return self._result(np.sum(self.value, axis), twin)
+
+    def mean(self, axis: int | None = None) -> Any:
+        return self.sum(axis) / (self.size if axis is None else self.shape[axis])
+
+    def dot(self, other: Any) -> Any:
+        return self @ other
+
+    def astype(self, kind: Any) -> Any:
+        return self._result(self.value.astype(kind), self.twin if kind in (float, np.float64) else None)
+
+    def reshape(self, *shape: Any) -> Any:
+        value = self.value.reshape(*shape)
+        return self._result(value, self.twin if np.squeeze(value).ndim == self.value.ndim == 1 else None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not hasattr(self.value, name):
+            raise AttributeError(name)
+        return getattr(self.value if name in ("ndim", "dtype") else plain(self), name)
+
+    def __bool__(self) -> bool:
+        return bool(plain(self)) if np.ndim(self.value) else bool(np.not_equal(self, 0))
+
+
+class Number(Traced):
+    pass
+
+
+class Count(Number):
+    def __index__(self) -> int:
+        return int(plain(self))
+
+
+numbers.Real.register(Number)
+numbers.Integral.register(Count)
+
+
+def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Traced, other: Any) -> Any:
+        if isinstance(other, cp.Expression):
+            pair: Any = cp.Constant(self.value), other
+            return getattr(operator, name)(*(pair[::-1] if reflected else pair))
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return ufunc(other, self) if reflected else ufunc(self, other)
+
+    return method
+
+
+def _unary(ufunc: Any) -> Callable[..., Any]:
+    return lambda self: ufunc(self)
+
+
+def _reader(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: function(plain(self), *args)
+
+
+for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+    setattr(Traced, f"__{_name}__", _operator(_name, getattr(np, _ufunc)))
+for _name, _ufunc in _ARITHMETIC.items():
+    setattr(Traced, f"__r{_name}__", _operator(_name, getattr(np, _ufunc), reflected=True))
+for _name, _ufunc in {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}.items():
+    setattr(Traced, f"__{_name}__", _unary(getattr(np, _ufunc)))
+for _function in (float, int, round, hash, str, repr, format, math.floor, math.ceil, math.trunc):
+    setattr(Number, f"__{_function.__name__}__", _reader(_function))
+Traced.__iter__ = _reader(iter)  # type: ignore[attr-defined]
+Traced.__len__ = _reader(len)  # type: ignore[attr-defined]
+
+
+def _membership(ufunc: Any, twins: list[Expr]) -> Expr | None:
+    """The twin of a comparison that picks one class."""
+    holds = _RELATIONS.get(ufunc, operator.not_)
+    cases = {label: [al.in_class(twin, label) for twin in twins] for label in al.CLASSES}
+    if any(twin.free_symbols for case in cases.values() for twin in case):
+        return None
+    return sympy.Add(*(al.CLASSES[label] for label, case in cases.items() if holds(*case)))
+
+
+def _product(tape: Tape, left: Traced, right: Traced) -> Expr | None:
+    if left._square or right._square:
+        diagonal = [side for side in (left, right) if side._square and side.twin.has(IDENTITY)]
+        if len(diagonal) != 1 or (left._square and right._square):
+            return None
+        twin = left.twin * right.twin / IDENTITY
+        return None if twin.has(IDENTITY, GRAM) or "'" in str(twin) else twin
+    if left.value.ndim == right.value.ndim == 2 and min(len(left.value), right.value.shape[1]) > 1:
+        u, v = left.twin / X, right.twin / X
+        by_rows = left.value.shape == right.value.shape[::-1] == (len(tape.y), tape.d)
+        return u * other_row(v) * GRAM if by_rows and COLUMNS not in al.axes(u) + al.axes(v) else None
+    return tape.summed(left.twin * right.twin, len(right.value))
+
+
+def _where(members: Any, inside: Any, outside: Any) -> Any:
+    if not isinstance(members, Traced) or members.value.dtype != bool:
+        return np.where(*plain((members, inside, outside)))
+    return members.astype(float) * inside + np.invert(members).astype(float) * outside
+
+
+def _diagonal(vector: Traced) -> Any:
+    by_rows = vector.value.shape == vector.tape.y.shape
+    return vector._result(np.diag(vector.value), vector.twin * IDENTITY if by_rows else None)
+
+
+def _filled(size: Any, value: Any) -> Any:
+    if not isinstance(size, Count) or size.twin not in al.SIZES.values():
+        return np.full(size, value)
+    return size.tape.traced(np.ones(size.value), S.One) * value
+
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.sum: Traced.sum,
+    np.mean: Traced.mean,
+    np.dot: operator.matmul,
+    np.outer: lambda u, v: u[:, None] * v[None, :],
+    np.where: _where,
+    np.diag: _diagonal,
+    np.ones_like: lambda like: like.tape.traced(np.ones_like(like.value, dtype=float), S.One),
+}
+
+#: What a declaration is given in place of functions that would ask for a plain value.
+STAND_INS: dict[Any, Callable[..., Any]] = {
+    len: lambda item: item.shape[0],
+    np.ones: lambda size: _filled(size, 1.0),
+    np.zeros: lambda size: _filled(size, 0.0),
+    np.full: _filled,
+    np.eye: lambda size: np.diag(_filled(size, 1.0)),
+    np.asarray: lambda item: item,
+    np.array: lambda item: item,
+    **{getattr(math, name): getattr(np, name) for name in ("sqrt", "log", "exp", "isfinite", "isinf")},
+}
