@@ -82,7 +82,8 @@ def _support_prices(lifted: Lifted, result: Bracket) -> Vector | None:
     shares = np.abs(z) / (np.abs(alpha).max() or 1.0)
     slack = np.clip(ratios(point.lowered, point.magnitudes), _TINY, _SMALL)
     idle = program.where(cone=cones.NonNegative) & (shares < slack)
-    return np.where(lifted.margin_prices(np.where(idle, 0.0, z)) == 0, 0.0, alpha)
+    unpriced = lifted.margin_prices(np.where(idle, 0.0, z)) == 0
+    return np.where(unpriced | (shares_of_largest(alpha) < _TINY), 0.0, alpha)
 
 
 def dual_plane(lifted: Lifted, result: Bracket) -> Plane:

@@ -43,6 +43,8 @@ _MAX_KERNEL_ROWS = 3000
 _EXACT_SECONDS = 20.0
 #: A floating-point residual above this is real, and not worth an exact attempt.
 _CLEARLY_APART = 1e-9
+#: With a rounded kernel matrix, about every other set of rows gives a witness.
+_MATRIX_TRIES = 30
 
 
 #: Exact weights on all rows, for the numbers in one reading (None is float64), or None if none were found.
@@ -61,10 +63,10 @@ def not_separable(
     written = as_written(sample.data, sample.kernel) if sample.gram is None else None
     if last and written is None:
         return None
-    weights, exact, decimal = _contradiction(sample), True, written is not None
+    weights, decimal = _contradiction(sample), written is not None
     if weights is None and not isinstance(sample.kernel, RBF):  # RBF separates any distinct points
         confirm = (_linear_witness if sample.linear else _kernel_witness)(sample, deadline)
-        weights, exact = confirm and confirm(written if last else None), sample.gram is None
+        weights = confirm and confirm(written if last else None)
         if confirm and weights is not None and written and not last:
             typed = confirm(written)
             weights, decimal = (weights, False) if typed is None else (typed, True)
@@ -75,15 +77,14 @@ def not_separable(
     point = None
     if sample.linear:
         point = sample.user_point((weights * (sample.y > 0) * sample.intercept) @ sample.X)
-    note = "exact weights exist on these rows" if exact else "the hulls meet within the kernel's rounding"
-    note += ", with numbers read as they were written" * decimal
+    note = "exact weights exist on these rows" + ", with numbers read as they were written" * decimal
     bound = problem.reported(math.inf)
     return Solution(
         status=Status.NOT_SEPARABLE,
         certificate=Certificate(bound, bound, {"witness": Check(0.0, 1.0, tol, note=note)}),
         sample=sample,
         message="No hyperplane separates the classes. Use a soft margin (a finite C), or a richer kernel.",
-        witness=HullWitness(sample.spread(weights), point, exact, decimal),
+        witness=HullWitness(sample.spread(weights), point, decimal),
     )
 
 
@@ -220,13 +221,47 @@ def _kernel_witness(sample: Sample, deadline: float) -> Confirm | None:
         # The factor stands for K only if its rank is plain, and rounding is slight against the spread.
         rounding, spread = EPS * K.diagonal().max(), squared_norms(centred).max()
         plain = features[spanning].diagonal().min(initial=np.inf) ** 2 > 1e4 * rounding
-        trusted = plain and rounding <= 1e-12 * spread
-        return (lambda _: _on_all_rows(sample, pool, weights)) if trusted else None
+        if not (plain and rounding <= 1e-12 * spread):
+            return None
+        return lambda _: _matrix_witness(sample, centred, pool[weights > 0], weights[weights > 0], deadline)
     count = int((weights > 0).sum())
     rows = rows[pool[np.argsort(-weights)][: 2 * count + 8]]
     return lambda numbers: _exact_weights(
         sample, rows, _polynomial_rows(sample, rows, numbers), count, deadline
     )
+
+
+def _matrix_witness(
+    sample: Sample, features: Dense, rows: Index, weights: Vector, deadline: float
+) -> Vector | None:
+    """Weights for which the squared distance between the hulls, by the matrix as given, is exactly 0 or less.
+
+    The dual is unbounded along them. Where the matrix was rounded, that distance comes out on either side of
+    0, so other sets of rows are tried too.
+    """
+    assert sample.gram is not None
+    random, numbers = np.random.default_rng(0), Numbers(False)
+    for attempt in range(_MATRIX_TRIES):
+        y, K = sample.y[rows].astype(int), numbers.many(sample.gram[np.ix_(rows, rows)])
+        signed = numbers.many(weights) * y
+        for sign in (-1, 1) if sample.intercept else ():
+            signed[y == sign] /= abs(signed[y == sign].sum())
+        if signed @ K @ signed <= 0:
+            return _on_all_rows(sample, rows, weights)
+        if (
+            not attempt
+            and (exact := _exact_weights(sample, rows, (K * y[:, None]).tolist(), len(rows), deadline))
+            is not None
+        ):
+            return exact
+        kept = np.delete(np.arange(sample.n), random.choice(rows))
+        kept = random.permutation(kept)[: max(len(kept) * 3 // 4, 20)]
+        found = HullSystem(features[kept], sample.y[kept], sample.intercept).nearest(deadline)
+        if time.perf_counter() > deadline:
+            break
+        if found is not None and found[2] <= _CLEARLY_APART:
+            rows, weights = kept[found[0][found[1] > 0]], found[1][found[1] > 0]
+    return None
 
 
 def _polynomial_rows(sample: Sample, rows: Index, numbers: Numbers | None) -> list[list[Any]]:

@@ -127,7 +127,7 @@ class Formulation:
         problem, model = self._symbolic(data)
         with CVXPY_LOCK:
             require_weights_heeded(self.declare, problem, model)
-        reading = read(problem, model)
+        reading = read(problem, model, self.declare)
         if isinstance(reading, str):
             task = Task(self, model.sample, None, f"cone program, because {reading}")
         else:

@@ -85,14 +85,12 @@ class Lifted:
     @cached_property
     def intercept(self) -> Vector | None:
         """A primal's b as weights on x. None if the declaration determines no classifier."""
-        model, program = Symbols(self.model.sample, ""), self.program
-        with CVXPY_LOCK:
-            shares = primal_intercept(self.declare(model), model)
+        program, shares = self.program, primal_intercept(self.declare, Symbols(self.model.sample, ""))
         if shares is None:
             return None
         weights = np.zeros(program.size)
-        weights[self.place("offset") or slice(0)] = shares[0].item()
-        for variable, own in zip(self.model.own_variables(program.source), shares[1:], strict=True):
+        weights[self.place("offset") or slice(0)] = shares[0].item() if shares else 0.0
+        for variable, own in zip(self.model.own_variables(program.source), shares[1:], strict=False):
             weights[program.place_of(variable)] = own.reshape(variable.shape, order="F").ravel()
         return weights
 

@@ -1,7 +1,8 @@
 """Whether a declaration that never reads `m.weights` is right to do without them.
 
 A weight counts a row that many times. So the declaration is run again with the heavier rows repeated, and
-both problems are evaluated at one point. The hard margin is the same problem, and a sum of losses is not.
+both problems are evaluated at the same points. The hard margin is the same problem, and a sum of losses is
+not.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,15 @@ def require_weights_heeded(
     again = Symbols(repeated, model.name)
     try:
         with np.errstate(all="ignore"):
-            same = _same(_values(problem, model, rows[: sample.n]), _values(declare(again), again, rows))
+            repeated_problem = declare(again)
+            # Under a maximum or a minimum, only the row with the extreme value counts.
+            same = all(
+                _same(
+                    _values(problem, model, rows[: sample.n], sizes),
+                    _values(repeated_problem, again, rows, sizes),
+                )
+                for sizes in (np.where(np.bincount(rows) > 1, size, 1.0) for size in (30.0, 0.03))
+            )
     except ValueError:  # it holds arrays that have one entry for each row, or for each row of a class
         same = False
     if not same:
@@ -42,17 +51,22 @@ def require_weights_heeded(
         )
 
 
-def _values(problem: cp.Problem, model: Symbols, rows: Index) -> tuple[float, list[Vector]]:
+def _values(problem: cp.Problem, model: Symbols, rows: Index, sizes: Vector) -> tuple[float, Vector]:
     """The objective and the constraints at a fixed point. The copies of a row share its multiplier."""
     random, copies = np.random.default_rng(0), np.bincount(rows)
-    count, dual = len(copies), not model.uses("w")
+    count, dual = (
+        len(copies),
+        any(each is model.alpha for each in problem.variables()) or bool(model.combinations),
+    )
     leaves: dict[int, Any] = {}
     for variable in (model.w, model.b, model.alpha, model.margins, *model.own_variables(problem)):
         if isinstance(variable, cp.Variable) and variable.shape == (len(rows),) and variable is not model.w:
-            leaves[variable.id] = (random.uniform(0.1, 0.9, count) / (copies if dual else 1))[rows]
+            leaves[variable.id] = (
+                random.uniform(0.1, 0.9, count) * sizes / sizes.max() / (copies if dual else 1)
+            )[rows]
         elif isinstance(variable, cp.Variable):
             leaves[variable.id] = random.uniform(0.1, 0.9, variable.shape)
-    leaves[model.margins.id] = random.normal(size=count)[rows]
+    leaves[model.margins.id] = (random.normal(size=count) * sizes / sizes.max())[rows]
     direction, scores = random.normal(size=model.width), random.normal(size=count)[rows]
     for argument, combination in model.combinations:
         leaves[combination.id] = direction * (scores @ value_at(argument, leaves))
@@ -69,13 +83,15 @@ def _values(problem: cp.Problem, model: Symbols, rows: Index) -> tuple[float, li
             np.asarray(bound) - leaves[variable.id] for bound in variable.bounds or () if bound is not None
         ]
     whole = [part * copies[rows] if dual and part.shape == (len(rows),) else part for part in parts]
-    return float(np.sum(value_at(problem.objective.expr, leaves))), [np.ravel(part) for part in whole]
+    return float(np.sum(value_at(problem.objective.expr, leaves))), np.concatenate(
+        [np.zeros(1), *map(np.ravel, whole)]
+    )
 
 
-def _same(first: tuple[float, list[Vector]], second: tuple[float, list[Vector]]) -> bool:
-    if not np.isclose(first[0], second[0], rtol=1e-9, atol=0) or len(first[1]) != len(second[1]):
-        return False
-    return all(_among(a, b) and _among(b, a) for a, b in zip(first[1], second[1], strict=True))
+def _same(first: tuple[float, Vector], second: tuple[float, Vector]) -> bool:
+    # Outside the objective's domain, two infinite values would show nothing.
+    equal = np.isfinite(first[0]) and np.isclose(first[0], second[0], rtol=1e-9, atol=0)
+    return bool(equal) and _among(first[1], second[1]) and _among(second[1], first[1])
 
 
 def _among(values: Vector, known: Vector) -> bool:

@@ -22,8 +22,8 @@ from marginqp.results.classifier import Classifier
 #: The `form` of a declaration that was read as the composite form.
 COMPOSITE = "composite form"
 NO_INTERCEPT = (
-    "The declaration holds no intercept, so it determines w and no classifier. Write it with m.margins "
-    "or m.b, or pass intercept=False if b is to be 0."
+    "The declaration determines w, and no intercept for the scores m.X @ m.w, so there is no classifier. "
+    "Write it with m.margins or m.X @ m.w + m.b, or pass intercept=False if b is to be 0."
 )
 
 

@@ -25,8 +25,7 @@ class HullWitness(Tabular):
     point
         None with a kernel, where it lies in feature space.
     exact
-        Whether exact weights were proved to exist on these rows. Only a precomputed or callable kernel,
-        whose values are already rounded, is taken on a distance at the level of that rounding.
+        Always true: exact weights were proved to exist on these rows.
     decimal
         Whether that was proved of the numbers as they were written, with 0.1 as 1/10 and a Fraction as it
         is, where those differ from their float64 values.
@@ -34,8 +33,8 @@ class HullWitness(Tabular):
 
     weights: Vector
     point: Vector | None
-    exact: bool
     decimal: bool = False
+    exact = True
 
     @property
     def rows(self) -> list[int]:

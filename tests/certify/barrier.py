@@ -47,7 +47,9 @@ def minimum(model):
         t = (t / (1 + abs(path.evaluate(x, t)[0]))).mid()
         while True:
             x = path.centred(x, t)
-            value, gap = path.evaluate(x, t)[0], (2 * path.order / t).mid()
+            # The pull toward 0, which keeps the path bounded, biases an optimum that is very far out.
+            pull = _PULL * sum(v * v for v in x.entries())
+            value, gap = path.evaluate(x, t)[0], ((2 * path.order + pull) / t).mid()
             if gap < _RELATIVE * abs(value.mid()) or gap < _ABSOLUTE:
                 return fraction(value - gap), fraction(value + _ROUNDING * (1 + abs(value)))
             x, t = path.predicted(x, t, 1000), (1000 * t).mid()

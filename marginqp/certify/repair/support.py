@@ -20,10 +20,10 @@ def with_exact_support(
     tol: float,
 ) -> Solution | None:
     """The answer with its nearly zero multipliers set to zero. None if it is no longer certified then."""
-    assert solution.terms is not None and solution.alpha is not None
+    assert solution.terms is not None
     (a, s, _), loss, rows = solution.terms, problem.loss, solution.sample.rows
     if candidate.borrowed:  # those are exact, and only a kernel's own alpha is left to clean
-        if solution.sample.linear:
+        if solution.sample.linear or solution.alpha is None:
             return solution
         alpha = solution.alpha[rows]
         idle = (problem.alpha(a) == 0) & (shares_of_largest(alpha) < math.sqrt(tol))

@@ -20,12 +20,13 @@ from marginqp.declare.reader.intercept import absorbing_direction, intercept_wei
 from marginqp.declare.reader.primal import Side, read_primal
 from marginqp.declare.reader.slacks import Recipe, eliminate_slacks, slack_values
 from marginqp.declare.reader.terms import Terms
+from marginqp.declare.reader.translation import Declare, translated_intercept
 from marginqp.problem.composite import Composite, Penalty
 
 Values = dict[Source, Vector]
 
 
-def read(problem: cp.Problem, model: Symbols) -> "Reading | str":
+def read(problem: cp.Problem, model: Symbols, declare: Declare) -> "Reading | str":
     """The composite form of a convex problem, or in words what keeps it from having one."""
     objective = problem.objective.expr
     try:
@@ -33,13 +34,15 @@ def read(problem: cp.Problem, model: Symbols) -> "Reading | str":
             terms = Terms(problem, model)
             recipes = eliminate_slacks(terms)
             if any(source.coefficients for source in terms.held()):
-                return _completed(terms, recipes, *read_dual(terms, objective))
-            return _completed(terms, recipes, read_primal(terms, objective), None)
+                return _completed(terms, recipes, *read_dual(terms, objective), declare)
+            return _completed(terms, recipes, read_primal(terms, objective), None, declare)
     except Unreadable as unreadable:
         return f"{text_of(unreadable.node)} {unreadable.why}"
 
 
-def _completed(terms: Terms, recipes: list[Recipe], side: Side, owners: Owners | None) -> "Reading":
+def _completed(
+    terms: Terms, recipes: list[Recipe], side: Side, owners: Owners | None, declare: Declare
+) -> "Reading":
     model, parts = terms.expressions.model, side.assembled
     composite = Composite(
         **{name: getattr(parts, name) for name in ("loss", "level", "A", "G", "E")},
@@ -61,14 +64,21 @@ def _completed(terms: Terms, recipes: list[Recipe], side: Side, owners: Owners |
     offsets = composite.E[single] / composite.unit[single, None]
     intercept = intercept_weights(offsets, composite.row[single], model.y, own, owners is None)
     b = terms.expressions.source(model.b) if model.intercept and model.uses("b") else None
-    if intercept is None and b in side.places:
+    unseen = (
+        owners is None
+        and model.uses("X")
+        and (intercept is None or (model.intercept and not intercept.any()))
+    )
+    if unseen:
+        intercept = _on_theta(translated_intercept(declare, model), terms, side)
+    elif intercept is None and b in side.places:
         intercept = np.eye(len(own))[side.places[b]][0]
     elif intercept is None and not model.intercept:
         intercept = np.zeros(len(own))
 
     sample, has_b = model.sample, intercept is not None and intercept.any()
     moved = sample.linear and sample.origin.any()
-    direction = _absorbing(composite) if moved or (has_b and len(own) > 1) else None
+    direction = _absorbing(composite) if not unseen and (moved or (has_b and len(own) > 1)) else None
     if moved and direction is None:
         sample = replace(sample, X=shifted(sample.X, -sample.origin), origin=0 * sample.origin)
     shift = None
@@ -84,6 +94,20 @@ def _completed(terms: Terms, recipes: list[Recipe], side: Side, owners: Owners |
         intercept = shift = None  # every origin would give another classifier
     composite = composite.with_intercept(intercept, shift)
     return Reading(composite, sample, terms, recipes, side, owners, direction if moved else None)
+
+
+def _on_theta(shares: list[Vector] | None, terms: Terms, side: Side) -> Vector | None:
+    """Weights on `m.b` and on the declaration's own variables, as weights on theta."""
+    if shares is None:
+        return None
+    expressions, weights = terms.expressions, np.zeros(len(side.cost))
+    variables = [expressions.model.leaf("b"), *expressions.model.own_variables(terms.problem)]
+    for variable, own in zip(variables, shares, strict=False):
+        if own.any():
+            if (source := expressions.source(variable)) not in side.places:
+                return None
+            weights[side.places[source]] = own
+    return weights
 
 
 def _absorbing(composite: Composite) -> Vector | None:
@@ -161,11 +185,11 @@ class Reading:
             source.node.id: values[source].reshape(source.node.shape, order="F")
             for source in expressions.variables.values()
         }
-        for source, expression in reversed(self.terms.epigraphs):
-            found[source.node.id] = np.reshape(value_at(expression, found), source.node.shape)
         for argument, combination in model.combinations:
             if all(variable.id in found for variable in argument.variables()):
                 found[combination.id] = self._combination(model.y * value_at(argument, found), w, scores)
+        for source, expression in reversed(self.terms.epigraphs):
+            found[source.node.id] = np.reshape(value_at(expression, found), source.node.shape)
         return found
 
     def _combination(self, coefficients: Vector, w: Vector, scores: Vector) -> Vector:

@@ -1,7 +1,7 @@
 """The intercept of a primal that is not a composite form, from the expressions that hold its scores."""
 
+import math
 from contextlib import suppress
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -14,39 +14,22 @@ from marginqp.declare.reader.assembly import MOST_SCALARS
 from marginqp.declare.reader.expressions import Expressions
 from marginqp.declare.reader.intercept import intercept_weights
 from marginqp.declare.reader.primal import end_to_end
+from marginqp.declare.reader.translation import Declare, affine_sums, translated_intercept
 
 
-def primal_intercept(problem: cp.Problem, model: Symbols) -> list[Vector] | None:
+def primal_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
     """b as weights on `m.b` and on the declaration's own variables. None if there is no classifier."""
+    with atoms.CVXPY_LOCK:
+        problem = declare(model)
     sums: list[Source] = []
     expressions = Expressions(model, lambda scalar, _: sums.append(scalar))
     found: list[Affine] = []
-
-    def visit(node: Any, signs: tuple[float, ...] = (1.0,), sides: list[Any] | None = None) -> None:
-        """Collect each largest affine expression. What is affine on the two sides of a constraint is one."""
-        addends = [
-            (sign, addend)
-            for sign, side in zip(signs, sides or [node], strict=True)
-            for addend in (side.args if isinstance(side, atoms.AddExpression) else [side])
-        ]
-        total = Affine(node.size)
+    for addends, shape in affine_sums(problem.objective.expr, problem.constraints):
+        found.append(Affine(math.prod(shape)))
         for sign, addend in addends:
-            if not addend.is_affine():
-                for arg in addend.args:
-                    visit(arg)
-            elif not addend.is_constant():
-                with suppress(Unreadable):
-                    total = total.plus(
-                        expressions.broadcast(expressions.affine(addend), addend, node.shape).times(sign)
-                    )
-        found.append(total)
-
-    visit(problem.objective.expr)
-    for constraint in problem.constraints:
-        if (sides := atoms.sides_of(constraint)) is not None:
-            visit(constraint, (1.0, -1.0), list(sides))
-        for arg in constraint.args if sides is None else ():
-            visit(arg)
+            with suppress(Unreadable):
+                filled = expressions.broadcast(expressions.affine(addend), addend, shape)
+                found[-1] = found[-1].plus(filled.times(sign))
 
     scored = [
         (affine, parts[0]) for affine in found if len(parts := affine.split(expressions.scores)[0]) == 1
@@ -72,9 +55,11 @@ def primal_intercept(problem: cp.Problem, model: Symbols) -> list[Vector] | None
     )
     weights = intercept_weights(np.vstack(offsets), np.concatenate(rows), model.y, own, primal=True)
 
+    if model.uses("X") and (weights is None or (model.intercept and not weights.any())):
+        return translated_intercept(declare, model)
     variables = [model.b, *model.own_variables(problem)]
     result = [np.zeros(variable.size) for variable in variables]
-    if weights is None:  # m.b is the intercept by its name, unless it cancels
+    if weights is None:  # the margins hold m.b, unless it cancels
         result[0][:] = model.intercept and any(affine.holds(expressions.source(model.b)) for affine in found)
         return result if result[0].any() or not model.intercept else None
     for shares, variable in zip(result, variables, strict=True):

@@ -177,7 +177,7 @@ class Terms:
         elif isinstance(node, cp.entr | cp.rel_entr | cp.kl_div):
             self._entropy(node, weights)
         elif _is_length(node) and (
-            atoms.is_euclidean_norm(node) or len(self.problem.objective.variables()) == 1
+            atoms.is_euclidean_norm(node) or _is_only_curve(node, self.problem.objective.expr)
         ):
             self.norms += [Norm(self._affine(arg, node), node, weights)] if weights else []
         elif isinstance(node, cp.norm1):
@@ -377,6 +377,12 @@ def _is_length(node: Any) -> bool:
     """CVXPY turns the Euclidean norm of one number into norm1."""
     one_number = isinstance(node, cp.norm1) and node.args[0].size == 1
     return one_number or (atoms.is_euclidean_norm(node) and node.size == 1)
+
+
+def _is_only_curve(node: Any, objective: Any) -> bool:
+    """Whether the objective is a multiple of the node, plus a constant."""
+    varying = [arg for arg in objective.args if not arg.is_constant()]
+    return objective is node or (len(varying) == 1 and _is_only_curve(node, varying[0]))
 
 
 def _gathered(weights: Any, arg: Any, node: Any) -> Any:

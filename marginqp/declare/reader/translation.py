@@ -1,0 +1,141 @@
+"""The intercept of a primal whose scores are spelled in a way that the reader does not recognise.
+
+An intercept is whatever does to each score what translating the data does. So the declaration is run on X,
+on X + t and on 2 X, and its affine expressions are compared. A name such as `m.b` settles nothing: it may be
+subtracted, or scaled, or added to the scores of centred rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from marginqp.core.arrays import Dense, Matrix, Vector, column_sizes, is_dense
+from marginqp.core.errors import InputError
+from marginqp.data.sample import shifted
+from marginqp.declare.internals import CVXPY_LOCK, AddExpression, sides_of, value_at
+from marginqp.declare.model import Symbols
+from marginqp.declare.reader.assembly import MOST_SCALARS
+
+Declare = Callable[[Symbols], cp.Problem]
+#: An affine expression as its signed addends, with the shape that they are broadcast to.
+Sum = tuple[list[tuple[float, Any]], tuple[int, ...]]
+#: Translating a column of a sparse matrix fills it, so only this many are moved.
+_SPARSE_COLUMNS = 4
+_ROUNDING = 1e-10
+
+
+def affine_sums(objective: Any, constraints: list[Any]) -> list[Sum]:
+    """Each largest affine expression. What is affine on the two sides of a constraint is one."""
+    found: list[Sum] = []
+
+    def visit(node: Any, sides: tuple[Any, ...] | None = None) -> None:
+        addends = [
+            (sign, addend)
+            for sign, side in zip((1.0, -1.0), sides or [node], strict=False)
+            for addend in (side.args if isinstance(side, AddExpression) else [side])
+        ]
+        for arg in (arg for _, addend in addends if not addend.is_affine() for arg in addend.args):
+            visit(arg)
+        found.append(([(s, a) for s, a in addends if a.is_affine() and not a.is_constant()], node.shape))
+
+    visit(objective)
+    for constraint in constraints:
+        if (sides := sides_of(constraint)) is not None:
+            visit(constraint, sides)
+        for arg in constraint.args if sides is None else ():
+            visit(arg)
+    return found
+
+
+class _Run:
+    """The declaration on one X. A vector that an equality defines, as in f == X @ w, stands for its value."""
+
+    def __init__(self, declare: Declare, like: Symbols, X: Matrix) -> None:
+        self.model = model = Symbols(replace(like.sample, X=X, origin=0 * like.sample.origin), like.name)
+        with CVXPY_LOCK:
+            problem = declare(model)
+        self.variables = [model.b, *model.own_variables(problem)]
+        self.defined: dict[cp.Variable, Any] = {}
+        others, self.normal = [], [model.w]
+        for constraint in problem.constraints:
+            pairs = [constraint.args, constraint.args[::-1]] * isinstance(constraint, cp.constraints.Equality)
+            if pair := next((pair for pair in pairs if self._defines(*pair)), None):
+                self.defined[pair[0]] = pair[1]
+                self.normal = pair[1].variables() if pair[0] is model.w else self.normal
+            else:
+                others.append(constraint)
+        self.sums = affine_sums(problem.objective.expr, others)
+
+    def _defines(self, variable: Any, value: Any) -> bool:
+        if not isinstance(variable, cp.Variable) or variable is self.model.leaf("margins"):
+            return False
+        vector = variable is self.model.w or variable.shape == (self.model.n,)
+        return vector and value.shape == variable.shape and not value.is_constant()
+
+    def at(self, values: dict[int, Any]) -> Vector:
+        """Every entry of the sums, where the other variables are 0. `w` is left at the value that it had."""
+        model = self.model
+        known = [model.w, model.margins, *self.variables, *(result for _, result in model.combinations)]
+        leaves = {each.id: np.zeros(each.shape) for each in known if isinstance(each, cp.Variable)} | values
+        for _ in range(2):  # a definition may come before those that it uses
+            leaves[model.margins.id] = model.sample.y * (
+                model.sample.X @ leaves[model.w.id] + value_at(model.b, leaves)
+            )
+            for variable, value in self.defined.items():
+                leaves[variable.id] = value_at(value, leaves)
+        self.w = leaves[model.w.id]
+        totals = [
+            sum((sign * value_at(addend, leaves) for sign, addend in addends), np.zeros(shape))
+            for addends, shape in self.sums
+        ]
+        return np.concatenate([np.ravel(total) for total in totals])
+
+    def in_w(self, seed: int, sizes: Vector) -> Vector:
+        """What a random w, of a size to move each score by about 1, adds to every entry."""
+        random = np.random.default_rng(seed)
+        values = {
+            each.id: random.uniform(1, 2, each.shape) * (k + 1) / (sizes if each.shape == sizes.shape else 1)
+            for k, each in enumerate(self.normal)
+        }
+        return -self.at({}) + self.at(values)
+
+
+def translated_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
+    """b as weights on `m.b` and on the declaration's own variables, as far as the list goes. None if b is unknown."""
+    found = _shares(declare, model)
+    return [] if found is None and not model.intercept else found
+
+
+def _shares(declare: Declare, model: Symbols) -> list[Vector] | None:
+    X = model.X
+    sizes = np.where((sizes := column_sizes(X)) > 0, sizes, 1.0)
+    step = sizes * (np.arange(len(sizes)) < (len(sizes) if is_dense(X) else _SPARSE_COLUMNS))
+    try:
+        run, moved, doubled = (_Run(declare, model, each) for each in (X, shifted(X, -step), 2 * X))
+        # How much of a score each entry holds, by two different w.
+        rates = [(moved.in_w(seed, sizes) - run.in_w(seed, sizes)) / (step @ run.w) for seed in (0, 1)]
+        plain, twice = run.in_w(0, sizes), doubled.in_w(0, sizes)
+    except (InputError, ValueError):  # it branches on the data
+        return None
+    noise = _ROUNDING * (np.abs(plain) + np.abs(rates[0]) * len(sizes))
+    scored = np.abs(rates[0]) > max(noise.max(initial=0.0), _ROUNDING)
+    others = np.maximum(np.abs(rates[0] - rates[1]), np.abs(twice - 2 * plain)) > noise
+    if not scored.any() or others[scored].any():
+        return None
+
+    result = [np.zeros(variable.size) for variable in run.variables]
+    zero, apart = run.at({}), False
+    for shares, variable in zip(result, run.variables, strict=True):
+        scalars = isinstance(variable, cp.Variable) and model.n != variable.size <= MOST_SCALARS
+        if scalars and not any(variable is each for each in run.normal):
+            units = np.eye(variable.size).reshape(-1, *variable.shape, order="F")
+            effects: Dense = np.array([run.at({variable.id: unit}) - zero for unit in units])
+            offsets = effects[:, scored] / rates[0][scored]
+            alike = np.ptp(offsets, axis=1) <= 1e3 * _ROUNDING * np.abs(offsets).max(axis=1)
+            shares[:] = [float(f"{offset:.10g}") for offset in np.median(offsets, axis=1) * alike]
+            apart |= not alike.all() or (model.intercept and np.count_nonzero(effects, axis=1).max() > 1)
+    # A scalar that is added to many entries may reach the scores through other variables.
+    return None if apart and not any(shares.any() for shares in result) else result
