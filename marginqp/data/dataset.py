@@ -207,15 +207,19 @@ def column_names(X: Any) -> list[Any] | None:
 
 
 def _with_fractions(given: Any, floats: Matrix) -> Any:
-    """`floats` with the Fractions that were given put back, or None if there were none."""
-    if given is None or not is_dense(floats) or (cells := np.asarray(given)).dtype != object:
+    """`floats` with the Fractions and the integers that it rounded put back. None if there were none."""
+    if given is None or not is_dense(floats):
         return None
-    exact = (
-        np.frompyfunc(lambda cell: isinstance(cell, Fraction), 1, 1)(cells).astype(bool).reshape(floats.shape)
-    )
-    return (
-        _freeze(np.where(exact, cells.reshape(floats.shape), floats.astype(object))) if exact.any() else None
-    )
+    cells = np.asarray(given).reshape(floats.shape)
+    if cells.dtype != object and not (cells.dtype.kind in "iu" and np.abs(floats).max() >= 2**53):
+        return None
+
+    def exactly(cell: Any, rounded: float) -> Any:
+        kept = isinstance(cell, Fraction) or (isinstance(cell, int) and cell != rounded)
+        return Fraction(cell) if kept else rounded
+
+    exact = np.frompyfunc(exactly, 2, 1)(cells.astype(object), floats.astype(object))
+    return _freeze(exact) if any(isinstance(cell, Fraction) for cell in exact.flat) else None
 
 
 def _freeze(array: Matrix) -> Matrix:

@@ -1,5 +1,6 @@
 """Affine functions of a declaration's variables, held so that reading copies no data."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +10,9 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import EPS, Index, Matrix, Vector, dense, is_dense
 from marginqp.problem.losses import entries_at
+
+#: A sum of two factors whose least operand or result is below this share of the larger one loses digits.
+_LOPSIDED = 1e-4
 
 
 class Unreadable(Exception):
@@ -80,6 +84,8 @@ class Affine:
     size: int
     constant: Any = 0.0
     parts: tuple[Part, ...] = ()
+    #: At most this much rounding has gone into the constant. Infinite if a factor may have lost its digits.
+    blur: float = 0.0
 
     @classmethod
     def of(cls, source: Source) -> "Affine":
@@ -91,30 +97,52 @@ class Affine:
     def split(self, source: Source) -> tuple[list[Part], "Affine"]:
         """The parts in this source, and the rest."""
         others = tuple(part for part in self.parts if part.source is not source)
-        return [p for p in self.parts if p.source is source], Affine(self.size, self.constant, others)
+        return [p for p in self.parts if p.source is source], Affine(
+            self.size, self.constant, others, self.blur
+        )
 
     def plus(self, other: "Affine") -> "Affine":
-        parts = list(self.parts)
+        parts, blur = list(self.parts), self.blur + other.blur
         for part in other.parts:
             at = next((k for k, own in enumerate(parts) if own.same_map(part)), None)
             if at is None:
                 parts.append(part)
-            elif some(factor := parts[at].factor + part.factor):
+                continue
+            factor = parts[at].factor + part.factor
+            larger = np.maximum(np.abs(parts[at].factor), np.abs(part.factor))
+            least = np.minimum(np.minimum(np.abs(parts[at].factor), np.abs(part.factor)), np.abs(factor))
+            blur = math.inf if some((least > 0) & (least < _LOPSIDED * larger)) else blur
+            if some(factor):
                 parts[at] = part._replace(factor=factor)
             else:
                 del parts[at]
-        return Affine(self.size, self.constant + other.constant, tuple(parts))
+        constant = self.constant + other.constant
+        if some(self.constant) and some(other.constant):
+            rest = constant - self.constant  # Knuth's two-sum
+            blur += _largest((self.constant - (constant - rest)) + (other.constant - rest))
+        return Affine(self.size, constant, tuple(parts), blur)
 
     def minus(self, other: "Affine") -> "Affine":
         return self.plus(other.times(-1.0))
 
     def times(self, factor: Any) -> "Affine":
         parts = tuple(Part(p.source, p.factor * factor, p.entries, p.matrix) for p in self.parts)
-        return Affine(self.size, self.constant * factor, parts)
+        return self._scaled(self.constant * factor, parts, factor)
 
     def over(self, divisor: Any) -> "Affine":
         parts = tuple(Part(p.source, p.factor / divisor, p.entries, p.matrix) for p in self.parts)
-        return Affine(self.size, self.constant / divisor, parts)
+        return self._scaled(self.constant / divisor, parts, 1 / divisor)
+
+    def _scaled(self, constant: Any, parts: tuple[Part, ...], factor: Any) -> "Affine":
+        blur = self.blur and self.blur * _largest(factor)
+        if some(self.constant) and some(np.abs(np.frexp(factor)[0]) > 0.5):  # a power of two is exact
+            blur += EPS / 2 * _largest(constant)
+        return Affine(self.size, constant, parts, blur)
+
+    @property
+    def sharp(self) -> bool:
+        """Whether it is right to its last digits, which is all that the bounds allow for."""
+        return not self.blur or self.blur <= 4 * EPS * _largest(self.constant)
 
     def take(self, entries: Index) -> "Affine":
         parts = []
@@ -130,7 +158,7 @@ class Affine:
                 index = entries if part.entries is None else part.entries[entries]
                 whole = len(index) == part.source.size and (index == np.arange(len(index))).all()
                 parts.append(Part(part.source, factor, None if whole else index))
-        return Affine(len(entries), entries_at(self.constant, entries), tuple(parts))
+        return Affine(len(entries), entries_at(self.constant, entries), tuple(parts), self.blur)
 
     def after(self, matrix: Matrix) -> "Affine":
         """matrix @ self"""
@@ -151,7 +179,8 @@ class Affine:
                 own = sp.csr_array((values, (rows, columns)), shape=(self.size, part.source.size))
                 parts.append(Part(part.source, matrix=matrix @ own))
         constant = matrix @ spread(self.constant, self.size) if some(self.constant) else 0.0
-        return Affine(matrix.shape[0], constant, tuple(parts))
+        blur = self.blur and self.blur * _largest(abs(matrix).sum(axis=1))
+        return Affine(matrix.shape[0], constant, tuple(parts), blur)
 
     def weighted_sum(self, weights: Any) -> "Affine":
         """weights.self"""
@@ -198,6 +227,13 @@ class Affine:
         return spread(
             sum((part.applied(values[part.source]) for part in self.parts), self.constant), self.size
         )
+
+
+def _largest(values: Any) -> float:
+    """The largest finite magnitude. An infinite bound has no rounding."""
+    if not isinstance(values, np.ndarray):
+        return abs(values) if math.isfinite(values) else 0.0
+    return float(np.abs(values).max(initial=0.0, where=np.isfinite(values)))
 
 
 def is_array(values: Any) -> bool:

@@ -55,7 +55,7 @@ class Expressions:
             return Affine(size, 0.0, (Part(self._scalars[affine]),))
         if all(part.source.size == 1 for part in affine.parts):
             parts = tuple(Part(part.source, np.asarray(part.factor).item()) for part in affine.parts)
-            return Affine(size, np.asarray(affine.constant).item(), parts)
+            return Affine(size, np.asarray(affine.constant).item(), parts, affine.blur)
         return affine.take(np.zeros(size, dtype=np.intp))
 
     def _read(self, node: Any) -> Affine:

@@ -33,6 +33,8 @@ def read(problem: cp.Problem, model: Symbols, declare: Declare) -> "Reading | st
         with own_threads(), np.errstate(all="ignore"):
             terms = Terms(problem, model)
             recipes = eliminate_slacks(terms)
+            if blurred := next((term for term in terms.terms if not term.argument.sharp), None):
+                raise Unreadable(blurred.node, "holds numbers that cancel past what float64 keeps")
             if any(source.coefficients for source in terms.held()):
                 return _completed(terms, recipes, *read_dual(terms, objective), declare)
             return _completed(terms, recipes, read_primal(terms, objective), None, declare)

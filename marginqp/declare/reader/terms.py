@@ -168,7 +168,7 @@ class Terms:
             width = 2 * constant(node.M, ())
             self._even(Quadratic(-width, width, 0.5), arg, weights * (width > 0), node)
         elif isinstance(node, atoms.Power) and (p := float(node.p.value)) > 1:
-            if p % 2 and not arg.is_nonneg():
+            if node.domain and not arg.is_nonneg():
                 raise Unreadable(node, "is defined only where its argument is not negative")
             self._even(Smooth(Power(p), p), arg, weights, node)
         elif isinstance(node, cp.logistic | cp.exp):

@@ -6,6 +6,7 @@
 v_k combines some rows' features and some unit vectors. With no ridge, the dual needs sum_k a_k v_k = 0.
 """
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,8 +71,22 @@ class Program:
     def rational(self) -> bool:
         return self.kernel.rational and not self.smooth
 
+    @cached_property
+    def digest(self) -> str:
+        """The terms are too many to show, so a reader tells two problems apart by this hash of them."""
+        terms = [
+            [
+                sorted((int(j), str(v)) for j, v in part.items() if v)
+                if isinstance(part, dict)
+                else str(part)
+                for part in term
+            ]
+            for term in self.terms
+        ]
+        return hashlib.sha256(repr([terms, list(map(str, self.cost))]).encode()).hexdigest()[:16]
+
     def __str__(self) -> str:
-        size = f"{len(self.terms):,} terms and {len(self.cost):,} free scalars"
+        size = f"{len(self.terms):,} terms (hash {self.digest}) and {len(self.cost):,} free scalars"
         return f"{'|w|^2/2 and ' * self.penalised}{size}{self.objective}, kernel {self.kernel}"
 
 

@@ -138,7 +138,7 @@ class Reader(Expressions):
             return lambda prices: self._quadratic(s, prices, reach)
         if isinstance(node, atoms.Power) and (p := Fraction(repr(float(node.p.value)))) > 1:
             s = self.value(arg) if arg.is_convex() else self.value(arg).negated()
-            if p % 2 and not arg.is_nonneg():
+            if node.domain and not arg.is_nonneg():
                 raise refused(node, "is defined only where its argument is not negative")
             sides = [s, s.negated()] if arg.is_affine() and not arg.is_nonneg() else [s]
             return self._smooth(sides, f"power {p}", rational(p))

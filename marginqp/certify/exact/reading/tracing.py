@@ -171,6 +171,8 @@ class Trace:
         self._arrays: dict[int, Traced] = {}
         #: The first constant that looks computed, and that could not be followed.
         self.unfollowed: float | None = None
+        #: Whether a constant that equals a simple fraction, such as 1 / 3, is read as that.
+        self.recognises = True
 
     def traced(self, values: Any, twin: Any = None) -> Traced:
         given = np.asarray(_plain(values) if twin is not None or isinstance(values, Count) else values)
@@ -220,7 +222,7 @@ class Trace:
         if values.dtype == object or all_typed(values := values.astype(float)):
             return self.numbers.many(values)
         distinct, places = np.unique(values, return_inverse=True)
-        if len(distinct) <= _MOST_RECOGNISED:
+        if self.recognises and len(distinct) <= _MOST_RECOGNISED:
             found = [self.numbers.one(v) if is_typed(v) else _simple(v) for v in distinct.tolist()]
             if all(each is not None for each in found):
                 return np.array(found, dtype=object)[places.ravel()].reshape(values.shape)
@@ -246,7 +248,8 @@ class _TracedSymbols(Symbols):
 
     @cached_property
     def X(self) -> Matrix:
-        if not is_dense(self._features):
+        if not is_dense(self._features):  # it cannot be traced, so a constant may be a copy of its entries
+            self._trace.recognises = all_typed(self._features.data)
             return self._features
         return self._trace.traced(given_points(self.sample.data)[self.sample.rows])
 
