@@ -148,7 +148,7 @@ def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
         assert isinstance(space, Features)
         return newton(problem, space, loss, start, monitor, accuracy)
 
-    loss = Ramp(problem, 1 / problem.ridge) if composite.quadratic else numeric.reduction
+    loss = Ramp(problem, 1 / problem.ridge, np.zeros(problem.n)) if composite.quadratic else numeric.reduction
     beta, accuracy = np.clip(0.0, problem.lower, problem.upper), numeric.request.tol / 100
     w = np.zeros(space.d) if isinstance(space, Features) else None
     start = numeric.warm_point(space) or Point(beta, w, 0 * problem.totals)

@@ -65,7 +65,7 @@ class Reduction:
             if lower[own].min() >= 0 or upper[own].max() <= 0:
                 most = 2 * abs(totals[g])
                 lower[own & (lower == -math.inf)], upper[own & (upper == math.inf)] = -most, most
-        ridge = loss.ridge[self.kept] / unit**2 if loss.ridge.any() else np.broadcast_to(0.0, len(unit))
+        ridge = loss.ridge[self.kept] / unit**2 if loss.ridge.any() else np.zeros(len(unit))
         self.problem = BoxQP(level / unit, lower, upper, ridge, members, totals, group, composite.hard)
 
     def _remove_terms(self) -> tuple[Vector, Vector]:

@@ -4,6 +4,7 @@ Numba's loop vectoriser keeps such running sums in memory, which costs a kernel 
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numba.extending import models, register_model
 
 from marginqp.core.compiled import intrinsic
 
-WIDTH = 64
+WIDTH, SIDE = 64, 8
 _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 
@@ -98,3 +99,22 @@ def exp(_: Any, x: Any) -> Any:
         return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
 
     return _lanes(x), generate
+
+
+@intrinsic(lambda array, at: np.repeat(array[int(at) : int(at) + SIDE], SIDE))
+def load_down(_: Any, array: Any, at: Any) -> Any:
+    """The lanes as a square, each of whose columns is array[at : at + SIDE], unchecked."""
+    return _lanes(array, types.int64), partial(_load_side, [lane // SIDE for lane in range(WIDTH)])
+
+
+@intrinsic(lambda array, at: np.tile(array[int(at) : int(at) + SIDE], SIDE))
+def load_across(_: Any, array: Any, at: Any) -> Any:
+    """The same, for each of its rows. The product of the two is an outer product."""
+    return _lanes(array, types.int64), partial(_load_side, [lane % SIDE for lane in range(WIDTH)])
+
+
+def _load_side(order: list[int], context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    floats = ir.VectorType(ir.DoubleType(), SIDE)
+    address = builder.bitcast(_address(context, builder, signature, arguments), floats.as_pointer())
+    side = builder.load(address, align=8, typ=floats)
+    return builder.shuffle_vector(side, side, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), order))

@@ -1,15 +1,19 @@
 """The interior-point method for the box QP: O(n d^2) a step on features, O(n^3) on kernel values."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from marginqp.core.arrays import Vector, sums_by
+from marginqp.core.arrays import Dense, Vector
+from marginqp.core.compiled import compiled
 from marginqp.solvers.mehrotra import Step, iterate
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, NoOptimum, Point
-from marginqp.solvers.spaces import Features, Space, cholesky_solver
+from marginqp.solvers.products import combine, times
+from marginqp.solvers.spaces import Features, KernelSpace, Space
+from marginqp.solvers.triangles import back_substitute, cholesky_solve, forward_substitute, nudged_cholesky
 
 #: (K + diag) d_beta + members' d_offsets = rhs with the totals met, as rhs -> (d_beta, d_w, d_offsets).
 _Solver = Callable[[Vector], tuple[Vector, Vector | None, Vector]]
@@ -23,21 +27,26 @@ class _BoxBarrier:
             space = space.stored()
         self.problem, self.space = problem, space
         below, above = np.isfinite(problem.lower), np.isfinite(problem.upper)
-        self.rows = np.concatenate([np.flatnonzero(below), np.flatnonzero(above)])
-        self.side = np.repeat([1.0, -1.0], [below.sum(), above.sum()])
+        self.rows = np.concatenate([below.nonzero()[0], above.nonzero()[0]]).view(np.uintp)
         self.bounds = np.concatenate([problem.lower[below], problem.upper[above]])
+        self.side = np.ones(len(self.rows))
+        self.side[np.count_nonzero(below) :] = -1
 
         #: A row with no bound and no ridge gets a slight pull toward where it is, so that its step is finite.
-        self.pull = (
-            1e-8 * (space.diagonal + 1e-8 * space.diagonal.mean()) * ~(below | above | (problem.ridge > 0))
-        )
-        unit = 1 / (space.diagonal.mean() + problem.ridge.mean() or 1.0)
+        self.least_diagonal, size = problem.ridge, space.diagonal.sum() / problem.n
+        if not problem.bounded:
+            loose = ~(below | above | (problem.ridge > 0))
+            self.least_diagonal = problem.ridge + 1e-8 * (space.diagonal + 1e-8 * size) * loose
+        unit = 1 / (size + problem.ridge.sum() / problem.n or 1.0)
         low = np.where(below, problem.lower, np.where(above, problem.upper, unit) - 2 * unit)
         beta = (low + np.where(above, problem.upper, low + 2 * unit)) / 2
         if not isinstance(space, Features) and problem.bounded:  # without a free w, K beta must start modest
             least = np.clip(0.0, problem.lower, problem.upper)
             beta = least + (beta - least) * min(1.0, 1e3 * unit / (np.abs(beta - least).max() or 1.0))
-        w = np.zeros(space.d) if isinstance(space, Features) else None
+        w = None
+        if isinstance(space, Features):
+            w, self.penalised = np.zeros(space.d), np.zeros(space.d + len(problem.totals))
+            self.penalised[: space.d] = 1
         self.point = (
             Point(beta, w, np.zeros(len(problem.totals))) if guess is None else guess._replace(beta=beta)
         )
@@ -46,67 +55,148 @@ class _BoxBarrier:
         self.scores = space.scores(self.point)
         pull = self.target - self.scores
         self.slack = self.side * (beta[self.rows] - self.bounds)
-        self.multiplier = np.maximum(-self.side * pull[self.rows], 0) + (np.abs(pull).mean() or 1.0)
+        self.multiplier = np.maximum(-self.side * pull[self.rows], 0) + (np.abs(pull).sum() / problem.n or 1.0)
         if len(self.slack):  # a far bound must not dominate the barrier
             nearest = self.problem.room(beta)[self.rows]
             self.multiplier *= np.minimum(1.0, 10 * nearest / self.slack)
 
-    def _by_row(self, values: Vector) -> Vector:
-        return sums_by(self.rows, values, self.problem.n)
-
     def factor(self) -> None:
-        problem, beta = self.problem, self.point.beta
-        self.gradient = self.target - self.scores - problem.ridge * beta
-        self.stiffness = self.multiplier / self.slack
-        diagonal = problem.ridge + self.pull + self._by_row(self.stiffness)
-        lacking = problem.totals - problem.members @ beta
-        build: Any = _through_features if isinstance(self.space, Features) else _through_kernel
-        self.solve = build(problem, self.space, self.point, diagonal, lacking)
+        problem, space, beta = self.problem, self.space, self.point.beta
+        self.gradient, weights = _linearise(
+            self.rows, self.slack, self.multiplier, self.target, self.scores, problem.ridge, beta, self.least_diagonal
+        )
+        lacking = problem.totals - problem.members.dot(beta)
+        self.solve: _Solver
+        if isinstance(space, Features):
+            R = nudged_cholesky(space.outer_products(weights, problem.members), self.penalised)
+            fixed = problem.members, R, weights, lacking, beta, space.base - self.point.w  # type: ignore[operator]
+            self.solve = partial(_through_features, *space.storage, *fixed)
+        else:
+            self.solve = _through_kernel(problem.members, space, 1 / weights, lacking)
 
     def direction(self, products: Vector | float) -> Step:
-        wanted = products / self.slack
-        change = self.solve(self.gradient + self._by_row(self.side * wanted))
-        slack = self.side * change[0][self.rows]
-        return Step(slack, wanted - self.multiplier - self.stiffness * slack, change)
+        rhs, wanted = self.gradient, np.zeros(len(self.slack))
+        if isinstance(products, np.ndarray) or products:
+            wanted = products / self.slack
+            rhs = _added_by_row(self.rows, self.side, wanted, rhs.copy())
+        change = self.solve(rhs)
+        return Step(_follow(self.rows, self.side, self.slack, self.multiplier, change[0], wanted), wanted, change)
 
     def advance(self, step: Step, length: float) -> None:
-        self.slack = self.slack + length * step.slack
-        self.multiplier = self.multiplier + length * step.multiplier
+        self.slack = _moved(self.slack, length, step.slack)
+        self.multiplier = _moved(self.multiplier, length, step.multiplier)
         (beta, w, offsets), (d_beta, d_w, d_offsets) = self.point, step.rest
-        w = None if w is None else w + length * d_w
-        self.point = Point(beta + length * d_beta, w, offsets + length * d_offsets)
-        self.target = self.target - self.problem.per_row(length * d_offsets)
+        w, d_offsets = None if w is None else _moved(w, length, d_w), length * d_offsets
+        self.point = Point(_moved(beta, length, d_beta), w, offsets + d_offsets)
+        self.target -= self.problem.per_row(d_offsets)
         self.scores = self.space.scores(self.point)
 
 
+@compiled(nogil=True, error_model="numpy")
+def _linearise(
+    rows: Any,
+    slack: Vector,
+    multiplier: Vector,
+    target: Vector,
+    scores: Vector,
+    ridge: Vector,
+    beta: Vector,
+    least_diagonal: Vector,
+) -> tuple[Vector, Vector]:
+    """The gradient in beta, and the inverse of the diagonal that the barrier and the ridge add to K."""
+    gradient, weights = np.empty(len(beta)), np.zeros(len(beta))
+    for k in range(len(rows)):
+        weights[rows[k]] += multiplier[k] / slack[k]
+    for i in range(len(beta)):
+        gradient[i] = target[i] - scores[i] - ridge[i] * beta[i]
+        weights[i] = 1 / (weights[i] + least_diagonal[i])
+    return gradient, weights
+
+
+@compiled(nogil=True)
+def _added_by_row(rows: Any, side: Vector, values: Vector, total: Vector) -> Vector:
+    for k in range(len(rows)):
+        total[rows[k]] += side[k] * values[k]
+    return total
+
+
+@compiled(nogil=True, error_model="numpy")
+def _follow(rows: Any, side: Vector, slack: Vector, multiplier: Vector, d_beta: Vector, wanted: Vector) -> Vector:
+    """The slacks' step. The `wanted` multipliers are turned into the multipliers' step."""
+    d_slack = np.empty(len(rows))
+    for k in range(len(rows)):
+        d_slack[k] = side[k] * d_beta[rows[k]]
+    for k in range(len(rows)):
+        wanted[k] = wanted[k] - multiplier[k] - multiplier[k] / slack[k] * d_slack[k]
+    return d_slack
+
+
+@compiled(nogil=True)
+def _moved(x: Vector, length: float, step: Vector) -> Vector:
+    moved = np.empty(len(x))
+    for i in range(len(x)):
+        moved[i] = x[i] + length * step[i]
+    return moved
+
+
+@compiled(nogil=True, fastmath={"contract", "reassoc"})
+def _sizes(beta: Vector, diagonal: Vector) -> tuple[float, float]:
+    """The sum of |beta|, and what |w|^2 would be if no two rows cancelled."""
+    mass = uncancelled = 0.0
+    for i in range(len(beta)):
+        mass += abs(beta[i])
+        uncancelled += beta[i] * beta[i] * diagonal[i]
+    return mass, uncancelled
+
+
+@compiled(nogil=True)
 def _through_features(
-    problem: BoxQP, space: Features, point: Point, diagonal: Vector, lacking: Vector
-) -> _Solver:
-    weights, d = 1 / diagonal, space.d
-    solve = cholesky_solver(space.newton_matrix(weights, problem.members))
-    drift = space.weight_vector(point.beta) - point.w  # type: ignore[operator]
+    values: Vector,
+    starts: Any,
+    columns: Any,
+    members: Dense,
+    R: Dense,
+    weights: Vector,
+    lacking: Vector,
+    beta: Vector,
+    base_less_w: Vector,
+    rhs: Vector,
+) -> tuple[Vector, Vector, Vector]:
+    """By the normal equations in w and the offsets. The step also brings w back to base + X' beta."""
+    n, d = len(beta), len(base_less_w)
+    ahead, change = np.empty(n), np.empty(len(R))
+    for i in range(n):
+        ahead[i] = beta[i] + weights[i] * rhs[i]
+    combined = combine(values, starts, columns, ahead, d)
+    for j in range(d):
+        change[j] = base_less_w[j] + combined[j]
+    for g in range(len(members)):
+        total = 0.0
+        for i in range(n):
+            total += members[g, i] * weights[i] * rhs[i]
+        change[d + g] = total - lacking[g]
+    back_substitute(R, forward_substitute(R, change))
+    d_beta = times(values, starts, columns, change[:d])
+    for i in range(n):
+        d_beta[i] = rhs[i] - d_beta[i]
+    for g in range(len(members)):
+        for i in range(n):
+            d_beta[i] -= change[d + g] * members[g, i]
+    for i in range(n):
+        d_beta[i] *= weights[i]
+    return d_beta, change[:d], change[d:]
 
-    def solver(rhs: Vector) -> tuple[Vector, Vector, Vector]:
-        weighted = weights * rhs
-        change = solve(
-            np.concatenate([drift + space.combine(weighted), problem.members @ weighted - lacking])
-        )
-        return weights * (rhs - space.times(change[:d]) - problem.per_row(change[d:])), change[:d], change[d:]
 
-    return solver
-
-
-def _through_kernel(problem: BoxQP, space: Space, point: Point, diagonal: Vector, lacking: Vector) -> _Solver:
-    assert not isinstance(space, Features)
-    members, solve = problem.members, cholesky_solver(space.matrix, diagonal)
-    along = solve(members.T) if len(members) else members.T
+def _through_kernel(members: Dense, space: KernelSpace, diagonal: Vector, lacking: Vector) -> _Solver:
+    R = nudged_cholesky(space.matrix, diagonal)
+    along = np.array([cholesky_solve(R, row) for row in members]).reshape(members.shape)
+    schur = members @ along.T
 
     def solver(rhs: Vector) -> tuple[Vector, None, Vector]:
-        free = solve(rhs)
-        offsets = (members @ free - lacking) / (members @ along).diagonal()
-        if len(members) > 1:
-            offsets = np.linalg.solve(members @ along, members @ free - lacking)
-        return free - along @ offsets, None, offsets
+        free = cholesky_solve(R, rhs)
+        excess = members @ free - lacking
+        offsets = np.linalg.solve(schur, excess) if len(members) > 1 else excess / schur.diagonal()
+        return free - offsets @ along, None, offsets
 
     return solver
 
@@ -124,19 +214,19 @@ def interior_point(
     infeasibility, idle, least, boosts = 1.0, 0, np.inf, 0
     may_diverge = problem.hard and not patient
     for length in iterate(barrier):
-        point, gap = barrier.point, barrier.slack @ barrier.multiplier
+        point, gap = barrier.point, float(barrier.slack.dot(barrier.multiplier))
         monitor.step("interior point", point)
         trail = [*trail[-3:], (gap, barrier.slack, barrier.multiplier)]
         infeasibility *= 1 - length
         if problem.bounded and length < 0.1 and infeasibility > 0.5 and (boosts := boosts + 1) < 6:
             # The start was too bold for how far the optimum is. A heavier barrier allows long steps again.
             barrier.multiplier = barrier.multiplier + 30 * gap / len(barrier.slack) / barrier.slack
-        mass = np.abs(point.beta).sum()
-        norm = abs(point.beta @ barrier.scores) if point.w is None else point.w @ point.w
+        mass, uncancelled = _sizes(point.beta, space.diagonal)
+        norm = float(abs(point.beta.dot(barrier.scores)) if point.w is None else point.w.dot(point.w))
         if may_diverge and mass > 1e9 * norm and mass * space.diagonal.max() > 1e9:
             raise NoOptimum  # at an optimum of the hard margin, the two are equal
         # Where the loss dwarfs |w|^2 the gap must be small against the latter, unless w is 0.
-        scale = min(max(mass, norm), max(norm, 1e-4 * min(mass, point.beta**2 @ space.diagonal)))
+        scale = min(max(mass, norm), max(norm, 1e-4 * min(mass, uncancelled)))
         idle, least = (0, gap) if gap < 0.9 * least or infeasibility > 1e-3 else (idle + 1, least)
         if (gap <= accuracy * scale and infeasibility < 1e-6) or idle > 6:
             break

@@ -13,27 +13,8 @@ from scipy.linalg import lapack
 from marginqp.core.arrays import EPS, Dense, Index, Vector, dense
 from marginqp.core.compiled import compiled
 from marginqp.solvers.problem import BoxQP, Point
-from marginqp.solvers.spaces import Features, KernelSpace, Space, cholesky
-
-
-@compiled(nogil=True, fastmath={"contract"})
-def _solve_transposed(R: Dense, x: Vector) -> Vector:
-    for i in range(len(x)):
-        x[i] /= R[i, i]
-        line, rest, factor = R[i, i + 1 :], x[i + 1 :], x[i]
-        for j in range(len(rest)):
-            rest[j] -= factor * line[j]
-    return x
-
-
-@compiled(nogil=True, fastmath={"contract", "reassoc"})
-def _solve(R: Dense, x: Vector) -> Vector:
-    for i in range(len(x) - 1, -1, -1):
-        line, rest, total = R[i, i + 1 :], x[i + 1 :], 0.0
-        for j in range(len(rest)):
-            total += line[j] * rest[j]
-        x[i] = (x[i] - total) / R[i, i]
-    return x
+from marginqp.solvers.spaces import Features, KernelSpace, Space
+from marginqp.solvers.triangles import back_substitute, cholesky, forward_substitute
 
 
 @compiled(nogil=True)
@@ -76,7 +57,7 @@ class Face(ABC):
         column, distance, rest = self._project(row)
         size = len(self.basis)
         if not distance:
-            return _solve(self.R, column)
+            return back_substitute(self.R, column)
         self._reserve(size + 1)
         self.R[:size, size], self.R[size, size], self.Q[size] = column, distance, rest / distance
         self.basis = np.append(self.basis, row)
@@ -95,14 +76,14 @@ class Face(ABC):
         """
         Q = self.Q[: len(self.basis)]
         sums, features = Q[:, : self.groups], Q[:, self.groups :]
-        z = _solve_transposed(self.R, residuals.copy())
+        z = forward_substitute(self.R, residuals.copy())
         if drift is not None:
             z -= features @ drift
         excess, gram = z @ sums - self.lift * lacking, sums.T @ sums
         shift = excess / gram.diagonal() if self.groups < 2 else np.linalg.solve(gram, excess)
         z -= sums @ shift
         w = z @ features if drift is None else drift + z @ features
-        return _solve(self.R, z), w, self.lift * (shift + self.lift * lacking)
+        return back_substitute(self.R, z), w, self.lift * (shift + self.lift * lacking)
 
     def _set(self, basis: Index, R: Dense, Q: Dense) -> None:
         self._reserve(len(basis))
@@ -184,16 +165,16 @@ class KernelFace(Face):
         block.flat[:: len(rows) + 1] = self.sizes[rows]
         least = 1e3 * self._DEPENDENT * self.sizes[rows].max()
         # Pivoting halves the speed, and is needed only where rows depend on each other.
-        factor = cholesky(block)
-        if factor is None or factor.diagonal().min() ** 2 <= least:
-            factor, pivots, rank, _ = lapack.dpstrf(block.T, lower=True, tol=least, overwrite_a=True)
-            rows, factor = rows[pivots[:rank] - 1], factor[:rank, :rank]
-        self._set(rows, factor.T, np.zeros((len(rows), self.groups)))
+        R = cholesky(block)
+        if R is None or R.diagonal().min() ** 2 <= least:
+            lower, pivots, rank, _ = lapack.dpstrf(block.T, lower=True, tol=least, overwrite_a=True)
+            rows, R = rows[pivots[:rank] - 1], lower[:rank, :rank].T
+        self._set(rows, R, np.zeros((len(rows), self.groups)))
         for g, members in enumerate(self.problem.members):
-            self.Q[: len(rows), g] = _solve_transposed(self.R, self.lift * members[rows])
+            self.Q[: len(rows), g] = forward_substitute(self.R, self.lift * members[rows])
 
     def _project(self, row: int) -> tuple[Vector, float, Vector]:
-        column = _solve_transposed(self.R, np.array(self._block(np.array([row]), self.basis)[0]))
+        column = forward_substitute(self.R, np.array(self._block(np.array([row]), self.basis)[0]))
         squared = self.sizes[row] - column @ column
         rest = self.lift * self.problem.members[:, row] - column @ self.Q[: len(self.basis)]
         return column, math.sqrt(squared) if squared > self._DEPENDENT * self.sizes[row] else 0.0, rest

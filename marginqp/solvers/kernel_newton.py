@@ -11,7 +11,8 @@ from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.newton import Slope, line_search
 from marginqp.solvers.problem import BoxQP, Point
-from marginqp.solvers.spaces import KernelSpace, KernelValues, cholesky, cholesky_solver
+from marginqp.solvers.spaces import KernelSpace, KernelValues
+from marginqp.solvers.triangles import cholesky, cholesky_solve, nudged_cholesky
 
 #: The weight of an equality over that of a kernel value. Each step leaves about its inverse of the violation.
 _EQUALITY_WEIGHT = 1e5
@@ -88,10 +89,10 @@ class KernelNewton:
         members, diagonal = problem.members, 1 + roots**2 * self.remainder
         low = np.vstack([self.factor, np.sqrt(weight) * members]) * roots
         scaled = low / diagonal
-        inner = cholesky_solver(scaled @ low.T, 1.0)
+        inner = nudged_cholesky(scaled @ low.T, 1.0)
 
         def preconditioned(v: Vector) -> Vector:
-            return v / diagonal - inner(scaled @ v) @ scaled
+            return v / diagonal - cholesky_solve(inner, scaled @ v) @ scaled
 
         residual = roots * (
             self._times(self.rough, r) + weight * (members @ wanted - problem.totals) @ members
@@ -117,7 +118,7 @@ def _nystrom(space: KernelSpace) -> Dense:
     count = min(space.n, int(np.clip(2 * np.sqrt(space.n), 60, 400)))
     chosen = np.sort(np.random.default_rng(0).choice(space.n, count, replace=False))
     block = space.block(chosen, np.arange(space.n))
-    lower = cholesky(block[:, chosen], 1e-9 * space.diagonal.mean() + 1e-300, 1e-9)
-    if lower is None:
+    R = cholesky(block[:, chosen], 1e-9 * space.diagonal.mean() + 1e-300, 1e-9)
+    if R is None:
         return np.zeros((0, space.n))
-    return solve_triangular(lower, np.eye(count), lower=True, check_finite=False) @ block
+    return solve_triangular(R.T, np.eye(count), lower=True, check_finite=False) @ block

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from marginqp.core.arrays import Vector
+from marginqp.core.compiled import compiled
 
 
 class Step(NamedTuple):
@@ -43,19 +44,42 @@ def iterate(barrier: Barrier, most: int = 200) -> Iterator[float]:
         step = barrier.direction(0.0)
         length = 1.0
         if len(slack):
-            total, length = slack @ multiplier, min(1.0, _reach(barrier, step))
-            left = float((slack + length * step.slack) @ (multiplier + length * step.multiplier) / total)
-            # Corrector: centre by what was left, and cancel the predictor's second-order error.
-            centre = max(left, 0.0) ** 3 * total / len(slack)
-            step = barrier.direction(centre - min(1.0, 2 * length) * step.slack * step.multiplier)
-            length = min(1.0, (1 - min(0.05, max(left, 1e-3))) * _reach(barrier, step))
+            length, left, products = _corrector(slack, multiplier, step.slack, step.multiplier)
+            step = barrier.direction(products)
+            reach = _reach(slack, multiplier, step.slack, step.multiplier) if length else 0.0
+            length = min(1.0, (1 - min(0.05, max(left, 1e-3))) * reach)
         if not length > 1e-12:
             return
         barrier.advance(step, length)
         yield length
 
 
-def _reach(barrier: Barrier, step: Step) -> float:
-    """The step length at which a slack or a multiplier would reach zero. NaN for a broken step."""
-    fall = -np.minimum((step.slack / barrier.slack).min(), (step.multiplier / barrier.multiplier).min())
-    return float(1 / np.maximum(fall, 1e-3)) if np.isfinite(fall) else 0.0
+@compiled(nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+def _corrector(
+    slack: Vector, multiplier: Vector, d_slack: Vector, d_multiplier: Vector
+) -> tuple[float, float, Vector]:
+    """The predictor's length, the share of the complementarity that it leaves, and the products to aim at."""
+    length, total, after = min(1.0, _reach(slack, multiplier, d_slack, d_multiplier)), 0.0, 0.0
+    for k in range(len(slack)):
+        total += slack[k] * multiplier[k]
+        after += (slack[k] + length * d_slack[k]) * (multiplier[k] + length * d_multiplier[k])
+    # Centre by what was left, and cancel the predictor's second-order error.
+    left, products = max(after / total, 0.0), np.empty(len(slack))
+    centre, trust = left * left * left * total / len(slack), min(1.0, 2 * length)
+    for k in range(len(slack)):
+        products[k] = centre - trust * d_slack[k] * d_multiplier[k]
+    return length, left, products
+
+
+@compiled(nogil=True, error_model="numpy")
+def _reach(slack: Vector, multiplier: Vector, d_slack: Vector, d_multiplier: Vector) -> float:
+    """The step length at which a slack or a multiplier would reach zero. 0 for a broken step."""
+    fall, broken = 1e-3, False
+    for k in range(len(slack)):
+        broken |= not abs(d_slack[k]) + abs(d_multiplier[k]) < np.inf
+    for k in range(len(slack)):
+        if fall * slack[k] < -d_slack[k]:
+            fall = -d_slack[k] / slack[k]
+        if fall * multiplier[k] < -d_multiplier[k]:
+            fall = -d_multiplier[k] / multiplier[k]
+    return 0.0 if broken else 1 / fall

@@ -6,10 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from marginqp.core.arrays import Mask, Vector, is_dense
+from marginqp.core.arrays import Dense, Mask, Vector, is_dense
+from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
-from marginqp.solvers.spaces import Features, cholesky_solver
+from marginqp.solvers.spaces import Features
+from marginqp.solvers.triangles import cholesky_solve, nudged_cholesky
 
 #: With more features than this, or than rows, Newton's equations go to conjugate gradients.
 _MOST_FACTORED = 1200
@@ -29,20 +31,27 @@ class Ramp:
 
     problem: BoxQP
     steepness: Vector
-    centre: Vector | float = 0.0
+    centre: Vector
 
     def slope(self, excess: Vector) -> Vector:
-        beta = self._unboxed(excess)
-        return np.minimum(np.maximum(beta, self.problem.lower, out=beta), self.problem.upper, out=beta)
+        return _ramp(excess, self.steepness, self.centre, self.problem.lower, self.problem.upper, False)
 
     def curvature(self, excess: Vector) -> Vector:
-        beta = self._unboxed(excess)
-        return self.steepness * ((beta > self.problem.lower) & (beta < self.problem.upper))
+        return _ramp(excess, self.steepness, self.centre, self.problem.lower, self.problem.upper, True)
 
-    def _unboxed(self, excess: Vector) -> Vector:
-        beta = excess * self.steepness
-        beta += self.centre
-        return beta
+
+@compiled(nogil=True)
+def _ramp(
+    excess: Vector, steepness: Vector, centre: Vector, lower: Vector, upper: Vector, derivative: bool
+) -> Vector:
+    out = np.empty(len(excess))
+    for i in range(len(out)):
+        beta, low, high, steep = excess[i] * steepness[i] + centre[i], lower[i], upper[i], steepness[i]
+        if derivative:
+            out[i] = steep if (beta > low) & (beta < high) else 0.0
+        else:
+            out[i] = low if beta < low else high if beta > high else beta
+    return out
 
 
 @dataclass(frozen=True)
@@ -75,43 +84,75 @@ def newton(
     scores = space.times(w)
     excess = problem.target - problem.per_row(offsets) - scores
     beta, last = loss.slope(excess), np.inf
+    hessian, combined = _Hessian(problem, space), space.weight_vector(beta)
     for _ in range(most):
-        descent = np.concatenate([space.weight_vector(beta) - w, problem.members @ beta - problem.totals])
-        step = _newton_step(problem, space, loss.curvature(excess), descent)
+        descent = np.concatenate([combined - w, problem.members.dot(beta) - problem.totals])
+        step = hessian.solve(loss.curvature(excess), descent)
         d_w, d_offsets = step[: space.d], step[space.d :]
         if not (gain := float(descent @ step)) > 0:
             break
         d_scores = space.times(d_w)
         change = d_scores + problem.per_row(d_offsets)
-        start_beta = beta
+        start_beta, curved, ahead = beta, float(d_w.dot(d_w)), excess
 
         def rate(length: float) -> float:
-            nonlocal beta
-            beta = loss.slope(excess - length * change)  # noqa: B023
-            return float(length * (d_w @ d_w) - (beta - start_beta) @ change - gain)  # noqa: B023
+            nonlocal beta, ahead
+            beta = loss.slope(ahead := excess - length * change)  # noqa: B023
+            return length * curved - float((beta - start_beta).dot(change)) - gain  # noqa: B023
 
         length = line_search(rate, gain)
         w, offsets = w + length * d_w, offsets + length * d_offsets
-        scores, excess = scores + length * d_scores, excess - length * change
+        scores, excess = scores + length * d_scores, ahead
         monitor.step("Newton", Point(beta, w, offsets))
         moved = max(length, 1.0) * np.abs(change).max() / min(1.0, np.abs(scores).max() + 1e-4)
         if moved <= accuracy or last <= moved < 1e-8:
             break
         last = moved
+        # Few betas change in a step, but a sum of changes keeps the rounding of the largest.
+        combined = combined + space.combine(beta - start_beta) if accuracy > 1e-3 else space.weight_vector(beta)
     return Point(beta, w, offsets)
 
 
-def _newton_step(problem: BoxQP, space: Features, curvature: Vector, descent: Vector) -> Vector:
+class _Hessian:
+    """Of the primal, in w and the offsets. From step to step, it pays for the curvatures that changed."""
+
+    def __init__(self, problem: BoxQP, space: Features) -> None:
+        self.problem, self.space = problem, space
+        self.curvature: Vector | None = None
+        #: The diagonal that |w|^2 / 2 adds.
+        self.identity = np.zeros(space.d + len(problem.totals))
+        self.identity[: space.d] = 1
+
+    def solve(self, curvature: Vector, descent: Vector) -> Vector:
+        problem, space, d = self.problem, self.space, self.space.d
+        factored = d <= min(_MOST_FACTORED, 4 * space.n + 50)
+        own = self._update(curvature).diagonal()[d:] if factored else problem.members**2 @ curvature
+        # An offset has no curvature of its own when none of its rows is on the curved part of the loss.
+        added = self.identity.copy()
+        added[d:] = np.where(own > 0, 0.0, np.abs(descent[d:]) + 1e-300)
+        if problem.group is None:  # nor need a combination of offsets have any
+            added[d:] += 1e-10 * own
+        if factored:
+            return cholesky_solve(nudged_cholesky(self.matrix, added), descent)
+        return _by_conjugate_gradients(problem, space, curvature, descent, own, added[d:])
+
+    def _update(self, curvature: Vector) -> Dense:
+        members, before, self.curvature = self.problem.members, self.curvature, curvature
+        if before is not None and np.count_nonzero(curvature != before) < np.count_nonzero(curvature > 0):
+            self.matrix += self.space.outer_products(curvature - before, members)
+            diagonal = self.matrix.diagonal()
+            np.maximum(self.peaks, diagonal, out=self.peaks)
+            if (diagonal + self.identity >= self.peaks / 100).all():  # or too many digits have cancelled
+                return self.matrix
+        self.matrix: Dense = self.space.outer_products(curvature, members)
+        self.peaks: Vector = self.matrix.diagonal().copy()
+        return self.matrix
+
+
+def _by_conjugate_gradients(
+    problem: BoxQP, space: Features, curvature: Vector, descent: Vector, own: Vector, flat: Vector
+) -> Vector:
     d, members = space.d, problem.members
-    # An offset has no curvature of its own when none of its rows is on the curved part of the loss.
-    own = members**2 @ curvature
-    flat = np.where(own > 0, 0.0, np.abs(descent[d:]) + 1e-300)
-    if problem.group is None:  # nor need a combination of offsets have any
-        flat += 1e-10 * own
-    if d <= min(_MOST_FACTORED, 4 * space.n + 50):
-        matrix = space.newton_matrix(curvature, members)
-        matrix[d:, d:] += np.diag(flat)
-        return cholesky_solver(matrix)(descent)
     from scipy.sparse.linalg import LinearOperator, cg
 
     def product(v: Vector) -> Vector:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
+from marginqp.core.compiled import compiled
 from marginqp.problem.projection import project
 
 
@@ -65,8 +66,7 @@ class BoxQP:
 
     def violations(self, beta: Vector, residuals: Vector) -> Vector:
         """How hard each row is pulled to where it can go. Negative: how firmly a bound holds it."""
-        up = np.where(beta < self.upper, residuals, -np.inf)
-        return np.maximum(up, np.where(beta > self.lower, -residuals, -np.inf))
+        return _violations(beta, residuals, self.lower, self.upper)
 
     def room(self, beta: Vector) -> Vector:
         return np.minimum(beta - self.lower, self.upper - beta)
@@ -162,3 +162,13 @@ class BoxQP:
         sizes = diagonal + np.einsum("gk,gk->k", self.members, self.members)
         others = float(width[~free] @ sizes[~free] + 2 * np.abs(self.totals).sum() * sizes.mean()) + 1
         return np.where(free, others / (free.sum() or 1) / (sizes + 1e-300), width)
+
+
+@compiled(nogil=True)
+def _violations(beta: Vector, residuals: Vector, lower: Vector, upper: Vector) -> Vector:
+    out = np.empty(len(beta))
+    for i in range(len(beta)):
+        pull = residuals[i]
+        up, down = pull if beta[i] < upper[i] else -np.inf, -pull if beta[i] > lower[i] else -np.inf
+        out[i] = up if up > down else down
+    return out

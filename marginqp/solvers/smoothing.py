@@ -81,7 +81,7 @@ def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monito
     rows = np.unique(rows)
     share, part = share[rows], problem.restricted(rows, middle)
     part = replace(part, lower=part.lower / share, upper=part.upper / share, totals=problem.totals)
-    point, pilot = point._replace(beta=middle[rows] / share), Features(space.X[rows])
+    point, pilot = point._replace(beta=middle[rows] / share), space.take(rows)
     with monitor.within(rows, middle):
         for band in (4.0, 1.0):
             ramp = Ramp(part, width[rows] / share / band, point.beta)
@@ -101,7 +101,7 @@ def _stage(
         if not 4 * space.d < len(rows) < problem.n / 2:
             break
         part = problem.restricted(rows, beta)
-        near = Ramp(part, ramp.steepness[rows], ramp.centre[rows])  # type: ignore[index]
+        near = Ramp(part, ramp.steepness[rows], ramp.centre[rows])
         with monitor.within(rows, beta):
             moved = newton(part, space.restricted(rows, beta), near, point, monitor, band, most=40)
         moved_excess = problem.residuals(moved._replace(beta=beta), space.scores(moved))

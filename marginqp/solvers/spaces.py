@@ -1,11 +1,9 @@
 """The two ways to reach K: through explicit features, or through kernel values."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from marginqp.core.arrays import (
     Dense,
@@ -22,33 +20,11 @@ from marginqp.core.arrays import (
 from marginqp.core.compiled import compiled
 from marginqp.core.threads import in_parts
 from marginqp.data.gram import require_gram_memory
+from marginqp.solvers import products
 from marginqp.solvers.problem import Point
 
-#: Cells of a dense block that is scaled and multiplied while still in the cache.
-_BLOCK_CELLS = 2**14
-
-
-def cholesky(matrix: Dense, added: Vector | float = 0.0, nudge: float = 0.0) -> Dense | None:
-    """The lower factor of matrix + diag(added), read from the upper triangle. None if it is not definite."""
-    copy = np.array(matrix, order="C")
-    copy.flat[:: len(copy) + 1] = (matrix.diagonal() + added) * (1 + nudge)
-    factor, failed = lapack.dpotrf(copy.T, lower=True, overwrite_a=True, clean=False)
-    return None if failed else factor
-
-
-def cholesky_solver(matrix: Dense, added: Vector | float = 0.0) -> Callable[[Any], Any]:
-    """rhs -> (matrix + diag(added))^-1 rhs, for a sum that is positive definite up to rounding."""
-    for nudge in (1e-15, 1e-12, 1e-8):
-        if (factor := cholesky(matrix, added, nudge)) is not None:
-            return partial(_back_substitute, factor)
-    raise np.linalg.LinAlgError("the Newton matrix is not positive definite")
-
-
-def _back_substitute(factor: Dense, rhs: Any) -> Any:
-    if rhs.ndim > 1:
-        return np.column_stack([_back_substitute(factor, column) for column in rhs.T])
-    # LAPACK's own routine goes through matrix products, and is several times slower on one vector.
-    return blas.dtrsv(factor, blas.dtrsv(factor, rhs, lower=True), lower=True, trans=True)
+#: Entries of X from which a product with a vector repays a second thread.
+_MANY_ENTRIES = 2**21
 
 
 class Features:
@@ -57,8 +33,7 @@ class Features:
     def __init__(self, X: Matrix, base: Vector | None = None) -> None:
         self.X, self.n, self.d = X, X.shape[0], X.shape[1]
         self.base = np.zeros(self.d) if base is None else base
-        self._transposed = X.T
-        self._threaded = is_dense(X) and X.size > 2**21
+        self.storage, self._entries = row_storage(X), entries(X).size
 
     @cached_property
     def diagonal(self) -> Vector:
@@ -69,14 +44,23 @@ class Features:
         return column_sizes(self.X)
 
     def times(self, w: Vector) -> Vector:
-        if not self._threaded:
-            return self.X @ w
-        return np.concatenate(in_parts(lambda first, stop: self.X[first:stop] @ w, self.n, self.X.size))
+        if self._entries < _MANY_ENTRIES:
+            return products.times(*self.storage, w)
+        parts = in_parts(lambda a, b: products.times(*self._between(a, b), w), self.n, self._entries)
+        return np.concatenate(parts)
 
     def combine(self, beta: Vector) -> Vector:
-        if not self._threaded:
-            return self._transposed @ beta
-        return np.sum(in_parts(lambda a, b: np.dot(beta[a:b], self.X[a:b]), self.n, self.X.size), axis=0)
+        if self._entries < _MANY_ENTRIES:
+            return products.combine(*self.storage, beta, self.d)
+
+        def part(first: int, stop: int) -> Vector:
+            return products.combine(*self._between(first, stop), beta[first:stop], self.d)
+
+        return np.sum(in_parts(part, self.n, self._entries), axis=0)
+
+    def _between(self, first: int, stop: int) -> tuple[Vector, Any, Any]:
+        values, starts, columns = self.storage
+        return values, starts[first : stop + 1], columns
 
     def scores(self, point: Point) -> Vector:
         assert point.w is not None
@@ -88,65 +72,24 @@ class Features:
     def restricted(self, rows: Index, beta: Vector) -> "Features":
         fixed = beta.copy()
         fixed[rows] = 0
-        X = self.X[rows]
-        return Features(dense(X) if len(rows) * self.d < 20_000 else X, self.weight_vector(fixed))
+        return self.take(rows, self.weight_vector(fixed))
 
-    def newton_matrix(self, weights: Vector, members: Dense) -> Dense:
-        """diag(I, 0) + A' diag(weights) A for A = [X, members'], in its upper triangle at least."""
-        d, order = self.d, self.d + len(members)
-        rows = np.flatnonzero(weights > 0)
+    def take(self, rows: Index, base: Vector | None = None) -> "Features":
+        X = self.X.take(rows, axis=0) if is_dense(self.X) else self.X[rows]
+        return Features(dense(X) if len(rows) * self.d < 20_000 else X, base)
 
-        def part(first: int, stop: int) -> Dense:
-            total = np.zeros((order, order))
-            if not is_dense(self.X):
-                _add_outer_products(*self._storage, members, rows[first:stop], weights, total)
-                return total
-            block = np.empty((min(stop - first, max(256, 3 * order, _BLOCK_CELLS // order)) or 1, order))
-            for at in range(first, stop, len(block)):
-                some = rows[at : min(at + len(block), stop)]
-                _weigh_rows(self._storage[0], members, some, weights, block)
-                total += block[: len(some)].T @ block[: len(some)]
-            return total
-
-        row_cost = d * d / 8 if is_dense(self.X) else 2 * (entries(self.X).size / self.n) ** 2
-        matrix, *others = in_parts(part, len(rows), len(rows) * row_cost)
+    def outer_products(self, weights: Vector, members: Dense) -> Dense:
+        """A' diag(weights) A for A = [X, members'], in its upper triangle."""
+        if is_dense(self.X):
+            part, row_cost = partial(products.dense_outer_products, self.storage[0]), self.d**2 / 10
+        else:
+            part = partial(products.sparse_outer_products, *self.storage)
+            row_cost = 2 * (self._entries / self.n) ** 2
+        cost = row_cost * np.count_nonzero(weights != 0)
+        matrix, *others = in_parts(partial(part, self.d, members, weights), self.n, cost)
         for other in others:
             matrix += other
-        matrix.flat[: d * (order + 1) : order + 1] += 1
         return matrix
-
-    @cached_property
-    def _storage(self) -> tuple[Vector, Any, Any]:
-        return row_storage(self.X)
-
-
-@compiled(nogil=True)
-def _weigh_rows(values: Vector, members: Dense, rows: Index, weights: Vector, block: Dense) -> None:
-    d = block.shape[1] - len(members)
-    for at in range(len(rows)):
-        row, line, root = values[rows[at] * d :], block[at], np.sqrt(weights[rows[at]])
-        for j in range(d):
-            line[j] = root * row[j]
-        for g in range(len(members)):
-            line[d + g] = root * members[g, rows[at]]
-
-
-@compiled(nogil=True)
-def _add_outer_products(
-    values: Vector, starts: Any, columns: Any, members: Dense, rows: Index, weights: Vector, total: Dense
-) -> None:
-    d = len(total) - len(members)
-    for i in rows:
-        first, stop = np.uint64(starts[i]), np.uint64(starts[i + 1])
-        for a in range(first, stop):
-            line, scaled = total[columns[a]], weights[i] * values[a]
-            for b in range(a, stop):
-                line[columns[b]] += scaled * values[b]
-            for g in range(len(members)):
-                line[d + g] += scaled * members[g, i]
-        for g in range(len(members)):
-            for h in range(g, len(members)):
-                total[d + g, d + h] += weights[i] * members[g, i] * members[h, i]
 
 
 class KernelValues(Protocol):
