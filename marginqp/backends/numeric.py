@@ -22,6 +22,8 @@ from marginqp.solvers.spaces import Features, KernelSpace, KernelValues, Space, 
 #: Up to this many rows, one matrix product gives every kernel value sooner than tiles can be set up.
 _SMALL = 150
 _MOST_ROUGH_BYTES = 2e8
+#: Up to this many rows, the Gram matrix is kept for a form that would compute it many times over.
+_MOST_STORED = 2500
 
 
 class _LinearValues:
@@ -121,7 +123,11 @@ class Numeric:
     def _term_values(self) -> tuple[KernelValues, Vector]:
         if self.sample.linear or self.reduction.by_row:
             return self._row_values
-        return between_terms(*self._row_values, self.reduction.A, self.reduction.extra)
+        values, diagonal = self._row_values
+        costly = self.problem.group is None or np.diff(self.reduction.A.indptr).max() > self.sample.n / 10
+        if costly and isinstance(values, Tiles) and self.sample.n <= _MOST_STORED:
+            values = Stored(values.block(*[np.arange(self.sample.n)] * 2))
+        return between_terms(values, diagonal, self.reduction.A, self.reduction.extra)
 
     def warm_point(self, space: Space) -> Point | None:
         """The request's start, made feasible here. Multipliers at a bound follow that bound."""

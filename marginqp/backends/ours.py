@@ -21,7 +21,7 @@ from marginqp.solvers import strategies, subgradient
 from marginqp.solvers.barrier import interior_point
 from marginqp.solvers.kernel_newton import KernelNewton
 from marginqp.solvers.monitor import OutOfTime
-from marginqp.solvers.newton import Ramp, Slope, newton
+from marginqp.solvers.newton import Ramp, Slope, is_factored, newton
 from marginqp.solvers.problem import NoOptimum, Point
 from marginqp.solvers.smo import MAX_WORKING_SET, Smo
 from marginqp.solvers.smoothing import by_multipliers
@@ -153,7 +153,8 @@ def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
     w = np.zeros(space.d) if isinstance(space, Features) else None
     start = numeric.warm_point(space) or Point(beta, w, 0 * problem.totals)
     if numeric.curved:  # the gap is the square of the error, which is far less than the last step
-        return minimise(loss, start, accuracy if by_kernel is None else accuracy**0.5), True
+        cheap_steps = isinstance(space, Features) and is_factored(space)
+        return minimise(loss, start, accuracy if cheap_steps else accuracy**0.5), True
     kinked = composite.loss.kinked[numeric.reduction.kept]
     return by_multipliers(problem, space.diagonal, minimise, loss, kinked, start, accuracy), True
 

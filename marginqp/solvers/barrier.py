@@ -55,7 +55,9 @@ class _BoxBarrier:
         self.scores = space.scores(self.point)
         pull = self.target - self.scores
         self.slack = self.side * (beta[self.rows] - self.bounds)
-        self.multiplier = np.maximum(-self.side * pull[self.rows], 0) + (np.abs(pull).sum() / problem.n or 1.0)
+        self.multiplier = np.maximum(-self.side * pull[self.rows], 0) + (
+            np.abs(pull).sum() / problem.n or 1.0
+        )
         if len(self.slack):  # a far bound must not dominate the barrier
             nearest = self.problem.room(beta)[self.rows]
             self.multiplier *= np.minimum(1.0, 10 * nearest / self.slack)
@@ -63,7 +65,14 @@ class _BoxBarrier:
     def factor(self) -> None:
         problem, space, beta = self.problem, self.space, self.point.beta
         self.gradient, weights = _linearise(
-            self.rows, self.slack, self.multiplier, self.target, self.scores, problem.ridge, beta, self.least_diagonal
+            self.rows,
+            self.slack,
+            self.multiplier,
+            self.target,
+            self.scores,
+            problem.ridge,
+            beta,
+            self.least_diagonal,
         )
         lacking = problem.totals - problem.members.dot(beta)
         self.solve: _Solver
@@ -80,7 +89,9 @@ class _BoxBarrier:
             wanted = products / self.slack
             rhs = _added_by_row(self.rows, self.side, wanted, rhs.copy())
         change = self.solve(rhs)
-        return Step(_follow(self.rows, self.side, self.slack, self.multiplier, change[0], wanted), wanted, change)
+        return Step(
+            _follow(self.rows, self.side, self.slack, self.multiplier, change[0], wanted), wanted, change
+        )
 
     def advance(self, step: Step, length: float) -> None:
         self.slack = _moved(self.slack, length, step.slack)
@@ -121,7 +132,9 @@ def _added_by_row(rows: Any, side: Vector, values: Vector, total: Vector) -> Vec
 
 
 @compiled(nogil=True, error_model="numpy")
-def _follow(rows: Any, side: Vector, slack: Vector, multiplier: Vector, d_beta: Vector, wanted: Vector) -> Vector:
+def _follow(
+    rows: Any, side: Vector, slack: Vector, multiplier: Vector, d_beta: Vector, wanted: Vector
+) -> Vector:
     """The slacks' step. The `wanted` multipliers are turned into the multipliers' step."""
     d_slack = np.empty(len(rows))
     for k in range(len(rows)):

@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.arrays import Dense, Index, Vector, sums_by
-from marginqp.solvers.spaces import KernelValues
+from marginqp.core.compiled import compiled
+from marginqp.solvers.spaces import KernelValues, flat_rows
 
 #: A term of more rows than this has its kernel values against all terms computed once, and kept.
 _LONGEST = 8
@@ -14,16 +15,16 @@ class LowRank:
     """values + left @ right.T"""
 
     def __init__(self, values: KernelValues, left: Dense, right: Dense) -> None:
-        self.values, self.left, self.right = values, left, right
+        self.values, self.left, self.right = values, np.ascontiguousarray(left), np.ascontiguousarray(right)
         self.value_cost = values.value_cost + left.shape[1]
 
     def block(self, sources: Index, rows: Index) -> Dense:
-        block = self.values.block(sources, rows)
-        block += self.left[sources] @ self.right[rows].T
+        block = _by_rows(self.values.block(sources, rows))
+        _add_product(*_memory(block), self.left[sources], np.ascontiguousarray(self.right[rows].T))
         return block
 
     def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
-        return self.values.sum(rows, sources, factors) + self.right[rows] @ (factors @ self.left[sources])
+        return self.values.sum(rows, sources, factors) + (self.right @ (factors @ self.left[sources]))[rows]
 
 
 class Gathered:
@@ -37,23 +38,49 @@ class Gathered:
         total = None
         for down, left in zip(self.points[:, sources], self.factors[:, sources], strict=True):
             for across, right in zip(self.points[:, rows], self.factors[:, rows], strict=True):
-                block = self.values.block(np.ascontiguousarray(down), np.ascontiguousarray(across))
-                if len(scaled := np.flatnonzero(left != 1)):
-                    block[scaled] *= left[scaled, None]
-                if len(scaled := np.flatnonzero(right != 1)):
-                    block[:, scaled] *= right[scaled]
+                block = _by_rows(self.values.block(down.copy(), across.copy()))
+                if (left != 1).any() or (right != 1).any():
+                    _scale(*_memory(block), left.copy(), right.copy())
                 total = block if total is None else np.add(total, block, out=total)
         assert total is not None
         return total
 
     def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
-        on_points = sums_by(self.points[:, sources].ravel(), (self.factors[:, sources] * factors).ravel())
-        used, wanted = np.flatnonzero(on_points), np.zeros(self.count, dtype=bool)
-        wanted[self.points[:, rows]] = True
+        shares = self.factors.take(sources, axis=1) * factors
+        on_points = sums_by(self.points.take(sources, axis=1).ravel(), shares.ravel())
+        used, wanted = np.flatnonzero(on_points != 0), np.zeros(self.count, dtype=bool)
+        points, scales = self.points.take(rows, axis=1), self.factors.take(rows, axis=1)
+        wanted[points] = True
         scores = np.zeros(self.count)
         if len(used):
             scores[wanted] = self.values.sum(np.flatnonzero(wanted), used, on_points[used])
-        return (self.factors[:, rows] * scores[self.points[:, rows]]).sum(axis=0)
+        return (scales * scores[points]).sum(axis=0)
+
+
+def _by_rows(block: Dense) -> Dense:
+    return block if block.strides[1] == 8 else block.copy()
+
+
+def _memory(block: Dense) -> tuple[Vector, int]:
+    return flat_rows(block, writeable=True), block.strides[0] // 8
+
+
+@compiled(nogil=True, fastmath={"contract"})
+def _add_product(block: Vector, stride: int, left: Dense, right: Dense) -> None:
+    for i in range(len(left)):
+        line = block[i * stride :]
+        for k in range(len(right)):
+            factor = left[i, k]
+            for j in range(right.shape[1] if factor else 0):
+                line[j] += factor * right[k, j]
+
+
+@compiled(nogil=True)
+def _scale(block: Vector, stride: int, down: Vector, across: Vector) -> None:
+    for i in range(len(down)):
+        line, factor = block[i * stride :], down[i]
+        for j in range(len(across)):
+            line[j] *= factor * across[j]
 
 
 def between_terms(

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.linalg import lapack
 
-from marginqp.core.arrays import EPS, Dense, Index, Vector, dense
+from marginqp.core.arrays import EPS, Dense, Index, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features, KernelSpace, Space
@@ -113,7 +113,7 @@ class FeatureFace(Face):
 
     def _lifted(self, rows: Index) -> Dense:
         return np.concatenate(
-            [self.lift * self.problem.members[:, rows].T, dense(self.space.X[rows])], axis=1
+            [self.lift * self.problem.members[:, rows].T, self.space.dense_rows(rows)], axis=1
         )
 
     def begin(self, rows: Index, priority: Vector) -> None:

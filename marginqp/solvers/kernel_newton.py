@@ -4,6 +4,9 @@ With S^2 the losses' curvature and r = slope(excess) - beta, the step is r - S u
 The equalities enter K as features of great weight, whose coefficients are the steps in the offsets.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy.linalg import blas, solve_triangular
 
@@ -16,6 +19,7 @@ from marginqp.solvers.triangles import cholesky, cholesky_solve, nudged_cholesky
 
 #: The weight of an equality over that of a kernel value. Each step leaves about its inverse of the violation.
 _EQUALITY_WEIGHT = 1e5
+_SINGLE_ROUNDING = 2e-7
 _MOST_STEPS, _MOST_PRODUCTS = 100, 1500
 
 
@@ -35,7 +39,7 @@ class SinglePrecision:
 
 
 class KernelNewton:
-    """Conjugate gradients run on the `rough` kernel values. Each step is scored with the true ones."""
+    """It works on the `rough` kernel values. The true ones correct the scores before errors would show."""
 
     def __init__(self, space: KernelSpace, rough: KernelValues) -> None:
         self.space, self.rough, self.products = space, rough, 0
@@ -46,13 +50,15 @@ class KernelNewton:
         """Until a step moves no score by `accuracy`, or the kernel sums run out."""
         beta, offsets, members = start.beta, start.offsets, problem.members
         weight = _EQUALITY_WEIGHT * (self.space.diagonal.mean() or 1.0)
-        scores, moved = self.space.scores_at(beta), 1.0
+        scores, moved, error = self.space.scores_at(beta), 1.0, 0.0
+        rounding = 0.0 if self.rough is self.space.values else _SINGLE_ROUNDING * self.space.diagonal.max()
         for _ in range(_MOST_STEPS):
             excess = problem.target - problem.per_row(offsets) - scores
             wanted, roots = loss.slope(excess), np.sqrt(loss.curvature(excess))
             share = min(0.03, max(moved / 10, accuracy**2 / moved))
-            change = self._step(problem, wanted - beta, wanted, roots, weight, share)
-            d_scores = self._times(self.space.values, change)
+            check = partial(monitor.check, Point(beta, None, offsets))
+            change = self._step(problem, wanted - beta, wanted, roots, weight, share, check)
+            d_scores = self._times(change)
             d_offsets = weight * (members @ (beta + change) - problem.totals)
             fitted = d_scores + problem.per_row(d_offsets)
             gain = float((wanted - beta) @ d_scores + (members @ wanted - problem.totals) @ d_offsets)
@@ -66,42 +72,58 @@ class KernelNewton:
             beta, offsets = beta + length * change, offsets + length * d_offsets
             scores = scores + length * d_scores
             monitor.step("Newton", Point(beta, None, offsets))
-            last, moved = (
-                moved,
-                max(length, 1.0) * np.abs(fitted).max() / min(1.0, np.abs(scores).max() + 1e-4),
-            )
-            if not moved > accuracy or last <= moved < 1e-8 or self.products > _MOST_PRODUCTS:
+            unit = min(1.0, np.abs(scores).max() + 1e-4)
+            last, moved = moved, max(length, 1.0) * np.abs(fitted).max() / unit
+            error += rounding * length * np.linalg.norm(change) / unit
+            settled = not moved > accuracy or last <= moved < 1e-8
+            if (settled and error <= accuracy / 10) or self.products > _MOST_PRODUCTS or np.isnan(moved):
                 break
-        self.space.remember(beta, scores)
+            if settled or error > max(moved / 1000, accuracy / 10):
+                scores, error = self.space.scores_at(beta), 0.0
+        if error <= accuracy / 10:
+            self.space.remember(beta, scores)
         # Where a loss is straight, its slope is exact, and is most often 0.
         excess = problem.target - problem.per_row(offsets) - scores
         return Point(np.where(loss.curvature(excess) > 0, beta, loss.slope(excess)), None, offsets)
 
-    def _times(self, values: KernelValues, v: Vector) -> Vector:
+    def _times(self, v: Vector, among: Index | None = None) -> Vector:
         self.products += 1
-        rows, used = self.space.rows, np.flatnonzero(v)
-        return values.sum(rows, rows[used], v[used]) if len(used) else np.zeros(len(v))
+        rows, used = self.space.rows if among is None else self.space.rows[among], np.flatnonzero(v != 0)
+        return self.rough.sum(rows, rows[used], v[used]) if len(used) else np.zeros(len(v))
 
     def _step(
-        self, problem: BoxQP, r: Vector, wanted: Vector, roots: Vector, weight: float, share: float
+        self,
+        problem: BoxQP,
+        r: Vector,
+        wanted: Vector,
+        roots: Vector,
+        weight: float,
+        share: float,
+        check_time: Callable[[], object],
     ) -> Vector:
         """The change in beta, with the residual cut to `share` of the step."""
-        members, diagonal = problem.members, 1 + roots**2 * self.remainder
-        low = np.vstack([self.factor, np.sqrt(weight) * members]) * roots
-        scaled = low / diagonal
-        inner = nudged_cholesky(scaled @ low.T, 1.0)
+        pull = self._times(r) + weight * (problem.members @ wanted - problem.totals) @ problem.members
+        curved = np.flatnonzero(roots > 0)  # u is 0 on the other rows
+        roots, members = roots[curved], problem.members.take(curved, axis=1)
+        diagonal = 1 + roots**2 * self.remainder[curved]
+        # The preconditioner is diagonal + F'F, by Woodbury's identity.
+        scale, low = diagonal**-0.5, np.empty((len(self.factor) + len(members), len(curved)))
+        self.factor.take(curved, axis=1, out=low[: len(self.factor)], mode="clip")
+        low[len(self.factor) :] = np.sqrt(weight) * members
+        low *= roots * scale
+        inner = nudged_cholesky(low @ low.T, 1.0)
 
         def preconditioned(v: Vector) -> Vector:
-            return v / diagonal - cholesky_solve(inner, scaled @ v) @ scaled
+            v = scale * v
+            return scale * (v - cholesky_solve(inner, low @ v) @ low)
 
-        residual = roots * (
-            self._times(self.rough, r) + weight * (members @ wanted - problem.totals) @ members
-        )
-        u, direction = np.zeros(len(r)), preconditioned(residual)
+        residual = roots * pull[curved]
+        u, direction = np.zeros(len(curved)), preconditioned(residual)
         size = float(residual @ direction)
         while size > 0 and self.products <= _MOST_PRODUCTS:
+            check_time()
             v = roots * direction
-            image = direction + roots * (self._times(self.rough, v) + weight * (members @ v) @ members)
+            image = direction + roots * (self._times(v, curved) + weight * (members @ v) @ members)
             length = size / float(direction @ image)
             u, residual = u + length * direction, residual - length * image
             following = preconditioned(residual)
@@ -110,7 +132,8 @@ class KernelNewton:
             if residual @ residual <= share**2 * (u @ u):
                 break
             direction = following + size / before * direction
-        return r - roots * u
+        r[curved] -= roots * u
+        return r
 
 
 def _nystrom(space: KernelSpace) -> Dense:

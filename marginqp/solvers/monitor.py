@@ -31,17 +31,21 @@ class Monitor:
         self._next_record = 0.0
 
     def step(self, method: str, point: Point) -> None:
-        """Count one step. Raises `OutOfTime`, with the point in the whole problem, past the deadline."""
         self.steps += 1
-        now = time.perf_counter()
-        if now >= self.deadline:
-            raise OutOfTime(self._whole(point))
+        now = self.check(point)
         if now - self._reported > _REPORT_SECONDS:
             self._reported = now
             report(f"{method}, step {self.steps:,}, {len(point.beta):,} rows in play")
         if self.steps >= self._next_record:
             self._next_record = self.steps * 1.02  # every step at first, then ever fewer
             self.record(point)
+
+    def check(self, point: Point) -> float:
+        """The time. Past the deadline it raises `OutOfTime`, with the point in the whole problem."""
+        now = time.perf_counter()
+        if now >= self.deadline:
+            raise OutOfTime(self._whole(point))
+        return now
 
     def record(self, point: Point) -> None:
         if self.measure:

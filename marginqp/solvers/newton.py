@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from marginqp.core.arrays import Dense, Mask, Vector, is_dense
+from marginqp.core.arrays import Dense, Mask, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
@@ -87,7 +87,8 @@ def newton(
     hessian, combined = _Hessian(problem, space), space.weight_vector(beta)
     for _ in range(most):
         descent = np.concatenate([combined - w, problem.members.dot(beta) - problem.totals])
-        step = hessian.solve(loss.curvature(excess), descent)
+        share = min(0.1, max(last / 10, accuracy**2 / last, 1e-4))
+        step = hessian.solve(loss.curvature(excess), descent, share)
         d_w, d_offsets = step[: space.d], step[space.d :]
         if not (gain := float(descent @ step)) > 0:
             break
@@ -109,8 +110,14 @@ def newton(
             break
         last = moved
         # Few betas change in a step, but a sum of changes keeps the rounding of the largest.
-        combined = combined + space.combine(beta - start_beta) if accuracy > 1e-3 else space.weight_vector(beta)
+        combined = (
+            combined + space.combine(beta - start_beta) if accuracy > 1e-3 else space.weight_vector(beta)
+        )
     return Point(beta, w, offsets)
+
+
+def is_factored(space: Features) -> bool:
+    return space.d <= min(_MOST_FACTORED, 4 * space.n + 50)
 
 
 class _Hessian:
@@ -123,9 +130,10 @@ class _Hessian:
         self.identity = np.zeros(space.d + len(problem.totals))
         self.identity[: space.d] = 1
 
-    def solve(self, curvature: Vector, descent: Vector) -> Vector:
+    def solve(self, curvature: Vector, descent: Vector, share: float) -> Vector:
+        """The Newton step. Conjugate gradients stop when the residual is `share` of the gradient."""
         problem, space, d = self.problem, self.space, self.space.d
-        factored = d <= min(_MOST_FACTORED, 4 * space.n + 50)
+        factored = is_factored(space)
         own = self._update(curvature).diagonal()[d:] if factored else problem.members**2 @ curvature
         # An offset has no curvature of its own when none of its rows is on the curved part of the loss.
         added = self.identity.copy()
@@ -134,7 +142,7 @@ class _Hessian:
             added[d:] += 1e-10 * own
         if factored:
             return cholesky_solve(nudged_cholesky(self.matrix, added), descent)
-        return _by_conjugate_gradients(problem, space, curvature, descent, own, added[d:])
+        return _by_conjugate_gradients(problem, space, curvature, descent, own, added[d:], share)
 
     def _update(self, curvature: Vector) -> Dense:
         members, before, self.curvature = self.problem.members, self.curvature, curvature
@@ -150,22 +158,27 @@ class _Hessian:
 
 
 def _by_conjugate_gradients(
-    problem: BoxQP, space: Features, curvature: Vector, descent: Vector, own: Vector, flat: Vector
+    problem: BoxQP,
+    space: Features,
+    curvature: Vector,
+    descent: Vector,
+    own: Vector,
+    flat: Vector,
+    share: float,
 ) -> Vector:
-    d, members = space.d, problem.members
     from scipy.sparse.linalg import LinearOperator, cg
+
+    d, members = space.d, problem.members
 
     def product(v: Vector) -> Vector:
         weighted = curvature * (space.times(v[:d]) + problem.per_row(v[d:]))
         return np.concatenate([v[:d] + space.combine(weighted), members @ weighted + flat * v[d:]])
 
-    X = space.X
-    squares = np.einsum("i,ij,ij->j", curvature, X, X) if is_dense(X) else curvature @ X.power(2)
     # Mostly the identity, which already clusters the spectrum when rows are few.
-    diagonal = np.concatenate([1 + squares / 100, own + flat])
+    diagonal = np.concatenate([1 + space.column_squares(curvature) / 100, own + flat])
     shape = (len(descent), len(descent))
     scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
-    return cg(LinearOperator(shape, product, dtype=float), descent, rtol=1e-3, maxiter=2000, M=scaling)[0]
+    return cg(LinearOperator(shape, product, dtype=float), descent, rtol=share, maxiter=2000, M=scaling)[0]
 
 
 def line_search(rate: Callable[[float], float], gain: float) -> float:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.core.arrays import Dense, Vector
+from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.core.compiled import compiled
 from marginqp.data.lanes import SIDE, WIDTH, load, load_across, load_down, multiply_add, store
 
@@ -113,3 +113,13 @@ def sparse_outer_products(
             for h in range(g, len(members)):
                 total[d + g, d + h] += weight * members[g, i] * members[h, i]
     return total
+
+
+@compiled(nogil=True)
+def filled_in(values: Vector, starts: Any, columns: Any, rows: Index, d: int) -> Dense:
+    """Some rows of a sparse X, with their zeros."""
+    out = np.zeros((len(rows), d))
+    for at in range(len(rows)):
+        for k in range(starts[rows[at]], starts[rows[at] + 1]):
+            out[at, columns[k]] = values[k]
+    return out

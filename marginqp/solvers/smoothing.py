@@ -98,12 +98,12 @@ def _stage(
     for window in (3 * band, 9 * band):
         beta = ramp.slope(excess)
         rows = np.flatnonzero(np.abs(excess) < window)
-        if not 4 * space.d < len(rows) < problem.n / 2:
+        if not 4 * space.d < len(rows) < problem.n / 4:  # a larger copy costs more than it saves
             break
         part = problem.restricted(rows, beta)
         near = Ramp(part, ramp.steepness[rows], ramp.centre[rows])
         with monitor.within(rows, beta):
-            moved = newton(part, space.restricted(rows, beta), near, point, monitor, band, most=40)
+            moved = newton(part, space.restricted(rows, beta), near, point, monitor, band, most=12)
         moved_excess = problem.residuals(moved._replace(beta=beta), space.scores(moved))
         beta[rows], actual = moved.beta, ramp.slope(moved_excess)
         wrong = np.abs(actual - beta) @ (1 / ramp.steepness) / band

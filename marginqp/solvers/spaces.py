@@ -11,7 +11,6 @@ from marginqp.core.arrays import (
     Matrix,
     Vector,
     column_sizes,
-    dense,
     entries,
     is_dense,
     row_storage,
@@ -75,8 +74,22 @@ class Features:
         return self.take(rows, self.weight_vector(fixed))
 
     def take(self, rows: Index, base: Vector | None = None) -> "Features":
-        X = self.X.take(rows, axis=0) if is_dense(self.X) else self.X[rows]
-        return Features(dense(X) if len(rows) * self.d < 20_000 else X, base)
+        as_dense = is_dense(self.X) or len(rows) * self.d < 20_000
+        return Features(self.dense_rows(rows) if as_dense else self.X[rows], base)
+
+    def column_squares(self, weights: Vector) -> Vector:
+        """The diagonal of X' diag(weights) X."""
+        if is_dense(self.X):
+            return np.einsum("i,ij,ij->j", weights, self.X, self.X)
+        values, starts, columns = self.storage
+        squares = values**2
+        squares.flags.writeable = False  # as `values` is, so that one compiled version serves both
+        return products.combine(squares, starts, columns, weights, self.d)
+
+    def dense_rows(self, rows: Index) -> Dense:
+        return (
+            self.X.take(rows, axis=0) if is_dense(self.X) else products.filled_in(*self.storage, rows, self.d)
+        )
 
     def outer_products(self, weights: Vector, members: Dense) -> Dense:
         """A' diag(weights) A for A = [X, members'], in its upper triangle."""
@@ -120,10 +133,10 @@ class Stored:
         return total[rows]
 
 
-def flat_rows(matrix: Dense) -> Vector:
+def flat_rows(matrix: Dense, writeable: bool = False) -> Vector:
     """The memory under a matrix whose rows are contiguous but may be padded."""
-    size = (len(matrix) - 1) * (matrix.strides[0] // 8) + matrix.shape[1]
-    return np.lib.stride_tricks.as_strided(matrix, (size,), (8,), writeable=False)
+    size = (len(matrix) - 1) * (matrix.strides[0] // 8) + matrix.shape[1] if matrix.size else 0
+    return np.lib.stride_tricks.as_strided(matrix, (size,), (8,), writeable=writeable)
 
 
 @compiled(nogil=True)
