@@ -6,25 +6,23 @@ dependent row enters as in the simplex method, along a direction that leaves w a
 
 import numpy as np
 
-from marginqp.core.arrays import EPS, Index, Vector
+from marginqp.core.arrays import EPS, Vector
 from marginqp.solvers.faces import face_of
 from marginqp.solvers.monitor import Monitor
+from marginqp.solvers.pivots import PIVOTS, STALLS, STALLS_BEFORE_BLAND, advance, descend
 from marginqp.solvers.problem import BoxQP, NoOptimum, Point
 from marginqp.solvers.spaces import Features, Space
-
-#: After this many steps of length zero in a row, Bland's rule takes over and prevents a cycle.
-_STALLS_BEFORE_BLAND = 30
 
 
 class ActiveSet:
     def __init__(self, problem: BoxQP, space: Space, start: Point, monitor: Monitor) -> None:
         self.problem, self.space, self.monitor = problem, space, monitor
         self.beta, self.offsets = problem.feasible(start.beta), start.offsets
-        self.w = space.weight_vector(self.beta) if start.w is None else start.w
+        self.w = space.weight_vector(self.beta) if start.w is None else start.w.copy()
         # The offsets are folded into the target, so that scores far below 1 keep their digits.
         self.target = problem.target - problem.per_row(self.offsets)
         self.face = face_of(problem, space)
-        self.pivots = self.stalls = 0
+        self.box, self.counts = (problem.lower, problem.upper, problem.members), np.zeros(2, dtype=np.intp)
         room = np.minimum(problem.room(self.beta), np.abs(self.beta))
         if len(inside := np.flatnonzero(room)):
             self.face.begin(inside, room[inside])
@@ -36,7 +34,7 @@ class ActiveSet:
     def run(self, most_pivots: float) -> bool:
         """Pivot to the optimum. False if that takes more than `most_pivots`."""
         residuals = self._residuals()
-        while self.pivots <= most_pivots:
+        while self.counts[PIVOTS] <= most_pivots:
             self._determine_offsets(residuals)
             residuals = self._descend(residuals)
             self.monitor.step("active set", self.point)
@@ -54,55 +52,34 @@ class ActiveSet:
 
     def _descend(self, residuals: Vector) -> Vector:
         """Go to the optimum of the face, dropping the rows that meet a bound on the way."""
-        pull, drift = residuals[self.face.basis], self._drift()
-        lacking = self.problem.shortage(self.beta)
+        face, w = self.face, np.zeros(0) if self.w is None else self.w
+        errors = residuals[face.basis], self.problem.shortage(self.beta), self._drift()
         for _ in range(3):
-            while len(basis := self.face.basis) or drift is not None:
-                beta, w, offsets = self.face.newton(pull, lacking, drift)
-                length, blocking = self._advance(basis, beta, 1.0)
-                self.w = None if self.w is None else self.w + length * w
-                self.offsets = self.offsets + length * offsets
-                self.target = self.target - self.problem.per_row(length * offsets)
-                if blocking is None:
-                    break
-                self.face.remove(blocking)
-                pull, lacking = (1 - length) * np.delete(pull, blocking), (1 - length) * lacking
-                drift = None if drift is None else (1 - length) * drift
+            done = False
+            while not done:
+                moved = np.zeros(len(self.offsets))
+                point = self.beta, w, moved
+                size, done = descend(
+                    face.R, face.Q, face.lift, face.basis, self.box, point, errors, self.counts
+                )
+                face.basis, self.offsets = face.basis[:size], self.offsets + moved
+                self.target = self.target - self.problem.per_row(moved)
+                self.monitor.check(self.point)
             # Iterative refinement, for as long as the basis rows are measurably off the margin.
             residuals = self._residuals()
-            pull, drift, lacking = residuals[self.face.basis], None, 0 * lacking
-            if np.abs(pull).max(initial=0.0) <= self.face.noise(self.point) / 4:
+            errors = residuals[face.basis], errors[1], errors[2]
+            if np.abs(errors[0]).max(initial=0.0) <= face.noise(self.point) / 4:
                 break
         return residuals
 
-    def _drift(self) -> Vector | None:
+    def _drift(self) -> Vector:
+        """What w lacks of base + X' beta, beyond rounding."""
         space = self.space
         if not isinstance(space, Features):
-            return None
+            return np.zeros(0)
         drift = space.weight_vector(self.beta) - self.w  # type: ignore[operator]
-        rounding = EPS * (np.abs(space.base) + space.sizes * np.linalg.norm(self.beta))
+        rounding = EPS * (np.abs(space.base) + space.sizes * self.beta.dot(self.beta) ** 0.5)
         return np.where(np.abs(drift) > rounding, drift, 0.0)
-
-    def _advance(self, rows: Index, change: Vector, most: float) -> tuple[float, int | None]:
-        """Move along `change` as far as the box allows. Returns the length, and which row stopped it."""
-        problem, beta = self.problem, self.beta[rows]
-        lower, upper = problem.lower[rows], problem.upper[rows]
-        bounds = np.where(change > 0, upper, lower)
-        lengths = np.where(change != 0, (bounds - beta) / change, np.inf)
-        lengths[problem.pinned(rows)] = np.inf  # any change in those is rounding
-        length, blocking = min(float(lengths.min(initial=np.inf)), most), None
-        if length == np.inf:
-            raise NoOptimum
-        moved = np.minimum(np.maximum(beta + length * change, lower), upper)
-        if length < most:
-            ties = np.flatnonzero(lengths == length)
-            by_number = self.stalls > _STALLS_BEFORE_BLAND
-            blocking = int(ties[np.argmin(rows[ties] if by_number else -np.abs(change[ties]))])
-            moved[ties] = bounds[ties]
-            self.pivots += 1
-        self.stalls = self.stalls + 1 if length == 0 else 0 if (moved != beta).any() else self.stalls
-        self.beta[rows] = moved
-        return length, blocking
 
     def _enter(self, residuals: Vector) -> bool:
         """Bring in rows that violate the optimality conditions. False if there are none."""
@@ -111,7 +88,7 @@ class ActiveSet:
         violations = self.problem.violations(self.beta, residuals) - 8 * EPS * np.abs(self.target)
         violations[face.basis] = 0
         rows = np.flatnonzero(violations > 2 * noise)
-        careful = self.stalls > _STALLS_BEFORE_BLAND
+        careful = self.counts[STALLS] > STALLS_BEFORE_BLAND
         if not careful:
             rows = rows[np.argsort(-violations[rows])]
         added, moved, batch = 0, 0, 1 if careful else 1 + len(face.basis) // 24
@@ -125,15 +102,17 @@ class ActiveSet:
                     break
             if added == batch or (added and combination is not None):
                 break
-        self.pivots += added
+        self.counts[PIVOTS] += added
         return added + moved > 0
 
     def _swap_in(self, row: int, combination: Vector, sign: float) -> bool:
         """Move a dependent row until it or a basis row meets a bound. True if the basis changed."""
         combination[np.abs(combination) < 1e-12 * np.abs(combination).max(initial=0.0)] = 0
-        rows = np.append(self.face.basis, row)
-        _, blocking = self._advance(rows, sign * np.append(-combination, 1.0), np.inf)
-        if blocking is None or blocking == len(combination):
+        rows, change = np.concatenate([self.face.basis, [row]]), sign * np.concatenate([-combination, [1.0]])
+        length, blocking = advance(rows, change, np.inf, self.box, self.beta, self.counts)
+        if length == np.inf:
+            raise NoOptimum
+        if blocking == len(combination):
             return False
         self.face.remove(blocking)
         self.face.add(row)

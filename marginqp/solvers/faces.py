@@ -11,31 +11,17 @@ import numpy as np
 from scipy.linalg import lapack
 
 from marginqp.core.arrays import EPS, Dense, Index, Vector
-from marginqp.core.compiled import compiled
+from marginqp.solvers.pivots import drop_column, orthogonalise
 from marginqp.solvers.problem import BoxQP, Point
 from marginqp.solvers.spaces import Features, KernelSpace, Space
 from marginqp.solvers.triangles import back_substitute, cholesky, forward_substitute
-
-
-@compiled(nogil=True)
-def _drop_column(R: Dense, companion: Dense, size: int, at: int) -> None:
-    """Close the gap, and rotate R back to a triangle. The rows of `companion` turn with those of R."""
-    for i in range(size):
-        line = R[i, max(at, i - 1) : size]
-        for j in range(len(line) - 1):
-            line[j] = line[j + 1]
-    for i in range(at, size - 1):
-        length = math.hypot(R[i, i], R[i + 1, i])
-        cosine, sine = R[i, i] / length, R[i + 1, i] / length
-        for upper, lower in ((R[i, i : size - 1], R[i + 1, i : size - 1]), (companion[i], companion[i + 1])):
-            for j in range(len(upper)):
-                upper[j], lower[j] = cosine * upper[j] + sine * lower[j], cosine * lower[j] - sine * upper[j]
 
 
 class Face(ABC):
     def __init__(self, problem: BoxQP, lift: float, extra_columns: int) -> None:
         self.problem, self.lift, self.groups = problem, lift, len(problem.totals)
         self.basis: Index = np.empty(0, dtype=np.intp)
+        #: Only its upper triangle is read.
         self.R = np.zeros((0, 0))
         #: R'^-1 A for the basis rows of A = [lift members', features]: the Q of a QR factorisation.
         self.Q = np.zeros((0, self.groups + extra_columns))
@@ -60,30 +46,12 @@ class Face(ABC):
             return back_substitute(self.R, column)
         self._reserve(size + 1)
         self.R[:size, size], self.R[size, size], self.Q[size] = column, distance, rest / distance
-        self.basis = np.append(self.basis, row)
+        self.basis = np.concatenate([self.basis, [row]])
         return None
 
     def remove(self, position: int) -> None:
-        _drop_column(self.R, self.Q, len(self.basis), position)
-        self.basis = np.delete(self.basis, position)
-
-    def newton(
-        self, residuals: Vector, lacking: Vector, drift: Vector | None
-    ) -> tuple[Vector, Vector, Vector]:
-        """The changes in the basis betas, w and the offsets that reach the face's optimum.
-
-        `drift` is what w lacks of base + X' beta.
-        """
-        Q = self.Q[: len(self.basis)]
-        sums, features = Q[:, : self.groups], Q[:, self.groups :]
-        z = forward_substitute(self.R, residuals.copy())
-        if drift is not None:
-            z -= features @ drift
-        excess, gram = z @ sums - self.lift * lacking, sums.T @ sums
-        shift = excess / gram.diagonal() if self.groups < 2 else np.linalg.solve(gram, excess)
-        z -= sums @ shift
-        w = z @ features if drift is None else drift + z @ features
-        return back_substitute(self.R, z), w, self.lift * (shift + self.lift * lacking)
+        drop_column(self.R, self.Q, len(self.basis), position)
+        self.basis = np.concatenate([self.basis[:position], self.basis[position + 1 :]])
 
     def _set(self, basis: Index, R: Dense, Q: Dense) -> None:
         self._reserve(len(basis))
@@ -125,17 +93,15 @@ class FeatureFace(Face):
         kept = pivots[: np.count_nonzero(np.abs(packed.diagonal()) > 1e-9)] - 1
         if len(kept):
             order = np.argsort(-self.units, kind="stable")  # Householder is stable with large rows first
-            Q, R = np.linalg.qr(A[kept][:, order].T)
-            self._set(rows[kept], R, Q.T[:, np.argsort(order)])
+            packed, reflectors, *_ = lapack.dgeqrf(A[kept].take(order, axis=1).T, lwork=64 * len(kept))
+            Q = lapack.dorgqr(packed, reflectors, lwork=64 * len(kept))[0]
+            self._set(rows[kept], packed[: len(kept)], Q.T.take(np.argsort(order), axis=1))
 
     def _project(self, row: int) -> tuple[Vector, float, Vector]:
-        Q, rest = self.Q[: len(self.basis)], self._lifted(np.array([row]))[0]
-        column = np.zeros(len(Q))
-        for _ in range(3):  # repeated, as each pass leaves the rounding of the largest columns behind
-            part = Q @ rest
-            column, rest = column + part, rest - part @ Q
-        independent = len(Q) < len(rest) and (np.abs(rest) > self._DEPENDENT * self.units).any()
-        return column, math.sqrt(rest @ rest) if independent else 0.0, rest
+        rest = self._lifted(np.array([row]))[0]
+        column, distance = orthogonalise(self.Q, len(self.basis), rest)
+        independent = len(self.basis) < len(rest) and (np.abs(rest) > self._DEPENDENT * self.units).any()
+        return column, distance if independent else 0.0, rest
 
     def noise(self, point: Point) -> float:
         return 32 * EPS * float(self.space.sizes @ np.abs(point.w))  # type: ignore[arg-type]

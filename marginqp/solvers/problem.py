@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
 from marginqp.core.compiled import compiled
@@ -88,8 +89,8 @@ class BoxQP:
 
     def shortage(self, beta: Vector) -> Vector:
         """What each equality lacks of its total, beyond rounding."""
-        lacking = self.totals - self.members @ beta
-        return np.where(np.abs(lacking) > 2 * EPS * np.abs(beta).sum(), lacking, 0.0)
+        lacking = self.totals - self.members.dot(beta)
+        return np.where(np.abs(lacking) > 2 * EPS * blas.dasum(beta), lacking, 0.0)
 
     def feasible(self, beta: Vector, residuals: Vector | None = None) -> Vector:
         """`beta` in the box and on the totals, moving rows inside the box before those that want to move."""
@@ -132,21 +133,12 @@ class BoxQP:
             held = np.column_stack([held, self.members[:, added[-1]]])
         return added
 
-    def pinned(self, rows: Index) -> Mask:
-        """Which of these rows the equalities hold still, when no other row may move."""
-        held = self.members[:, rows]
-        if self.group is not None:
-            return (held.sum(axis=1) == 1) @ held > 0
-        return np.einsum("gk,kg->k", held, np.linalg.pinv(held, rcond=1e-12)) > 1 - 1e-12
-
     def gap(self, point: Point, scores: Vector) -> float:
         """At a feasible point: relative to the objective, or to |w|^2 where the loss dwarfs that."""
         beta, norm = point.beta, abs(float(point.beta @ scores))
         dual = float(self.target @ beta - (norm + self.ridge @ beta**2) / 2)
         excess = self.target - scores - self.per_row(point.offsets)
-        best = np.clip(
-            np.nan_to_num(excess / self.ridge, posinf=np.inf, neginf=-np.inf), self.lower, self.upper
-        )
+        best = np.minimum(np.maximum(np.where(excess == 0, 0.0, excess / self.ridge), self.lower), self.upper)
         # A constraint that is violated counts at twice its price.
         best = np.where(np.isinf(best), np.copysign(2 * beta, best), best)
         primal = float(norm / 2 + self.totals @ point.offsets + best @ (excess - self.ridge * best / 2))

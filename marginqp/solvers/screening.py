@@ -25,7 +25,7 @@ def screened(
     wrong = None
     for done in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf
-        more = min(int((violations > 0).sum()), 2 * spare + int(chosen.sum()))
+        more = min(np.count_nonzero(violations > 0), 2 * spare + np.count_nonzero(chosen))
         more += spare if wrong is None else spare // 4
         chosen[largest(violations, more)] = True
         for members in problem.members:  # each offset needs rows on both sides of it
@@ -42,7 +42,7 @@ def screened(
         beta[rows] = point.beta
         point = point._replace(beta=beta)
         violations = problem.violations(beta, problem.residuals(point, space.scores(point)))
-        wrong = int((violations[~chosen] > accuracy).sum())
+        wrong = int(np.count_nonzero((violations > accuracy) & ~chosen))
         if not wrong:
             break
         if wrong > spare // 4 and len(rows) > 4 * spare and done < 50:  # lets go of firmly held rows

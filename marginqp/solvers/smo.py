@@ -116,15 +116,13 @@ class Smo:
         beta, recent, rounds = beta.copy(), np.empty(0, dtype=np.intp), 0
         while True:
             gradient = problem.target - space.scores_at(beta) - problem.ridge * beta
-            rise = np.where(beta < problem.upper, gradient, -np.inf)
-            fall = np.where(beta > problem.lower, gradient, np.inf)
-            offsets, spread = _offsets(problem, rise, fall)
+            rise, fall, offsets, spread = _violators(
+                gradient, beta, problem.lower, problem.upper, problem.group, len(problem.totals)
+            )
             point = Point(beta, None, offsets)
             self.monitor.step("SMO", point)
             if not spread > accuracy or self.work >= most_work:
                 return point, spread
-            shift = problem.per_row(offsets)
-            rise, fall = rise - shift, shift - fall
             rounds += 1
             in_play = np.flatnonzero(np.maximum(rise, fall) > -spread / 4)
             if rounds > 1 and problem.n > 2 * self.working_set and len(in_play) < problem.n / 2:
@@ -135,9 +133,7 @@ class Smo:
                 changed, rounds = int((beta[in_play] != before).sum()), 0
             else:
                 rows, recent = self._select(rise, fall, recent, problem.one_group)
-                changed = self._improve(
-                    problem, space, beta, rows, (gradient - shift)[rows], spread, accuracy
-                )
+                changed = self._improve(problem, space, beta, rows, gradient[rows], spread, accuracy)
             self.work += problem.n * (changed * space.values.value_cost + 300) + 1e7
             if not changed:
                 return point, spread
@@ -201,8 +197,12 @@ class Smo:
         rise[recent] = fall[recent] = -np.inf
         # Only a row that forms a violating pair with the other side's worst is worth a place.
         sides = [(np.flatnonzero(side > bar), side) for side, bar in zip((rise, fall), least, strict=True)]
-        fresh = np.union1d(*(rows[largest(side[rows], each)] for rows, side in sides))
-        return np.union1d(fresh, recent), fresh[:: 1 if len(recent) else 2]
+        chosen = np.zeros(len(rise), dtype=bool)
+        for rows, side in sides:
+            chosen[rows[largest(side[rows], each)]] = True
+        fresh = np.flatnonzero(chosen)
+        chosen[recent] = True
+        return np.flatnonzero(chosen), fresh[:: 1 if len(recent) else 2]
 
     def _improve(
         self,
@@ -242,13 +242,32 @@ class Smo:
         return changed
 
 
-def _offsets(problem: BoxQP, rise: Vector, fall: Vector) -> tuple[Vector, float]:
-    """Each group's offset, midway between its worst violators, and the widest such spread."""
-    count, spread = len(problem.totals), -np.inf
-    if not problem.one_group and (alone := np.asarray(problem.group == count)).any():
-        spread = 2 * max(rise[alone].max(), -fall[alone].min())
-    groups = [slice(None)] if problem.one_group else list(problem.members > 0)
-    ends = np.array([(rise[rows].max(initial=-np.inf), fall[rows].min(initial=np.inf)) for rows in groups])
-    ends = ends.reshape(count, 2)
-    middles = np.where(np.isfinite(ends), ends, ends[:, ::-1]).mean(axis=1)
-    return np.where(np.isfinite(middles), middles, 0.0), float((ends[:, 0] - ends[:, 1]).max(initial=spread))
+@compiled(nogil=True)
+def _violators(
+    gradient: Vector, beta: Vector, lower: Vector, upper: Vector, group: Index, count: int
+) -> tuple[Vector, Vector, Vector, float]:
+    """How hard each row is pulled up and down, the offsets, and the widest spread of a group's pulls.
+
+    An offset is midway between its group's worst violators. It is taken from `gradient`, in place.
+    """
+    rise, fall, offsets = np.empty(len(beta)), np.empty(len(beta)), np.zeros(count + 1)
+    for k in range(len(beta)):
+        pull = gradient[k]
+        rise[k], fall[k] = pull if beta[k] < upper[k] else -np.inf, -pull if beta[k] > lower[k] else -np.inf
+    spread = -np.inf
+    for g in range(count + 1):
+        up = down = -np.inf
+        for k in range(len(beta)):
+            if group[k] == g:
+                up, down = rise[k] if rise[k] > up else up, fall[k] if fall[k] > down else down
+        if g == count:  # rows in no equality have no offset
+            up = down = up if up > down else down
+        elif up > -np.inf:
+            offsets[g] = (up - down) / 2 if down > -np.inf else up
+        elif down > -np.inf:
+            offsets[g] = -down
+        spread = up + down if up + down > spread else spread
+    for k in range(len(beta)):
+        offset = offsets[group[k]]
+        gradient[k], rise[k], fall[k] = gradient[k] - offset, rise[k] - offset, fall[k] + offset
+    return rise, fall, offsets[:count], spread

@@ -135,7 +135,11 @@ class Stored:
 
 def flat_rows(matrix: Dense, writeable: bool = False) -> Vector:
     """The memory under a matrix whose rows are contiguous but may be padded."""
-    size = (len(matrix) - 1) * (matrix.strides[0] // 8) + matrix.shape[1] if matrix.size else 0
+    if matrix.flags.c_contiguous:
+        flat = matrix.reshape(-1)
+        flat.flags.writeable = writeable
+        return flat
+    size = (len(matrix) - 1) * (matrix.strides[0] // 8) + matrix.shape[1]
     return np.lib.stride_tricks.as_strided(matrix, (size,), (8,), writeable=writeable)
 
 
