@@ -58,7 +58,7 @@ def _finish(monitor: Monitor, pivots_first: bool) -> Method:
 
 
 def _spare_rows(space: Features) -> int:
-    return 100 + 3 * space.d
+    return 80 + 2 * space.d
 
 
 def worth_screening(problem: BoxQP, space: Features) -> bool:
