@@ -1,5 +1,6 @@
 """Our own solvers as backends. They attach to the composite form, never to a formulation's name."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ from marginqp.solvers.spaces import Features, Space
 Stage = tuple[str, Callable[[], tuple[Point, bool]]]
 #: A second route is not tried on a system larger than this.
 _MOST_FALLBACK_ORDER = 2000
+#: About the cube of the rows whose Gram matrix is factored, and its features used, in one second.
+_FACTORED_PER_SECOND = 4e10
 
 
 class OwnBackend(Backend):
@@ -119,10 +122,11 @@ class InteriorPointBackend(OwnBackend):
             numeric.composite.quadratic,
         )
         if not numeric.kinked and ((numeric.sample.linear and not few_rows) or not quadratic):
-            yield (
-                "Newton" if numeric.curved else "Newton, method of multipliers",
-                partial(_newton, numeric, numeric.features),
-            )
+            if not _can_factor_in_time(numeric):
+                yield "Newton, conjugate gradients", partial(_newton, numeric, numeric.kernel_space())
+                return
+            description = "Newton" if numeric.curved else "Newton, method of multipliers"
+            yield description, partial(_newton, numeric, numeric.features)
             if quadratic and not numeric.curved:
                 yield "barrier", _exact(interior_point, problem, numeric.features, monitor, 1e-13, None, True)
             if not quadratic or problem.n > _MOST_FALLBACK_ORDER:
@@ -136,6 +140,12 @@ class InteriorPointBackend(OwnBackend):
             if problem.hard:  # no witness was found, so the growth may end after all
                 work = _exact(strategies.barrier_then_crossover, problem, space, None, monitor, True)
                 yield "barrier to the end, crossover", work
+
+
+def _can_factor_in_time(numeric: Numeric) -> bool:
+    """Features for a kernel come of factoring its Gram matrix, which cannot be stopped halfway."""
+    seconds = 0.0 if numeric.sample.linear else numeric.sample.n**3 / _FACTORED_PER_SECOND
+    return seconds < max(numeric.request.deadline - time.perf_counter(), 0.5)
 
 
 def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:

@@ -1,7 +1,8 @@
 """Dual coordinate descent for the linear kernel (Hsieh and others, 2008), for many sparse features.
 
 One beta at a time cannot keep a total, so the totals go into an augmented Lagrangian whose
-multipliers, the offsets, move after each pass.
+multipliers, the offsets, move after each pass. Once the rows inside the box have settled, conjugate gradients
+solve for them in about the square root of the passes that would be left.
 """
 
 from typing import Any
@@ -16,6 +17,9 @@ from marginqp.solvers.spaces import Features
 
 #: The weight of a total's violation, as a share of the mean |x|^2.
 _PENALTY = 0.05
+#: Below this violation, few rows will still reach or leave a bound.
+_SETTLED = 0.05
+_MOST_PRODUCTS, _MOST_RESTARTS = 400, 8
 
 
 @compiled(nogil=True, fastmath={"contract", "reassoc"})
@@ -93,3 +97,58 @@ def coordinate_descent(
             goal = max(goal, 30 * gap)
         # Shrinking: rows that a bound holds firmly sit out until the next look at all of them.
         rows = np.flatnonzero(violations > -spread / 2)
+        if spread < _SETTLED:
+            aim = max(spread / 1000, min(goal, gap))
+            found, passes, reached = _on_face(problem, space, point, aim, monitor)
+            table[:, 0], w[:], offsets[:], spent = found.beta, found.w, found.offsets, spent + passes
+            excess[:], goal = -problem.shortage(found.beta), np.inf if reached else goal
+
+
+def _on_face(
+    problem: BoxQP, space: Features, start: Point, aim: float, monitor: Monitor
+) -> tuple[Point, float, bool]:
+    """Projected conjugate gradients on the rows inside the box, until no residual of theirs passes `aim`.
+
+    Returns the point, the work in passes over all rows, and whether it got there.
+    """
+    beta = problem.feasible(start.beta)
+    start = Point(beta, space.weight_vector(beta), start.offsets)
+    rows = np.flatnonzero(problem.room(beta) > 0)
+    if not len(rows):
+        return start, 0.0, False
+    face, features = problem.restricted(rows, beta), space.take(rows)
+    inner, offsets = beta[rows], start.offsets.copy()
+    residual = face.residuals(start._replace(beta=inner), features.scores(start))
+    sizes = space.diagonal[rows] + face.ridge
+    scaling = 1 / np.where(sizes > 0, sizes, 1.0)  # the preconditioner, and 0 for a row that has met a bound
+    products, reached = 0, False
+    for _ in range(_MOST_RESTARTS):
+        scaled = face.members * scaling
+        to_offsets = np.linalg.pinv(scaled @ face.members.T, hermitian=True) @ scaled
+        direction, before, blocked, free = np.zeros(len(rows)), np.inf, False, scaling > 0
+        while products < _MOST_PRODUCTS and not blocked:
+            shift = to_offsets.dot(residual)
+            offsets, residual = offsets + shift, (residual - face.per_row(shift)) * free
+            if reached := bool(np.abs(residual).max() <= aim):
+                break
+            monitor.check(start)
+            size, products = float(residual.dot(scaling * residual)), products + 1
+            direction, before = scaling * residual + size / before * direction, size
+            image = features.times(features.combine(direction)) + face.ridge * direction
+            curvature = float(direction.dot(image))
+            length = size / curvature if curvature > 0 else np.inf
+            moved = inner + length * direction
+            if blocked := not ((moved >= face.lower) & (moved <= face.upper)).all():
+                bounds = np.where(direction > 0, face.upper, face.lower)
+                lengths = np.where(direction != 0, (bounds - inner) / direction, np.inf)
+                if not (length := lengths.min()) < np.inf:
+                    return start, products * len(rows) / problem.n, False
+                moved, scaling = (
+                    np.where(lengths == length, bounds, inner + length * direction),
+                    scaling * (lengths > length),
+                )
+            inner, residual = moved, residual - length * image
+        if not blocked:
+            break
+    beta[rows] = np.clip(inner, face.lower, face.upper)
+    return Point(beta, space.weight_vector(beta), offsets), 2 + products * len(rows) / problem.n, reached
