@@ -40,8 +40,9 @@ class Reduction:
         self.fixed: Vector | None = None
         self.unit, self.extra = composite.unit, np.zeros((composite.size, 0))
         self.free: Index | slice = slice(None)
-        groups = composite.groups
-        if not (composite.by_row and (loss.lower < loss.upper).all()):
+        if composite.by_row and (loss.lower < loss.upper).all():
+            groups = composite.groups
+        else:
             level, cost = self._remove_terms()
             E = self._scale_terms(E[self.kept][:, self.free])
             groups = find_groups(E / self.unit[:, None]) if E.any(axis=0).all() else None

@@ -98,10 +98,12 @@ def coordinate_descent(
         # Shrinking: rows that a bound holds firmly sit out until the next look at all of them.
         rows = np.flatnonzero(violations > -spread / 2)
         if spread < _SETTLED:
-            aim = max(spread / 1000, min(goal, gap))
-            found, passes, reached = _on_face(problem, space, point, aim, monitor)
-            table[:, 0], w[:], offsets[:], spent = found.beta, found.w, found.offsets, spent + passes
-            excess[:], goal = -problem.shortage(found.beta), np.inf if reached else goal
+            found, passes, reached = _on_face(
+                problem, space, point, max(spread / 1000, min(goal, gap)), monitor
+            )
+            table[:, 0], w[:], offsets[:] = found
+            excess[:], spent = -problem.shortage(found.beta), spent + passes
+            goal = np.inf if reached else goal
 
 
 def _on_face(
@@ -113,42 +115,37 @@ def _on_face(
     """
     beta = problem.feasible(start.beta)
     start = Point(beta, space.weight_vector(beta), start.offsets)
-    rows = np.flatnonzero(problem.room(beta) > 0)
-    if not len(rows):
+    if not len(rows := np.flatnonzero(problem.room(beta) > 0)):
         return start, 0.0, False
     face, features = problem.restricted(rows, beta), space.take(rows)
-    inner, offsets = beta[rows], start.offsets.copy()
+    inner, offsets = beta[rows], start.offsets
     residual = face.residuals(start._replace(beta=inner), features.scores(start))
+    # The preconditioner. It is 0 for a row that has met a bound, after which the method starts again.
     sizes = space.diagonal[rows] + face.ridge
-    scaling = 1 / np.where(sizes > 0, sizes, 1.0)  # the preconditioner, and 0 for a row that has met a bound
-    products, reached = 0, False
-    for _ in range(_MOST_RESTARTS):
-        scaled = face.members * scaling
-        to_offsets = np.linalg.pinv(scaled @ face.members.T, hermitian=True) @ scaled
-        direction, before, blocked, free = np.zeros(len(rows)), np.inf, False, scaling > 0
-        while products < _MOST_PRODUCTS and not blocked:
-            shift = to_offsets.dot(residual)
-            offsets, residual = offsets + shift, (residual - face.per_row(shift)) * free
-            if reached := bool(np.abs(residual).max() <= aim):
+    scaling = 1 / np.where(sizes > 0, sizes, 1.0)
+    restarts, blocked, reached = 0, True, False
+    for products in range(_MOST_PRODUCTS):  # noqa: B007
+        if blocked:
+            if (restarts := restarts + 1) > _MOST_RESTARTS:
                 break
-            monitor.check(start)
-            size, products = float(residual.dot(scaling * residual)), products + 1
-            direction, before = scaling * residual + size / before * direction, size
-            image = features.times(features.combine(direction)) + face.ridge * direction
-            curvature = float(direction.dot(image))
-            length = size / curvature if curvature > 0 else np.inf
-            moved = inner + length * direction
-            if blocked := not ((moved >= face.lower) & (moved <= face.upper)).all():
-                bounds = np.where(direction > 0, face.upper, face.lower)
-                lengths = np.where(direction != 0, (bounds - inner) / direction, np.inf)
-                if not (length := lengths.min()) < np.inf:
-                    return start, products * len(rows) / problem.n, False
-                moved, scaling = (
-                    np.where(lengths == length, bounds, inner + length * direction),
-                    scaling * (lengths > length),
-                )
-            inner, residual = moved, residual - length * image
-        if not blocked:
+            scaled = face.members * scaling
+            to_offsets = np.linalg.pinv(scaled @ face.members.T, hermitian=True) @ scaled
+            direction, size, free = np.zeros(len(rows)), np.inf, scaling > 0
+        shift = to_offsets.dot(residual)
+        offsets, residual = offsets + shift, (residual - face.per_row(shift)) * free
+        if reached := bool(np.abs(residual).max() <= aim):
             break
+        monitor.check(start)
+        before, size = size, residual.dot(scaling * residual)
+        direction = scaling * residual + size / before * direction
+        image = features.times(features.combine(direction)) + face.ridge * direction
+        bounds = np.where(direction > 0, face.upper, face.lower)
+        reaches = np.where(direction != 0, (bounds - inner) / direction, np.inf)
+        length = min(size / np.maximum(direction.dot(image), 0.0), reach := reaches.min())
+        if not length < np.inf:
+            break
+        inner, residual = inner + length * direction, residual - length * image
+        if blocked := length == reach:
+            inner[reaches == reach], scaling[reaches == reach] = bounds[reaches == reach], 0.0
     beta[rows] = np.clip(inner, face.lower, face.upper)
     return Point(beta, space.weight_vector(beta), offsets), 2 + products * len(rows) / problem.n, reached
