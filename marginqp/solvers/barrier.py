@@ -208,7 +208,7 @@ def _through_kernel(members: Dense, space: KernelSpace, diagonal: Vector, lackin
     def solver(rhs: Vector) -> tuple[Vector, None, Vector]:
         free = cholesky_solve(R, rhs)
         excess = members @ free - lacking
-        offsets = np.linalg.solve(schur, excess) if len(members) > 1 else excess / schur.diagonal()
+        offsets: Any = np.linalg.solve(schur, excess) if len(members) > 1 else excess / schur.diagonal()
         return free - offsets @ along, None, offsets
 
     return solver

@@ -1,4 +1,4 @@
-"""The active-set method's compiled steps. R and Q are those of a `Face`, whose basis has `size` rows."""
+"""The active-set method's compiled steps. R, Q and the basis are those of a `Face`."""
 
 import math
 
@@ -29,8 +29,9 @@ def descend(
 ) -> tuple[int, bool]:
     """Newton steps to the optimum of the face, dropping the rows that meet a bound on the way.
 
-    `point` is beta, w and the offsets. `errors` is the basis rows' residuals, what the equalities lack of their
-    totals, and what w lacks of base + X' beta. All change in place. Returns the rows left, and if it is done.
+    `point` is beta, w and the offsets. `errors` is the basis rows' residuals, what the equalities lack of
+    their totals, and what w lacks of base + X' beta. All of them change in place, as does `basis`.
+    Returns how many rows are left in it, and whether the optimum was reached.
     """
     (beta, w, offsets), (pull, lacking, drift) = point, errors
     size, groups, work = len(basis), len(offsets), 0.0
@@ -93,7 +94,7 @@ def _meet_totals(Q: Dense, z: Vector, lift: float, lacking: Vector) -> Vector:
 def advance(
     rows: Index, change: Vector, most: float, box: tuple[Vector, Vector, Dense], beta: Vector, counts: Index
 ) -> tuple[float, int]:
-    """Move `rows` along `change` as far as the box allows. Returns the length, and which stopped it, or -1."""
+    """Move `rows` along `change` within the box. Returns the length, and which row stopped it, or -1."""
     lower, upper, members = box
     lengths, length = _leverages(members, rows), most
     for k in range(len(rows)):
@@ -141,7 +142,7 @@ def _leverages(members: Dense, rows: Index) -> Vector:
 
 @compiled(nogil=True, fastmath={"contract", "reassoc"})
 def orthogonalise(Q: Dense, size: int, rest: Vector) -> tuple[Vector, float]:
-    """Take from `rest` its parts along the first rows of Q. Returns their sizes, and the norm of what is left."""
+    """Take from `rest` its parts along the first rows of Q. Returns them, and the norm that is left."""
     column = np.zeros(size)
     for _ in range(3):  # repeated, as each pass leaves the rounding of the largest columns behind
         for k in range(size):

@@ -103,7 +103,7 @@ def sparse_outer_products(
             continue
         end = np.uint64(starts[i + 1])
         for a in range(np.uint64(starts[i]), end):
-            column, scaled, b = columns[a], weight * values[a], a
+            column, scaled, b = columns[a], weight * values[a], np.uint64(a)
             while b < end:
                 total[column, columns[b]] += scaled * values[b]
                 b += one

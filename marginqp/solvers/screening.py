@@ -25,7 +25,7 @@ def screened(
     wrong = None
     for done in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf
-        more = min(np.count_nonzero(violations > 0), 2 * spare + np.count_nonzero(chosen))
+        more = int(min(np.count_nonzero(violations > 0), 2 * spare + np.count_nonzero(chosen)))
         more += spare if wrong is None else spare // 4
         chosen[largest(violations, more)] = True
         for members in problem.members:  # each offset needs rows on both sides of it
