@@ -1,5 +1,6 @@
 """Our own solvers as backends. They attach to the composite form, never to a formulation's name."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from marginqp.solvers import strategies, subgradient
 from marginqp.solvers.barrier import interior_point
 from marginqp.solvers.kernel_newton import KernelNewton
 from marginqp.solvers.monitor import OutOfTime
-from marginqp.solvers.newton import Ramp, Slope, newton
+from marginqp.solvers.newton import Ramp, Slope, is_factored, newton
 from marginqp.solvers.problem import NoOptimum, Point
 from marginqp.solvers.smo import MAX_WORKING_SET, Smo
 from marginqp.solvers.smoothing import by_multipliers
@@ -31,6 +32,8 @@ from marginqp.solvers.spaces import Features, Space
 Stage = tuple[str, Callable[[], tuple[Point, bool]]]
 #: A second route is not tried on a system larger than this.
 _MOST_FALLBACK_ORDER = 2000
+#: About the cube of the rows whose Gram matrix is factored, and its features used, in one second.
+_FACTORED_PER_SECOND = 4e10
 
 
 class OwnBackend(Backend):
@@ -119,10 +122,11 @@ class InteriorPointBackend(OwnBackend):
             numeric.composite.quadratic,
         )
         if not numeric.kinked and ((numeric.sample.linear and not few_rows) or not quadratic):
-            yield (
-                "Newton" if numeric.curved else "Newton, method of multipliers",
-                partial(_newton, numeric, numeric.features),
-            )
+            if not _can_factor_in_time(numeric):
+                yield "Newton, conjugate gradients", partial(_newton, numeric, numeric.kernel_space())
+                return
+            description = "Newton" if numeric.curved else "Newton, method of multipliers"
+            yield description, partial(_newton, numeric, numeric.features)
             if quadratic and not numeric.curved:
                 yield "barrier", _exact(interior_point, problem, numeric.features, monitor, 1e-13, None, True)
             if not quadratic or problem.n > _MOST_FALLBACK_ORDER:
@@ -138,6 +142,12 @@ class InteriorPointBackend(OwnBackend):
                 yield "barrier to the end, crossover", work
 
 
+def _can_factor_in_time(numeric: Numeric) -> bool:
+    """Features for a kernel come of factoring its Gram matrix, which cannot be stopped halfway."""
+    seconds = 0.0 if numeric.sample.linear else numeric.sample.n**3 / _FACTORED_PER_SECOND
+    return seconds < max(numeric.request.deadline - time.perf_counter(), 0.5)
+
+
 def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
     problem, composite, monitor = numeric.problem, numeric.composite, numeric.monitor
     by_kernel = None if isinstance(space, Features) else KernelNewton(space, numeric.rough_values())
@@ -148,12 +158,13 @@ def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
         assert isinstance(space, Features)
         return newton(problem, space, loss, start, monitor, accuracy)
 
-    loss = Ramp(problem, 1 / problem.ridge) if composite.quadratic else numeric.reduction
+    loss = Ramp(problem, 1 / problem.ridge, np.zeros(problem.n)) if composite.quadratic else numeric.reduction
     beta, accuracy = np.clip(0.0, problem.lower, problem.upper), numeric.request.tol / 100
     w = np.zeros(space.d) if isinstance(space, Features) else None
     start = numeric.warm_point(space) or Point(beta, w, 0 * problem.totals)
     if numeric.curved:  # the gap is the square of the error, which is far less than the last step
-        return minimise(loss, start, accuracy if by_kernel is None else accuracy**0.5), True
+        cheap_steps = isinstance(space, Features) and is_factored(space)
+        return minimise(loss, start, accuracy if cheap_steps else accuracy**0.5), True
     kinked = composite.loss.kinked[numeric.reduction.kept]
     return by_multipliers(problem, space.diagonal, minimise, loss, kinked, start, accuracy), True
 

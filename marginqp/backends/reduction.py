@@ -40,8 +40,9 @@ class Reduction:
         self.fixed: Vector | None = None
         self.unit, self.extra = composite.unit, np.zeros((composite.size, 0))
         self.free: Index | slice = slice(None)
-        groups = composite.groups
-        if not (composite.by_row and (loss.lower < loss.upper).all()):
+        if composite.by_row and (loss.lower < loss.upper).all():
+            groups = composite.groups
+        else:
             level, cost = self._remove_terms()
             E = self._scale_terms(E[self.kept][:, self.free])
             groups = find_groups(E / self.unit[:, None]) if E.any(axis=0).all() else None
@@ -65,7 +66,7 @@ class Reduction:
             if lower[own].min() >= 0 or upper[own].max() <= 0:
                 most = 2 * abs(totals[g])
                 lower[own & (lower == -math.inf)], upper[own & (upper == math.inf)] = -most, most
-        ridge = loss.ridge[self.kept] / unit**2 if loss.ridge.any() else np.broadcast_to(0.0, len(unit))
+        ridge = loss.ridge[self.kept] / unit**2 if loss.ridge.any() else np.zeros(len(unit))
         self.problem = BoxQP(level / unit, lower, upper, ridge, members, totals, group, composite.hard)
 
     def _remove_terms(self) -> tuple[Vector, Vector]:

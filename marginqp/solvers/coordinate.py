@@ -1,7 +1,8 @@
 """Dual coordinate descent for the linear kernel (Hsieh and others, 2008), for many sparse features.
 
 One beta at a time cannot keep a total, so the totals go into an augmented Lagrangian whose
-multipliers, the offsets, move after each pass.
+multipliers, the offsets, move after each pass. Once the rows inside the box have settled, conjugate gradients
+solve for them in about the square root of the passes that would be left.
 """
 
 from typing import Any
@@ -16,6 +17,9 @@ from marginqp.solvers.spaces import Features
 
 #: The weight of a total's violation, as a share of the mean |x|^2.
 _PENALTY = 0.05
+#: Below this violation, few rows will still reach or leave a bound.
+_SETTLED = 0.05
+_MOST_PRODUCTS, _MOST_RESTARTS = 400, 8
 
 
 @compiled(nogil=True, fastmath={"contract", "reassoc"})
@@ -93,3 +97,55 @@ def coordinate_descent(
             goal = max(goal, 30 * gap)
         # Shrinking: rows that a bound holds firmly sit out until the next look at all of them.
         rows = np.flatnonzero(violations > -spread / 2)
+        if spread < _SETTLED:
+            found, passes, reached = _on_face(
+                problem, space, point, max(spread / 1000, min(goal, gap)), monitor
+            )
+            table[:, 0], w[:], offsets[:] = found
+            excess[:], spent = -problem.shortage(found.beta), spent + passes
+            goal = np.inf if reached else goal
+
+
+def _on_face(
+    problem: BoxQP, space: Features, start: Point, aim: float, monitor: Monitor
+) -> tuple[Point, float, bool]:
+    """Projected conjugate gradients on the rows inside the box, until no residual of theirs passes `aim`.
+
+    Returns the point, the work in passes over all rows, and whether it got there.
+    """
+    beta = problem.feasible(start.beta)
+    start = Point(beta, space.weight_vector(beta), start.offsets)
+    if not len(rows := np.flatnonzero(problem.room(beta) > 0)):
+        return start, 0.0, False
+    face, features = problem.restricted(rows, beta), space.take(rows)
+    inner, offsets = beta[rows], start.offsets
+    residual = face.residuals(start._replace(beta=inner), features.scores(start))
+    # The preconditioner. It is 0 for a row that has met a bound, after which the method starts again.
+    sizes = space.diagonal[rows] + face.ridge
+    scaling = 1 / np.where(sizes > 0, sizes, 1.0)
+    restarts, blocked, reached = 0, True, False
+    for products in range(_MOST_PRODUCTS):  # noqa: B007
+        if blocked:
+            if (restarts := restarts + 1) > _MOST_RESTARTS:
+                break
+            scaled = face.members * scaling
+            to_offsets = np.linalg.pinv(scaled @ face.members.T, hermitian=True) @ scaled
+            direction, size, free = np.zeros(len(rows)), np.inf, scaling > 0
+        shift = to_offsets.dot(residual)
+        offsets, residual = offsets + shift, (residual - face.per_row(shift)) * free
+        if reached := bool(np.abs(residual).max() <= aim):
+            break
+        monitor.check(start)
+        before, size = size, residual.dot(scaling * residual)
+        direction = scaling * residual + size / before * direction
+        image = features.times(features.combine(direction)) + face.ridge * direction
+        bounds = np.where(direction > 0, face.upper, face.lower)
+        reaches = np.where(direction != 0, (bounds - inner) / direction, np.inf)
+        length = min(size / np.maximum(direction.dot(image), 0.0), reach := reaches.min())
+        if not length < np.inf:
+            break
+        inner, residual = inner + length * direction, residual - length * image
+        if blocked := length == reach:
+            inner[reaches == reach], scaling[reaches == reach] = bounds[reaches == reach], 0.0
+    beta[rows] = np.clip(inner, face.lower, face.upper)
+    return Point(beta, space.weight_vector(beta), offsets), 2 + products * len(rows) / problem.n, reached

@@ -10,51 +10,18 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.linalg import lapack
 
-from marginqp.core.arrays import EPS, Dense, Index, Vector, dense
-from marginqp.core.compiled import compiled
+from marginqp.core.arrays import EPS, Dense, Index, Vector
+from marginqp.solvers.pivots import drop_column, orthogonalise
 from marginqp.solvers.problem import BoxQP, Point
-from marginqp.solvers.spaces import Features, KernelSpace, Space, cholesky
-
-
-@compiled(nogil=True, fastmath={"contract"})
-def _solve_transposed(R: Dense, x: Vector) -> Vector:
-    for i in range(len(x)):
-        x[i] /= R[i, i]
-        line, rest, factor = R[i, i + 1 :], x[i + 1 :], x[i]
-        for j in range(len(rest)):
-            rest[j] -= factor * line[j]
-    return x
-
-
-@compiled(nogil=True, fastmath={"contract", "reassoc"})
-def _solve(R: Dense, x: Vector) -> Vector:
-    for i in range(len(x) - 1, -1, -1):
-        line, rest, total = R[i, i + 1 :], x[i + 1 :], 0.0
-        for j in range(len(rest)):
-            total += line[j] * rest[j]
-        x[i] = (x[i] - total) / R[i, i]
-    return x
-
-
-@compiled(nogil=True)
-def _drop_column(R: Dense, companion: Dense, size: int, at: int) -> None:
-    """Close the gap, and rotate R back to a triangle. The rows of `companion` turn with those of R."""
-    for i in range(size):
-        line = R[i, max(at, i - 1) : size]
-        for j in range(len(line) - 1):
-            line[j] = line[j + 1]
-    for i in range(at, size - 1):
-        length = math.hypot(R[i, i], R[i + 1, i])
-        cosine, sine = R[i, i] / length, R[i + 1, i] / length
-        for upper, lower in ((R[i, i : size - 1], R[i + 1, i : size - 1]), (companion[i], companion[i + 1])):
-            for j in range(len(upper)):
-                upper[j], lower[j] = cosine * upper[j] + sine * lower[j], cosine * lower[j] - sine * upper[j]
+from marginqp.solvers.spaces import Features, KernelSpace, Space
+from marginqp.solvers.triangles import back_substitute, cholesky, forward_substitute
 
 
 class Face(ABC):
     def __init__(self, problem: BoxQP, lift: float, extra_columns: int) -> None:
         self.problem, self.lift, self.groups = problem, lift, len(problem.totals)
         self.basis: Index = np.empty(0, dtype=np.intp)
+        #: Only its upper triangle is read.
         self.R = np.zeros((0, 0))
         #: R'^-1 A for the basis rows of A = [lift members', features]: the Q of a QR factorisation.
         self.Q = np.zeros((0, self.groups + extra_columns))
@@ -76,33 +43,15 @@ class Face(ABC):
         column, distance, rest = self._project(row)
         size = len(self.basis)
         if not distance:
-            return _solve(self.R, column)
+            return back_substitute(self.R, column)
         self._reserve(size + 1)
         self.R[:size, size], self.R[size, size], self.Q[size] = column, distance, rest / distance
-        self.basis = np.append(self.basis, row)
+        self.basis = np.concatenate([self.basis, [row]])
         return None
 
     def remove(self, position: int) -> None:
-        _drop_column(self.R, self.Q, len(self.basis), position)
-        self.basis = np.delete(self.basis, position)
-
-    def newton(
-        self, residuals: Vector, lacking: Vector, drift: Vector | None
-    ) -> tuple[Vector, Vector, Vector]:
-        """The changes in the basis betas, w and the offsets that reach the face's optimum.
-
-        `drift` is what w lacks of base + X' beta.
-        """
-        Q = self.Q[: len(self.basis)]
-        sums, features = Q[:, : self.groups], Q[:, self.groups :]
-        z = _solve_transposed(self.R, residuals.copy())
-        if drift is not None:
-            z -= features @ drift
-        excess, gram = z @ sums - self.lift * lacking, sums.T @ sums
-        shift = excess / gram.diagonal() if self.groups < 2 else np.linalg.solve(gram, excess)
-        z -= sums @ shift
-        w = z @ features if drift is None else drift + z @ features
-        return _solve(self.R, z), w, self.lift * (shift + self.lift * lacking)
+        drop_column(self.R, self.Q, len(self.basis), position)
+        self.basis = np.concatenate([self.basis[:position], self.basis[position + 1 :]])
 
     def _set(self, basis: Index, R: Dense, Q: Dense) -> None:
         self._reserve(len(basis))
@@ -132,7 +81,7 @@ class FeatureFace(Face):
 
     def _lifted(self, rows: Index) -> Dense:
         return np.concatenate(
-            [self.lift * self.problem.members[:, rows].T, dense(self.space.X[rows])], axis=1
+            [self.lift * self.problem.members[:, rows].T, self.space.dense_rows(rows)], axis=1
         )
 
     def begin(self, rows: Index, priority: Vector) -> None:
@@ -144,17 +93,15 @@ class FeatureFace(Face):
         kept = pivots[: np.count_nonzero(np.abs(packed.diagonal()) > 1e-9)] - 1
         if len(kept):
             order = np.argsort(-self.units, kind="stable")  # Householder is stable with large rows first
-            Q, R = np.linalg.qr(A[kept][:, order].T)
-            self._set(rows[kept], R, Q.T[:, np.argsort(order)])
+            packed, reflectors, *_ = lapack.dgeqrf(A[kept].take(order, axis=1).T, lwork=64 * len(kept))
+            Q = lapack.dorgqr(packed, reflectors, lwork=64 * len(kept))[0]
+            self._set(rows[kept], packed[: len(kept)], Q.T.take(np.argsort(order), axis=1))
 
     def _project(self, row: int) -> tuple[Vector, float, Vector]:
-        Q, rest = self.Q[: len(self.basis)], self._lifted(np.array([row]))[0]
-        column = np.zeros(len(Q))
-        for _ in range(3):  # repeated, as each pass leaves the rounding of the largest columns behind
-            part = Q @ rest
-            column, rest = column + part, rest - part @ Q
-        independent = len(Q) < len(rest) and (np.abs(rest) > self._DEPENDENT * self.units).any()
-        return column, math.sqrt(rest @ rest) if independent else 0.0, rest
+        rest = self._lifted(np.array([row]))[0]
+        column, distance = orthogonalise(self.Q, len(self.basis), rest)
+        independent = len(self.basis) < len(rest) and (np.abs(rest) > self._DEPENDENT * self.units).any()
+        return column, distance if independent else 0.0, rest
 
     def noise(self, point: Point) -> float:
         return 32 * EPS * float(self.space.sizes @ np.abs(point.w))  # type: ignore[arg-type]
@@ -184,16 +131,16 @@ class KernelFace(Face):
         block.flat[:: len(rows) + 1] = self.sizes[rows]
         least = 1e3 * self._DEPENDENT * self.sizes[rows].max()
         # Pivoting halves the speed, and is needed only where rows depend on each other.
-        factor = cholesky(block)
-        if factor is None or factor.diagonal().min() ** 2 <= least:
-            factor, pivots, rank, _ = lapack.dpstrf(block.T, lower=True, tol=least, overwrite_a=True)
-            rows, factor = rows[pivots[:rank] - 1], factor[:rank, :rank]
-        self._set(rows, factor.T, np.zeros((len(rows), self.groups)))
+        R = cholesky(block)
+        if R is None or R.diagonal().min() ** 2 <= least:
+            lower, pivots, rank, _ = lapack.dpstrf(block.T, lower=True, tol=least, overwrite_a=True)
+            rows, R = rows[pivots[:rank] - 1], lower[:rank, :rank].T
+        self._set(rows, R, np.zeros((len(rows), self.groups)))
         for g, members in enumerate(self.problem.members):
-            self.Q[: len(rows), g] = _solve_transposed(self.R, self.lift * members[rows])
+            self.Q[: len(rows), g] = forward_substitute(self.R, self.lift * members[rows])
 
     def _project(self, row: int) -> tuple[Vector, float, Vector]:
-        column = _solve_transposed(self.R, np.array(self._block(np.array([row]), self.basis)[0]))
+        column = forward_substitute(self.R, np.array(self._block(np.array([row]), self.basis)[0]))
         squared = self.sizes[row] - column @ column
         rest = self.lift * self.problem.members[:, row] - column @ self.Q[: len(self.basis)]
         return column, math.sqrt(squared) if squared > self._DEPENDENT * self.sizes[row] else 0.0, rest

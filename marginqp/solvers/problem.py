@@ -13,8 +13,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
+from marginqp.core.compiled import compiled
 from marginqp.problem.projection import project
 
 
@@ -65,8 +67,7 @@ class BoxQP:
 
     def violations(self, beta: Vector, residuals: Vector) -> Vector:
         """How hard each row is pulled to where it can go. Negative: how firmly a bound holds it."""
-        up = np.where(beta < self.upper, residuals, -np.inf)
-        return np.maximum(up, np.where(beta > self.lower, -residuals, -np.inf))
+        return _violations(beta, residuals, self.lower, self.upper)
 
     def room(self, beta: Vector) -> Vector:
         return np.minimum(beta - self.lower, self.upper - beta)
@@ -88,8 +89,8 @@ class BoxQP:
 
     def shortage(self, beta: Vector) -> Vector:
         """What each equality lacks of its total, beyond rounding."""
-        lacking = self.totals - self.members @ beta
-        return np.where(np.abs(lacking) > 2 * EPS * np.abs(beta).sum(), lacking, 0.0)
+        lacking = self.totals - self.members.dot(beta)
+        return np.where(np.abs(lacking) > 2 * EPS * blas.dasum(beta), lacking, 0.0)
 
     def feasible(self, beta: Vector, residuals: Vector | None = None) -> Vector:
         """`beta` in the box and on the totals, moving rows inside the box before those that want to move."""
@@ -132,21 +133,12 @@ class BoxQP:
             held = np.column_stack([held, self.members[:, added[-1]]])
         return added
 
-    def pinned(self, rows: Index) -> Mask:
-        """Which of these rows the equalities hold still, when no other row may move."""
-        held = self.members[:, rows]
-        if self.group is not None:
-            return (held.sum(axis=1) == 1) @ held > 0
-        return np.einsum("gk,kg->k", held, np.linalg.pinv(held, rcond=1e-12)) > 1 - 1e-12
-
     def gap(self, point: Point, scores: Vector) -> float:
         """At a feasible point: relative to the objective, or to |w|^2 where the loss dwarfs that."""
         beta, norm = point.beta, abs(float(point.beta @ scores))
         dual = float(self.target @ beta - (norm + self.ridge @ beta**2) / 2)
         excess = self.target - scores - self.per_row(point.offsets)
-        best = np.clip(
-            np.nan_to_num(excess / self.ridge, posinf=np.inf, neginf=-np.inf), self.lower, self.upper
-        )
+        best = np.minimum(np.maximum(np.where(excess == 0, 0.0, excess / self.ridge), self.lower), self.upper)
         # A constraint that is violated counts at twice its price.
         best = np.where(np.isinf(best), np.copysign(2 * beta, best), best)
         primal = float(norm / 2 + self.totals @ point.offsets + best @ (excess - self.ridge * best / 2))
@@ -162,3 +154,13 @@ class BoxQP:
         sizes = diagonal + np.einsum("gk,gk->k", self.members, self.members)
         others = float(width[~free] @ sizes[~free] + 2 * np.abs(self.totals).sum() * sizes.mean()) + 1
         return np.where(free, others / (free.sum() or 1) / (sizes + 1e-300), width)
+
+
+@compiled(nogil=True)
+def _violations(beta: Vector, residuals: Vector, lower: Vector, upper: Vector) -> Vector:
+    out = np.empty(len(beta))
+    for i in range(len(beta)):
+        pull = residuals[i]
+        up, down = pull if beta[i] < upper[i] else -np.inf, -pull if beta[i] > lower[i] else -np.inf
+        out[i] = up if up > down else down
+    return out
