@@ -97,6 +97,10 @@ class GeneralProof(Proof):
             for name, (shape, places) in self._statement.variables.items()
         }
 
+    def _findings(self) -> tuple[str, list[tuple[str, str]]]:
+        verdict, rows = super()._findings()
+        return verdict, [*rows, ("problem", str(self._statement))]
+
     def to_dict(self) -> dict[str, Any]:
         saved = document.heading(self._problem, self._statement) | {"exact": self.exact}
         saved |= {"lower": as_text(self.lower), "upper": as_text(self.upper)}
