@@ -35,9 +35,8 @@ class KernelView:
         sample, image = model.sample, program.lowering.image_of
         if any(not isinstance(a, cp.Expression) or a.is_constant() for a, _ in model.combinations):
             return cls(None, sample)  # that combination is a constant, which came of the factor
-        scores = (
-            [] if model.scores is None or image(model.scores) is None else [(image(model.scores), sample.y)]
-        )
+        products = model.signed_products
+        scores = [] if products is None or image(products) is None else [(image(products), sample.y)]
         combinations = [(image(v), sample.y, image(a)) for a, v in model.combinations if image(v) is not None]
         w = program.place_of(model.w) if model.uses("w") else None
         use = KernelUse(sample.kernel_features[0].shape[1], w, scores, combinations)

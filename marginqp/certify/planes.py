@@ -12,10 +12,11 @@ from marginqp.certify.point import Point
 from marginqp.certify.repair.slacks import Slacks
 from marginqp.certify.repair.support import shares_of_largest
 from marginqp.core.arrays import Index, Vector, column_sizes, ratios
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample
 from marginqp.declare import cones
 from marginqp.declare.lifted import Lifted
-from marginqp.declare.reader.dual import objective_unit
+from marginqp.declare.reader.dual import objective_unit, unit_by_targets
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import NO_INTERCEPT
 
@@ -94,10 +95,13 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
         place = lifted.place("alpha")
         return Plane(None, None if place is None else x[place], lack=_NO_COMBINATION)
     matrix, constant = lifted.combined
-    entries, _, factors = lifted.multipliers
+    entries, rows, factors = lifted.multipliers
     curvature = lifted.combination_curvature
     unit = objective_unit(program.cost[entries] / factors, curvature, program.source.objective.expr)
     unit = math.copysign(unit, (matrix @ x + constant).sum())
+    if sample.data.kind == Kind.REGRESSION:
+        gains, targets = -program.cost[entries] / factors, lifted.model.targets[rows]
+        unit = unit_by_targets(gains, targets, curvature, program.source.objective.expr)
 
     # An entry is on a bound of 0 if it is small against the slope that holds it there.
     x, (lower, upper) = x.copy(), program.box

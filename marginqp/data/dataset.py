@@ -1,7 +1,7 @@
 """Labelled points, validated once."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from marginqp.core.arrays import Matrix, Vector, entries, is_dense
 from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.core.tables import encodable
+from marginqp.data.kinds import Kind
 from marginqp.data.scaling import Scaling
 from marginqp.data.schema import Source
 
@@ -26,16 +27,22 @@ PRECOMPUTE = (
 
 
 class Dataset:
-    """Points with two labels and optional weights. The arrays are read-only copies.
+    """Points with two labels, with targets, or with neither. The arrays are read-only copies.
 
     Parameters
     ----------
     X
         One row for each point: an array, a SciPy sparse matrix, a data frame or an Arrow table.
     y
-        Any two labels. The later one in sorted order becomes +1.
+        Any two labels. The later one in sorted order becomes +1. For regression, the targets. None for one
+        class.
     weights
         A weight of k counts a row k times. A row of weight 0 is left out of every problem.
+    kind
+        "two_class", "regression" or "one_class". By default two classes, or one without `y`.
+    extra
+        Side data by name, each with an entry for each row. It follows its rows, and a declaration reads it
+        as `m.extra[name]`.
     feature_names
         Taken from a data frame's columns when not given.
     positive
@@ -52,9 +59,11 @@ class Dataset:
     def __init__(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         weights: Any = None,
         *,
+        kind: str | None = None,
+        extra: Mapping[str, Any] | None = None,
         feature_names: Sequence[str] | None = None,
         positive: Any = None,
     ) -> None:
@@ -69,8 +78,10 @@ class Dataset:
             raise InputError("The data has no feature columns. Give at least one.")
         # Sparse data may be tiny and still name a huge index, and a solve holds a few vectors as long as w.
         require_memory(64.0 * self.d, f"Solving with {self.d:,} columns", "Drop or renumber the unused ones.")
-        #: The user's labels for -1 and +1.
-        self.classes, self.y = _signs(_one_per_row(y, self.n, "y"))
+        self.kind = Kind.named(kind or (Kind.ONE_CLASS if y is None else Kind.TWO_CLASS))
+        #: The user's labels for -1 and +1, with none for regression; and each row's sign, or its target.
+        self.classes, self.y = _outcomes(self.kind, y, self.n)
+        self.extra = _side_data({} if extra is None else extra, self.n)
         if positive is not None:
             self._set_positive(positive)
         self.weights: Vector = np.ones(self.n) if weights is None else self._checked_weights(weights)
@@ -91,18 +102,21 @@ class Dataset:
 
     @property
     def labels(self) -> NDArray[Any]:
-        """The user's label for each row."""
-        return self.classes[(self.y > 0).astype(int)]
+        """The user's label for each row, or its target."""
+        return self.y if self.kind == Kind.REGRESSION else self.classes[(self.y > 0).astype(int)]
+
+    @property
+    def signs(self) -> Vector:
+        """The y_i of a margin y_i f(x_i). With no classes they are 1, so that a margin is a score."""
+        return np.ones(self.n) if self.kind == Kind.REGRESSION else self.y
+
+    def require_two_classes(self, user: str) -> None:
+        if self.kind != Kind.TWO_CLASS:
+            raise InputError(f"{user} needs two classes, and this data is for {self.kind.words}.")
 
     def take(self, rows: Any) -> "Dataset":
         """The data set of some rows, given by number or by mask."""
-        data = Dataset(
-            self.X[rows],
-            self.labels[rows],
-            self.weights[rows],
-            feature_names=self.feature_names,
-            positive=self.classes[1],
-        )
+        data = self._like(self.X[rows], rows, self.feature_names)
         data.scaling, data.source = self.scaling, self.source
         data.fractions = tuple(None if given is None else given[rows] for given in self.fractions)
         return data
@@ -115,7 +129,7 @@ class Dataset:
         data = copy.copy(self)
         if X is not None:
             names = column_names(X) or (self.feature_names if np.shape(X)[1:] == (self.d,) else None)
-            data = Dataset(X, self.labels, self.weights, feature_names=names, positive=self.classes[1])
+            data = self._like(X, slice(None), names)
             if (data.d, data.feature_names) == (self.d, self.feature_names):
                 data.scaling = self.scaling
             data.fractions = data.fractions[0], self.fractions[1]
@@ -145,22 +159,36 @@ class Dataset:
 
     def describe(self) -> str:
         """One line: rows, features, classes, and what was left out of the file."""
-        negative, positive = listed(self.classes)
-        count = int((self.y > 0).sum())
-        parts = [
-            f"{counted(self.n, 'row')}, {counted(self.d, 'feature')}"
-            + ("" if self.scaling is None else " (standardised)"),
-            f"classes {negative!r} (-1, {self.n - count:,}) and {positive!r} (+1, {count:,})",
-        ]
+        size = f"{counted(self.n, 'row')}, {counted(self.d, 'feature')}"
+        outcomes = "no labels"
+        if self.kind == Kind.REGRESSION:
+            outcomes = f"targets from {self.y.min():.6g} to {self.y.max():.6g}"
+        elif self.kind == Kind.TWO_CLASS:
+            (negative, positive), count = listed(self.classes), int((self.y > 0).sum())
+            outcomes = f"classes {negative!r} (-1, {self.n - count:,}) and {positive!r} (+1, {count:,})"
+        parts = [size + ("" if self.scaling is None else " (standardised)"), outcomes]
+        parts += [f"side data {', '.join(map(repr, self.extra))}"] * bool(self.extra)
         return "; ".join([*parts, *(self.source.notes if self.source else ())])
 
     def __repr__(self) -> str:
-        if self.source or self.scaling:
+        if self.source or self.scaling or self.extra or self.kind != Kind.TWO_CLASS:
             return encodable(f"Dataset({self.describe()})")
         negative, positive = listed(self.classes)
         count = int((self.y > 0).sum())
         return encodable(
             f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
+        )
+
+    def _like(self, X: Any, rows: Any, names: Sequence[str] | None) -> "Dataset":
+        """These points, with all that goes with some rows."""
+        return Dataset(
+            X,
+            None if self.kind == Kind.ONE_CLASS else self.labels[rows],
+            self.weights[rows],
+            kind=self.kind,
+            extra={name: values[rows] for name, values in self.extra.items()},
+            feature_names=names,
+            positive=self.classes[1] if self.kind == Kind.TWO_CLASS else None,
         )
 
     def _under(self, scaling: Scaling | None) -> "Dataset":
@@ -170,6 +198,7 @@ class Dataset:
         return data
 
     def _set_positive(self, label: Any) -> None:
+        self.require_two_classes("positive")
         # NumPy's scalars know a date in any unit, and Python's know the rest.
         pairs = zip(self.classes, self.classes.tolist(), strict=True)
         first, second = (np.ndim(label) == 0 and label in pair for pair in pairs)
@@ -185,8 +214,10 @@ class Dataset:
             raise InputError(
                 f"Row {bad[0]} has the weight {weights[bad[0]]}. Weights must be finite and not negative."
             )
-        for sign, label in zip((-1, 1), listed(self.classes), strict=True):
-            if not weights[self.y == sign].any():
+        if not weights.any() and self.kind != Kind.TWO_CLASS:
+            raise InputError("Every row has the weight zero. Give some row more.")
+        for sign, label in zip((-1, 1), listed(self.classes), strict=False):
+            if self.kind == Kind.TWO_CLASS and not weights[self.y == sign].any():
                 raise InputError(f"Class {label!r} has no weight: all its rows have zero. Give one more.")
         return weights
 
@@ -290,6 +321,35 @@ def _one_per_row(values: Any, n: int, name: str) -> NDArray[Any]:
     return array.reshape(n)
 
 
+def _side_data(extra: Mapping[str, Any], n: int) -> Mapping[str, Any]:
+    if not hasattr(extra, "items"):
+        raise InputError(f"extra must map names to arrays, as in {{'z': z}}, not {type(extra).__name__}.")
+    arrays = {
+        str(name): sp.csr_array(v, copy=True) if sp.issparse(v) else np.array(v) for name, v in extra.items()
+    }
+    for name, values in arrays.items():
+        if values.shape[:1] != (n,):
+            raise InputError(
+                f"X has {n} rows but extra[{name!r}] has shape {values.shape}. Give one for each row."
+            )
+        if values.dtype.kind == "f" and not np.isfinite(entries(values)).all():
+            raise InputError(f"extra[{name!r}] has NaN or infinite values. Drop those rows or fill them in.")
+        _freeze(values)
+    return arrays
+
+
+def _outcomes(kind: Kind, y: Any, n: int) -> tuple[NDArray[Any], Vector]:
+    if (y is None) != (kind == Kind.ONE_CLASS):
+        fault = "needs y" if y is None else "takes no y"
+        raise InputError(f"Data for {kind.words} {fault}. Write {kind.call}.")
+    if kind == Kind.ONE_CLASS:
+        return np.array([-1, 1]), np.ones(n)
+    if kind == Kind.TWO_CLASS:
+        return _signs(_one_per_row(y, n, "y"))
+    targets = _floats(y if np.ma.isMA(y) else _one_per_row(y, n, "y"), "y")
+    return np.zeros(0), checked_cells(_one_per_row(targets, n, "y")[:, None], "y")[:, 0]
+
+
 def _signs(labels: NDArray[Any]) -> tuple[NDArray[Any], Vector]:
     try:
         classes = np.unique(labels)
@@ -304,6 +364,6 @@ def _signs(labels: NDArray[Any]) -> tuple[NDArray[Any], Vector]:
         shown = ", ".join(map(repr, listed(classes[:5]))) + (", ..." if len(classes) > 5 else "")
         raise InputError(
             f"y has {len(classes)} classes ({shown}), and a margin classifier takes two. "
-            "Select two, or use marginqp.sklearn.MarginClassifier."
+            'Select two, or use marginqp.sklearn.MarginClassifier. For targets, pass kind="regression".'
         )
     return classes, np.where(labels == classes[1], 1.0, -1.0)

@@ -44,7 +44,7 @@ class Sample:
             raise InputError(
                 f"The data must be a Dataset, not {type(data).__name__}. Use mq.Dataset or mq.read."
             )
-        X, y, weights = data.features, data.y, data.weights
+        X, y, weights = data.features, data.signs, data.weights
         rows = np.flatnonzero(weights > 0)
         if len(rows) < data.n:
             X, y, weights = X[rows], y[rows], weights[rows]

@@ -4,8 +4,8 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, get_args
+from functools import cached_property, partial
+from typing import Any, get_args, overload
 
 import cvxpy as cp
 
@@ -14,12 +14,13 @@ from marginqp.core.errors import InputError
 from marginqp.core.user_code import blamed_on
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Kernel, Linear, as_kernel
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample
 from marginqp.declare.convexity import require_convex
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.kernel_form import require_kernel_form
 from marginqp.declare.lifted import Lifted
-from marginqp.declare.model import Model, Symbols
+from marginqp.declare.model import Model, Symbols, Unlabelled
 from marginqp.declare.parameters import Range
 from marginqp.declare.reader.reading import Reading, read
 from marginqp.declare.weights import require_weights_heeded
@@ -38,8 +39,8 @@ class Family:
     Every family also takes `kernel=` and `intercept=`.
     """
 
-    def __init__(self, declare: Callable[..., cp.Problem]) -> None:
-        self.declare = declare
+    def __init__(self, declare: Callable[..., cp.Problem], kind: Kind = Kind.TWO_CLASS) -> None:
+        self.declare, self.kind = declare, kind
         self.name = self.__name__ = declare.__name__
         self.__doc__ = declare.__doc__
         signature = inspect.signature(declare)
@@ -98,9 +99,23 @@ class Family:
         return self.name
 
 
-def formulation(declare: Callable[..., cp.Problem]) -> Family:
-    """Decorator for a function `(m: Model, parameters...) -> cp.Problem`."""
-    return Family(declare)
+@overload
+def formulation(declare: Callable[..., cp.Problem], *, kind: str = ...) -> Family: ...
+
+
+@overload
+def formulation(*, kind: str) -> Callable[[Callable[..., cp.Problem]], Family]: ...
+
+
+def formulation(declare: Any = None, *, kind: str = Kind.TWO_CLASS) -> Any:
+    """Decorator for a function `(m: Model, parameters...) -> cp.Problem`.
+
+    `kind` is that of the data it takes: "two_class", "regression" or "one_class".
+    """
+    if not (declare is None or callable(declare)):
+        raise InputError(f"Give the kind by name: @mq.formulation(kind={declare!r}).")
+    make = partial(Family, kind=Kind.named(kind))
+    return make if declare is None else make(declare)
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,6 +130,10 @@ class Formulation:
     @property
     def name(self) -> str:
         return self.family.name
+
+    @property
+    def kind(self) -> Kind:
+        return self.family.kind
 
     def replace(self, **changes: Any) -> "Formulation":
         """The same formulation with some parameters changed."""
@@ -141,9 +160,15 @@ class Formulation:
         return task
 
     def declare(self, model: Model) -> cp.Problem:
+        if (given := model.sample.data.kind) != self.kind:
+            raise InputError(
+                f"{self.name} is for {self.kind.words}, and the data is for {given.words}. "
+                f"Pass {self.kind.call}, or use a formulation such as {given.example}."
+            )
+        seen = Unlabelled(model) if self.kind == Kind.REGRESSION else model
         try:
             with blamed_on(self.family.declare, str(self)):
-                problem = self.family.declare(model, **self.parameters)
+                problem = self.family.declare(seen, **self.parameters)
         except InputError as error:
             if error.__cause__ and model.uses("X") and not is_dense(model.X):
                 raise InputError(

@@ -118,7 +118,7 @@ class Lifted:
         found: dict[int, tuple[cp.Expression, Any, Any]] = {}
 
         def visit(node: Any) -> None:
-            if node is model.scores:
+            if node is model.signed_products:
                 found[id(node)] = node, slice(None), 1.0
             elif type(node) is MulExpression and model.uses("X") and any(a is model.w for a in node.args):
                 for X in (model.X, model.sample.X):  # `centred` has put the second in place of the first

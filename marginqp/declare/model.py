@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from marginqp.core.arrays import Matrix, Vector, scale_rows
 from marginqp.core.errors import InputError
 from marginqp.data.gram import require_gram_memory
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample, shifted
 from marginqp.declare.internals import AddExpression, MulExpression, Promote
 
@@ -32,6 +33,26 @@ class Conditioning:
     factored: bool = False
 
 
+class _SideData(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        known = f" It has {', '.join(map(repr, self))}." * bool(self)
+        raise InputError(
+            f"The data has no side data {name!r}.{known} Pass extra={{{name!r}: ...}} to mq.Dataset."
+        )
+
+
+class Unlabelled:
+    """A model as a regression sees it. Inside, each y is 1, which must not be mistaken for the targets."""
+
+    def __init__(self, model: "Model") -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("y", "margins"):
+            raise InputError(f"Regression has no m.{name}. Use m.targets and m.scores.")
+        return getattr(self._model, name)
+
+
 class Model:
     """The data, and the variables that margin problems share.
 
@@ -42,6 +63,10 @@ class Model:
         kernel, X holds features whose inner products are the kernel's values.
     w, b, margins
         The primal variables, and y * (X w + b). With no intercept, b is 0.
+    scores
+        X w + b, under any kernel.
+    targets, extra
+        For regression, which has no y or margins, the targets. The data set's side data, by name.
     alpha
         The dual variable, one for each row.
     """
@@ -55,7 +80,7 @@ class Model:
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
         self.ties: dict[str, cp.Constraint] = {}
         #: y * (X w), once the declaration has asked for the margins.
-        self.scores: cp.Expression | None = None
+        self.signed_products: cp.Expression | None = None
         #: Each argument of `combination`, with its result.
         self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
 
@@ -103,7 +128,7 @@ class Model:
     @cached_property
     def margins(self) -> cp.Expression:
         # Not multiply(y, X @ w + b): CVXPY infers wrong bounds from that for HiGHS, PIQP and others.
-        margins = self.scores = self._signed_rows @ self.w
+        margins = self.signed_products = self._signed_rows @ self.w
         if self.intercept:
             margins = margins + self.y * self.offset
         if not self.conditioning.tied:
@@ -111,6 +136,23 @@ class Model:
         variable = cp.Variable(self.n, name="margins")
         self.ties["alpha"] = variable == margins
         return variable
+
+    @cached_property
+    def scores(self) -> cp.Expression:
+        return self._signed(self.margins) if self.sample.data.kind == Kind.TWO_CLASS else self.margins
+
+    def _signed(self, values: cp.Expression) -> cp.Expression:
+        return sp.diags_array(self.y, format="csr") @ values
+
+    @cached_property
+    def targets(self) -> Vector:
+        if self.sample.data.kind != Kind.REGRESSION:
+            raise InputError('m.targets is for regression. Write @mq.formulation(kind="regression").')
+        return self.per_row(self.sample.data.y)
+
+    @cached_property
+    def extra(self) -> dict[str, Any]:
+        return _SideData({name: self.per_row(values) for name, values in self.sample.data.extra.items()})
 
     def per_row(self, values: Any) -> Any:
         """Of an array with an entry for each row of the data set, those that go with `X` and `y`."""
@@ -232,6 +274,9 @@ class Symbols(Model):
     def margins(self) -> cp.Expression:
         self.w, self.b  # noqa: B018  (the margins hold both)
         return cp.Variable(self.n, name="margins")
+
+    def _signed(self, values: cp.Expression) -> cp.Expression:
+        return cp.multiply(self.y, values)
 
     def _combination(self, a: cp.Expression) -> cp.Expression:
         if a.shape != (self.n,) or not a.is_affine():

@@ -76,8 +76,9 @@ class Classifier:
         return kernel_sum(self.kernel, X, self.points, self.coefficients) + self.offset
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own labels."""
-        return self.classes[(self.decision_function(X) > 0).astype(int)]
+        """The user's own labels. With no classes, as in regression, f(x) itself."""
+        scores = self.decision_function(X)
+        return self.classes[(scores > 0).astype(int)] if len(self.classes) else scores
 
     def _checked(self, X: Any) -> Matrix:
         if self.feature_names and (columns := column_names(X)) is not None:

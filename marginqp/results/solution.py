@@ -13,6 +13,7 @@ from marginqp.core.arrays import Index, Vector
 from marginqp.core.errors import InputError
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 from marginqp.data.dataset import Dataset
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample
 from marginqp.problem.composite import Composite
 from marginqp.results.candidate import Progress
@@ -67,6 +68,7 @@ class Solution(Tabular):
         The multipliers, max(0, 1 - y f(x)), and y f(x). All are 0 on rows of weight 0.
     margin
         1 / |w|, half the width of the street. Infinite when w = 0.
+        With no classes, `margins` holds f(x), and `slack`, `margin` and `on_margin` are None.
     support, on_margin
         Row numbers where alpha is not 0, and where y f(x) = 1 to the accuracy of the answer.
     form, composite, terms
@@ -106,6 +108,10 @@ class Solution(Tabular):
     timed_out: bool = False
     history: Sequence[Progress] = ()
 
+    def __post_init__(self) -> None:
+        if self.sample.data.kind != Kind.TWO_CLASS:  # there is no street
+            vars(self).update(slack=None, margin=None, on_margin=None)
+
     @property
     def data(self) -> Dataset:
         return self.sample.data
@@ -123,7 +129,7 @@ class Solution(Tabular):
         return self._classifier().decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own label for each row of X."""
+        """The user's own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
         return self._classifier().predict(X)
 
     def _classifier(self) -> Classifier:
@@ -163,7 +169,13 @@ class Solution(Tabular):
             "status claimed_status message formulation form backend route objective w b b_interval margin "
             "alpha slack support on_margin witness certificate iterations timings history"
         )
-        shape = {"n": self.data.n, "d": self.data.d, "classes": self.data.classes, "notes": self.sample.notes}
+        shape = {
+            "n": self.data.n,
+            "d": self.data.d,
+            "kind": self.data.kind,
+            "classes": self.data.classes,
+            "notes": self.sample.notes,
+        }
         return jsonable({name: getattr(self, name) for name in names.split()} | shape)
 
     def __repr__(self) -> str:

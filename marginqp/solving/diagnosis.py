@@ -144,7 +144,7 @@ def _about_b(parts: dict[str, _Part], best: Solution) -> str:
 
 def _about_alpha(parts: dict[str, _Part], best: Solution) -> str:
     alpha = parts["alpha"]
-    if _Part(alpha.given * best.data.y, alpha.right, alpha.size).decimals is not None:
+    if _Part(alpha.given * best.data.signs, alpha.right, alpha.size).decimals is not None:
         return "alpha has the labels' signs in it: give alpha, and not alpha y."
     if alpha.factor is not None:
         return "alpha is negated." if alpha.factor == -1 else f"alpha is scaled by {alpha.factor:.4g}."

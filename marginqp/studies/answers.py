@@ -45,7 +45,7 @@ def w_error(solution: Solution, tol: float) -> float:
 def scores(solution: Solution) -> Vector:
     """f(x) on the rows of positive weight."""
     assert solution.margins is not None
-    return (solution.margins * solution.data.y)[solution.sample.rows]
+    return (solution.margins * solution.data.signs)[solution.sample.rows]
 
 
 def b_distance(first: Solution, second: Solution, factor: float = 1.0) -> tuple[float, float]:

@@ -20,7 +20,7 @@ def plain(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
     values, columns, starts = nonzeros(given_points(data))
     return (
         as_rows(values.tolist(), columns, starts),
-        data.y.astype(int).tolist(),
+        data.signs.astype(int).tolist(),
         given_weights(data).tolist(),
     )
 

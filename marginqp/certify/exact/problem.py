@@ -51,7 +51,7 @@ class ExactProblem:
         self.rows = np.flatnonzero(data.weights)
         self.n = len(self.rows)
         self.X = given_points(data) if self.n == data.n else given_points(data)[self.rows]
-        self.y: list[int] = data.y[self.rows].astype(int).tolist()
+        self.y: list[int] = data.signs[self.rows].astype(int).tolist()
         self.weights, unit = numbers.integers(given_weights(data)[self.rows])
         #: The price of slack in row i is `price * weights[i]`.
         self.price = None if statement.C is None else statement.C * unit

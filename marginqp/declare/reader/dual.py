@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.arrays import EPS, Index, Vector
+from marginqp.data.kinds import Kind
 from marginqp.declare import internals as atoms
 from marginqp.declare.reader.affine import (
     Affine,
@@ -123,6 +124,10 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
     both = (conjugates.lower < 0) & (conjugates.upper > 0)
     gains = np.where(both, -conjugates.slope.mean(axis=0), gains)
     stretch = orientation * curvature / objective_unit(gains[columns] / values, curvature, objective)
+    if (model := read.expressions.model).sample.data.kind == Kind.REGRESSION:
+        stretch = curvature / unit_by_targets(
+            gains[columns] / values, model.targets[rows], curvature, objective
+        )
     scale = curvature / stretch**2
 
     draft, owners = Draft(), list[tuple[Index, Any, float]]()
@@ -186,6 +191,16 @@ def objective_unit(gains: Vector, curvature: float | None, objective: Any) -> fl
     if uniform:
         return level
     return curvature if curvature and math.isclose(curvature, 2 * outer) else outer
+
+
+def unit_by_targets(gains: Vector, targets: Vector, curvature: float | None, objective: Any) -> float:
+    """The same for regression, with its sign: each multiplier gains that factor times its row's target."""
+    varying = targets - targets.mean() if np.ptp(targets) else targets
+    slope = float((gains - (gains.mean() if np.ptp(targets) else 0)) @ varying / (varying @ varying or 1.0))
+    # The targets' offset rounds the slope, and any factor that is meant is written in the objective.
+    written = [each for each in (1.0, _outer_factor(objective), curvature) if each]
+    size = next((each for each in written if math.isclose(abs(slope), each, rel_tol=1e-5)), abs(slope))
+    return math.copysign(size or objective_unit(np.zeros(1), curvature, objective), slope or 1.0)
 
 
 def _outer_factor(node: Any) -> float:

@@ -163,7 +163,7 @@ def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
         apart, size = float(np.linalg.norm(w - v)), float(np.linalg.norm(w))
     else:  # |f(x) - g(x)| <= |w - v| |phi(x)|
         sample = a.sample if b.sample.linear else b.sample
-        difference = ((a.margins - b.margins) * a.data.y)[sample.rows]
+        difference = ((a.margins - b.margins) * a.data.signs)[sample.rows]
         apart, size = np.ptp(difference) / 2 / math.sqrt(sample.gram_diagonal().max() or 1.0), 1 / a.margin
     size = max(size, allowed) or 1.0
     return apart / size, allowed / size

@@ -117,7 +117,7 @@ class OnData:
         self.program, self.data, self.numbers = program, data, numbers
         #: Row numbers of the input.
         self.rows = np.flatnonzero(data.weights)
-        self.y: list[int] = data.y[self.rows].astype(int).tolist()
+        self.y: list[int] = data.signs[self.rows].astype(int).tolist()
         self.space: Space = space_of(program.kernel, given_points(data)[self.rows], numbers)
 
     def direction(self, pairs: Iterable[tuple[Rational, Term]]) -> Scaled:
