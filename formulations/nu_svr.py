@@ -1,6 +1,6 @@
-"""minimise |w|^2 / 2 + C (nu n epsilon + sum_i max(0, |t_i - f(x_i)| - epsilon)) over epsilon too,  and its dual
+"""minimise |w|^2 / 2 + C (nu n epsilon + sum_i max(0, |t_i - f(x_i)| - epsilon)),  and its dual
 
-The source also asks for epsilon >= 0, which an optimum meets unasked. With weights, n is their sum.
+Here epsilon is a variable, and an optimum has epsilon >= 0 unasked. With weights, n is their sum.
 
 Schölkopf, Smola, Williamson and Bartlett (2000), New support vector algorithms.
 """

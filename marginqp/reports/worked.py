@@ -102,6 +102,7 @@ def worked(solution: Solution, *, decimal: bool | None = None) -> Worked:
             "fewer, or read the solution's margins, slack and alpha."
         )
     declared = read(solution, decimal, "Cannot work through")
+    solution.data.require_two_classes("A worked table")
     problem, given = declared.problem, solution.backend == "given"
     if problem.loss != "hinge" if isinstance(problem, Statement) else problem.smooth:
         raise InputError("A smooth loss has no slack and no support vectors. Work through soft_margin.")

@@ -1,5 +1,6 @@
 """The JSON form of a proof. Numbers are fractions in text, and vectors map a position to its entry."""
 
+import hashlib
 import math
 from typing import Any
 
@@ -12,7 +13,9 @@ from marginqp.certify.exact.general.problem import OnData, Point, Program, Term
 from marginqp.certify.exact.objective import Objective
 from marginqp.certify.exact.problem import ExactProblem, Statement
 from marginqp.certify.exact.spaces import ExactKernel, as_rows, nonzeros
+from marginqp.core.arrays import dense
 from marginqp.data.dataset import Dataset
+from marginqp.data.kinds import Kind
 
 
 def plain(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
@@ -23,6 +26,13 @@ def plain(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
         data.signs.astype(int).tolist(),
         given_weights(data).tolist(),
     )
+
+
+def side_hash(data: Dataset) -> dict[str, str]:
+    """Targets and side data are written into the terms, so the checker never reads them. This ties them."""
+    arrays = {"": data.y} if data.kind == Kind.REGRESSION else {}
+    text = repr([(name, (dense(values)).tolist()) for name, values in sorted({**arrays, **data.extra}.items())])
+    return {"side_sha256": hashlib.sha256(text.encode()).hexdigest()} if arrays or data.extra else {}
 
 
 def heading(problem: ExactProblem | OnData, statement: Statement | Program) -> dict[str, Any]:
@@ -49,6 +59,7 @@ def heading(problem: ExactProblem | OnData, statement: Statement | Program) -> d
         "format": checker.FORMAT,
         "version": checker.VERSION,
         "data_sha256": checker.fingerprint(*plain(problem.data)),
+        **side_hash(problem.data),
         "decimal": problem.numbers.decimal,
         "problem": stated,
     }

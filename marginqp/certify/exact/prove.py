@@ -18,6 +18,7 @@ from marginqp.certify.exact.proof import Proof
 from marginqp.certify.exact.reading.declared import Declared, read
 from marginqp.certify.exact.textbook_proof import Evidence, TextbookProof
 from marginqp.core.errors import InputError, TooLargeError
+from marginqp.data.kinds import Kind
 from marginqp.declare.parameters import Range
 from marginqp.results.solution import Solution, Status
 
@@ -144,6 +145,8 @@ def _with_lower(problem: ExactProblem, c: Sparse, evidence: Evidence) -> Evidenc
 
 
 def _separable(problem: ExactProblem, evidence: Evidence, solution: Solution, seconds: float) -> bool | None:
+    if solution.data.kind != Kind.TWO_CLASS:
+        return None
     if evidence.ray is not None:
         return False
     if evidence.plane is not None:

@@ -58,6 +58,8 @@ def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Reche
         data = copy.copy(data)
         data.fractions = None, None
     try:
+        sides = document.side_hash(data).get("side_sha256")
+        require(saved.get("side_sha256", sides) == sides, "the proof is for other targets or side data")
         statement = document.statement_of(saved, data)
         if statement.rational:
             checker.check(saved, *document.plain(data))

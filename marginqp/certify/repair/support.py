@@ -35,7 +35,10 @@ def with_exact_support(
     for small in (clear | (share < math.sqrt(tol)), clear | (share < tol)):
         if not a[small].any():
             return solution
-        clean = audit(replace(candidate, alpha=None, multipliers=np.where(small, 0.0, a)))
+        # Those that are as near to another bound go there, or the equalities would bring the small ones back.
+        ends, reach = loss.slope(s), np.abs(a[small]).max()
+        full = loss.kinked & (np.abs(a - ends) <= np.minimum(10 * reach, np.abs(s) * np.abs(a).max()))
+        clean = audit(replace(candidate, alpha=None, multipliers=np.where(small, 0.0, np.where(full, ends, a))))
         if clean.certificate.failures == ["dual_feasibility"] and clean.terms:  # they were part of y.alpha
             clean = audit(replace(candidate, alpha=None, multipliers=clean.terms.multipliers))
         if clean.status != Status.OPTIMAL:

@@ -108,7 +108,7 @@ def _one_kink_a_row(solution: Any) -> bool:
         composite is not None
         and composite.by_row
         and composite.loss.kinked.all()
-        and solution.margins is not None
+        and solution.slack is not None
     )
 
 
@@ -164,7 +164,8 @@ def _planes(a: Any, b: Any, tol: float) -> tuple[float, float]:
     else:  # |f(x) - g(x)| <= |w - v| |phi(x)|
         sample = a.sample if b.sample.linear else b.sample
         difference = ((a.margins - b.margins) * a.data.signs)[sample.rows]
-        apart, size = np.ptp(difference) / 2 / math.sqrt(sample.gram_diagonal().max() or 1.0), 1 / a.margin
+        reach = 2 * math.sqrt(sample.gram_diagonal().max() or 1.0)
+        apart, size = np.ptp(difference) / reach, 1 / a.margin if a.margin else np.ptp(scores(a)) / reach
     size = max(size, allowed) or 1.0
     return apart / size, allowed / size
 

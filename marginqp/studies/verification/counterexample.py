@@ -13,6 +13,7 @@ from marginqp.core.errors import InputError
 from marginqp.core.tables import brief, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Kernel, Linear
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Formulation
 from marginqp.formulations import how_to_import
 from marginqp.studies.verification.classifiers import Contrast
@@ -60,10 +61,13 @@ class Counterexample:
 
     @property
     def code(self) -> str:
-        weights = f", weights={as_code(self.weights.tolist())}" if (self.weights != 1).any() else ""
+        kind, extra = self.data.kind, {name: dense(values).tolist() for name, values in self.data.extra.items()}
+        arguments = [as_code(self.X.tolist())] + [as_code(self.y.tolist())] * (kind != Kind.ONE_CLASS)
+        arguments += [f"weights={as_code(self.weights.tolist())}"] * bool((self.weights != 1).any())
+        arguments += [f'kind="{kind}"'] * (kind == Kind.REGRESSION) + [f"extra={extra}"] * bool(extra)
         imports = dict.fromkeys(line for f in self.formulations for line in how_to_import(f.family))
         lines = ["import marginqp as mq", *imports]
-        lines.append(f"data = mq.Dataset({as_code(self.X.tolist())}, {as_code(self.y.tolist())}{weights})")
+        lines.append(f"data = mq.Dataset({', '.join(arguments)})")
         for k, formulation in enumerate(self.formulations):
             call = _call(formulation)
             if self.contrast is None or self.contrast.solutions is None:
@@ -134,7 +138,7 @@ def _guarded(pair: Pair, fails: Callable[[Dataset], bool]) -> Callable[[Dataset]
 def _hints(
     pair: Pair, data: Dataset, seen: list[tuple[Optimum, Optimum]], fails: Callable[[Dataset], bool]
 ) -> Iterator[str]:
-    if (data.weights != 1).any() and not fails(Dataset(data.X, data.y)):
+    if (data.weights != 1).any() and not fails(data.replace(weights=np.ones(data.n))):
         yield "They agree here without the weights: check where each uses m.weights."
     for formulation, optimum, other in zip((pair.a, pair.b), seen[-1], seen[-1][::-1], strict=True):
         if other.status == "optimal" != optimum.status:

@@ -11,6 +11,7 @@ from marginqp.core.arrays import Dense, Vector
 from marginqp.core.errors import InputError
 from marginqp.core.user_code import blamed_on
 from marginqp.data.dataset import Dataset
+from marginqp.data.kinds import Kind
 
 
 def _clouds(random: Generator, sizes: tuple[int, int], d: int, apart: float) -> tuple[Dense, Vector]:
@@ -57,10 +58,19 @@ WEIGHTED = weighted.__name__
 _KINDS = (separable, overlapping, unbalanced, wide, duplicated, weighted)
 
 
-def makers(own: Callable[[Generator], Any] | None, width: int | None) -> dict[str, Maker]:
-    """By the name of their kind: the user's own maker, or ours at the given width."""
+def _of_kind(kind: Kind, make: Maker, random: Generator) -> Dataset:
+    """The points of an instance of two classes. Its labels give a regression a jump to fit."""
+    data = make(random)
+    if kind == Kind.TWO_CLASS:
+        return data
+    targets = np.round(data.X @ random.normal(size=data.d) / 2 + 2 * data.y + random.normal(size=data.n)) + 3
+    return Dataset(data.X, targets if kind == Kind.REGRESSION else None, data.weights, kind=kind)
+
+
+def makers(own: Callable[[Generator], Any] | None, width: int | None, kind: Kind = Kind.TWO_CLASS) -> dict[str, Maker]:
+    """By name: the user's own maker, or ours at the given width."""
     if own is None:
-        return {kind.__name__: partial(kind, d=width) if width else kind for kind in _KINDS}
+        return {make.__name__: partial(_of_kind, kind, partial(make, d=width) if width else make) for make in _KINDS}
 
     def made(random: Generator) -> Dataset:
         with blamed_on(own, "The maker of instances"):
@@ -74,4 +84,4 @@ def makers(own: Callable[[Generator], Any] | None, width: int | None) -> dict[st
 
 def plain(data: Dataset) -> Dataset:
     """A counterexample is printed as the plain numbers that the two formulations were given."""
-    return Dataset(data.features, data.y, data.weights) if data.scaling else data
+    return data.unscaled().replace(X=data.features) if data.scaling else data

@@ -3,14 +3,26 @@
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from itertools import combinations, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from marginqp.core.arrays import Dense, Vector, dense
+from marginqp.core.arrays import Dense, Index, Vector, dense
 from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
+from marginqp.data.kinds import Kind
 
-Points = tuple[Dense, Vector, Vector]
+
+class Points(NamedTuple):
+    X: Dense
+    y: Vector
+    weights: Vector
+    #: Of the data that is being shrunk, whose side data goes with them.
+    rows: Index
+
+    def take(self, kept: Any) -> "Points":
+        return Points(*(part[kept] for part in self))
+
 
 #: Each try costs two solves.
 _MOST_TRIES = 160
@@ -28,27 +40,33 @@ def shrink(
     data: Dataset, fails: Callable[[Dataset], bool], freedom: Freedom = Freedom.WIDTH
 ) -> list[Dataset]:
     """Ever simpler data sets that still fail, starting with `data`. No step makes more points coincide."""
-    kept = data.weights > 0
-    points: Points = dense(data.X[kept]), data.y[kept], data.weights[kept]
+    points = Points(dense(data.X), data.y, data.weights, np.arange(data.n)).take(data.weights > 0)
     trail = [data]
     tried: set[tuple[bytes, ...]] = set()
 
-    def still_fails(X: Dense, y: Vector, weights: Vector) -> bool:
-        key = X.tobytes(), y.tobytes(), weights.tobytes()
-        if key in tried or len(tried) >= _MOST_TRIES or len(set(y)) < 2 or not X.size:
+    def as_data(option: Points) -> Dataset:
+        extra = {name: values[option.rows] for name, values in data.extra.items()}
+        y = None if data.kind == Kind.ONE_CLASS else option.y
+        return Dataset(option.X, y, option.weights, kind=data.kind, extra=extra)
+
+    def still_fails(option: Points) -> bool:
+        X, key = option.X, tuple(part.tobytes() for part in option)
+        if key in tried or len(tried) >= _MOST_TRIES or not X.size:
             return False
-        if _repeats(X) > _repeats(points[0]) or (freedom != Freedom.WIDTH and X.shape[1] != data.d):
+        if data.kind == Kind.TWO_CLASS and len(set(option.y)) < 2:
+            return False
+        if _repeats(X) > _repeats(points.X) or (freedom != Freedom.WIDTH and X.shape[1] != data.d):
             return False
         tried.add(key)
-        report(f"shrinking a counterexample of {len(points[1])} points")
-        return fails(Dataset(X, y, weights))
+        report(f"shrinking a counterexample of {len(points.y)} points")
+        return fails(as_data(option))
 
     before = 0
     while before < (before := len(trail)):
         for simplify in (_fewer_rows, _fewer_pairs) if freedom == Freedom.ROWS else _SIMPLIFICATIONS:
-            while simpler := next((option for option in simplify(*points) if still_fails(*option)), None):
+            while simpler := next(filter(still_fails, simplify(points)), None):
                 points = simpler
-                trail.append(Dataset(*points))
+                trail.append(as_data(points))
     return trail
 
 
@@ -65,47 +83,51 @@ def _without_runs(size: int) -> Iterator[np.ndarray]:
             yield np.arange(size) // length != start // length
 
 
-def _fewer_rows(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+def _fewer_rows(points: Points) -> Iterator[Points]:
     # By rank within the class, so that a run takes from both classes alike.
-    share = np.where(y > 0, np.cumsum(y > 0) / (y > 0).sum(), np.cumsum(y < 0) / (y < 0).sum())
-    place = np.argsort(np.argsort(share, kind="stable"))
-    for mask in _without_runs(len(y)):
-        yield X[mask[place]], y[mask[place]], weights[mask[place]]
+    above, below = (np.cumsum(side) / max(side.sum(), 1) for side in (points.y > 0, points.y <= 0))
+    place = np.argsort(np.argsort(np.where(points.y > 0, above, below), kind="stable"))
+    for mask in _without_runs(len(place)):
+        yield points.take(mask[place])
 
 
-def _fewer_pairs(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+def _fewer_pairs(points: Points) -> Iterator[Points]:
     """Some faults need the classes in balance, and survive the loss of a pair but not of one row."""
+    y = points.y
     pairs = ((i, j) for i, j in combinations(range(len(y)), 2) if y[i] != y[j])
     for pair in islice(pairs, 12):
-        yield np.delete(X, pair, axis=0), np.delete(y, pair), np.delete(weights, pair)
+        yield points.take(np.delete(np.arange(len(y)), pair))
 
 
-def _fewer_columns(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
-    for mask in _without_runs(X.shape[1]):
-        yield X[:, mask], y, weights
+def _fewer_columns(points: Points) -> Iterator[Points]:
+    for mask in _without_runs(points.X.shape[1]):
+        yield points._replace(X=points.X[:, mask])
 
 
-def _distinct_points(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
-    for row in np.setdiff1d(np.arange(len(y)), np.unique(X + 0.0, axis=0, return_index=True)[1]):
+def _distinct_points(points: Points) -> Iterator[Points]:
+    X = points.X
+    for row in np.setdiff1d(np.arange(len(X)), np.unique(X + 0.0, axis=0, return_index=True)[1]):
         for step in (1.0, -1.0, 2.0, 4.0):
             moved = X.copy()
             moved[row, 0] += step
             if _repeats(moved) < _repeats(X):
-                yield moved, y, weights
+                yield points._replace(X=moved)
 
 
-def _plainer_weights(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+def _plainer_weights(points: Points) -> Iterator[Points]:
+    weights = points.weights
     if (weights != 1).any():
-        yield X, y, np.ones(len(y))
+        yield points._replace(weights=np.ones(len(weights)))
     for plain in (1.0, 2.0):
         for row in np.flatnonzero((weights != 1) & (weights != plain)):
-            yield X, y, np.where(np.arange(len(y)) == row, plain, weights)
+            yield points._replace(weights=np.where(np.arange(len(weights)) == row, plain, weights))
 
 
-def _smaller_numbers(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+def _smaller_numbers(points: Points) -> Iterator[Points]:
     def size(X: Dense) -> tuple[bool, float]:
         return bool((X % 1).any()), float(np.abs(X).sum())
 
+    X = points.X
     moved = X - np.sort(X, axis=0)[len(X) // 2]
     unit = np.abs(moved).max(axis=0).clip(1e-300)
     options = [np.round(moved / unit * most) for most in (1, 2, 4, 9)] + [np.round(moved), np.round(X)]
@@ -115,16 +137,18 @@ def _smaller_numbers(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
             options[-1][row, column] = value
     for option in options:
         if size(option) < size(X):
-            yield option + 0.0, y, weights
+            yield points._replace(X=option + 0.0)
 
 
-def _fresh_start(X: Dense, y: Vector, weights: Vector) -> Iterator[Points]:
+def _fresh_start(points: Points) -> Iterator[Points]:
     """Where no small change keeps the failure, a few unrelated points on a line often show it."""
-    if len(y) > 4 or np.abs(X).max() > 4 or X.shape[1] > 2 or _repeats(X):
+    X = points.X
+    if len(X) > 4 or np.abs(X).max() > 4 or X.shape[1] > 2 or _repeats(X):
         random = np.random.default_rng(0)
         for n in np.repeat([2, 3, 4], 5):
             labels = np.append([-1.0, 1.0], random.choice([-1.0, 1.0], n - 2))
-            yield random.integers(-4, 5, (n, 1)).astype(float), labels, np.resize(weights, n)
+            line = random.integers(-4, 5, (n, 1)).astype(float)
+            yield Points(line, labels, np.resize(points.weights, n), np.resize(points.rows, n))
 
 
 _SIMPLIFICATIONS = (

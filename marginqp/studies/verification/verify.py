@@ -70,11 +70,12 @@ def verify(
     own = list(data) if isinstance(data, Sequence) else [data]
     _check(own, objective, maker, width, time_limit, seed, instances)
     own = [plain(given) for given in own]
-    kinds = {kind: make for kind, make in makers(maker, width).items() if weighted or kind != WEIGHTED}
-    sizes = [*own, *(make(np.random.default_rng(seed)) for make in kinds.values() if maker)]
+    sizes = [*own, *(make(np.random.default_rng(seed)) for make in makers(maker, width).values() if maker)]
     values = grid_of(a, b, grid, {each.n for each in sizes}, {each.d for each in sizes} | {width})
     deadline = began + (time_limit or math.inf)
     pairs = list(_pairs(a, b, values, objective, deadline))
+    made = makers(maker, width, pairs[0].a.kind)
+    kinds = {name: make for name, make in made.items() if weighted or name != WEIGHTED}
     notes = []
     if maker is None and instances and (per_row := _per_row(pairs[0], own)):
         notes.append(f"{per_row} has an entry for each row of your data, so no other instances were tried.")
@@ -132,7 +133,9 @@ def _pairs(a: Any, b: Any, grid: Grid, objective: Any, deadline: float) -> Itera
 
 
 def _per_row(pair: Pair, own: Sequence[Dataset]) -> str | None:
-    """The name of a parameter that fits only the rows of the user's data."""
+    """The name of side data, or of a parameter, that fits only the rows of the user's data."""
+    if extra := next((name for given in own for name in given.extra), None):
+        return f"extra[{extra!r}]"
     rows = {(given.n,) for given in own}
     values = (*pair.a.parameters.items(), *pair.b.parameters.items())
     return next((name for name, value in values if getattr(value, "shape", ())[:1] in rows), None)

@@ -43,6 +43,7 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
     formulation, sample = solution.formulation, solution.sample
     composite = solution.composite if solution.form else formulation.on(solution.data).composite
     given = [*given_numbers(solution.data, sample.kernel), *map(_floats_in, formulation.parameters.values())]
+    given += [solution.data.y, *map(_floats_in, solution.data.extra.values())]
     trace = tracing.Trace(Numbers(all(map(all_typed, given)) if decimal is None else bool(decimal)))
     problem, model, traced = tracing.run(formulation, sample, trace)
     try:
@@ -86,7 +87,8 @@ def _standard(reader: Reader, solution: Solution, composite: Composite | None) -
     reduction.gather_ridge(form)
     reduction.absorb_costs(form)
     if declares_dual:
-        _stretch(form, composite, reader.y)
+        # In regression a multiplier gains its row's target, as a classifier's gains its row's sign.
+        _stretch(form, composite, np.sign(sample.data.y[sample.rows]).astype(int))
     if reader.length is None:
         objective = Objective(sense * (form.ridge or ONE), sense * form.constant)
     else:
