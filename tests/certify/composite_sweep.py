@@ -112,8 +112,8 @@ def cases(name, reference, C, linear, random):
 NAMES = ("hinge", "hard", "nu", "pinball", "logistic", "squared_hinge", "two_kinks", "penalised_b", "fair")
 
 
-def instance(seed):
-    random = np.random.default_rng([seed, 1])
+def setting(seed, random):
+    """The kind of kernel, hostile points, and the kernel."""
     kind = ("linear", "linear", "polynomial", "rbf")[seed % 4]
     data, kernel = points(random.choice(TRAITS), random), None
     if kind == "polynomial":
@@ -122,16 +122,23 @@ def instance(seed):
         )
     elif kind == "rbf":
         kernel = mq.RBF(10.0 ** random.uniform(-7, 3))
+    return kind, data, kernel
+
+
+def price(random):
+    return 10.0 ** random.choice([random.uniform(-1, 2), random.uniform(-7, 9)])
+
+
+def instance(seed):
+    random = np.random.default_rng([seed, 1])
+    kind, data, kernel = setting(seed, random)
     name = random.choice(NAMES if kernel else (*NAMES, "boxed"))
-    C, intercept = (
-        10.0 ** random.choice([random.uniform(-1, 2), random.uniform(-7, 9)]),
-        random.random() < 0.85,
-    )
+    C, intercept = price(random), random.random() < 0.85
     found = cases(name, Reference(data, kernel, int(intercept)), C, kernel is None, random)
     return data, kind, [(f.replace(kernel=kernel, intercept=intercept), outcome) for f, outcome in found]
 
 
-def survey(seeds):
+def survey(seeds, instance=instance):
     """By route: the verdicts, and those that were certified. Then the faults."""
     counts, certified, faults = Counter(), Counter(), []
     for seed in seeds:
@@ -147,8 +154,12 @@ def survey(seeds):
     return counts, certified, faults
 
 
-if __name__ == "__main__":
-    counts, certified, faults = survey(range(*map(int, sys.argv[1:] or ["2000"])))
+def main(instance):
+    counts, certified, faults = survey(range(*map(int, sys.argv[1:] or ["2000"])), instance)
     for route, count in sorted(counts.items()):
         print(*route, certified[route], count, sep="\t")
     print(f"{len(faults)} false of {counts.total()}", *faults, sep="\n")
+
+
+if __name__ == "__main__":
+    main(instance)
