@@ -108,7 +108,7 @@ def test_verify_refutes_a_dual_without_its_tube_on_data_of_its_kind():
 
 
 def test_hostile_instances_get_no_false_bound():
-    counts, certified, faults = composite_sweep.survey(range(24), kinds_sweep.instance)
+    counts, certified, faults = composite_sweep.survey([*range(20), 52, 117, 325, 363, 477], kinds_sweep.instance)
     assert not faults
     assert certified.total() > counts.total() / 2
 
@@ -161,3 +161,31 @@ def test_side_data_survives_the_shrinking_of_a_counterexample():
 def test_a_mismatch_says_what_to_pass(call, message):
     with pytest.raises(mq.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("standardised", [False, True])
+def test_scores_at_other_points_are_the_classifiers(standardised):
+    @mq.formulation
+    def pinned(m, U):
+        objective = cp.sum_squares(m.w) / 2 + m.weights @ cp.pos(1 - m.margins)
+        return cp.Problem(cp.Minimize(objective), [m.scores_at(U) == [0.25, -0.5]])
+
+    U = X[:2] + 100.5
+    data = mq.Dataset(X + 100, np.median(T) < T)
+    solution = mq.solve(pinned(U), data.standardized() if standardised else data)
+    assert solution.decision_function(U) == pytest.approx([0.25, -0.5])
+    with pytest.raises(mq.InputError, match="only the linear kernel"):
+        mq.solve(pinned(U, kernel="rbf"), data)
+
+
+@pytest.mark.parametrize("kernel", [None, "rbf"])
+def test_a_labelled_multiplier_is_the_slope_of_the_optimum(kernel):
+    @mq.formulation(kind="regression")
+    def capped(m, cap):
+        objective = 3 * (cp.sum_squares(m.w) / 2 + m.weights @ cp.square(m.targets - m.scores))
+        return cp.Problem(cp.Minimize(objective), [(2 * cp.mean(m.scores) <= cap).set_label("mean")])
+
+    cap = 2 * T.mean() - 1
+    low, middle, high = (mq.solve(capped(cap + step, kernel=kernel), data_for("svr")) for step in (-0.1, 0, 0.1))
+    assert middle.multipliers == {"mean": pytest.approx((low.objective - high.objective) / 0.2)}
+    assert mq.solve(svr, data_for("svr")).multipliers == {}

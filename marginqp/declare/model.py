@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import Matrix, Vector, scale_rows
 from marginqp.core.errors import InputError
+from marginqp.data.dataset import as_matrix
 from marginqp.data.gram import require_gram_memory
 from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample, shifted
@@ -140,6 +141,18 @@ class Model:
     @cached_property
     def scores(self) -> cp.Expression:
         return self._signed(self.margins) if self.sample.data.kind == Kind.TWO_CLASS else self.margins
+
+    def scores_at(self, points: Any) -> cp.Expression:
+        """f at other points, which are in their own units."""
+        data, points = self.sample.data, as_matrix(points, "The argument of m.scores_at")
+        if not self.sample.linear:
+            raise InputError(
+                "m.scores_at takes only the linear kernel. With another, add the points to the data, and "
+                "mark them in extra."
+            )
+        if points.shape[1] != data.d:
+            raise InputError(f"m.scores_at was given {points.shape[1]} columns. Give the data's {data.d}.")
+        return (points if data.scaling is None else data.scaling.apply(points)) @ self.w + self.b
 
     def _signed(self, values: cp.Expression) -> cp.Expression:
         return sp.diags_array(self.y, format="csr") @ values

@@ -1,9 +1,10 @@
 """An answer, with the audit's verdict on it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +108,8 @@ class Solution(Tabular):
     timings: Mapping[str, float] = field(default_factory=dict)
     timed_out: bool = False
     history: Sequence[Progress] = ()
+    #: What `multipliers` calls. It needs CVXPY, which a result does not import.
+    find_multipliers: Callable[["Solution"], Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.sample.data.kind != Kind.TWO_CLASS:  # there is no street
@@ -119,6 +122,13 @@ class Solution(Tabular):
     @property
     def support(self) -> Index | None:
         return None if self.alpha is None else np.flatnonzero(self.alpha)
+
+    @cached_property
+    def multipliers(self) -> Mapping[str, Any]:
+        """Of each constraint that has a label, with CVXPY's signs. The first use costs a solve."""
+        if self.find_multipliers is None:
+            raise InputError("Only a result of mq.solve has multipliers. Solve the formulation.")
+        return self.find_multipliers(self)
 
     @property
     def seconds(self) -> float:

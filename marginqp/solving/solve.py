@@ -106,7 +106,14 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
         timings=timings,
         timed_out=timed_out,
         history=candidate.history,
+        find_multipliers=_labelled_multipliers,
     )
+
+
+def _labelled_multipliers(solution: Solution) -> dict[str, Any]:
+    from marginqp.solving.multipliers import labelled_multipliers  # few solves need it
+
+    return labelled_multipliers(solution)
 
 
 def _shortcoming(solution: Solution) -> tuple[bool, bool, float]:
