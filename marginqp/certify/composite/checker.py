@@ -52,16 +52,17 @@ def certificate(points: Points, tol: float) -> Certificate:
 
 
 def _reading_error(point: Primal, dual: Dual) -> float:
-    """What rounding the entries of A, G and E can have cost. Those of a plain form are all exactly +-1."""
+    """What rounding the levels, A, G and E can have cost. The entries of a plain form are all exactly +-1."""
     problem = point.problem
+    in_levels = ROUNDING * float(np.abs(dual.a) @ np.abs(problem.level))
     if problem.by_row and (np.abs(problem.E) == 1).all() and (problem.unit == problem.y).all():
-        return 0.0
+        return 0.0 if (problem.level == 1).all() else in_levels
     theta = np.abs(point.theta.middle)
     sizes = (
         abs(problem.A) @ (np.abs(point.scores.middle) + theta.max(initial=0.0)) + np.abs(problem.E) @ theta
     )
     sizes += 0.0 if problem.G is None else abs(problem.G) @ np.abs(point.w.middle)
-    return ROUNDING * float(np.abs(dual.a) @ sizes)
+    return in_levels + ROUNDING * float(np.abs(dual.a) @ sizes)
 
 
 def declared_bounds(problem: Composite, lower: float, upper: float) -> tuple[float, float]:
