@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
+import scipy.sparse as sp
+from scipy.linalg import orth
+from scipy.optimize import linprog
 
 from marginqp.core.arrays import Vector
 from marginqp.core.tables import brief
@@ -20,6 +22,7 @@ _MOST_DECIMALS = 8
 _ROWS_NAMED = 5
 #: Other optimal alphas are looked for only with at most this many rows on the margin.
 _MOST_FREE_ROWS = 1000
+_MOST_SECONDS = 2.0
 
 
 class Answer(NamedTuple):
@@ -58,9 +61,9 @@ class _Part:
         """To how many decimals it is right. None if it is plainly wrong."""
         if self.error <= _EXACT * self.size:
             return math.inf
-        if self.error <= self.rounding:
-            return self.written
         count = math.floor(-math.log10(2 * self.error))
+        if self.error <= self.rounding:
+            return max(self.written or 0, count)  # -0.60 arrives as -0.6
         return count if self.error <= _NEAR * self.size and count > 0 and self.factor is None else None
 
     @property
@@ -144,10 +147,14 @@ def _about_b(parts: dict[str, _Part], best: Solution) -> str:
 
 def _about_alpha(parts: dict[str, _Part], best: Solution) -> str:
     alpha = parts["alpha"]
-    if _Part(alpha.given * best.data.y, alpha.right, alpha.size).decimals is not None:
+    unsigned = alpha.given * best.data.y
+    if _Part(unsigned, _nearest_alpha(unsigned, best), alpha.size).decimals is not None:
         return "alpha has the labels' signs in it: give alpha, and not alpha y."
+    if (total := alpha.given.sum()) and alpha.right.sum():  # every optimal alpha has the same sum
+        alpha = replace(alpha, right=_nearest_alpha(alpha.given * (alpha.right.sum() / total), best))
     if alpha.factor is not None:
         return "alpha is negated." if alpha.factor == -1 else f"alpha is scaled by {alpha.factor:.4g}."
+    alpha = replace(alpha, right=_nearest_alpha(alpha.given, best, in_few_rows=True))
     errors = np.abs(alpha.given - alpha.right)
     wrong = np.flatnonzero(errors > max(alpha.rounding, _NEAR * alpha.error))
     wrong = wrong if len(wrong) else np.flatnonzero(errors == alpha.error)
@@ -160,8 +167,11 @@ def _about_alpha(parts: dict[str, _Part], best: Solution) -> str:
     return f"alpha is wrong on {len(wrong)} row{'s' * (len(wrong) > 1)}, counting from 0: {rows}{more}."
 
 
-def _nearest_alpha(given: Vector, best: Solution) -> Vector:
-    """Rows on the margin may trade their alphas, so long as w and sum alpha y stay as they are."""
+def _nearest_alpha(given: Vector, best: Solution, in_few_rows: bool = False) -> Vector:
+    """The optimal alpha with the least largest error or, `in_few_rows`, the least sum of errors.
+
+    Rows on the margin may trade their alphas, so long as w and sum alpha y stay as they are.
+    """
     composite, sample = best.composite, best.sample
     assert best.alpha is not None
     if composite is None or not composite.plain or not composite.loss.kinked.all() or best.on_margin is None:
@@ -171,11 +181,24 @@ def _nearest_alpha(given: Vector, best: Solution) -> Vector:
         return best.alpha
     X, y, rows = sample.X[free], sample.y[free], sample.rows[free]
     K = sample.kernel(X, X) if sample.gram is None else sample.gram[np.ix_(free, free)]
-    trades = null_space((K / (np.abs(K).max() or 1.0) + sample.intercept) * np.outer(y, y), rcond=1e-12)
-    step = trades @ ((given - best.alpha)[rows] @ trades)
-    # Go as far toward the given alpha as the box allows.
-    room = np.where(step > 0, composite.loss.upper[free], composite.loss.lower[free]) - best.alpha[rows]
-    moving = np.abs(step) > _EXACT * np.abs(best.alpha).max()
+    fixed = orth((K / (np.abs(K).max() or 1.0) + sample.intercept) * np.outer(y, y), rcond=1e-12).T
+    count, size = len(free), float(np.abs(best.alpha).max())
+    if len(fixed) == count or not size:
+        return best.alpha
+    # The variables are the step from the best alpha, in units of its size, and bounds on the errors left.
+    own, identity = best.alpha[rows], sp.eye_array(count)
+    errors = identity if in_few_rows else sp.csr_array(np.ones((count, 1)))
+    wanted, extra = (given[rows] - own) / size, errors.shape[1]
+    room = (np.column_stack([composite.loss.lower[free], composite.loss.upper[free]]) - own[:, None]) / size
+    found = linprog(
+        np.append(np.zeros(count), np.ones(extra)),
+        sp.block_array([[identity, -errors], [-identity, -errors]]),
+        np.append(wanted, -wanted),
+        np.hstack([fixed, np.zeros((len(fixed), extra))]),
+        np.zeros(len(fixed)),
+        [*room, *[(0, None)] * extra],
+        options={"time_limit": _MOST_SECONDS},
+    )
     nearest = best.alpha.copy()
-    nearest[rows] += step * (room[moving] / step[moving]).min(initial=1.0)
+    nearest[rows] += size * found.x[:count] if found.success else 0.0
     return nearest

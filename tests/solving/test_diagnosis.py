@@ -84,3 +84,25 @@ def test_the_command_says_it_too(cli, tmp_path):
     mq.save(mq.solve(soft_margin, mq.read(tmp_path / "train.csv")), tmp_path / "model.json")
     run = cli("audit", tmp_path / "model.json", tmp_path / "moved.csv")
     assert run.code == 1 and "b should be -4.5, not -2.5" in run.out
+
+
+def test_a_slip_in_one_of_many_optimal_alphas_is_named():
+    y = np.array([1, 1, 1, 1, -1, -1, -1])
+    data = mq.Dataset([[3, 4], [2, 2], [4, 4], [1, 4], [2, 1], [4, 3], [4, 1]], y)
+
+    def said(given):
+        return " ".join(mq.audit(hard_margin, data, alpha=given).diagnosis)
+
+    for share in (0.0, 0.5, 1.2):
+        alpha = np.array([0, 2 + share, 2 - share, 0, 1 + share, 3 - share, 0])
+        assert mq.audit(hard_margin, data, alpha=alpha).passed
+        assert said(3 * alpha) == "alpha is scaled by 3." and said(-alpha) == "alpha is negated."
+        assert "not alpha y" in said(alpha * y)
+        assert said(alpha + 0.2 * np.eye(7)[2]).endswith(
+            f"1 row, counting from 0: row 2 has {2.2 - share:g} and should have {2 - share:g}."
+        )
+
+
+def test_a_trailing_zero_counts_as_a_decimal():
+    data = mq.Dataset([[0.6012 / 1.234 - 1 / 1.234], [0.6012 / 1.234 + 1 / 1.234]], [-1, 1])
+    assert mq.audit(hard_margin, data, w=[1.23], b=-0.60).diagnosis == ["The answer is right to 2 decimals."]
