@@ -90,14 +90,16 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
     """(w, b) is the Lagrangian's slope in `m.combination(a)` and in y.a, in the units of the margins."""
     program, sample, x = lifted.program, lifted.model.sample, result.point.x
     price = lifted.combination_price(result.z)
-    if price is None:
+    if price is None or lifted.model.classifier_lack:
         place = lifted.place("alpha")
-        return Plane(None, None if place is None else x[place], lack=_NO_COMBINATION)
+        return Plane(
+            None, None if place is None else x[place], lack=lifted.model.classifier_lack or _NO_COMBINATION
+        )
     matrix, constant = lifted.combined
     entries, _, factors = lifted.multipliers
     curvature = lifted.combination_curvature
     unit = objective_unit(program.cost[entries] / factors, curvature, program.source.objective.expr)
-    unit = math.copysign(unit, (matrix @ x + constant).sum())
+    unit = lifted.model.stated_unit or math.copysign(unit, (matrix @ x + constant).sum())
 
     # An entry is on a bound of 0 if it is small against the slope that holds it there.
     x, (lower, upper) = x.copy(), program.box

@@ -1,7 +1,9 @@
 """The `m` that a declaration receives."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
@@ -58,6 +60,9 @@ class Model:
         self.scores: cp.Expression | None = None
         #: Each argument of `combination`, with its result.
         self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
+        #: What was given to `no_classifier`, and to `w_is_multiplier`.
+        self.classifier_lack = ""
+        self._w_factor: Any = None
 
     @cached_property
     def weights(self) -> Vector:
@@ -154,6 +159,27 @@ class Model:
     def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
         """The dual constraint of the intercept: [y @ a == 0], or nothing where there is no intercept."""
         return [self.y @ a == 0] if self.intercept else []
+
+    def w_is_multiplier(self, times: float = 1.0) -> None:
+        """In a dual: w is `times` the multiplier of the combination, as it is in an exact Lagrangian dual.
+
+        With -c * gram_form(a) in a maximised objective, that makes w = times * 2c * sum_i a_i y_i x_i.
+        Unless a dual says this, the scale and the sign of w go by convention.
+        """
+        self._w_factor = times
+
+    def no_classifier(self, why: str) -> None:
+        """In a dual: solving it is to give the optimum and the variables, with `why` in place of w and b."""
+        self.classifier_lack = str(why) or "The declaration has no classifier."
+
+    @property
+    def stated_unit(self) -> float | None:
+        """The multiplier of the combination over w, if the declaration has said what that is."""
+        if (times := self._w_factor) is None:
+            return None
+        if not (isinstance(times, Real) and math.isfinite(times) and times):
+            raise InputError(f"m.w_is_multiplier takes one finite number other than 0, not {times!r}.")
+        return 1 / float(times)
 
     def centred(self, node: Any) -> Any:
         """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin."""

@@ -78,7 +78,10 @@ class _Conjugates:
 
 
 def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
-    y = read.expressions.model.y
+    model = read.expressions.model
+    y = model.y
+    if model.classifier_lack:
+        raise Unreadable(objective, "is declared to have no classifier")
     if read.norms:
         raise Unreadable(read.norms[0].node, "is a norm that is not squared")
     curvature, in_rows, in_features, terms = _gram_form(read, objective)
@@ -122,7 +125,9 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
     # A kink at 0, as a tube has, takes as much from the gain on one side as it adds on the other.
     both = (conjugates.lower < 0) & (conjugates.upper > 0)
     gains = np.where(both, -conjugates.slope.mean(axis=0), gains)
-    stretch = orientation * curvature / objective_unit(gains[columns] / values, curvature, objective)
+    stretch = curvature / (
+        model.stated_unit or orientation * objective_unit(gains[columns] / values, curvature, objective)
+    )
     scale = curvature / stretch**2
 
     draft, owners = Draft(), list[tuple[Index, Any, float]]()
@@ -174,7 +179,7 @@ def objective_unit(gains: Vector, curvature: float | None, objective: Any) -> fl
     """The constant factor on a dual's objective, given each multiplier's gain and the weight of |w|^2 / 2.
 
     A factor moves no multiplier but would stretch w, so convention has to settle it: margins are held at 1,
-    unless the Gram form has its textbook 1/2.
+    unless the Gram form has its textbook 1/2. `Model.w_is_multiplier` overrides it.
     """
     gains, outer = np.abs(gains), _outer_factor(objective)
     level = float(gains.max(initial=0.0))
