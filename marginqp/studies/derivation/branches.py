@@ -12,6 +12,7 @@ from marginqp.studies.derivation import cases
 from marginqp.studies.derivation.algebra import Underivable
 from marginqp.studies.derivation.check import Checked, check
 from marginqp.studies.derivation.lagrange import Duality, dualized
+from marginqp.studies.derivation.recovery import with_classifier
 from marginqp.studies.derivation.source import Python, compiled, declaration, literal
 from marginqp.studies.derivation.tracing import Open, Trace, trace
 
@@ -35,6 +36,9 @@ class Branch:
         body = Python(duality.dual, found.settings, found.intercept).body(duality.given.b)
         derived = compiled(declaration(name, family, [("", body)]), name)
         return cls(found, duality, name, body, check(family, derived, found, duality))
+
+    def code(self, family: Family) -> list[str]:
+        return with_classifier(family, self.found, self.duality, self.body)
 
 
 def whole_source(family: Family, main: Branch, weights: bool) -> str:
@@ -72,10 +76,10 @@ def _body(
     try:
         found = trace(family, settings, intercept)
         if (settings, intercept) == (main.found.settings, main.found.intercept):
-            return found.statement, main.body
+            return found.statement, main.code(family)
         if found.conditions != main.found.conditions or found.tested_finite - main.found.tested_finite:
             raise Underivable("it takes a branch of its own here")
-        return found.statement, Branch.of(family, found, weights).body
+        return found.statement, Branch.of(family, found, weights).code(family)
     except (InputError, Underivable) as error:
         message = str(error) if isinstance(error, InputError) else f"This case could not be derived: {error}."
         return found and found.statement, _raising(message)

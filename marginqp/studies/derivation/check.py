@@ -1,4 +1,4 @@
-"""Test a derivation on numbers. Clarabel solves both declarations as written, through CVXPY alone."""
+"""Test a derivation on numbers. Clarabel solves both declarations as written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from marginqp.backends.auto import Auto
+from marginqp.backends.base import Request
+from marginqp.backends.outside import CvxpyBackend
+from marginqp.core.arrays import Vector
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Linear
@@ -14,7 +18,10 @@ from marginqp.data.sample import Sample
 from marginqp.declare.formulation import Family
 from marginqp.declare.internals import CVXPY_LOCK, Compiled
 from marginqp.declare.model import Model
+from marginqp.results.solution import Status
+from marginqp.solving.solve import run
 from marginqp.studies.derivation import algebra as al
+from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import Duality
 from marginqp.studies.derivation.tracing import Open, Trace, data_values
 from marginqp.studies.derivation.values import evaluated
@@ -63,6 +70,62 @@ def check(family: Family, derived: Family, found: Trace, duality: Duality) -> Ch
     return Checked(len(gaps), max(gaps))
 
 
+def has_classifier_of(family: Family, derived: Family, found: Trace) -> bool:
+    """Whether solving the derived dual, as a user would, gives a w and a b that are optimal in the primal."""
+    if (b := intercept(found.statement)) is None:
+        return False
+    agreed = 0
+    for data, parameters in _instances(found if al.WEIGHTS in found.statement.names else found.unweighted()):
+        primal, model = _solved(family(**parameters, intercept=found.intercept), data)
+        if primal.status != cp.OPTIMAL:
+            continue
+        try:
+            task = derived(**parameters, intercept=found.intercept).on(data)
+        except InputError:  # one that has an intercept of its own refuses intercept=False, as its primal does
+            return not found.intercept
+        # Clarabel comes first, since our own solvers may have to be compiled.
+        solved = (
+            run(task, each, Request(_OPTIMA_APART, None)) for each in (CvxpyBackend("clarabel"), Auto())
+        )
+        if (solution := next((each for each in solved if each.status == Status.OPTIMAL), None)) is None:
+            continue
+        if solution.w is None or solution.b is None:
+            return False
+        shared = [model.leaf(name) for name in ("w", "offset", "alpha")]
+        leaves = [*(v for v in shared if isinstance(v, cp.Variable)), *model.own_variables(primal)]
+        variables = dict(zip(found.statement.order, leaves, strict=True))
+        values = _values(found, data, parameters)
+        offset = sum(float(np.sum(evaluated(f, values))) * variables[u] for u, f in al.split(b).items())
+        plane = cp.hstack([cp.vec(variables[found.statement.w], "F"), cp.vec(offset + cp.Constant(0), "F")])
+        if not _is_optimal(primal, plane, np.append(solution.w, solution.b)):
+            return False
+        agreed += bool(np.linalg.norm(solution.w) > _POINTS_APART)
+        if agreed == 2:
+            break
+    return agreed > 0
+
+
+def _is_optimal(primal: cp.Problem, plane: cp.Expression, given: Vector) -> bool:
+    """The primal has been solved, but it may have other optimal planes than the one that was found."""
+    allowed = _POINTS_APART * max(1.0, float(np.linalg.norm(given)))
+    if np.linalg.norm(plane.value - given) <= allowed:
+        return True
+    best = float(primal.solution.opt_val)
+    with CVXPY_LOCK:
+        near = cp.Problem(primal.objective, [*primal.constraints, cp.norm(plane - given) <= allowed])
+    with np.errstate(all="ignore"):
+        Compiled.of(near, cp.CLARABEL).solve({})
+    if near.status != cp.OPTIMAL:
+        return False
+    return abs(float(near.solution.opt_val) - best) <= _OPTIMA_APART * max(1.0, abs(best))
+
+
+def _values(found: Trace, data: Dataset, parameters: dict[str, Any]) -> dict[al.Name, Any]:
+    return data_values(data.X, data.y, data.weights) | {
+        s.symbol: np.reshape(parameters[k], (-1, 1)) for k, s in found.settings.items() if isinstance(s, Open)
+    }
+
+
 def _instances(found: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
     """Classes that overlap, and classes that are apart."""
     random = np.random.default_rng(0)
@@ -98,10 +161,7 @@ def _check_w(
     formula = duality.formulas.get(duality.primal.w)
     if formula is None or not model.uses("w") or duality.primal.w.name != "w":  # type: ignore[union-attr]
         return
-    values = data_values(data.X, data.y, data.weights)
-    values |= {
-        s.symbol: np.reshape(parameters[k], (-1, 1)) for k, s in found.settings.items() if isinstance(s, Open)
-    }
+    values = _values(found, data, parameters)
     solved = {variable.name(): variable.value for variable in dual.variables()}
     for unknown in duality.dual.variables:
         value = solved[unknown.name if unknown.name in solved else "alpha"]

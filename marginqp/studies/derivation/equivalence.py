@@ -17,6 +17,8 @@ from marginqp.studies.derivation.slacks import with_entropies
 from marginqp.studies.derivation.statement import Statement, part_with
 from marginqp.studies.derivation.tracing import Trace
 
+W_NEGATED = "w is negated"
+
 
 @dataclass(frozen=True)
 class _Dual:
@@ -90,10 +92,12 @@ def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
     flipped = other.statement.changed({alpha: -alpha for alpha in other.statement.combined_variables})
     if same(one.statement, completed(flipped)):
         # In a declared dual, the same value comes from multipliers of the other sign.
-        return False, [] if one.declared == other.declared is True else ["w is negated"]
+        return False, [] if one.declared == other.declared is True else [W_NEGATED]
     if primals:
         return False, differences(*primals)
-    return False, differences(one.statement, other.statement)
+    # The right dual is put in the user's own multipliers, where that leaves less to say.
+    rights = replace(one, declared=True).spellings(other) if other.declared else [one.statement]
+    return False, min((differences(each, other.statement) for each in rights), key=len)
 
 
 def _agree(one: _Dual, other: _Dual) -> bool:

@@ -38,7 +38,7 @@ class Duality:
     changes: list[Change]
     dual: Statement
     #: In the dual's final variables: the solution of each variable that has one, under that variable, and
-    #: each pull, under ("pull", variable).
+    #: each pull, under ("pull", variable). "row weights" is the weight of each row in the pull on w.
     formulas: dict[object, Expr]
     #: The Lagrangian at its least in the variables of the rows, such as the slacks.
     by_rows: Expr
@@ -51,7 +51,8 @@ def standard_form(found: Trace) -> tuple[Statement, Namer, Signs]:
     return with_slacks(given, namer, signs), namer, signs
 
 
-def dualized(found: Trace) -> Duality:
+def dualized(found: Trace, kept: frozenset[Name] = frozenset()) -> Duality:
+    """The multipliers in `kept` are not simplified away."""
     given = found.statement
     primal, namer, signs = standard_form(found)
     multipliers = _multipliers(primal, namer, given.is_dual)
@@ -76,8 +77,9 @@ def dualized(found: Trace) -> Duality:
 
     formulas: dict[object, Expr] = {s.unknown: s.solution for s in steps if s.solution is not None}
     formulas |= {("pull", step.unknown): step.pull for step in steps}
+    formulas["row weights"] = al.combination_in(formulas.get(("pull", primal.w), S.Zero))[0]
     by_rows = least_in([unknown for unknown in primal.variables if unknown.over == ROWS])
-    kept = frozenset(named[name] for name in ("w", "b") if name in named)
+    kept |= frozenset(named[name] for name in ("w", "b") if name in named)
     simplifier = Simplifier(dual, kept, formulas, by_rows, formulas.get(("pull", primal.w), S.Zero))
     dual = simplifier.run()
     dual = replace(

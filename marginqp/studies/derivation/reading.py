@@ -56,7 +56,10 @@ class Reader:
                 if members != 1:
                     raise Underivable(f"{text_of(leaf)} has an entry for the rows of one class only")
                 usable = re.fullmatch(r"(?!var\d)[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
-                self.names[leaf.id] = namer.new(name if usable else _DEFAULT_NAMES[over], over)
+                # The one variable of a declaration with no w is a multiplier, and no slack.
+                alone = over == ROWS and len(problem.variables()) == 1 + len(model.combinations)
+                default = "alpha" if alone and not model.uses("w") else _DEFAULT_NAMES[over]
+                self.names[leaf.id] = namer.new(name if usable else default, over)
 
     def statement(self) -> Statement:
         problem = self.problem

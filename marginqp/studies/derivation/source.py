@@ -45,6 +45,8 @@ class Python:
         self.names = {unknown: unknown.name for unknown in statement.variables}
         self.shared = {unknown: f"m.{name}" for name in ("w", "b") if (unknown := getattr(statement, name))}
         self.names |= self.shared
+        #: The argument of each `m.combination` and `m.gram_form` that has been written.
+        self.combined: list[Expr] = []
         weighing = statement.combined_variables if statement.is_dual else []
         self.alpha = weighing[0] if len(weighing) == 1 else None
         if self.alpha is not None and "a" not in {*parameters, *self.names.values()}:
@@ -90,7 +92,7 @@ class Python:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
     def _by_rows(self, e: Expr) -> str:
-        e = al.combined(e)
+        self.combined.append(e := al.combined(e))
         return self.of(e) if al.axes(e) else f"{self._closed(e)} * np.ones(m.n)"
 
     def _closed(self, e: Expr) -> str:

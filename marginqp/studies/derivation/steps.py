@@ -8,6 +8,7 @@ from sympy import Mul, S
 
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, X, Y
+from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import Duality, Stationarity
 from marginqp.studies.derivation.notation import (
     POINT,
@@ -89,9 +90,8 @@ def _given(found: Trace, duality: Duality) -> Iterator[Block]:
     for name, setting in found.settings.items():
         if isinstance(setting, int | float) and not isinstance(setting, bool):
             conditions.append(chain(Name(name, "parameter"), "=", number(setting)))
-        elif isinstance(setting, Open) and setting.guessed and setting.symbol.ends:
-            low, _, ends = setting.symbol.ends
-            conditions.append(chain(setting.symbol, "<" if low < 0 else ">=" if ends[0] == "[" else ">", 0))
+        elif isinstance(setting, Open) and setting.sign:
+            conditions.append(chain(setting.symbol, setting.sign, 0))
     if conditions:
         yield say("What follows holds for {}.", list(dict.fromkeys(conditions)))
 
@@ -269,8 +269,7 @@ def _infinite_at(excess: Expr, alpha: Name, end: Expr) -> bool:
 
 def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
     primal = duality.dual if duality.given.is_dual else duality.primal
-    w, b = primal.w, _intercept(duality)
-    if w is None:
+    if (w := primal.w) is None:
         yield say("The problem holds no plane, so it gives no classifier.")
         return
     formula = _w(duality, w)
@@ -285,8 +284,10 @@ def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
             (w,),
             duality.formulas["pull", w],
         )
-    b = b or next((u for u in primal.variables if u.name == "b" and not u.over), None)
-    if b is not None and b in primal.variables:
+    if (offset := intercept(primal)) is None:
+        yield say("The problem determines no intercept, so it gives no classifier.")
+        return
+    for b in (u for u in primal.variables if u in al.variables(offset)):
         yield from _recovered_b(duality, primal, b)
     score = al.ColumnSum(w * POINT)
     if formula is not None:
@@ -295,7 +296,7 @@ def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
             scale = Mul(*(f for f in Mul.make_args(weights) if not al.axes(f)))
             score = scale * al.RowSum(Mul(weights / scale, Kernel(X, POINT)))
     yield say("A point {} gets the sign of", POINT)
-    yield [Line(None, Terms([score, *([b] if b in primal.variables else [])], "f(x) ="))]
+    yield [Line(None, Terms([score, *(_terms(offset, None) if offset != 0 else [])], "f(x) ="))]
 
 
 def _w(duality: Duality, w: Name) -> Expr | None:
@@ -323,7 +324,7 @@ def _recovered_b(duality: Duality, primal: Statement, b: Name) -> Iterator[Block
         return
     for alpha, excess, floor, cap in _ranges(duality):
         factor = al.split(excess).get(b)
-        if factor is None:
+        if factor is None or 0 in (al.in_class(factor, label) for label in al.CLASSES):
             continue
         inside = _between(floor, alpha, cap)
         row = say("Any row with {} gives", inside) if len(inside.items) > 1 else say("Any row gives")
@@ -337,4 +338,4 @@ def _recovered_b(duality: Duality, primal: Statement, b: Name) -> Iterator[Block
                 "If there is none, {} may be any value that meets the inequalities of the step above.", b
             )
         return
-    yield say("The intercept {} is the multiplier of the dual's equality.", b)
+    yield say("{} is the multiplier of the dual's equality that comes from it.", b)

@@ -65,6 +65,14 @@ class Open:
         ends = number(low), number(high), "[("[left] + ")]"[right]
         return cls(Name(name, "parameter", "", ends, **facts), near, not known)
 
+    @property
+    def sign(self) -> str:
+        """How it was guessed to compare with 0. Empty if nothing was guessed."""
+        if not (self.guessed and self.symbol.ends):
+            return ">" if self.guessed and self.symbol.is_positive else ""
+        low, _, ends = self.symbol.ends
+        return "<" if low < 0 else ">=" if ends[0] == "[" else ">"
+
     def drawn(self, random: np.random.Generator, n: int) -> Any:
         if self.symbol.over:
             return random.uniform(0.5, 1.5, n)
@@ -190,6 +198,11 @@ class _TracedModel:
 
     def per_row(self, values: Any) -> Any:
         return values if isinstance(values, Traced) else self._model.per_row(values)
+
+    def w_is_multiplier(self, times: Any = 1.0) -> None:
+        """It changes nothing in the problem. The classifiers are compared on numbers."""
+
+    no_classifier = w_is_multiplier
 
     def _traced(self, name: str, value: Any) -> Any:
         known = {"X": al.X, "y": al.Y, "weights": al.WEIGHTS, "n": al.SIZES[ROWS], "d": al.SIZES[COLUMNS]}
