@@ -111,6 +111,17 @@ class CrossCheck(Tabular):
         return [f for f in self.formulations if str(f) not in tied and names.count(str(f)) == 1]
 
     @property
+    def _without_classifier(self) -> list[Any]:
+        """The formulations that have a certified optimum and no classifier."""
+        solved = [c for c in self.cells if c.solution is not None and c.solution.status == Status.OPTIMAL]
+        shown = [c.formulation for c in solved if c.solution is not None and c.solution.margins is not None]
+        return [
+            f
+            for f in self.formulations
+            if any(cell.formulation is f for cell in solved) and not any(each is f for each in shown)
+        ]
+
+    @property
     def _nothing_compared(self) -> bool:
         return len(self.uncompared) == len(self.formulations) > 1
 
@@ -130,7 +141,9 @@ class CrossCheck(Tabular):
                 f"{verdict} by {solves} of one numeric problem, which is no evidence that the "
                 "forms agree. Check fewer rows, or name an outside solver, as in -b auto,scs."
             )
-        summary = f"All held: {counted(len(self.formulations), 'formulation')} certified by {solves}"
+        blind = ", ".join(map(self._name, self._without_classifier))
+        verdict = f"The optima agree, but no classifier was compared for {blind}" if blind else "All held"
+        summary = f"{verdict}: {counted(len(self.formulations), 'formulation')} certified by {solves}"
         summary += f", and {held} independent {'identity' if held == 1 else 'identities'}."
         if self.uncompared:
             summary += f" Compared with no other formulation: {', '.join(map(self._name, self.uncompared))}."

@@ -40,6 +40,8 @@ class Verification(Tabular):
         The constraints whose multipliers were 0 on every instance: a fault in one would not have shown.
     proved
         Both reduce to one symbolic form, so they agree on all data. Never true beside a counterexample.
+    assumed
+        The signs of parameters that the proof holds for, such as "tau > 0", where they state no range.
     differences
         How the two differ, one sentence each.
     same_classifier
@@ -61,6 +63,7 @@ class Verification(Tabular):
     notes: Sequence[str] = ()
     #: Whether the time ran out before every setting had met each kind of instance and the user's data.
     cut_short: bool = False
+    assumed: Sequence[str] = ()
 
     @property
     def tried(self) -> dict[str, list[Any]]:
@@ -84,7 +87,7 @@ class Verification(Tabular):
     @property
     def passed(self) -> bool:
         """No difference, certified or not; some optima that agree; most instances settled."""
-        return self.counterexample is None and not self._shortfall()
+        return self.counterexample is None and self.same_classifier is not False and not self._shortfall()
 
     def _with(self, *verdicts: Verdict) -> list[Trial]:
         return [trial for trial in self.trials if trial.verdict in verdicts]
@@ -113,6 +116,8 @@ class Verification(Tabular):
                 f"The same classifier, but a dual must have its primal's optimum: {related}. "
                 f"{self.counterexample.summary()}"
             )
+        if self.same_classifier is False:
+            return f"Not the same classifier: in symbols, {self.differences[0]}."
         if shortfall := self._shortfall():
             return f"Inconclusive: {shortfall}."
         count = len(self.trials) - len(self._with(Verdict.REFUSED))
@@ -120,7 +125,8 @@ class Verification(Tabular):
             return f"Passed: the same classifier on {count} instances, with related objectives: {related}."
         if not (agreed := len(self._with(Verdict.AGREE))):
             return "Passed, but the pass is empty: w = 0 wherever there was an optimum. Try other parameters."
-        return f"Passed: no difference on {count} instances, {agreed} of them with w not 0."
+        passed = f"Passed: no difference on {count} instances, {agreed} of them with w not 0."
+        return passed + " Only the optima were compared, and no classifier." * (self.same_classifier is None)
 
     def tables(self) -> list[Table]:
         counts = Counter((trial.kind, trial.verdict) for trial in self.trials)
@@ -139,7 +145,8 @@ class Verification(Tabular):
             names = list(dict.fromkeys(map(repr, trials)))
             more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             notes += [f"{title}: {'; '.join(names[:_NAMED])}{more}."] if trials else []
-        notes += ["Proved: they are one problem on all data."] if self.proved else []
+        scope = f", for {' and '.join(self.assumed)}" if self.assumed else ""
+        notes += [f"Proved: they are one problem on all data{scope}."] if self.proved else []
         unsaid = [difference for difference in self.differences if difference not in self.summary()]
         notes += [self.summary(), *(f"- {difference}" for difference in unsaid)]
         if self.counterexample is not None:
@@ -152,7 +159,7 @@ class Verification(Tabular):
         head = {"passed": self.passed, "formulations": self.names, "summary": self.summary()}
         head |= {"same_classifier": self.same_classifier, "relation": self.relation}
         head |= {"tried": self.tried, "notes": self.notes}
-        head |= {"proved": self.proved, "differences": self.differences}
+        head |= {"proved": self.proved, "assumed": self.assumed, "differences": self.differences}
         return jsonable(
             head | {"counterexample": example, "never_binding": self.never_binding, "trials": trials}
         )

@@ -68,6 +68,8 @@ class Sweep:
     differences: list[str] = field(default_factory=list)
     #: The second optimum as a formula in the first, v, where the classifiers agree and the optima do not.
     relation: str | None = None
+    #: What to say where no such formula fits.
+    unrelated: str = ""
     #: For each constraint, whether it was ever binding.
     binding: dict[str, bool] = field(default_factory=dict)
     without_weights: list[str] = field(default_factory=list)
@@ -154,7 +156,11 @@ class Sweep:
         if rules is None or (dual and any(rule.rescales for _, rule in rules)):
             self._settle_related()
         if rules is None and self.counterexample is not None and self.compared:
-            self.differences.append("the classifiers agree, but no simple rule links the two optima")
+            scale = " up to a positive factor" if self.scaled else ""
+            self.unrelated = (
+                f"on the {self.compared} instances compared, the classifiers agree{scale}, "
+                "but no simple rule links the two optima"
+            )
         # The nearest points of the hulls give w at a scale of their own. A fixed scale is a slip.
         if self.counterexample is None and self.scaled and all(rule.power == 1 for _, rule in rules or ()):
             self._refute(self.scaled[0])

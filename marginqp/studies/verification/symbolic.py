@@ -41,6 +41,20 @@ def compare(a: Any, b: Any) -> tuple[bool, list[str]]:
         return False, []
 
 
+def assumptions(a: Family | Formulation, b: Family | Formulation) -> list[str]:
+    """The signs that a proof takes for granted: those of the parameters that state no range."""
+    found = []
+    for given, settings in zip((a, b), _settings(a, b), strict=True):
+        switches = cases.switches(cases.family_of(given), settings, frozenset())
+        for name, setting in settings.items():
+            found += [
+                f"{name} {each.sign} 0"
+                for each in switches.get(name, [setting])
+                if isinstance(each, Open) and each.sign
+            ]
+    return list(dict.fromkeys(found))
+
+
 def _settings(a: Family | Formulation, b: Family | Formulation) -> list[dict[str, Any]]:
     """A parameter of both is one symbol, over the values that both allow, unless they were given apart."""
     settings, values = (
@@ -123,7 +137,12 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
                 return False, []
             proved, differences = _compared(known, weighted) if known else (True, [])
             if not proved:
-                where = [f"{name}={value}" for name, value in case.items() if not isinstance(value, Open)]
+                usual_settings = {**main[0].settings, **main[1].settings}
+                where = [
+                    f"a number for {name}" if isinstance(value, Open) else f"{name}={value}"
+                    for name, value in case.items()
+                    if not (isinstance(value, Open) and isinstance(usual_settings[name], Open))
+                ]
                 where += ["intercept=False"] * (traces is without)
                 return False, [f"with {' and '.join(where)}, {sentence}" for sentence in differences]
     return True, []

@@ -11,6 +11,7 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.declare.parameters import Range
+from marginqp.studies.derivation.equivalence import W_NEGATED
 from marginqp.studies.verification import symbolic
 from marginqp.studies.verification.findings import Verification
 from marginqp.studies.verification.grid import Grid, at, grid_of, parameter_names
@@ -84,19 +85,31 @@ def verify(
     sweep = Sweep(values, Freedom.ROWS if maker else Freedom.VALUES if width else Freedom.WIDTH)
     sweep.run(instances_of(pairs, kinds, own, instances, seed))
     refuted = sweep.counterexample is not None
-    if differences and not refuted and (sweep.relation is None or len(differences) > 1):
+    # Where no classifiers were compared, the symbols alone can show that they differ.
+    negated = not (refuted or sweep.compared) and any(d.endswith(W_NEGATED) for d in differences)
+    proved = proved and not refuted and sweep.relation is None
+    if differences and not (refuted or negated) and (sweep.relation is None or len(differences) > 1):
         # Two forms can differ and still agree, as when a constraint never binds.
-        notes += [f"Not proved, since in symbols {differences[0]}."] * (sweep.relation is None)
+        notes += [f"Not proved, since in symbols, {differences[0]}."] * (sweep.relation is None)
         differences = []
     differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]
+    assumed = symbolic.assumptions(a, b) if proved else []
+    if assumed:
+        notes.append(
+            f"The proof holds for {' and '.join(assumed)}, since a parameter with no annotation is taken to "
+            "have the sign of its default. Annotate it with an mq.Range to cover other values."
+        )
+    if sweep.unrelated and not differences:
+        differences = [sweep.unrelated]
     return Verification(
         (pairs[0].a.name, pairs[0].b.name),
         sweep.trials,
         sweep.counterexample,
         never_binding=[name for name, binding in sweep.binding.items() if not (binding or refuted)],
-        proved=proved and not refuted and sweep.relation is None,
+        proved=proved,
+        assumed=assumed,
         differences=[*differences, *sweep.differences],
-        same_classifier=sweep.same_classifier,
+        same_classifier=False if negated else sweep.same_classifier,
         relation=sweep.relation,
         notes=[*notes, *_notes(sweep, weighted)],
         cut_short=sweep.stopped_at is not None and sweep.stopped_at.needed,
