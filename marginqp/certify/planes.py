@@ -91,9 +91,11 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
     """(w, b) is the Lagrangian's slope in `m.combination(a)` and in y.a, in the units of the margins."""
     program, sample, x = lifted.program, lifted.model.sample, result.point.x
     price = lifted.combination_price(result.z)
-    if price is None:
+    if price is None or lifted.model.classifier_lack:
         place = lifted.place("alpha")
-        return Plane(None, None if place is None else x[place], lack=_NO_COMBINATION)
+        return Plane(
+            None, None if place is None else x[place], lack=lifted.model.classifier_lack or _NO_COMBINATION
+        )
     matrix, constant = lifted.combined
     entries, rows, factors = lifted.multipliers
     curvature = lifted.combination_curvature
@@ -102,6 +104,7 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
     if sample.data.kind == Kind.REGRESSION:
         gains, targets = -program.cost[entries] / factors, lifted.model.targets[rows]
         unit = unit_by_targets(gains, targets, curvature, program.source.objective.expr)
+    unit = lifted.model.stated_unit or unit
 
     # An entry is on a bound of 0 if it is small against the slope that holds it there.
     x, (lower, upper) = x.copy(), program.box
