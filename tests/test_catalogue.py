@@ -11,10 +11,12 @@ import scipy.sparse as sp
 
 import marginqp as mq
 from marginqp import formulations
-from marginqp.formulations import CATALOGUE, hulls, l1, lookup, nu_svm, nu_svm_dual, squared_hinge
+from marginqp.formulations import hulls, l1, lookup, nu_svm, nu_svm_dual, squared_hinge
 
 #: MARGINQP_SEEDS=20 runs the long sweep.
 SEEDS = int(os.environ.get("MARGINQP_SEEDS", "1"))
+#: The other kinds are in test_kinds.py.
+CATALOGUE = {name: family for name, family in formulations.CATALOGUE.items() if family.kind == "two_class"}
 PRIMALS = [name for name in CATALOGUE if f"{name}_dual" in CATALOGUE]
 CONES = {name + suffix for name in ("l1", "dwd", "robust") for suffix in ("", "_dual")}
 #: Away from the defaults, at which a wrong formula can give the right number.

@@ -189,3 +189,11 @@ def test_a_labelled_multiplier_is_the_slope_of_the_optimum(kernel):
     low, middle, high = (mq.solve(capped(cap + step, kernel=kernel), data_for("svr")) for step in (-0.1, 0, 0.1))
     assert middle.multipliers == {"mean": pytest.approx((low.objective - high.objective) / 0.2)}
     assert mq.solve(svr, data_for("svr")).multipliers == {}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_derived_dual_has_the_optimum_and_the_fit_of_its_primal(name):
+    data = data_for(name, WEIGHTS)
+    given, derived = (mq.solve(f(kernel="rbf"), data) for f in (CATALOGUE[name], mq.derive(CATALOGUE[name]).dual))
+    assert derived.objective == pytest.approx(given.objective)
+    assert derived.decision_function(X) == pytest.approx(given.decision_function(X), abs=1e-3)

@@ -160,7 +160,7 @@ class Formulation:
         return task
 
     def declare(self, model: Model) -> cp.Problem:
-        if (given := model.sample.data.kind) != self.kind:
+        if (given := model.kind) != self.kind:
             raise InputError(
                 f"{self.name} is for {self.kind.words}, and the data is for {given.words}. "
                 f"Pass {self.kind.call}, or use a formulation such as {given.example}."

@@ -175,7 +175,7 @@ class Lifted:
         in_w = (
             np.isin(program.rows.columns, of_w if of_w is not None else []) & (program.rows.factors != 0)
         ).any(0)
-        counts, fewest = np.diff(held.indptr), min((y > 0).sum(), (y < 0).sum())
+        counts, fewest = np.diff(held.indptr), np.unique(y, return_counts=True)[1].min()
         tying = np.flatnonzero(~in_w & (counts >= fewest) & ((counts > 1) | self.equalities))
         if not len(entries) or len(tying) > MOST_SCALARS:
             return None, tying

@@ -79,6 +79,7 @@ class Model:
         self.conditioning = conditioning or Conditioning()
         self.y: Vector = sample.y
         self.n: int = sample.n
+        self.kind: Kind = sample.data.kind
         self.intercept: bool = sample.intercept
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
         self.ties: dict[str, cp.Constraint] = {}
@@ -145,7 +146,7 @@ class Model:
 
     @cached_property
     def scores(self) -> cp.Expression:
-        return self._signed(self.margins) if self.sample.data.kind == Kind.TWO_CLASS else self.margins
+        return self._signed(self.margins) if self.kind == Kind.TWO_CLASS else self.margins
 
     def scores_at(self, points: Any) -> cp.Expression:
         """f at other points, which are in their own units."""
@@ -164,7 +165,7 @@ class Model:
 
     @cached_property
     def targets(self) -> Vector:
-        if self.sample.data.kind != Kind.REGRESSION:
+        if self.kind != Kind.REGRESSION:
             raise InputError('m.targets is for regression. Write @mq.formulation(kind="regression").')
         return self.per_row(self.sample.data.y)
 

@@ -126,7 +126,7 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
     # A kink at 0, as a tube has, takes as much from the gain on one side as it adds on the other.
     both = (conjugates.lower < 0) & (conjugates.upper > 0)
     gains = np.where(both, -conjugates.slope.mean(axis=0), gains)
-    if model.sample.data.kind == Kind.REGRESSION:
+    if model.kind == Kind.REGRESSION:
         factor = unit_by_targets(gains[columns] / values, model.targets[rows], curvature, objective)
     else:
         factor = orientation * objective_unit(gains[columns] / values, curvature, objective)

@@ -45,7 +45,7 @@ class Name(sympy.Symbol):
 
 
 X, Y = Name("x", "data", ROWS + COLUMNS), Name("y", "label", ROWS)
-WEIGHTS = Name("s", "data", ROWS, positive=True)
+WEIGHTS, TARGETS = Name("s", "data", ROWS, positive=True), Name("t", "data", ROWS)
 #: 1 in the rows of that class, and 0 in the others.
 CLASSES = {1: Name("positive", "class", ROWS), -1: Name("negative", "class", ROWS)}
 SIZES = {ROWS: Name("n", "data", positive=True), COLUMNS: Name("d", "data", positive=True)}

@@ -33,7 +33,7 @@ class Branch:
         duality = dualized(found)
         stem = family.name if family.name.isidentifier() else "derived"
         name = stem + ("_primal" if duality.given.is_dual else "_dual")
-        body = Python(duality.dual, found.settings, found.intercept).body(duality.given.b)
+        body = Python(duality.dual, found.settings, found.intercept, found.kind).body(duality.given.b)
         derived = compiled(declaration(name, family, [("", body)]), name)
         return cls(found, duality, name, body, check(family, derived, found, duality))
 

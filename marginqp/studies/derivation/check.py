@@ -23,7 +23,7 @@ from marginqp.solving.solve import run
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import Duality
-from marginqp.studies.derivation.tracing import Open, Trace, data_values
+from marginqp.studies.derivation.tracing import Open, Trace, data_values, trial_data
 from marginqp.studies.derivation.values import evaluated
 
 _ROWS, _COLUMNS = 12, 3
@@ -121,7 +121,7 @@ def _is_optimal(primal: cp.Problem, plane: cp.Expression, given: Vector) -> bool
 
 
 def _values(found: Trace, data: Dataset, parameters: dict[str, Any]) -> dict[al.Name, Any]:
-    return data_values(data.X, data.y, data.weights) | {
+    return data_values(data) | {
         s.symbol: np.reshape(parameters[k], (-1, 1)) for k, s in found.settings.items() if isinstance(s, Open)
     }
 
@@ -136,10 +136,10 @@ def _instances(found: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
         parameters = {
             k: s.drawn(random, _ROWS) if isinstance(s, Open) else s for k, s in found.settings.items()
         }
-        values = data_values(X, y, np.ones(_ROWS) if weights is None else weights)
+        values = data_values(data := trial_data(found.kind, X, y, weights))
         values |= {s.symbol: parameters[k] for k, s in found.settings.items() if isinstance(s, Open)}
         if all(_holds(condition, values) for condition in found.conditions):
-            yield Dataset(X, y, weights), parameters
+            yield data, parameters
 
 
 def _holds(condition: Any, values: dict[Any, Any]) -> bool:

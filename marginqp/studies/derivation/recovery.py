@@ -6,7 +6,7 @@ from sympy import S
 
 from marginqp.declare.formulation import Family
 from marginqp.studies.derivation import algebra as al
-from marginqp.studies.derivation.algebra import Expr, Y
+from marginqp.studies.derivation.algebra import Expr
 from marginqp.studies.derivation.check import has_classifier_of
 from marginqp.studies.derivation.lagrange import Duality, dualized
 from marginqp.studies.derivation.simplify import with_domains
@@ -22,9 +22,9 @@ def with_classifier(family: Family, found: Trace, duality: Duality, body: list[s
     if duality.given.w is None:
         return body
     for form in _forms(found, duality):
-        python = Python(form.dual, found.settings, found.intercept)
+        python = Python(form.dual, found.settings, found.intercept, found.kind)
         *lines, last = python.body(form.given.b)
-        pull = _varying(form.formulas["row weights"] * Y)
+        pull = _varying(form.formulas["row weights"] * python.label)
         factors = {al.ratio(_varying(written), pull) for written in python.combined}
         if len(factors) != 1 or (factor := factors.pop()) is None or al.axes(factor):
             continue

@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 from sympy import Add, Mul, S
 
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family
 from marginqp.declare.parameters import Range
 from marginqp.studies.derivation import algebra as al
@@ -26,6 +27,7 @@ from marginqp.studies.derivation.statement import Constraint, Statement
 
 _WIDTH = 106
 _MODEL = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights", al.SIZES[ROWS]: "m.n", al.SIZES[COLUMNS]: "m.d"}
+_MODEL |= {al.TARGETS: "m.targets"}
 _MODEL |= {al.CLASSES[1]: "(1.0 * (m.y > 0))", al.CLASSES[-1]: "(1.0 * (m.y < 0))"}
 _CALLS = {al.Square: "cp.square", al.Abs: "cp.abs", al.Peak: "cp.max", al.Exp: "cp.exp", al.Log: "cp.log"}
 _CALLS |= {al.Softplus: "cp.logistic", al.Largest: "cp.maximum", sympy.log: "np.log", sympy.exp: "np.exp"}
@@ -40,7 +42,8 @@ _RANGES = {
 class Python:
     """Writes the body of a declaration. Without an `intercept`, y_i w.x_i alone is the margin."""
 
-    def __init__(self, statement: Statement, parameters: Iterable[str], intercept: bool = True) -> None:
+    def __init__(self, statement: Statement, parameters: Iterable[str], intercept: bool = True, kind: Kind = Kind.TWO_CLASS) -> None:
+        self.label = Y if kind == Kind.TWO_CLASS else S.One
         self.statement, self.intercept = statement, intercept
         self.names = {unknown: unknown.name for unknown in statement.variables}
         self.shared = {unknown: f"m.{name}" for name in ("w", "b") if (unknown := getattr(statement, name))}
@@ -78,6 +81,10 @@ class Python:
     def _constraint(self, constraint: Constraint, from_b: Name | None) -> str:
         if from_b is not None and constraint.origin == from_b and is_balance(constraint):
             return f"*m.balanced({self.of(al.leading(constraint.expr).args[0] / Y)})"
+        if self.label == 1 and from_b is not None and constraint.origin == from_b and constraint.equality:
+            sums = al.split(constraint.expr)
+            if all(isinstance(each, al.RowSum) and al.variables(each) for each in sums):
+                return f"*m.balanced({self.of(Add(*(f * each.args[0] for each, f in sums.items())))})"
         left, relation, right = arranged(constraint, self.statement.b).items
         return f"{self.of(left)} {'==' if relation == '=' else relation} {self.of(right)}"
 
@@ -85,7 +92,7 @@ class Python:
         weights, rest = al.combination_in(e) if al.variables(e) and al.axes(e) == COLUMNS else (0, e)
         text = ""
         if weights != 0:
-            text = f" + m.combination({self._by_rows(weights * Y)})"
+            text = f" + m.combination({self._by_rows(weights * self.label)})"
         if rest != 0 or not text:
             for minus, term in ordered_terms(Add(*map(unsigned, Add.make_args(rest)), evaluate=False)):
                 text += (" - " if minus else " + ") + self._product(term)
@@ -107,7 +114,7 @@ class Python:
         if len(rest) == 1 and al.variables(rest[0]):
             text = self._factor(rest[0])
             if self._is_score(rest[0]):
-                text = "m.margins" if Y in above else "cp.multiply(m.y, m.margins)"
+                text = "m.margins" if Y in above else "m.scores"
                 above = [f for f in above if f != Y]
             vector = Mul(*(f for f in above if al.axes(f)))
             if vector != 1:
@@ -139,7 +146,7 @@ class Python:
         if e.is_Add:
             return f"({self.of(e)})"
         if isinstance(e, Score):
-            return "cp.multiply(m.y, m.margins)"
+            return "m.scores"
         if isinstance(e, al.Sum):
             return self._sum(e)
         first = self.of(e.args[0])
@@ -162,7 +169,7 @@ class Python:
     def _sum(self, e: Expr) -> str:
         (inner,) = e.args
         if (weights := gram_weights(e)) is not None:
-            return f"m.gram_form({self._by_rows(weights * Y)})"
+            return f"m.gram_form({self._by_rows(weights * self.label)})"
         if isinstance(inner, al.Square):
             return f"cp.sum_squares({self.of(inner.args[0])})"
         if X in Mul.make_args(inner):
@@ -210,7 +217,8 @@ def declaration(name: str, family: Family, branches: Sequence[tuple[str, list[st
     for test, body in branches:
         own = [line for line in body if line not in common]
         lines += [f"if {test}:", *(f"    {line}" for line in own)] if test else own
-    code = f"@mq.formulation\ndef {name}({', '.join(signature)}) -> cp.Problem:\n"
+    kind = f'(kind="{family.kind}")' * (family.kind != Kind.TWO_CLASS)
+    code = f"@mq.formulation{kind}\ndef {name}({', '.join(signature)}) -> cp.Problem:\n"
     code += "".join(f"    {line}\n" for line in lines)
     standard = "import math\n" * ("math." in code) + "from typing import Annotated\n" * ("Annotated[" in code)
     imports = [

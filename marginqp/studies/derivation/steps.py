@@ -6,6 +6,7 @@ from dataclasses import replace
 import sympy
 from sympy import Mul, S
 
+from marginqp.data.kinds import Kind
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, X, Y
 from marginqp.studies.derivation.intercept import intercept
@@ -79,6 +80,7 @@ def _defined(statement: Statement) -> Iterator[Block]:
 def _given(found: Trace, duality: Duality) -> Iterator[Block]:
     given = duality.given
     data = [("the point {}", X), *[("the label {} ({} or {})", Y, S.One, S(-1))] * (Y in given.names)]
+    data += [("the target {}", al.TARGETS)] * (al.TARGETS in given.names)
     data += [("the weight {}", al.WEIGHTS)] * (al.WEIGHTS in given.names)
     listed = [say(*entry) for entry in data]
     subject = "The variables are" if len(given.variables) > 1 else "The variable is"
@@ -295,7 +297,7 @@ def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
         if rest == 0:
             scale = Mul(*(f for f in Mul.make_args(weights) if not al.axes(f)))
             score = scale * al.RowSum(Mul(weights / scale, Kernel(X, POINT)))
-    yield say("A point {} gets the sign of", POINT)
+    yield say("At a point {}, the fit is" if found.kind == Kind.REGRESSION else "A point {} gets the sign of", POINT)
     yield [Line(None, Terms([score, *(_terms(offset, None) if offset != 0 else [])], "f(x) ="))]
 
 
@@ -332,7 +334,8 @@ def _recovered_b(duality: Duality, primal: Statement, b: Name) -> Iterator[Block
         yield row
         yield [Line(None, chain(b, "=", al.combined(b - excess / factor)), every_row=False)]
         if others:
-            yield say("One such row of each class gives two equations, for {}.", _spoken([b, *others]))
+            each = "class" if Y in primal.names else "side"
+            yield say(f"One such row of each {each} gives two equations, for {{}}.", _spoken([b, *others]))
         if cap is not None and not al.variables(cap) and not excess.has(al.Log):
             yield say(
                 "If there is none, {} may be any value that meets the inequalities of the step above.", b

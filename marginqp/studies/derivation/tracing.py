@@ -18,6 +18,7 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Linear
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample
 from marginqp.declare.convexity import text_of
 from marginqp.declare.formulation import Family, Formulation
@@ -99,6 +100,7 @@ class Trace:
     tested_finite: frozenset[str]
     takes_kernel: bool
     reads_weights: bool
+    kind: Kind
 
     def unweighted(self) -> "Trace":
         return replace(self, statement=self.statement.changed({al.WEIGHTS: 1}), reads_weights=False)
@@ -119,8 +121,16 @@ def trace(family: Family, settings: Mapping[str, Any], intercept: bool = True) -
     return replace(first, conditions=tuple(conditions), doubts=tuple(dict.fromkeys(doubts)))
 
 
-def data_values(X: Any, y: Any, weights: Any) -> dict[Name, Any]:
-    values = {al.X: X, al.Y: y[:, None], al.WEIGHTS: weights[:, None]}
+def trial_data(kind: Kind, X: Any, y: Any, weights: Any) -> Dataset:
+    """Labelled points as data of any kind."""
+    outcomes = {Kind.TWO_CLASS: y, Kind.REGRESSION: y + np.sin(X.sum(axis=1)) + 0.5, Kind.ONE_CLASS: None}
+    # A plane parts one class from the origin, so its points must be away from there.
+    return Dataset(X + 3 * (kind == Kind.ONE_CLASS), outcomes[kind], weights, kind=kind)
+
+
+def data_values(data: Dataset) -> dict[Name, Any]:
+    X, y = data.X, data.signs
+    values = {al.X: X, al.Y: y[:, None], al.WEIGHTS: data.weights[:, None], al.TARGETS: data.y[:, None]}
     values |= {member: 1.0 * (y == label)[:, None] for label, member in al.CLASSES.items()}
     return values | {al.SIZES[ROWS]: len(y), al.SIZES[COLUMNS]: X.shape[1]}
 
@@ -131,9 +141,9 @@ def _run(
     n, positives, d = sizes
     random = np.random.default_rng(n)
     y = random.permutation(np.where(np.arange(n) < positives, 1.0, -1.0))
-    data = Dataset(random.normal(size=(n, d)), y, random.uniform(0.5, 2, n))
+    data = trial_data(family.kind, random.normal(size=(n, d)), y, random.uniform(0.5, 2, n))
     model = Symbols(Sample.of(data, Linear(), intercept), family.name)
-    tape, values = Tape(model.y, d), data_values(data.X, data.y, data.weights)
+    tape, values = Tape(model.y, d), data_values(data)
     tape.traced(model.y, al.Y)  # for m.balanced
     tape.traced(n, al.SIZES[ROWS])  # for cp.mean
     parameters = dict(settings)
@@ -142,7 +152,7 @@ def _run(
             parameters[name] = tape.traced(value := setting.drawn(random, n), setting.symbol)
             values[setting.symbol] = np.reshape(value, (-1, 1))
             tape.guessed |= {setting.symbol} if setting.guessed else set()
-    running = _Quiet(Family(_with_stand_ins(family.declare)), parameters, Linear(), intercept)
+    running = _Quiet(Family(_with_stand_ins(family.declare), family.kind), parameters, Linear(), intercept)
     given: Any = _TracedModel(model, tape, values)
     numbers = {name: item.value if isinstance(item, Traced) else item for name, item in parameters.items()}
     plain_model = Symbols(model.sample, family.name)
@@ -159,7 +169,7 @@ def _run(
     if Reader(plain_problem, plain_model, tape, settings).statement() != statement:
         raise Underivable("it declares one problem on numbers and another on symbols, as by testing a type")
     found = Trace(
-        statement,
+        statement if family.kind == Kind.TWO_CLASS else statement.changed({al.Y: 1}),
         settings,
         intercept,
         values,
@@ -168,6 +178,7 @@ def _run(
         frozenset(tape.tested_finite),
         _takes_kernel(problem, model),
         model.uses("weights"),
+        family.kind,
     )
     return found, reader
 
@@ -206,6 +217,7 @@ class _TracedModel:
 
     def _traced(self, name: str, value: Any) -> Any:
         known = {"X": al.X, "y": al.Y, "weights": al.WEIGHTS, "n": al.SIZES[ROWS], "d": al.SIZES[COLUMNS]}
+        known["targets"] = al.TARGETS
         if name in known:
             return self._tape.traced(value, known[name])
         if isinstance(value, np.ndarray) and value.shape == (self._model.n,):
@@ -214,7 +226,7 @@ class _TracedModel:
         if isinstance(value, Mapping):
             return {key: self._traced(f"{name}.{key}", each) for key, each in value.items()}
         if not (
-            isinstance(value, cp.Expression) or name in ("intercept", "balanced", "gram_form", "combination")
+            isinstance(value, cp.Expression) or name in ("kind", "intercept", "balanced", "gram_form", "combination")
         ):
             self._tape.doubts.append(f"it reads m.{name}, which cannot be followed")
         return value
@@ -271,6 +283,6 @@ def _watching(tape: Tape) -> Iterator[None]:
         sys.setprofile(before)
     for code in ran:
         for owner, step in itertools.pairwise(dis.get_instructions(code)):
-            traced = owner.opname == "LOAD_ATTR" and owner.argval in ("X", "y", "weights")
+            traced = owner.opname == "LOAD_ATTR" and owner.argval in ("X", "y", "weights", "targets")
             if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _UNTRACED and not traced:
                 tape.doubts.append(f"{code.co_name} reads .{step.argval}, which cannot be followed")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family, Formulation
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation import cases
@@ -26,11 +27,15 @@ def compare(a: Any, b: Any) -> tuple[bool, list[str]]:
     if len(fixed) == 2 and (a.intercept != b.intercept or a.kernel != b.kernel):
         return False, []
     families, settings = [cases.family_of(given) for given in (a, b)], _settings(a, b)
+    if families[0].kind != families[1].kind:
+        return False, []
     intercept = all(given.intercept for given in fixed)
     try:
         main = [trace(family, own, intercept) for family, own in zip(families, settings, strict=True)]
         weighted = not any(map(_refuses_weights, main))
         proved, differences = _compared(main, weighted)
+        if families[0].kind == Kind.REGRESSION and len(differences) > 2:
+            differences = []  # one multiplier of either sign is not matched with two, so every term would differ
         held = [value for own in settings for value in own.values() if not isinstance(value, Open)]
         if not proved or not all(
             value is None or value == math.inf or isinstance(value, bool) for value in held
