@@ -13,6 +13,7 @@ from marginqp.backends.plan import MOST_TAME_ROWS, Form, Method, Shape, plan
 from marginqp.core.arrays import entries, is_dense
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
+from marginqp.solvers.products import used_columns
 
 _OURS: dict[Method, Backend] = {
     Method.INTERIOR_POINT: InteriorPointBackend(),
@@ -39,7 +40,7 @@ def shape_of(task: Task) -> Shape:
     (n, d), sparse = sample.X.shape, sample.linear and not is_dense(sample.X)
     cells = entries(sample.X).size if sample.linear else n * n
     if sparse and d > 400:
-        d = int(np.count_nonzero(np.bincount(sample.X.indices)))
+        d = int(np.count_nonzero(used_columns(sample.X.indices, d)))
     features = d if sample.linear else None
     if composite is None:
         program = task.lifted.program

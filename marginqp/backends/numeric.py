@@ -17,6 +17,7 @@ from marginqp.solvers.combined import between_terms
 from marginqp.solvers.kernel_newton import SinglePrecision
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import Point
+from marginqp.solvers.products import used_columns
 from marginqp.solvers.spaces import Features, KernelSpace, KernelValues, Space, Stored
 
 #: Up to this many rows, one matrix product gives every kernel value sooner than tiles can be set up.
@@ -237,11 +238,11 @@ def _compact(X: Matrix) -> tuple[Matrix, Index | slice]:
     """X without its empty columns if it is sparse, and dense if that is the faster layout."""
     if is_dense(X):
         return X, slice(None)
-    used = np.zeros(X.shape[1], dtype=bool)
-    used[X.indices] = used[0] = True
+    used = used_columns(X.indices, X.shape[1])
+    used[0] = True
     columns = np.flatnonzero(used)
     if len(columns) < X.shape[1]:
-        renumbered = (np.cumsum(used, dtype=np.int32) - 1)[X.indices]
+        renumbered = (np.cumsum(used, dtype=np.int32) - 1).take(X.indices)
         X = sp.csr_array((X.data, renumbered, X.indptr), shape=(X.shape[0], len(columns)))
     cells = X.shape[0] * X.shape[1]
     return dense(X) if X.nnz > 0.3 * cells or cells < 20_000 else X, columns

@@ -11,7 +11,7 @@ from marginqp.core.compiled import compiled
 from marginqp.solvers.mehrotra import Step, iterate
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, NoOptimum, Point
-from marginqp.solvers.products import combine, times
+from marginqp.solvers.products import combine, stepped, times
 from marginqp.solvers.spaces import Features, KernelSpace, Space
 from marginqp.solvers.triangles import back_substitute, cholesky_solve, forward_substitute, nudged_cholesky
 
@@ -94,11 +94,11 @@ class _BoxBarrier:
         )
 
     def advance(self, step: Step, length: float) -> None:
-        self.slack = _moved(self.slack, length, step.slack)
-        self.multiplier = _moved(self.multiplier, length, step.multiplier)
+        self.slack = stepped(self.slack, length, step.slack)
+        self.multiplier = stepped(self.multiplier, length, step.multiplier)
         (beta, w, offsets), (d_beta, d_w, d_offsets) = self.point, step.rest
-        w, d_offsets = None if w is None else _moved(w, length, d_w), length * d_offsets
-        self.point = Point(_moved(beta, length, d_beta), w, offsets + d_offsets)
+        w, d_offsets = None if w is None else stepped(w, length, d_w), length * d_offsets
+        self.point = Point(stepped(beta, length, d_beta), w, offsets + d_offsets)
         self.target -= self.problem.per_row(d_offsets)
         self.scores = self.space.scores(self.point)
 
@@ -142,14 +142,6 @@ def _follow(
     for k in range(len(rows)):
         wanted[k] = wanted[k] - multiplier[k] - multiplier[k] / slack[k] * d_slack[k]
     return d_slack
-
-
-@compiled(nogil=True)
-def _moved(x: Vector, length: float, step: Vector) -> Vector:
-    moved = np.empty(len(x))
-    for i in range(len(x)):
-        moved[i] = x[i] + length * step[i]
-    return moved
 
 
 @compiled(nogil=True, fastmath={"contract", "reassoc"})

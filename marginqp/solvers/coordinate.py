@@ -115,7 +115,7 @@ def _on_face(
     """
     beta = problem.feasible(start.beta)
     start = Point(beta, space.weight_vector(beta), start.offsets)
-    if not len(rows := np.flatnonzero(problem.room(beta) > 0)):
+    if not len(rows := np.flatnonzero(problem.free(beta))):
         return start, 0.0, False
     face, features = problem.restricted(rows, beta), space.take(rows)
     inner, offsets = beta[rows], start.offsets

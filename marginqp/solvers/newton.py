@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import blas
 
 from marginqp.core.arrays import Dense, Mask, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.products import stepped
 from marginqp.solvers.spaces import Features
 from marginqp.solvers.triangles import cholesky_solve, nudged_cholesky
 
@@ -81,9 +83,11 @@ def newton(
     """Minimise |w|^2 / 2 plus the losses, until a step moves no score by `accuracy` of the largest."""
     w, offsets = start.w, start.offsets
     assert w is not None
-    scores = space.times(w)
+    scores = space.scores(start)
     excess = problem.target - problem.per_row(offsets) - scores
     beta, last = loss.slope(excess), np.inf
+    # Adding up changes saves passes over the rows, but keeps the rounding of the largest change.
+    roughly = accuracy > 1e-3
     hessian, combined = _Hessian(problem, space), space.weight_vector(beta)
     for _ in range(most):
         descent = np.concatenate([combined - w, problem.members.dot(beta) - problem.totals])
@@ -98,22 +102,34 @@ def newton(
 
         def rate(length: float) -> float:
             nonlocal beta, ahead
-            beta = loss.slope(ahead := excess - length * change)  # noqa: B023
-            return length * curved - float((beta - start_beta).dot(change)) - gain  # noqa: B023
+            beta = loss.slope(ahead := stepped(excess, -length, change))  # noqa: B023
+            return length * curved - _work(start_beta, beta, change) - gain  # noqa: B023
 
         length = line_search(rate, gain)
         w, offsets = w + length * d_w, offsets + length * d_offsets
-        scores, excess = scores + length * d_scores, ahead
+        scores, excess = stepped(scores, length, d_scores), ahead
         monitor.step("Newton", Point(beta, w, offsets))
-        moved = max(length, 1.0) * np.abs(change).max() / min(1.0, np.abs(scores).max() + 1e-4)
+        moved = max(length, 1.0) * _largest(change) / min(1.0, _largest(scores) + 1e-4)
         if moved <= accuracy or last <= moved < 1e-8:
             break
         last = moved
-        # Few betas change in a step, but a sum of changes keeps the rounding of the largest.
-        combined = (
-            combined + space.combine(beta - start_beta) if accuracy > 1e-3 else space.weight_vector(beta)
-        )
+        combined = combined + space.combine(beta - start_beta) if roughly else space.weight_vector(beta)
+    if roughly:
+        space.remember(w, scores)
     return Point(beta, w, offsets)
+
+
+def _largest(values: Vector) -> float:
+    return abs(float(values[blas.idamax(values)]))
+
+
+@compiled(nogil=True, fastmath={"contract", "reassoc"})
+def _work(before: Vector, after: Vector, change: Vector) -> float:
+    """(after - before) . change"""
+    total = 0.0
+    for i in range(len(change)):
+        total += (after[i] - before[i]) * change[i]
+    return total
 
 
 def is_factored(space: Features) -> bool:

@@ -54,6 +54,10 @@ class BoxQP:
         return bool(np.isfinite(self.upper.max() - self.lower.min()))
 
     @cached_property
+    def curved(self) -> bool:
+        return bool(self.ridge.max() > 0)
+
+    @cached_property
     def one_group(self) -> bool:
         """Whether the one equality is the sum of all rows."""
         return len(self.totals) == 1 and self.group is not None and not self.group.any()
@@ -63,7 +67,11 @@ class BoxQP:
 
     def residuals(self, point: Point, scores: Vector) -> Vector:
         """The gradient in beta: 0 on rows inside the box, and pointing outward on the others."""
-        return (self.target - self.per_row(point.offsets)) - scores - self.ridge * point.beta
+        residuals = self.target - self.per_row(point.offsets)
+        residuals -= scores
+        if self.curved:
+            residuals -= self.ridge * point.beta
+        return residuals
 
     def violations(self, beta: Vector, residuals: Vector) -> Vector:
         """How hard each row is pulled to where it can go. Negative: how firmly a bound holds it."""
@@ -72,9 +80,12 @@ class BoxQP:
     def room(self, beta: Vector) -> Vector:
         return np.minimum(beta - self.lower, self.upper - beta)
 
+    def free(self, beta: Vector) -> Mask:
+        """Which rows are strictly inside the box."""
+        return (beta > self.lower) & (beta < self.upper)
+
     def inside(self, beta: Vector) -> int:
-        """How many rows are strictly inside the box."""
-        return int(np.count_nonzero((beta > self.lower) & (beta < self.upper)))
+        return int(np.count_nonzero(self.free(beta)))
 
     def restricted(self, rows: Index, beta: Vector) -> "BoxQP":
         """The problem in some rows, with the others held at `beta`."""
@@ -105,7 +116,7 @@ class BoxQP:
             sign, amount = np.sign(lacking), abs(lacking)
             bound = self.upper if lacking > 0 else self.lower
             room = np.minimum(np.abs(bound - beta), np.maximum(np.abs(beta), amount)) * members
-            inside = room * (self.room(beta) > 0)
+            inside = room * self.free(beta)
             if inside.sum() >= amount:
                 beta += inside * (lacking / inside.sum())
             else:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.core.arrays import Dense, Index, Vector
+from marginqp.core.arrays import Dense, Index, Mask, Vector
 from marginqp.core.compiled import compiled
 from marginqp.data.lanes import SIDE, WIDTH, load, load_across, load_down, multiply_add, store
 
@@ -123,3 +123,21 @@ def filled_in(values: Vector, starts: Any, columns: Any, rows: Index, d: int) ->
         for k in range(starts[rows[at]], starts[rows[at] + 1]):
             out[at, columns[k]] = values[k]
     return out
+
+
+@compiled(nogil=True)
+def stepped(x: Vector, length: float, step: Vector) -> Vector:
+    """x + length * step, in one pass."""
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        out[i] = x[i] + length * step[i]
+    return out
+
+
+@compiled(nogil=True)
+def used_columns(columns: Any, d: int) -> Mask:
+    """Which columns of a sparse X hold an entry."""
+    used = np.zeros(d, np.bool_)
+    for k in range(len(columns)):
+        used[np.uint64(columns[k])] = True
+    return used

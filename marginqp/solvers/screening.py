@@ -21,7 +21,7 @@ def screened(
     if spare >= problem.n:
         return method(problem, space, point, None)
     violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
-    chosen = problem.room(point.beta) > 0
+    chosen = problem.free(point.beta)
     wrong = None
     for done in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf

@@ -17,6 +17,7 @@ _MOST_STAGES = 14
 #: In a narrower band, rounding in the scores would show in the multipliers.
 _NARROWEST = 1e-5
 _FEW_KINKS = 10
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def smoothed_start(
@@ -74,11 +75,13 @@ def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monito
     size = max(1500, 25 * space.d, problem.n // 25)
     if problem.n < 4 * size or problem.totals.any():  # a sample may be unable to make up a total
         return point, 4.0
-    rows = np.random.default_rng(0).choice(problem.n, size, replace=False)
+    # One row from each of `size` equal stretches, at places that no period in the data can follow.
+    stretches = np.arange(size)
+    rows = ((stretches + stretches**2 * _GOLDEN % 1) * (problem.n / size)).astype(np.intp)
     share = np.full(problem.n, size / problem.n)
     if len(constraints := np.flatnonzero(~bounded)) < size:  # these few stand for themselves
-        share[constraints], rows = 1.0, np.append(rows, constraints)
-    rows = np.unique(rows)
+        share[constraints], rows = 1.0, np.sort(np.append(rows, constraints))
+    rows = rows[np.diff(rows, prepend=-1) > 0]
     share, part = share[rows], problem.restricted(rows, middle)
     part = replace(part, lower=part.lower / share, upper=part.upper / share, totals=problem.totals)
     point, pilot = point._replace(beta=middle[rows] / share), space.take(rows)
@@ -88,7 +91,7 @@ def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monito
             point = newton(part, pilot, ramp, point, monitor, band / 2, most=8)
     beta = middle.copy()
     beta[rows[share == 1]] = point.beta[share == 1]
-    return point._replace(beta=beta), 1.0
+    return point._replace(beta=beta), 0.5
 
 
 def _stage(

@@ -27,12 +27,16 @@ _MANY_ENTRIES = 2**21
 
 
 class Features:
-    """K = X X', for dense or sparse X, with w = base + X' beta. Rows held fixed are in `base`."""
+    """K = X X', for dense or sparse X, with w = base + X' beta. Rows held fixed are in `base`.
+
+    It remembers the last scores.
+    """
 
     def __init__(self, X: Matrix, base: Vector | None = None) -> None:
         self.X, self.n, self.d = X, X.shape[0], X.shape[1]
         self.base = np.zeros(self.d) if base is None else base
         self.storage, self._entries = row_storage(X), entries(X).size
+        self._w, self._scores = b"", np.zeros(0)
 
     @cached_property
     def diagonal(self) -> Vector:
@@ -63,7 +67,12 @@ class Features:
 
     def scores(self, point: Point) -> Vector:
         assert point.w is not None
-        return self.times(point.w)
+        if point.w.tobytes() != self._w:
+            self.remember(point.w, self.times(point.w))
+        return self._scores
+
+    def remember(self, w: Vector, scores: Vector) -> None:
+        self._w, self._scores = w.tobytes(), scores
 
     def weight_vector(self, beta: Vector) -> Vector:
         return self.base + self.combine(beta)
