@@ -73,7 +73,8 @@ def coordinate_descent(
         max(_PENALTY * space.diagonal.mean(), 4 / (problem.upper - problem.lower).sum()) if groups else 0.0
     )
     w, offsets, excess = space.weight_vector(start.beta), start.offsets.copy(), -problem.shortage(start.beta)
-    rows, goal, spent = np.arange(problem.n), np.inf, 0.0
+    constrained = (np.isinf(problem.upper - problem.lower) & (problem.ridge == 0)).any()
+    rows, goal, spent, settled = np.arange(problem.n), np.inf, 0.0, _SETTLED
     while True:
         batch = 2 if goal == np.inf else int(min(2 + problem.n / (len(rows) + 1), 50))
         while spent < most_passes:
@@ -97,13 +98,15 @@ def coordinate_descent(
             goal = max(goal, 30 * gap)
         # Shrinking: rows that a bound holds firmly sit out until the next look at all of them.
         rows = np.flatnonzero(violations > -spread / 2)
-        if spread < _SETTLED:
-            found, passes, reached = _on_face(
-                problem, space, point, max(spread / 1000, min(goal, gap)), monitor
-            )
+        if spread < settled:
+            aim = max(spread / 1000, min(goal, gap))
+            if aim < 1e3 * gap and constrained:  # the audit pays dearly to repair a constraint that is missed
+                aim = max(gap / 1e4, 1e-14)
+            found, passes, reached = _on_face(problem, space, point, aim, monitor)
             table[:, 0], w[:], offsets[:] = found
-            excess[:], spent = -problem.shortage(found.beta), spent + passes
-            goal = np.inf if reached else goal
+            excess[:], spent = -problem.shortage(found.beta), spent + passes / 4
+            # If many rows met their bounds, the face had not settled after all.
+            goal, settled = (np.inf, settled) if reached else (goal, spread / 10)
 
 
 def _on_face(
