@@ -164,3 +164,14 @@ def test_an_entropy_with_a_small_cap_must_heed_weights():
 
     with pytest.raises(mq.InputError, match=r"never reads m\.weights"):
         mq.solve(entropic, mq.Dataset(NEAR, Y, 1 + (Y > 0)))
+
+
+def test_an_outside_solver_takes_a_dual_with_a_sum_in_a_bound():
+    @mq.formulation
+    def box_robust(m):
+        a, u = m.alpha, cp.Variable(m.d)
+        constraints = [a >= 0, a <= 1, cp.norm_inf(u) <= 0.1 * cp.sum(a), *m.balanced(a)]
+        return cp.Problem(cp.Maximize(cp.sum(a) - cp.sum_squares(m.combination(a) - u) / 2), constraints)
+
+    ours, theirs = (mq.solve(box_robust, mq.Dataset(NEAR, Y), name) for name in ("auto", "clarabel"))
+    assert theirs.status == "optimal" and theirs.objective == pytest.approx(ours.objective)

@@ -177,9 +177,7 @@ class Reading:
             values[expressions.source(model.w)] = w
         for source in expressions.variables.values():
             values.setdefault(source, np.zeros(source.size))
-        for source, pieces in reversed(self.terms.defined):
-            if source not in values:
-                values[source] = np.max([piece.value(values).max() for piece in pieces], keepdims=True)
+        values = self._with_defined(values)
         slack_values(self.recipes, values)
         if self.owners is None:
             values |= users
@@ -199,6 +197,14 @@ class Reading:
         if self.sample.linear:
             return coefficients @ self.sample.X
         return w * (coefficients @ scores / (w @ w or 1.0))
+
+    def _with_defined(self, values: Values) -> Values:
+        """With the scalars that the reader brought in, each a sum or a maximum of the others."""
+        values = dict(values)
+        for source, pieces in reversed(self.terms.defined):
+            if source not in values:
+                values[source] = np.max([piece.value(values).max() for piece in pieces], keepdims=True)
+        return values
 
     def _for_user(self, w: Vector, theta: Vector) -> Values:
         assert self.direction is not None
@@ -232,15 +238,13 @@ class Reading:
 
     def theta(self, values: Values, scores: Vector) -> Vector:
         """A primal's scalars, from `given` values and the scores that go with them."""
-        values = {**values, self.terms.expressions.scores: scores}
-        for source, pieces in reversed(self.terms.defined):
-            values[source] = np.max([piece.value(values).max() for piece in pieces], keepdims=True)
+        values = self._with_defined({**values, self.terms.expressions.scores: scores})
         return np.concatenate([np.zeros(0), *(values[source] for source in self.side.places)])
 
     def multipliers(self, values: Values) -> Vector:
         """A dual's multipliers, from `given` values. Those of the scalars' own terms take up what is left."""
         assert self.owners is not None
-        owners, composite = self.owners, self.composite
+        owners, composite, values = self.owners, self.composite, self._with_defined(values)
         entries = np.concatenate([values[source] for source in self.side.places])[owners.entry]
         a = np.where((owners.entry < 0) | (entries * owners.side < 0), 0.0, entries * owners.unit)
         return composite.with_scalar_terms(a, np.flatnonzero(owners.entry < 0))

@@ -104,7 +104,7 @@ class _Run:
 
 
 def translated_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
-    """b as weights on `m.b` and the declaration's own variables; none if b is 0, and None if it is unknown."""
+    """b as weights on `m.b` and the declaration's own variables. Empty if b is 0, and None if unknown."""
     found = _shares(declare, model)
     return [] if found is None and not model.intercept else found
 
