@@ -55,7 +55,9 @@ def test_one_class_calls_a_far_point_an_outlier():
 def test_a_weight_repeats_a_row(name):
     rows = np.repeat(np.arange(30), WEIGHTS.astype(int))
     for family in pair(name):
-        weighted, repeated = (mq.solve(family, d) for d in (data_for(name, WEIGHTS), data_for(name, rows=rows)))
+        weighted, repeated = (
+            mq.solve(family, d) for d in (data_for(name, WEIGHTS), data_for(name, rows=rows))
+        )
         assert weighted.decision_function(X) == pytest.approx(repeated.decision_function(X))
 
 
@@ -108,7 +110,9 @@ def test_verify_refutes_a_dual_without_its_tube_on_data_of_its_kind():
 
 
 def test_hostile_instances_get_no_false_bound():
-    counts, certified, faults = composite_sweep.survey([*range(20), 52, 117, 325, 363, 477], kinds_sweep.instance)
+    counts, certified, faults = composite_sweep.survey(
+        [*range(20), 52, 117, 325, 363, 477], kinds_sweep.instance
+    )
     assert not faults
     assert certified.total() > counts.total() / 2
 
@@ -126,7 +130,9 @@ def fair(m, cap=0.01, slip=False):
 def test_side_data_follows_its_rows(kernel, backend):
     data = mq.Dataset(X, np.median(T) < T, WEIGHTS, extra={"z": X[:, 1] > 1})
     kept = data.take(np.flatnonzero(WEIGHTS)[::-1])
-    scores, again = (mq.solve(fair(kernel=kernel), each, backend).decision_function(X) for each in (data, kept))
+    scores, again = (
+        mq.solve(fair(kernel=kernel), each, backend).decision_function(X) for each in (data, kept)
+    )
     assert scores == pytest.approx(again, abs=1e-5)
     assert abs(np.cov(scores, X[:, 1] > 1, aweights=WEIGHTS, ddof=0)[0, 1]) == pytest.approx(0.01, rel=1e-4)
 
@@ -153,7 +159,10 @@ def test_side_data_survives_the_shrinking_of_a_counterexample():
         (lambda: mq.Dataset(X, extra={"z": T[1:]}), "one for each row"),
         (lambda: mq.Dataset(X, extra={"z": sp.csr_array(X * np.inf)}), "NaN or infinite"),
         (lambda: mq.solve(fair, mq.Dataset(X, T > 0)), "no side data 'z'"),
-        (lambda: mq.solve(mq.formulation(lambda m: m.y, kind="regression"), data_for("svr")), "Use m.targets"),
+        (
+            lambda: mq.solve(mq.formulation(lambda m: m.y, kind="regression"), data_for("svr")),
+            "Use m.targets",
+        ),
         (lambda: mq.solve(mq.formulation(lambda m: m.targets), mq.Dataset(X, T > 0)), "is for regression"),
         (lambda: mq.worked(mq.solve(svr, data_for("svr", rows=slice(5)))), "needs two classes"),
     ],
@@ -186,7 +195,9 @@ def test_a_labelled_multiplier_is_the_slope_of_the_optimum(kernel):
         return cp.Problem(cp.Minimize(objective), [(2 * cp.mean(m.scores) <= cap).set_label("mean")])
 
     cap = 2 * T.mean() - 1
-    low, middle, high = (mq.solve(capped(cap + step, kernel=kernel), data_for("svr")) for step in (-0.1, 0, 0.1))
+    low, middle, high = (
+        mq.solve(capped(cap + step, kernel=kernel), data_for("svr")) for step in (-0.1, 0, 0.1)
+    )
     assert middle.multipliers == {"mean": pytest.approx((low.objective - high.objective) / 0.2)}
     assert mq.solve(svr, data_for("svr")).multipliers == {}
 
@@ -194,6 +205,8 @@ def test_a_labelled_multiplier_is_the_slope_of_the_optimum(kernel):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_derived_dual_has_the_optimum_and_the_fit_of_its_primal(name):
     data = data_for(name, WEIGHTS)
-    given, derived = (mq.solve(f(kernel="rbf"), data) for f in (CATALOGUE[name], mq.derive(CATALOGUE[name]).dual))
+    given, derived = (
+        mq.solve(f(kernel="rbf"), data) for f in (CATALOGUE[name], mq.derive(CATALOGUE[name]).dual)
+    )
     assert derived.objective == pytest.approx(given.objective)
     assert derived.decision_function(X) == pytest.approx(given.decision_function(X), abs=1e-3)

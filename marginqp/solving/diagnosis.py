@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 
 from marginqp.core.arrays import Vector
 from marginqp.core.tables import brief
-from marginqp.problem.composite import Penalty
 from marginqp.data.kinds import Kind
+from marginqp.problem.composite import Penalty
 from marginqp.results.solution import Solution
 
 #: Shares of a part's size: an error below the first is none, and one below the second is in the last digits.
@@ -151,7 +151,9 @@ def _about_alpha(parts: dict[str, _Part], best: Solution) -> str:
     unsigned = alpha.given * best.data.signs
     if _Part(unsigned, _nearest_alpha(unsigned, best), alpha.size).decimals is not None:
         return "alpha has the labels' signs in it: give alpha, and not alpha y."
-    if best.data.kind != Kind.REGRESSION and (total := alpha.given.sum()) and alpha.right.sum():  # every optimal alpha has the same sum
+    if (
+        best.data.kind != Kind.REGRESSION and (total := alpha.given.sum()) and alpha.right.sum()
+    ):  # every optimal alpha has the same sum
         alpha = replace(alpha, right=_nearest_alpha(alpha.given * (alpha.right.sum() / total), best))
     if alpha.factor is not None:
         return "alpha is negated." if alpha.factor == -1 else f"alpha is scaled by {alpha.factor:.4g}."

@@ -59,4 +59,12 @@ def unseen():
         "winequality-white, 6 and above": (scale(wine[:, :-1]), np.where(wine[:, -1] >= 6, 1.0, -1.0)),
         "digits, odd against even": (scale(digits), np.where(digit % 2, 1.0, -1.0)),
         "svmguide3": load("svmguide3"),
+        "cpusmall, above the median": _split("cpusmall", lambda target: target > target.median()),
+        "segment, three of seven classes": _split("segment", lambda name: name.isin(sorted(set(name))[::3])),
+        "dna, no junction": _split("dna", lambda name: name == "n"),
     }
+
+
+def _split(name, is_positive):
+    table = pd.read_csv(Path(os.environ["MARGINQP_DATA"]) / "more" / f"{name}.csv")
+    return scale(table.iloc[:, :-1].to_numpy(float)), np.where(is_positive(table.iloc[:, -1]), 1.0, -1.0)

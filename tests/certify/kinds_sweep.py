@@ -38,7 +38,9 @@ def instance(seed):
     random = np.random.default_rng([seed, 2])
     (kind, labelled, kernel), C = setting(seed, random), price(random)
     name, share = random.choice(["svr", "nu_svr", "quantile", "one_class"]), random.integers(1, 16) / 16
-    targets = (labelled.y + random.normal(size=labelled.n).round(random.integers(3))) * 10.0 ** random.integers(-4, 5)
+    targets = (
+        labelled.y + random.normal(size=labelled.n).round(random.integers(3))
+    ) * 10.0 ** random.integers(-4, 5)
     targets += random.choice([0, 0, 1e3, 1e7])
     intercept = name == "one_class" or random.random() < 0.85
     value = optimum(name, Reference(labelled, kernel, int(intercept)), targets.tolist(), C, float(share))

@@ -31,7 +31,9 @@ def plain(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
 def side_hash(data: Dataset) -> dict[str, str]:
     """Targets and side data are written into the terms, so the checker never reads them. This ties them."""
     arrays = {"": data.y} if data.kind == Kind.REGRESSION else {}
-    text = repr([(name, (dense(values)).tolist()) for name, values in sorted({**arrays, **data.extra}.items())])
+    text = repr(
+        [(name, (dense(values)).tolist()) for name, values in sorted({**arrays, **data.extra}.items())]
+    )
     return {"side_sha256": hashlib.sha256(text.encode()).hexdigest()} if arrays or data.extra else {}
 
 

@@ -38,7 +38,9 @@ def with_exact_support(
         # Those that are as near to another bound go there, or the equalities would bring the small ones back.
         ends, reach = loss.slope(s), np.abs(a[small]).max()
         full = loss.kinked & (np.abs(a - ends) <= np.minimum(10 * reach, np.abs(s) * np.abs(a).max()))
-        clean = audit(replace(candidate, alpha=None, multipliers=np.where(small, 0.0, np.where(full, ends, a))))
+        clean = audit(
+            replace(candidate, alpha=None, multipliers=np.where(small, 0.0, np.where(full, ends, a)))
+        )
         if clean.certificate.failures == ["dual_feasibility"] and clean.terms:  # they were part of y.alpha
             clean = audit(replace(candidate, alpha=None, multipliers=clean.terms.multipliers))
         if clean.status != Status.OPTIMAL:

@@ -42,7 +42,13 @@ _RANGES = {
 class Python:
     """Writes the body of a declaration. Without an `intercept`, y_i w.x_i alone is the margin."""
 
-    def __init__(self, statement: Statement, parameters: Iterable[str], intercept: bool = True, kind: Kind = Kind.TWO_CLASS) -> None:
+    def __init__(
+        self,
+        statement: Statement,
+        parameters: Iterable[str],
+        intercept: bool = True,
+        kind: Kind = Kind.TWO_CLASS,
+    ) -> None:
         self.label = Y if kind == Kind.TWO_CLASS else S.One
         self.statement, self.intercept = statement, intercept
         self.names = {unknown: unknown.name for unknown in statement.variables}

@@ -297,7 +297,9 @@ def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
         if rest == 0:
             scale = Mul(*(f for f in Mul.make_args(weights) if not al.axes(f)))
             score = scale * al.RowSum(Mul(weights / scale, Kernel(X, POINT)))
-    yield say("At a point {}, the fit is" if found.kind == Kind.REGRESSION else "A point {} gets the sign of", POINT)
+    yield say(
+        "At a point {}, the fit is" if found.kind == Kind.REGRESSION else "A point {} gets the sign of", POINT
+    )
     yield [Line(None, Terms([score, *(_terms(offset, None) if offset != 0 else [])], "f(x) ="))]
 
 

@@ -94,7 +94,9 @@ class Tape:
         return outcome
 
 
-_SPOKEN = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights", al.TARGETS: "m.targets"} | dict.fromkeys(al.CLASSES.values(), "m.y")
+_SPOKEN = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights", al.TARGETS: "m.targets"} | dict.fromkeys(
+    al.CLASSES.values(), "m.y"
+)
 
 
 def _possible_signs(e: Expr) -> list[int]:

@@ -226,7 +226,8 @@ class _TracedModel:
         if isinstance(value, Mapping):
             return {key: self._traced(f"{name}.{key}", each) for key, each in value.items()}
         if not (
-            isinstance(value, cp.Expression) or name in ("kind", "intercept", "balanced", "gram_form", "combination")
+            isinstance(value, cp.Expression)
+            or name in ("kind", "intercept", "balanced", "gram_form", "combination")
         ):
             self._tape.doubts.append(f"it reads m.{name}, which cannot be followed")
         return value

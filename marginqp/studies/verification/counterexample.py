@@ -61,7 +61,10 @@ class Counterexample:
 
     @property
     def code(self) -> str:
-        kind, extra = self.data.kind, {name: dense(values).tolist() for name, values in self.data.extra.items()}
+        kind, extra = (
+            self.data.kind,
+            {name: dense(values).tolist() for name, values in self.data.extra.items()},
+        )
         arguments = [as_code(self.X.tolist())] + [as_code(self.y.tolist())] * (kind != Kind.ONE_CLASS)
         arguments += [f"weights={as_code(self.weights.tolist())}"] * bool((self.weights != 1).any())
         arguments += [f'kind="{kind}"'] * (kind == Kind.REGRESSION) + [f"extra={extra}"] * bool(extra)

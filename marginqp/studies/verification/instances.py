@@ -67,10 +67,15 @@ def _of_kind(kind: Kind, make: Maker, random: Generator) -> Dataset:
     return Dataset(data.X, targets if kind == Kind.REGRESSION else None, data.weights, kind=kind)
 
 
-def makers(own: Callable[[Generator], Any] | None, width: int | None, kind: Kind = Kind.TWO_CLASS) -> dict[str, Maker]:
+def makers(
+    own: Callable[[Generator], Any] | None, width: int | None, kind: Kind = Kind.TWO_CLASS
+) -> dict[str, Maker]:
     """By name: the user's own maker, or ours at the given width."""
     if own is None:
-        return {make.__name__: partial(_of_kind, kind, partial(make, d=width) if width else make) for make in _KINDS}
+        return {
+            make.__name__: partial(_of_kind, kind, partial(make, d=width) if width else make)
+            for make in _KINDS
+        }
 
     def made(random: Generator) -> Dataset:
         with blamed_on(own, "The maker of instances"):

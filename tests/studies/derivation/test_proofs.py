@@ -17,7 +17,9 @@ from marginqp.studies.verification.symbolic import compare
 
 from . import papers
 
-PAIRS = [(name, f"{name}_dual") for name in CATALOGUE if f"{name}_dual" in CATALOGUE]
+#: The derived dual of `svr` has two multipliers for each row, and the written one their difference. That is
+#: not matched in symbols, so test_kinds.py holds the pair together in numbers.
+PAIRS = [(name, f"{name}_dual") for name in CATALOGUE if f"{name}_dual" in CATALOGUE and name != "svr"]
 PAIRS += [("soft_margin", "dual"), ("hinge", "dual")]
 
 
