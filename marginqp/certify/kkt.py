@@ -10,7 +10,7 @@ import numpy as np
 from marginqp.certify.bracket import certificate_of
 from marginqp.certify.kkt_report import ProblemCertificate, Verdict, by_parts
 from marginqp.certify.optimum import Bounds, BoundSearch
-from marginqp.certify.point import Point
+from marginqp.certify.point import ROUNDING, Point
 from marginqp.certify.rays import Ray, find_witness
 from marginqp.certify.repair.recovery import hidden_multipliers, optimal_points
 from marginqp.certify.residuals import Residuals
@@ -23,8 +23,7 @@ from marginqp.declare.parameters import TOLERANCES
 from marginqp.declare.program import ConeProgram
 from marginqp.results.certificate import Certificate, Check
 
-#: A sum that is this share of its terms cannot be told from 0.
-_ROUNDING = 100 * EPS
+_SMALL_ROW = "a constraint is violated on the scale of its own terms, though not on that of the others"
 
 
 def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
@@ -94,14 +93,14 @@ def _checked(search: BoundSearch, answer: _Answer) -> ProblemCertificate:
     given, bounds = _bounded(search, answer)
     verdict, reason = _verdict(given.point, bounds, tol)
     if verdict == "undecided" and (ray := find_witness(search, bounds.upper.point, bounds.lower.proved)):
-        if ray.strength > _ROUNDING:
+        if ray.strength > ROUNDING:
             return _by_witness(ray, "optimal")
         reason = (
             f"the problem is {ray.verdict} in exact arithmetic, though only by the rounding in its data. "
             "Drop any equation or variable that the others make redundant"
         )
     lower, upper, size = _with_zero(given.point, bounds)
-    scale, allowed = size or abs(given.point.objective), (tol, tol)
+    scale, allowed = _unit(given.point) if size else abs(given.point.objective), (tol, tol)
 
     def sound(residuals: Residuals) -> bool:
         return all(check.passed for check in residuals.checks(scale, *allowed).values())
@@ -143,32 +142,42 @@ def _bounds_from(search: BoundSearch, x: Vector, z: Vector) -> Bounds:
     return search.bounds(Residuals(Point(search.program, search.program.with_roots(x), search.tol), z))
 
 
+def _unit(point: Point) -> float:
+    return min(point.objective_terms, 1.0)
+
+
 def _with_zero(point: Point, bounds: Bounds) -> tuple[float, float, float]:
     """The bounds, and what their gap is measured against if they hold 0. Otherwise that is 0.
 
-    An optimum of 0 has no relative gap, so `tol` is then both absolute and relative to the terms.
+    An optimum of 0 has no relative gap, so `tol` is then both absolute and relative to the terms. Bounds
+    may hide a small optimum, unless an error of `tol` in the best point explains their gap. If it does not,
+    only such an error in the given point is allowed.
     """
-    lower, upper, terms = bounds.lower.value, bounds.upper.value, min(point.objective_terms, 1.0)
-    if lower > _ROUNDING * terms or upper < -_ROUNDING * terms:
+    lower, upper, unit = bounds.lower.value, bounds.upper.value, _unit(point)
+    if lower > ROUNDING * unit or upper < -ROUNDING * unit:
         return lower, upper, 0.0
-    return min(lower, 0.0), max(upper, 0.0), terms
+    lower, upper, tol, zero = min(lower, 0.0), max(upper, 0.0), point.tol, False
+    if bounds.upper.point is not None:
+        best = Point(point.program, bounds.upper.point, tol)
+        zero = upper - lower <= tol * best.written_objective_terms(tol)
+    return lower, upper, min(unit, point.written_objective_terms(1.0 if zero else tol)) or unit
 
 
 def _verdict(point: Point, bounds: Bounds, tol: float) -> tuple[Verdict, str]:
     """The reason is empty where a bound is infinite."""
     program, objective = point.program, point.objective
-    if not point.feasibility.passed:
+    if point.plainly_infeasible:
         return "refuted", "the point violates a constraint"
     if not math.isfinite(objective):
         return "refuted", "the objective is not finite at the point"
     lower, upper, size = _with_zero(point, bounds)
     ends = min(lower, objective), max(upper, objective)
     if ends[1] - ends[0] <= tol * (size or max(map(abs, ends))) < math.inf:
-        return "certified", ""
+        return ("certified", "") if point.feasibility.passed else ("undecided", _SMALL_ROW)
     # Near 0, an objective is wrong only if an error of tol in the point could not explain it.
     slopes = np.abs(program.cost + program.curvature * point.x)
     near = upper if objective > upper else lower
-    scale = max(abs(objective), abs(near), size, float(slopes @ point.sizes) if size else 0.0)
+    scale = max(abs(objective), abs(near), max(_unit(point), float(slopes @ point.sizes)) if size else 0.0)
     if max(objective - upper, lower - objective) > tol * scale + 8 * EPS * point.objective_terms:
         side = "worse" if objective > upper else "better"
         found = "a feasible point reaches" if objective > upper else "no feasible point passes"

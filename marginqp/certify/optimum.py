@@ -125,7 +125,8 @@ class BoundSearch:
         allowed = _AGREEMENT * (point.objective_terms + abs(proved.objective))
         lowest = bounds.lower.value if self.kernel is None else -math.inf  # the source holds only the factor
         highest = self.program.value(proved.x)
-        return proved.feasibility.passed and lowest - allowed <= proved.objective <= highest + allowed
+        within = lowest - allowed <= proved.objective <= highest + allowed
+        return within and math.isfinite(proved.objective) and not proved.plainly_infeasible
 
     def upper(self, x: Vector, goal: float, thorough: bool, zeros: Mask | None = None) -> Bound:
         """`zeros` are entries to hold at 0. With a kernel, the combinations are then held there too."""

@@ -4,12 +4,16 @@ from functools import cached_property
 
 import numpy as np
 
-from marginqp.core.arrays import Vector, ratios
+from marginqp.core.arrays import EPS, Vector, ratios
+from marginqp.declare import cones
 from marginqp.declare.program import ConeProgram
+from marginqp.declare.terms import Terms
 from marginqp.results.certificate import Check
 
 #: Terms below this share of their natural size are taken to be all 0, and set no scale for an error.
 VANISHING = 1e-2
+#: A sum that is this share of its terms cannot be told from 0.
+ROUNDING = 100 * EPS
 
 
 def worst_of(errors: Vector, scales: Vector, tol: float) -> Check:
@@ -42,7 +46,11 @@ class Point:
         program, sizes = self.program, np.abs(self.x)
         bounds, counted = program.bounds, np.ones(len(self.magnitudes))
         counted[bounds.rows] = 0.0  # a generous bound says nothing of the size
-        pulls = program.transposed_times(program.whole_cones(self.magnitudes) * counted, abs)
+        # Nor does the constant of a slack row, so it counts for no more than entries of size 1 would.
+        moving = program.times(np.maximum(sizes, 1.0), abs)
+        slack = program.where(cone=cones.NonNegative) & (self.lowered > 0)
+        terms = np.where(slack, np.minimum(self.magnitudes, 2 * moving), self.magnitudes)
+        pulls = program.transposed_times(program.whole_cones(terms) * counted, abs)
         sizes = np.maximum(ratios(pulls, program.transposed_times(counted, _squared)), sizes)
         if not program.rows.constant.any():  # x = 0 may be optimal, and only the objective can set a unit
             cost, curvature = np.abs(program.cost).max(), program.curvature.max()
@@ -70,18 +78,53 @@ class Point:
         return float(terms) or 1.0  # a constant objective sets no unit
 
     @cached_property
+    def _safe_sizes(self) -> Vector:
+        """`sizes`, but no more than 1, nor than the rows that have a constant allow, unless x itself is."""
+        program = self.program
+        terms = program.whole_cones(program.magnitudes(np.minimum(self.sizes, 1.0)))
+        stated = program.whole_cones(np.abs(program.rows.constant)) > ROUNDING * terms
+        steepness = program.transposed_times(ratios(stated + 0.0, program.whole_cones(self.magnitudes)), abs)
+        steepness = ratios(steepness, program.transposed_times(stated + 0.0, _present))
+        return np.maximum(np.abs(self.x), np.minimum(self.sizes, 1 / np.maximum(steepness, 1.0)))
+
+    def written_objective_terms(self, step: float) -> float:
+        """As `Terms` measures them, for a `step` of each entry's natural size."""
+        values_of = self.program.values_of
+        terms = Terms(values_of(self.x), values_of(self._safe_sizes), step, either_way=True)
+        return float(np.sum(terms.of(self.program.source.objective.expr)))
+
+    @cached_property
     def row_scales(self) -> Vector:
+        """The terms of each row as it was written. Only a row with no constant may borrow a scale."""
+        program, x = self.program, self.x
         if not self.violations.any():
             return np.ones(len(self.violations))
-        scales = self.program.whole_cones(self.magnitudes)
-        if (self.violations > self.tol * scales).any():
-            wider = self.program.whole_cones(self.program.magnitudes(self.sizes))
-            return np.where(scales < VANISHING * wider, wider, scales)
-        return scales
+        scales = program.source_terms(x, np.abs(x), 0.0)
+        if not (self.violations > self.tol * scales).any():
+            return scales
+        own, wider = (program.source_terms(x, sizes, self.tol) for sizes in (np.abs(x), self._safe_sizes))
+        wider = np.where(program.whole_cones(np.abs(program.rows.constant)) > ROUNDING * wider, own, wider)
+        return np.where(scales < VANISHING * wider, wider, scales)
 
     @cached_property
     def feasibility(self) -> Check:
         return worst_of(self.violations, self.row_scales, self.tol)
+
+    @cached_property
+    def plainly_infeasible(self) -> bool:
+        """Whether a violation is too large even with every entry at its natural size."""
+        if self.feasibility.passed:
+            return False
+        # An atom's own variables are as large as a slack row lets them be, and swell the sizes.
+        largest = max(np.abs(value).max(initial=1.0) for value in self.program.values_of(self.x).values())
+        sizes = np.minimum(self.sizes, largest / VANISHING)
+        scales, wider = self.row_scales, self.program.source_terms(self.x, sizes, self.tol)
+        wider = np.where(scales < VANISHING * wider, wider, scales)
+        return not worst_of(self.violations, wider, self.tol).passed
+
+
+def _present(entries: Vector) -> Vector:
+    return (entries != 0).astype(float)
 
 
 def _squared(entries: Vector) -> Vector:

@@ -21,12 +21,13 @@ from marginqp.declare.convexity import text_of
 from marginqp.declare.quadratic import as_squares
 
 _ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds", "symmetric", "PSD", "NSD", "diag", "sparsity")
+_SPECTRAL = (cp.lambda_max, cp.lambda_sum_largest, cp.log_det, cp.tr_inv, cp.von_neumann_entr)
 
 
 class Role(Enum):
     #: One of the problem's own constraints.
     CONSTRAINT = "constraint"
-    #: An attribute of one of its variables, such as nonneg=True.
+    #: An attribute of one of its variables, such as nonneg=True, or the symmetry of an atom's argument.
     ATTRIBUTE = "attribute"
     #: The domain of an atom. Other rows imply it, so no solver is given it.
     DOMAIN = "domain"
@@ -124,6 +125,8 @@ class Lowering:
             if (value := node.value) is None:
                 raise InputError(f"{text_of(node)} has a parameter with no value. Set one.")
             return cp.Constant(value)
+        if getattr(node, "quad_approx", None):
+            raise InputError(f"{text_of(node)} cannot be certified, as CVXPY only approximates it.")
         if not hasattr(node, "numeric"):
             raise InputError(f"{type(node).__name__} cannot be certified. Write it with constraints.")
         squares = isinstance(node, atoms.Sum) and node.shape == () and atoms.is_square(node.args[0])
@@ -139,14 +142,22 @@ class Lowering:
         )
         if defined is None:
             raise InputError(f"{text_of(node)} cannot be certified. Write it with other atoms.")
-        if outer is None and all(arg.is_affine() for arg in node.args):
-            for constraint in atoms.own_domain(node):
-                if isinstance(constraint, cp.constraints.Inequality) and constraint.variables():
-                    self._add(constraint, Role.DOMAIN, node)
+        if outer is None:
+            self._add_domain(node)
         for constraint in defined[1]:
             self._add(constraint, Role.ATOM, self._owner)
         value, self._owner = self.lowered(defined[0]), outer
         return value
+
+    def _add_domain(self, atom: Any) -> None:
+        for constraint in atoms.own_domain(atom):
+            inequality = isinstance(constraint, cp.constraints.Inequality | cp.PSD)
+            if inequality and constraint.variables() and constraint.is_dcp():
+                self._add(constraint, Role.DOMAIN, atom)
+        for matrix in matrix_arguments(atom):
+            if not isinstance(atom, cp.log_det) and not _surely_symmetric(matrix):
+                # Some definitions read only the symmetric part, so these rows are part of ours.
+                self._add(_symmetry(matrix), Role.ATTRIBUTE, atom)
 
     def _variable(self, variable: cp.Variable) -> cp.Variable:
         if variable.id in self._own:
@@ -252,14 +263,30 @@ def _implied(variable: cp.Variable) -> list[cp.Constraint]:
         )
     implied = list(variable.domain)
     if variable.ndim >= 2 and variable.shape[-1] > 1 and {"symmetric", "PSD", "NSD"} & set(given):
-        if variable.ndim == 2:
-            implied.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
-        else:
-            above = np.nonzero(np.triu(np.ones(variable.shape), 1))
-            implied.append(variable[above] == variable[(*above[:-2], above[-1], above[-2])])
+        implied.append(_symmetry(variable))
     if (free := atoms.free_entries(variable)) is not None and not free.all():
         implied.append(variable[~free] == 0)
     return implied
+
+
+def matrix_arguments(atom: Any) -> list[cp.Expression]:
+    """The arguments whose eigenvalues an atom depends on."""
+    if isinstance(atom, cp.MatrixFrac):
+        return atom.args[1:]
+    return atom.args if isinstance(atom, _SPECTRAL) else []
+
+
+def _surely_symmetric(matrix: cp.Expression) -> bool:
+    """A wrap only claims it."""
+    wrapped = any(issubclass(kind, atoms.Wrap) for kind in matrix.atoms())
+    return matrix.shape[-1] == 1 or matrix.is_constant() or (matrix.is_symmetric() and not wrapped)
+
+
+def _symmetry(matrix: cp.Expression) -> cp.Constraint:
+    if matrix.ndim == 2:
+        return cp.upper_tri(matrix) == cp.upper_tri(matrix.T)
+    above = np.nonzero(np.triu(np.ones(matrix.shape), 1))
+    return matrix[above] == matrix[(*above[:-2], above[-1], above[-2])]
 
 
 def _cone_of(constraint: Any, parts: list[cp.Expression]) -> tuple[cones.Cone, list[cp.Expression], Index]:

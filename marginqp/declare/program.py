@@ -5,7 +5,7 @@
 The multipliers z lie in the dual cones, and the Lagrangian is the objective less z.rows(x).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,10 +18,11 @@ from marginqp.core.arrays import Index, Mask, Vector
 from marginqp.core.balls import BallMatrix
 from marginqp.core.errors import InputError
 from marginqp.declare import cones
-from marginqp.declare.affine import Entries, Rows, Tape, flat, scattered
+from marginqp.declare.affine import Entries, Rows, Tape, scattered
 from marginqp.declare.convexity import text_of
-from marginqp.declare.internals import CVXPY_LOCK, AffAtom
+from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.lowering import Block, Lowering, Role, sides
+from marginqp.declare.terms import Terms, evaluated
 
 
 @dataclass(frozen=True)
@@ -231,8 +232,8 @@ class ConeProgram:
         x = scattered(self.size)
         values = {v.id: x[self.places[v.id]].reshape(v.shape) for v in self.lowering.variables}
         seen: dict[int, Any] = {}
-        rows = [block.arranged([_value(side, values, seen) for side in block.sides]) for block in self.blocks]
-        expected = np.concatenate([*rows, np.ravel(_value(self.lowering.objective, values, seen))])
+        rows = [block.arranged([evaluated(side, values, seen) for side in block.sides]) for block in self.blocks]
+        expected = np.concatenate([*rows, np.ravel(evaluated(self.lowering.objective, values, seen))])
         terms = abs(self.constant) + (np.abs(self.cost) + self.curvature).sum()
         apart = np.abs(np.append(self.at(x), self.value(x)) - expected)
         if len(
@@ -254,25 +255,18 @@ class ConeProgram:
         seen: dict[int, Any] = {}
         for block, span in zip(self.blocks, self.spans, strict=True):
             if block.role != Role.ATOM:
-                rows[span] = block.arranged([_value(side, values, seen) for side in sides(block.source)])
-        return self.sense * float(np.sum(_value(self.source.objective.expr, values, seen))), rows
+                rows[span] = block.arranged([evaluated(side, values, seen) for side in sides(block.source)])
+        return self.sense * float(np.sum(evaluated(self.source.objective.expr, values, seen))), rows
+
+    def source_terms(self, x: Vector, sizes: Vector, step: float) -> Vector:
+        """The size of the terms in each cone as it was written, with x's entries counted at `sizes`."""
+        rows, terms = self.magnitudes(sizes), Terms(self.values_of(x), self.values_of(sizes), step)
+        for block, span in zip(self.blocks, self.spans, strict=True):
+            if block.role != Role.ATOM and not all(arg.is_affine() for arg in block.source.args):
+                rows[span] = block.arranged([terms.of(side) for side in sides(block.source)])
+        return self.whole_cones(rows)
 
 
 def _end_to_end(variables: Sequence[cp.Variable]) -> dict[int, slice]:
     ends = np.cumsum([0, *(variable.size for variable in variables)]).tolist()
     return {variable.id: slice(ends[k], ends[k + 1]) for k, variable in enumerate(variables)}
-
-
-def _value(node: Any, values: Mapping[int, Any], seen: dict[int, Any]) -> Any:
-    if isinstance(node, cp.Variable):
-        return values[node.id]
-    if node.is_constant():
-        return node.value
-    if id(node) not in seen:
-        args = [_value(arg, values, seen) for arg in node.args]
-        value = node.numeric(args)
-        if not isinstance(node, AffAtom) and not np.isfinite(value).all():
-            # Just outside the atom's domain, by an amount that the domain's own rows report.
-            value = node.numeric([np.maximum(arg, 0.0) for arg in args])
-        seen[id(node)] = node, flat(value, node.shape).reshape(node.shape)
-    return seen[id(node)][1]
