@@ -82,9 +82,10 @@ class Point:
         """`sizes`, but no more than 1, nor than the rows that have a constant allow, unless x itself is."""
         program = self.program
         terms = program.whole_cones(program.magnitudes(np.minimum(self.sizes, 1.0)))
-        stated = program.whole_cones(np.abs(program.rows.constant)) > ROUNDING * terms
-        steepness = program.transposed_times(ratios(stated + 0.0, program.whole_cones(self.magnitudes)), abs)
-        steepness = ratios(steepness, program.transposed_times(stated + 0.0, _present))
+        stated = (program.whole_cones(np.abs(program.rows.constant)) > ROUNDING * terms).astype(float)
+        # The mean over those rows of an entry's factor, as a share of the row's terms.
+        steepness = program.transposed_times(ratios(stated, program.whole_cones(self.magnitudes)), abs)
+        steepness = ratios(steepness, program.transposed_times(stated, _present))
         return np.maximum(np.abs(self.x), np.minimum(self.sizes, 1 / np.maximum(steepness, 1.0)))
 
     def written_objective_terms(self, step: float) -> float:

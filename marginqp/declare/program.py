@@ -232,7 +232,9 @@ class ConeProgram:
         x = scattered(self.size)
         values = {v.id: x[self.places[v.id]].reshape(v.shape) for v in self.lowering.variables}
         seen: dict[int, Any] = {}
-        rows = [block.arranged([evaluated(side, values, seen) for side in block.sides]) for block in self.blocks]
+        rows = [
+            block.arranged([evaluated(side, values, seen) for side in block.sides]) for block in self.blocks
+        ]
         expected = np.concatenate([*rows, np.ravel(evaluated(self.lowering.objective, values, seen))])
         terms = abs(self.constant) + (np.abs(self.cost) + self.curvature).sum()
         apart = np.abs(np.append(self.at(x), self.value(x)) - expected)

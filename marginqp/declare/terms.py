@@ -63,7 +63,7 @@ class Terms:
         return self._terms[id(node)][1]
 
     def _of_atom(self, atom: Any) -> Any:
-        value, change = evaluated(atom, self.values, self._values), 0.0
+        value, change = evaluated(atom, self.values, self._values), np.zeros(atom.shape)
         if not self.step:
             return value
         args = [evaluated(arg, self.values, self._values) for arg in atom.args]
