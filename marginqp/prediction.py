@@ -17,17 +17,23 @@ from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import counted, listed
 from marginqp.data.kernels import Precomputed
+from marginqp.data.kinds import Kind
 from marginqp.data.reading.held_out import HeldOut, read_held_out
 from marginqp.data.reading.source import refuse_overwrite, require_replaceable
 from marginqp.data.schema import Schema
 from marginqp.results.solution import Solution
 
 _ROWS_SHOWN = 10
+_FIGURES = {
+    Kind.TWO_CLASS: ("accuracy",),
+    Kind.REGRESSION: ("rmse", "mae", "r2"),
+    Kind.ONE_CLASS: ("outlier_share",),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions(Tabular):
-    """A class and a score f(x) for each row of a file that could be used.
+    """A prediction and a score f(x) for each row of a file that could be used.
 
     Attributes
     ----------
@@ -36,12 +42,17 @@ class Predictions(Tabular):
     accuracy, confusion
         Over the rows that have a label of either class, each counted once; None if there are none.
         `confusion[true, predicted]` has class -1 first.
+    rmse, mae, r2
+        For regression, over the rows that have a target. R^2 is None where the targets are all equal.
+    outlier_share
+        For one class, the share of rows that are predicted -1.
     """
 
     path: Path
     classes: NDArray[Any]
     scores: Vector
     held_out: HeldOut
+    kind: Kind
     rows_shown: int = _ROWS_SHOWN
 
     @property
@@ -50,13 +61,15 @@ class Predictions(Tabular):
 
     @property
     def labels(self) -> NDArray[Any]:
-        """The predicted label of each row."""
+        """The predicted label of each row. For regression, f(x)."""
+        if self.kind == Kind.REGRESSION:
+            return self.scores
         return self.classes[(self.scores > 0).astype(int)]
 
     @property
     def confusion(self) -> NDArray[np.intp] | None:
         y = self.held_out.y
-        if y is None or not y.any():
+        if self.kind != Kind.TWO_CLASS or y is None or not y.any():
             return None
         return np.bincount((2 * (y > 0) + (self.scores > 0))[y != 0], minlength=4).reshape(2, 2)
 
@@ -65,12 +78,46 @@ class Predictions(Tabular):
         confusion = self.confusion
         return None if confusion is None else float(confusion.trace() / confusion.sum())
 
+    @property
+    def _errors(self) -> Vector | None:
+        y = self.held_out.y
+        if self.kind != Kind.REGRESSION or y is None or np.isnan(y).all():
+            return None
+        return (self.scores - y)[~np.isnan(y)]
+
+    @property
+    def rmse(self) -> float | None:
+        return None if (errors := self._errors) is None else float(np.sqrt(np.mean(errors**2)))
+
+    @property
+    def mae(self) -> float | None:
+        return None if (errors := self._errors) is None else float(np.abs(errors).mean())
+
+    @property
+    def r2(self) -> float | None:
+        y = self.held_out.y
+        if self.rmse is None or np.nanmin(y) == np.nanmax(y):
+            return None
+        return float(1 - self.rmse**2 / np.nanvar(y))
+
+    @property
+    def outlier_share(self) -> float | None:
+        return float((self.scores <= 0).mean()) if self.kind == Kind.ONE_CLASS else None
+
+    @property
+    def figures(self) -> dict[str, float | None]:
+        """The measures that suit the kind of data, by name."""
+        return {name: getattr(self, name) for name in _FIGURES[self.kind]}
+
     def describe(self) -> str:
         """One line on what was read."""
         y, d = self.held_out.y, self.held_out.X.shape[1]
         parts = [f"{counted(len(self.rows), 'row')}, {counted(d, 'feature')}"]
         if y is None:
-            parts.append("no labels")
+            parts.append("no targets" if self.kind == Kind.REGRESSION else "no labels")
+        elif self.kind == Kind.REGRESSION:
+            if unscored := int(np.isnan(y).sum()):
+                parts.append(f"{counted(unscored, 'row')} without a target, predicted and not counted")
         else:
             negative, positive = listed(self.classes)
             parts.append(
@@ -81,7 +128,7 @@ class Predictions(Tabular):
         return "; ".join([*parts, *self.held_out.notes])
 
     def write_csv(self, path: str | PathLike[str]) -> None:
-        """Write the row number, any ids, the prediction, the score and any true class."""
+        """Write the row number, any ids, the prediction, the score and any true class or target."""
         refuse_overwrite(path, self.path)
         require_replaceable(path, rb"row,(.*,)?prediction,score", "a file of predictions")
         names, columns = self._columns(len(self.rows))
@@ -98,6 +145,8 @@ class Predictions(Tabular):
         columns = [rows.tolist(), *ids, listed(self.labels[:count]), self.scores[:count].tolist()]
         if y is None:
             return names, columns
+        if self.kind == Kind.REGRESSION:
+            return [*names, "target"], [*columns, [None if np.isnan(t) else t for t in y[:count].tolist()]]
         truth = dict(zip((-1, 1, 0), (*map(str, listed(self.classes)), ""), strict=True))
         return [*names, "label"], [*columns, [truth[sign] for sign in y[:count].tolist()]]
 
@@ -117,21 +166,28 @@ class Predictions(Tabular):
                     [(label, *counts) for label, counts in zip(classes, confusion.tolist(), strict=True)],
                 )
             )
+        if (errors := self._errors) is not None:
+            fit = [("RMSE", self.rmse), ("MAE", self.mae), ("R^2", "undefined" if self.r2 is None else self.r2)]
+            tables.append(Table(f"Fit on {self.path.name} ({counted(len(errors), 'row')})", (), fit))
+        if (share := self.outlier_share) is not None:
+            count = int((self.scores <= 0).sum())
+            split = [("outliers (-1)", count), ("inliers (+1)", len(self.rows) - count)]
+            tables.append(Table(f"Outliers in {self.path.name}: {share:.2%}", (), split))
         return tables
 
     def summary(self) -> "Predictions":
-        """The same result, showing the accuracy without the rows."""
+        """The same result, showing the figures without the rows."""
         return replace(self, rows_shown=0)
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"n": len(self.rows), "classes": self.classes, "accuracy": self.accuracy}
+        found = {"n": len(self.rows), "kind": self.kind, "classes": self.classes, **self.figures}
         found = jsonable(found | {"confusion": self.confusion, "notes": self.held_out.notes})
         each = {"rows": self.rows, "predictions": self.labels, "scores": self.scores}
         return found | (jsonable(each) if self.rows_shown else {})
 
     def __repr__(self) -> str:
-        accuracy = "" if self.accuracy is None else f", accuracy={self.accuracy:.4f}"
-        return f"Predictions({counted(len(self.rows), 'row')}{accuracy})"
+        known = "".join(f", {name}={value:.4f}" for name, value in self.figures.items() if value is not None)
+        return f"Predictions({counted(len(self.rows), 'row')}{known})"
 
 
 def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predictions:
@@ -156,5 +212,6 @@ def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predict
     if schema and schema.features and sum(len(feature.means) for feature in schema.features) != d:
         schema = Schema(schema.selection)  # a precomputed kernel takes kernel values, not the features
     kernel = isinstance(classifier.kernel, Precomputed)
-    held_out = read_held_out(Path(path), schema, classes, d, names, options, source, kernel)
-    return Predictions(Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out)
+    kind = solution.data.kind if isinstance(solution, Solution) else solution.kind
+    held_out = read_held_out(Path(path), schema, classes, d, names, options, source, kernel, kind=kind)
+    return Predictions(Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out, kind)

@@ -81,6 +81,13 @@ def wait_until(condition, seconds=240):
     return found
 
 
+def of_kind(data, kind):
+    """The points of a two-class data set, for a formulation of this kind."""
+    if kind == "regression":
+        return mq.Dataset(data.X, data.y + np.sin(np.arange(data.n)), kind=kind)
+    return mq.Dataset(data.X + 2) if kind == "one_class" else data
+
+
 def blobs(n=24, seed=0):
     rng = np.random.default_rng(seed)
     y = np.resize([-1, 1], n)

@@ -19,7 +19,7 @@ import marginqp as mq
 from marginqp.comparison.source import Arrays, problem_source
 from marginqp.formulations import CATALOGUE, dual, hard_margin, hinge, logistic, soft_margin
 from tests import mock_solvers as mocks
-from tests.mock_solvers import blobs
+from tests.mock_solvers import blobs, of_kind
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "_$\\oops{$ \x1b[31m 表"]
 
@@ -113,7 +113,7 @@ def test_a_rescaled_attempt_is_repeated_through_marginqp(capfd):
 
 @pytest.mark.parametrize("formulation", [*(f() for f in CATALOGUE.values()), dual(kernel="rbf")], ids=str)
 def test_source_builds_the_very_same_problem(formulation):
-    problem, arrays, names = formulation.problem(blobs(8)), Arrays(), {}
+    problem, arrays, names = formulation.problem(of_kind(blobs(8), formulation.kind)), Arrays(), {}
     source = problem_source(problem, arrays)
     imports = "import base64, io, fractions, cvxpy as cp, numpy as np, scipy.sparse as sp"
     exec(f"{imports}\n{arrays.loader()}\n{source}", names)
@@ -136,7 +136,7 @@ def highs_optimum(path):
 
 @pytest.mark.parametrize("formulation", [*(f() for f in CATALOGUE.values()), dual(kernel="rbf")], ids=str)
 def test_highs_reads_an_mps_file_back_to_the_same_optimum(formulation, tmp_path):
-    data, path = blobs(16), tmp_path / "problem.mps"
+    data, path = of_kind(blobs(16), formulation.kind), tmp_path / "problem.mps"
     if not (formulation.problem(data).is_qp() or formulation.name == "huber_hinge"):
         with pytest.raises(mq.InputError, match="LP or QP"):
             mq.write_mps(formulation, path, data)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import marginqp as mq
 from marginqp.formulations import CATALOGUE, dual, hard_margin, soft_margin
 from tests.cases import CASES, case_data, case_formulations, data_file
+from tests.mock_solvers import of_kind
 
 STORED = Path(__file__).parent / "stored"
 SCORES_V1 = [-1.0226202814355, -1.0, -1.0, 1.0, 1.0, 2.9725046180374]
@@ -72,7 +73,7 @@ def test_a_loaded_solution_predicts_the_same_and_passes_again(kernel, layout):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_every_built_in_formulation_passes_again(name):
-    data = case_data("textbook")
+    data = of_kind(case_data("textbook"), CATALOGUE[name].kind)
     solution = mq.solve(CATALOGUE[name], data)
     saved = reloaded(solution)
     assert saved.status == solution.status == "optimal"

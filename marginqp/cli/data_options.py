@@ -1,5 +1,6 @@
 """The options that say which data to read."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,7 +26,7 @@ def _form(help: str, *flags: str, metavar: str | None = None) -> Any:
 class FileOptions:
     """What applies to any file, for training or not."""
 
-    label: Annotated[str | None, _data("The label column: a name, or a position from 0.", "COLUMN")] = None
+    label: Annotated[str | None, _data("The label or target: a name, or a position from 0.", "COLUMN")] = None
     missing: Annotated[str | None, _data("Drop rows with missing cells, or fill in.", "drop|mean")] = None
     na: Annotated[list[str] | None, _data("A cell that means missing, in place of ? and NA.", "TEXT")] = None
     format: Annotated[str | None, _form("csv, libsvm, arff, mat, npz or parquet.")] = None
@@ -48,24 +49,35 @@ class ReadOptions(FileOptions):
     keep: Annotated[list[str] | None, _data("Columns to use although they look like ids.", "COLUMN")] = None
     text: Annotated[str | None, _data("What to do with text columns.", "drop|one-hot")] = None
     weights: Annotated[str | None, _data("The column of row weights.", "COLUMN")] = None
+    extra: Annotated[list[str] | None, _data("Side data, or NAME=COLUMN,... to name it.", "COLUMN")] = None
     scale: Annotated[bool, Option("--scale", help="Standardise the features.", rich_help_panel="Data")] = (
         False
     )
 
-    def read(self, file: Path | None) -> "Dataset":
+    def read(self, file: Path | None, kind: str = "two_class") -> "Dataset":
         """The file's data, or the demo data without one. Says what was read."""
         from marginqp.data.reading.units import units_hint
 
         if file is not None:
-            data = mq.read(file, **self.given())
+            data = mq.read(file, kind=kind, **self.given())
         elif needless := [name for name in self.given() if name != "scale"]:
             raise mq.InputError(f"--{needless[0].replace('_', '-')} applies to a data file. Name one.")
         else:
-            data = mq.demo_data().standardized() if self.scale else mq.demo_data()
-        note(f"{file or 'wine (UCI, as shipped with scikit-learn)'}: {data.describe()}")
+            data = mq.demo_data(kind).standardized() if self.scale else mq.demo_data(kind)
+        demo = "diabetes (" if kind == "regression" else "wine (UCI, "
+        note(f"{file or demo + 'as shipped with scikit-learn)'}: {data.describe()}")
         if hint := units_hint(data):
             note(f"note: {hint}")
         return data
+
+
+def common_kind(formulations: Iterable[Any]) -> str:
+    """How a file is to be read for these formulations."""
+    by_kind = {formulation.kind: formulation.name for formulation in formulations}
+    if len(by_kind) > 1:
+        each = " and ".join(f"{name} is for {kind.words}" for kind, name in by_kind.items())
+        raise mq.InputError(f"A file is read one way, and {each}. Run them separately.")
+    return next(iter(by_kind), "two_class")
 
 
 _FORMATS = "CSV, TSV, LIBSVM, ARFF, MATLAB, npz or Parquet, compressed or not"

@@ -49,4 +49,5 @@ class OutputOptions:
         source = solution.data.source
         scored = mq.predict(solution, self.test, encoding=source and source.encoding)
         note(f"{self.test}: {scored.describe()}")
-        return [("test", scored if scored.accuracy is None else scored.summary())]
+        measured = any(value is not None for value in scored.figures.values())
+        return [("test", scored.summary() if measured else scored)]

@@ -25,6 +25,8 @@ from marginqp.comparison.result import Comparison
 from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Ending
 from marginqp.comparison.suites import suite, usual_formulations
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
+from marginqp.formulations import CATALOGUE
 from marginqp.declare.parameters import TOLERANCES, Range
 
 
@@ -51,7 +53,8 @@ def compare(
     Parameters
     ----------
     formulations
-        A list, or {name: formulation}. By default the slack, hinge and dual forms of the soft margin.
+        A list, or {name: formulation}. By default the slack, hinge and dual forms of the soft margin, or for
+        other kinds of data `svr` or `one_class` with its dual.
     datasets
         {name: Dataset}, or the name of a built-in suite, which `seed` varies.
     backends
@@ -76,8 +79,12 @@ def compare(
     if isinstance(datasets, str):
         Range(0, math.inf, "[)").check("seed", seed)
         datasets, usual = suite(datasets).datasets(int(seed)), suite(datasets).formulations()
+    datasets = named_datasets(datasets)
+    kinds = {data.kind for data in datasets.values()}
+    if Kind.TWO_CLASS not in kinds:
+        usual = [CATALOGUE[kind.example + form]() for kind in sorted(kinds) for form in ("", "_dual")]
     grid = Grid(
-        named_datasets(datasets),
+        datasets,
         named_formulations(usual if formulations is None else formulations),
         named_solvers(default_backends() if backends is None else backends, modes),
         _accuracies(accuracies),

@@ -12,6 +12,7 @@ import numpy as np
 from marginqp.backends.base import Backend, Request
 from marginqp.core.arrays import Matrix, dense
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
@@ -30,7 +31,7 @@ def hinge_price(task: Task) -> float | None:
 
 def is_textbook(task: Task) -> bool:
     """Whether each row has one loss of its margin, and there is an intercept exactly if one was asked for."""
-    composite = task.composite
+    composite = task.composite if task.sample.data.kind == Kind.TWO_CLASS else None
     return composite is not None and composite.plain and len(composite.cost) == task.sample.intercept
 
 

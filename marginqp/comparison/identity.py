@@ -18,6 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.data.dataset import Dataset
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None), np.generic, PurePath)
@@ -46,7 +47,9 @@ def _hash(value: Any, known: dict[int, tuple[Any, bytes]]) -> bytes:
 
 def _members(value: Any) -> list[Any]:
     if isinstance(value, Dataset):
-        return [value.features, value.y, value.weights]
+        # Plain data of two classes keeps the digest that saved runs hold.
+        plain = value.kind == Kind.TWO_CLASS and not value.extra
+        return [value.features, value.y, value.weights, *([] if plain else [str(value.kind), value.extra])]
     if sp.issparse(value):
         rows = value.tocsr()
         return [rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)]

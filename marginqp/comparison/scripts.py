@@ -17,6 +17,7 @@ from marginqp.comparison.rows import Ending, Row
 from marginqp.comparison.source import Arrays, problem_source
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
+from marginqp.data.kinds import Kind
 from marginqp.data.kernels import RBF, Linear, Polynomial
 from marginqp.declare.formulation import Formulation, Task
 from marginqp.formulations import CATALOGUE
@@ -124,7 +125,7 @@ def _with_marginqp(
     stoppable = named and (not isinstance(backend, CvxpyBackend) or backend.settings.time_limit)
     limit = arrays.source(job.limits.seconds) if stoppable else None
     lines = [
-        f"data = mq.Dataset({', '.join(map(arrays.source, (data.features, data.y, data.weights)))})",
+        _dataset(data, arrays),
         _formulation(formulation, arrays),
         f"backend = {backend.name!r}" if named else _pickled("backend", backend),
         f"solution = mq.solve(formulation, data, backend, tol={job.blank.tol!r}, time_limit={limit})",
@@ -132,6 +133,16 @@ def _with_marginqp(
         'print("status:", solution.claimed_status, "| objective:", solution.objective)',
     ]
     return "\n".join(lines)
+
+
+def _dataset(data: Dataset, arrays: Arrays) -> str:
+    y = "None" if data.kind == Kind.ONE_CLASS else arrays.source(data.y)
+    given = f"{arrays.source(data.features)}, {y}, {arrays.source(data.weights)}"
+    given += f', kind="{data.kind}"' * (data.kind != Kind.TWO_CLASS)
+    if not data.extra:
+        return f"data = mq.Dataset({given})"
+    # Side data may be text or objects.
+    return f"{_pickled('extra', dict(data.extra))}\ndata = mq.Dataset({given}, extra=extra)"
 
 
 def _formulation(formulation: Formulation, arrays: Arrays) -> str:

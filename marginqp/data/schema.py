@@ -26,8 +26,17 @@ class Feature(Field):
 
 
 @dataclass(frozen=True)
+class SideField(Field):
+    #: Its name in the data set's `extra`. Columns that share one form a matrix.
+    key: str = ""
+
+
+@dataclass(frozen=True)
 class Selection:
-    """The labels that form each class. A class with none listed is all the rest."""
+    """The labels that form each class. A class with none listed is all the rest.
+
+    Data that is not of two classes lists none in either.
+    """
 
     positive: tuple[str, ...]
     negative: tuple[str, ...]
@@ -47,6 +56,7 @@ class Schema:
     missing: Missing = "error"
     na: tuple[str, ...] | None = None
     zero_based: bool | None = None
+    extra: tuple[SideField, ...] = ()
 
     @property
     def is_kernel(self) -> bool:

@@ -28,6 +28,7 @@ def witness(
         Two columns, by name or position, to draw over instead of the principal components.
     """
     style.require_solution(solution)
+    solution.data.require_two_classes("The picture of a witness")
     if not isinstance(solution.witness, HullWitness):
         raise InputError(
             f"{solution.formulation} is '{solution.status}', and only a 'not_separable' solution has a hull "

@@ -40,6 +40,7 @@ def losses(solution: Solution | None = None, ax: Axes | None = None) -> Axes:
     margins = np.array([-2.0, 3.0])
     if solution is not None:
         style.require_solution(solution, "classifier", "alpha")
+        solution.data.require_two_classes("The picture of losses")
         margins = margins_of(solution)
     ax = style.axes(ax)
     m = np.union1d(np.linspace(min(margins.min(), -2) - 0.2, max(margins.max(), 3) + 0.2, 600), [0.0, 1.0])
@@ -77,6 +78,7 @@ def losses(solution: Solution | None = None, ax: Axes | None = None) -> Axes:
 def slackness(solution: Solution, ax: Axes | None = None) -> Axes:
     """Each row's multiplier against its margin. Complementary slackness puts every row on one curve."""
     style.require_solution(solution, "classifier", "alpha")
+    solution.data.require_two_classes("The picture of slackness")
     assert solution.alpha is not None
     sample, composite, margins = solution.sample, solution.composite, margins_of(solution)
     alpha, name = solution.alpha[sample.rows], "multiplier alpha"

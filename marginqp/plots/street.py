@@ -11,8 +11,9 @@ from matplotlib.colors import to_rgba
 from scipy.spatial import KDTree
 
 from marginqp.core.arrays import Dense, Mask, Vector
-from marginqp.core.errors import InputError, TooLargeError
-from marginqp.plots import style, views
+from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
+from marginqp.plots import fits, style, views
 from marginqp.plots.hulls import witness
 from marginqp.plots.multipliers import margins_of, street_level
 from marginqp.plots.style import CROWD, GREY, INK, key
@@ -21,8 +22,6 @@ from marginqp.results.solution import Solution
 from marginqp.results.witness import HullWitness
 
 _GRID = 160
-#: Each point of a slice's grid is a full row of features.
-_MOST_SLICED = 10_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,9 @@ def boundary(
     Above two dimensions the picture is a projection, which it names, and in which every row keeps its
     true side and margin. A solution that is `not_separable` is drawn as its witness.
 
+    For one class it is the contour f = 0. For regression it is the fit over the only feature, or else the
+    fitted values against the targets.
+
     Parameters
     ----------
     features
@@ -55,6 +57,9 @@ def boundary(
     if isinstance(solution.witness, HullWitness):
         return witness(solution, ax, features=features, title=title)
     style.require_solution(solution, "classifier")
+    if solution.data.kind != Kind.TWO_CLASS:
+        draw = fits.fit if solution.data.kind == Kind.REGRESSION else fits.region
+        return draw(solution, margins_of(solution), ax, features, title)
     sample, margins, level = solution.sample, margins_of(solution), street_level(solution)
     scores = margins * sample.y
     flat = np.ptp(scores) <= 1e-12 + 1e-7 * np.abs(scores).max()
@@ -114,10 +119,9 @@ def _scene(solution: Solution, scores: Vector, features: Any, flat: bool) -> _Sc
     d, drawable = sample.data.d, views.has_coordinates(sample)
     if features is not None or (drawable and d == 2):
         columns = [0, 1] if features is None else views.chosen_columns(sample, features)
-        note = f"rows projected on a slice with the other {d - 2:,} features at their means"
-        view = views.column_view(sample, columns, note if d > 2 else "")
+        view = views.slice_view(sample, columns)
         gradient = None if w is None else w[columns]
-        return _Scene(view, _slice(solution, columns), gradient, faithful=d == 2)
+        return _Scene(view, views.slice_field(solution, columns), gradient, faithful=d == 2)
     if flat:
         return _Scene(views.data_view(sample), f)
     if drawable and d == 1:
@@ -127,26 +131,6 @@ def _scene(solution: Solution, scores: Vector, features: Any, flat: bool) -> _Sc
     w = sample.inner_plane(w, None)[0]
     gradient = np.array([1.0 if w is None else np.linalg.norm(w), 0.0])
     return _Scene(views.score_view(sample, scores, w), lambda xy: xy @ gradient, gradient)
-
-
-def _slice(solution: Solution, columns: list[int]) -> Callable[[Dense], Vector]:
-    """f over two columns, with the others at their means."""
-    sample = solution.sample
-    if not sample.linear and sample.data.d > _MOST_SLICED:
-        raise TooLargeError(
-            f"The data has {sample.data.d:,} features, and the limit for a slice of a kernel classifier is "
-            f"{_MOST_SLICED:,}. Drop features= (--plot-features) for a projection."
-        )
-    centre = (sample.weights / sample.weights.sum()) @ views.user_rows(sample)
-
-    def batch(xy: Dense) -> Vector:
-        points = np.tile(centre, (len(xy), 1))
-        points[:, columns] = xy
-        return solution.decision_function(points)
-
-    return lambda xy: np.concatenate(
-        [batch(part) for part in np.array_split(xy, min(len(xy), 1 + len(xy) * len(centre) // 2**22))]
-    )
 
 
 def _draw_street(ax: Axes, scene: _Scene, corners: Dense, level: float) -> dict[float, Dense]:

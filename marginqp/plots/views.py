@@ -1,5 +1,6 @@
 """Where the rows of a data set fall on a sheet of paper."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +8,16 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from marginqp.core.arrays import Dense, Matrix, Vector, dense, is_dense
-from marginqp.core.errors import InputError
+from marginqp.core.errors import InputError, TooLargeError
 from marginqp.data.kernels import Precomputed
 from marginqp.data.sample import Sample
 from marginqp.plots.style import short
+from marginqp.results.solution import Solution
 
 #: The largest ratio of two ranges that are still drawn to one scale.
 _TO_SCALE = 4
+#: Each point of a slice's grid is a full row of features.
+_MOST_SLICED = 10_000
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,32 @@ def chosen_columns(sample: Sample, features: Any) -> list[int]:
 def column_view(sample: Sample, columns: list[int], note: str = "") -> View:
     x, y = (column_name(sample, column) for column in columns)
     return View(dense(user_rows(sample)[:, columns]), x, y, note, euclidean=sample.data.scaling is None)
+
+
+def slice_view(sample: Sample, columns: list[int]) -> View:
+    others = sample.data.d - 2
+    note = f"rows projected on a slice with the other {others:,} features at their means"
+    return column_view(sample, columns, note if others else "")
+
+
+def slice_field(solution: Solution, columns: list[int]) -> Callable[[Dense], Vector]:
+    """f over two columns, with the others at their means."""
+    sample = solution.sample
+    if not sample.linear and sample.data.d > _MOST_SLICED:
+        raise TooLargeError(
+            f"The data has {sample.data.d:,} features, and the limit for a slice of a kernel classifier is "
+            f"{_MOST_SLICED:,}. Drop features= (--plot-features) for a projection."
+        )
+    centre = (sample.weights / sample.weights.sum()) @ user_rows(sample)
+
+    def batch(xy: Dense) -> Vector:
+        points = np.tile(centre, (len(xy), 1))
+        points[:, columns] = xy
+        return solution.decision_function(points)
+
+    return lambda xy: np.concatenate(
+        [batch(part) for part in np.array_split(xy, min(len(xy), 1 + len(xy) * len(centre) // 2**22))]
+    )
 
 
 def data_view(sample: Sample) -> View:

@@ -1,6 +1,7 @@
 """The file format. Every later release must go on reading every version.
 
-Version 1 has no `w`, `label_type` or `repair`, and its `b` is for the standardised features.
+Version 1 is for two classes. It has no `kind`, `w`, `label_type`, `repair` or side columns, and its `b` is
+for the standardised features.
 """
 
 import math
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 from marginqp.core.arrays import Matrix, dense, is_dense
 from marginqp.core.errors import require_memory
 from marginqp.data.dataset import MAX_FEATURES
+from marginqp.data.kinds import Kind
 from marginqp.data.schema import Schema
 from marginqp.results.solution import Status
 from marginqp.storage.labels import restored_labels
@@ -129,7 +131,9 @@ class Document(_Part):
     certificate: dict[str, JsonValue]
     n: int
     d: int
-    classes: tuple[bool | int | float | str, bool | int | float | str]
+    kind: Kind = Kind.TWO_CLASS
+    #: Two, or none for regression.
+    classes: tuple[bool | int | float | str, ...]
     #: For labels of a type that JSON lacks.
     label_type: str | None = None
     feature_names: tuple[str, ...] | None
@@ -162,6 +166,8 @@ class Document(_Part):
 
     @model_validator(mode="after")
     def _labels_parse(self) -> Self:
+        if len(self.classes) != (0 if self.kind == Kind.REGRESSION else 2):
+            raise ValueError(f"there are {len(self.classes)} classes for {self.kind.words}")
         restored_labels(self.classes, self.label_type)
         return self
 
@@ -175,6 +181,8 @@ class Document(_Part):
                 raise ValueError(f"the columns do not make {self.d} features")
             if not all(0 <= field.position < schema.width for field in fields):
                 raise ValueError("a column lies outside the table")
-        if schema and not (schema.selection.positive or schema.selection.negative):
+        if schema and any(field.position < 0 for field in schema.extra):
+            raise ValueError("a column lies outside the table")
+        if schema and self.kind == Kind.TWO_CLASS and not (schema.selection.positive or schema.selection.negative):
             raise ValueError("neither class has a label")
         return self

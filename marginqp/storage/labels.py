@@ -22,7 +22,7 @@ def stored_labels(classes: NDArray[Any]) -> tuple[Any, str | None]:
         return classes.astype(str if classes.dtype.kind == "M" else np.int64).tolist(), classes.dtype.name
     labels = [label.decode() if isinstance(label, bytes) else label for label in classes.tolist()]
     for name, kind in _TYPES.items():
-        if all(isinstance(label, kind) for label in labels):
+        if labels and all(isinstance(label, kind) for label in labels):
             return [TypeAdapter(kind).dump_python(label, mode="json") for label in labels], name
     return jsonable(labels), None
 

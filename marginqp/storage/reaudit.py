@@ -12,6 +12,7 @@ from marginqp.core.arrays import Vector, dense, first_equal_row
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
+from marginqp.data.kinds import Kind
 from marginqp.data.reading.held_out import read_held_out
 from marginqp.data.sample import Sample, shifted
 from marginqp.data.schema import Source
@@ -50,27 +51,37 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
         data = _from_file(saved, Path(data), options)
     elif not isinstance(data, Dataset) or options:
         raise InputError("Give the training data as a Dataset, or as a path with any options for reading it.")
+    if data.kind != saved.kind:
+        raise InputError(
+            f"The solution is for {saved.kind.words}, and this data is for {data.kind.words}. "
+            f"Pass {saved.kind.call}."
+        )
     if (data.n, data.d) != (document.n, document.d):
         raise InputError(
             f"The solution was fitted on {document.n:,} x {document.d:,}, and this data is {data.n:,} x "
             f"{data.d:,}. Give the training data."
         )
-    if data.classes.tolist() == saved.classes.tolist()[::-1]:
+    if data.kind == Kind.TWO_CLASS and data.classes.tolist() == saved.classes.tolist()[::-1]:
         data = data.replace(positive=saved.classes[1])
     return data.unscaled() if saved.scaling is None else data.standardized(saved.scaling)
 
 
 def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
     classes, names = saved.classes, saved.document.feature_names
-    rows = read_held_out(path, saved.schema, classes, saved.document.d, names, options)
-    if rows.y is None:
+    kind, d = saved.kind, saved.document.d
+    rows = read_held_out(path, saved.schema, classes, d, names, options, kind=kind, training=True)
+    used, y, positive = np.arange(len(rows.rows)), None, None
+    if kind != Kind.ONE_CLASS and rows.y is None:
         raise InputError(f"{path} has no labels. Give the training file, or name its label with --label.")
-    used = np.flatnonzero(rows.y)
-    labels, weights = (
-        classes[(rows.y[used] > 0).astype(int)],
-        None if rows.weights is None else rows.weights[used],
-    )
-    data = Dataset(rows.X[used], labels, weights, feature_names=names, positive=classes[1])
+    if kind == Kind.TWO_CLASS:
+        used = np.flatnonzero(rows.y)
+        y, positive = classes[(rows.y[used] > 0).astype(int)], classes[1]
+    elif kind == Kind.REGRESSION:
+        used = np.flatnonzero(~np.isnan(rows.y))
+        y = rows.y[used]
+    weights = None if rows.weights is None else rows.weights[used]
+    extra = {name: values[used] for name, values in rows.extra.items()}
+    data = Dataset(rows.X[used], y, weights, kind=kind, extra=extra, feature_names=names, positive=positive)
     data.source = Source(path.resolve(), saved.schema, tuple(rows.notes)) if saved.schema else None
     return data
 

@@ -28,6 +28,7 @@ from marginqp.data.kernels import (
     named_kernel,
     with_gamma,
 )
+from marginqp.data.kinds import Kind
 from marginqp.data.reading.source import contents, require_replaceable
 from marginqp.data.scaling import Scaling
 from marginqp.data.schema import Schema
@@ -76,8 +77,12 @@ class SavedSolution(Tabular):
         )
 
     @property
+    def kind(self) -> Kind:
+        return self.document.kind
+
+    @property
     def classes(self) -> NDArray[Any]:
-        """The user's labels for -1 and +1."""
+        """The user's labels for -1 and +1. Regression has none."""
         return restored_labels(self.document.classes, self.document.label_type)
 
     @cached_property
@@ -118,7 +123,7 @@ class SavedSolution(Tabular):
         return self._classifier().decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own label for each row of X."""
+        """The user's own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
         return self._classifier().predict(X)
 
     def audit(self, data: Any, formulation: Any = None, tol: float = 1e-8, **options: Any) -> "Grade":
@@ -244,6 +249,7 @@ def _document(solution: Solution) -> Document:
         certificate=solution.certificate.to_dict(),
         n=data.n,
         d=data.d,
+        kind=data.kind,
         classes=classes,
         label_type=label_type,
         feature_names=data.feature_names,

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import marginqp as mq
-from marginqp.cli.data_options import OptionalDataFile, ReadOptions
+from marginqp.cli.data_options import OptionalDataFile, ReadOptions, common_kind
 from marginqp.cli.model_options import FormulationNames, ModelOptions, Penalty, TimeLimit, Tolerance, listed
 from marginqp.cli.runner import Outcome
 from marginqp.cli.terminal import note
@@ -24,15 +24,21 @@ def command(
     """Solve the formulations on several backends, and show that they agree.
 
     Without -f: the soft margin, hinge and dual; the hard margin and maximin; and the logistic pair.
+    One built-in formulation is checked against its dual.
     """
+    from marginqp.formulations import CATALOGUE
+
     backends = listed(backend) or None
     if formulation:
-        problems = [model.formulation(name, C) for name in listed(formulation)]
+        names = listed(formulation)
+        if len(names) == 1 and (dual := names[0].replace("-", "_") + "_dual") in CATALOGUE:
+            names.append(dual)
+        problems = [model.formulation(name, C) for name in names]
         if len(problems) == 1:
             note(
                 "One formulation is compared only with itself. To test a derivation, add its source with -f."
             )
-        report = mq.crosscheck(problems, reading.read(file), backends, tol, time_limit)
+        report = mq.crosscheck(problems, reading.read(file, common_kind(problems)), backends, tol, time_limit)
     else:
         soft = model.formulation("soft_margin", C)
         problem = soft.parameters["C"], soft.kernel, soft.intercept

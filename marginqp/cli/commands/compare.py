@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import marginqp as mq
-from marginqp.cli.data_options import ReadOptions
+from marginqp.cli.data_options import ReadOptions, common_kind
 from marginqp.cli.model_options import FormulationNames, ModelOptions, Penalties, listed, numbers
 from marginqp.cli.runner import Outcome
 from marginqp.cli.terminal import note
@@ -146,10 +146,12 @@ def _compared(
     files: list[Path] | None,
 ) -> "Comparison":
     chosen: dict[str, Any] = {"accuracies": numbers("--accuracy", grid.accuracy), "modes": listed(grid.mode)}
+    formulations = grid.formulations(model)
+    kind = common_kind(formulations or ())
     try:
         return mq.compare(
-            grid.formulations(model),
-            {str(file): reading.read(file) for file in files} if files else grid.suite or "quick",
+            formulations,
+            {str(file): reading.read(file, kind) for file in files} if files else grid.suite or "quick",
             listed(grid.backend) or None,
             running.time_limit,
             running.scheduler,

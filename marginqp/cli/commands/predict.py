@@ -17,7 +17,7 @@ def command(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write every prediction as CSV.")
     ] = None,
 ) -> Outcome:
-    """Apply a saved solution to a file, and give the accuracy if the file has labels."""
+    """Apply a saved solution to a file, and measure the fit if the file has labels or targets."""
     saved = mq.load(solution)
     predictions = mq.predict(saved, file, **reading.given())
     note(f"{file}: {predictions.describe()}")

@@ -29,6 +29,7 @@ def command(
 ) -> Outcome:
     """Solve one formulation, and print the solution with its certificate."""
     problem = model.formulation(formulation, C)
-    solution = mq.solve(problem, reading.read(file), backend, tol, time_limit, history=plot.needs_history)
+    data = reading.read(file, problem.kind)
+    solution = mq.solve(problem, data, backend, tol, time_limit, history=plot.needs_history)
     extras = [extra for options in (output, proof, plot) for extra in options.extras(solution)]
     return Outcome(solution, solution.status.certified, extras)

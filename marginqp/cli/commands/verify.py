@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import marginqp as mq
-from marginqp.cli.data_options import ReadOptions
+from marginqp.cli.data_options import ReadOptions, common_kind
 from marginqp.cli.model_options import ModelOptions, Penalties
 from marginqp.cli.runner import Outcome
 
@@ -47,9 +47,23 @@ def command(
         raise mq.InputError("The options for reading apply to a data file. Name one with --data.")
     options: dict[str, Any] = {"seed": seed, "instances": instances, "weighted": weighted}
     options |= {"maker": maker, "width": width, "time_limit": time_limit}
-    options["data"] = [reading.read(path) for path in data or ()]
+    options["data"] = []
+    if data:
+        kind = _kind(file, names)
+        options["data"] = [reading.read(path, kind) for path in data]
     result = verify_file(file, *names, objective=objective, grid=_grid(model, C), **options)
     return Outcome(result, result.passed)
+
+
+def _kind(file: str | None, names: list[str]) -> str:
+    """That of the named formulations, or else of all those in the file."""
+    from marginqp.formulations import CATALOGUE, families_in, load_file, lookup
+
+    if file is None:
+        return common_kind(map(lookup, names))
+    own = families_in(load_file(file))
+    known = CATALOGUE | own
+    return common_kind([known[name] for name in names if name in known] or own.values())
 
 
 def _grid(model: ModelOptions, C: list[str] | None) -> dict[str, Any]:

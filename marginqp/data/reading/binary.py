@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import as_matrix
+from marginqp.data.kinds import Kind
 from marginqp.data.reading.cells import as_numpy, coded_column
 from marginqp.data.reading.matlab import matlab_arrays
 from marginqp.data.reading.options import Options
@@ -97,14 +98,16 @@ def _sheet(X: Any, arrays: dict[str, Any], options: Options) -> Sheet:
         return None if name is None else _array_column((name, position), vectors.pop(name), options)
 
     weights = vector(_key(vectors, options.weights, ("weights", "sample_weight")), d + 1)
+    asked = {part for given in options.extra for part in str(given).rpartition("=")[2].split(",")}
+    side = {name: _array_column((name, d + 2), vectors.pop(name), options) for name in asked & set(vectors)}
     key = _key(vectors, options.label, LABEL_NAMES)
-    if key is None and options.label is None:
+    if key is None and options.label is None and options.kind != Kind.ONE_CLASS:
         key = next(iter(vectors)) if len(vectors) == 1 else None
         odd = [name for name in arrays if name.casefold() in LABEL_NAMES]
         if key is None and (vectors or odd):
             shapes = listed(f"{name} {array.shape}" for name, array in arrays.items())
             raise InputError(f"It holds {shapes}. Name an array of {n} labels with --label.")
-    sheet = Sheet(n, label=vector(key, d), weights=weights)
+    sheet = Sheet(n, label=vector(key, d), weights=weights, arrays=side)
     sheet.notes += [f"left out: the array {name!r}" for name in vectors]
     if sp.issparse(X):
         sheet.matrix = X

@@ -9,6 +9,7 @@ import numpy as np
 from marginqp.core.arrays import Dense, Index, Mask, Vector
 from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.data.dataset import MAX_MAGNITUDE, counted
+from marginqp.data.kinds import Kind
 from marginqp.data.reading.cells import coded_column
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.roles import counts_rows, is_id, may_be_id
@@ -22,11 +23,11 @@ def usable_columns(sheet: Sheet, taken: Sequence[Column | None], options: Option
     """The columns that may be features or the label. Notes those that are left out."""
     dropped, kept = set(sheet.find_all(options.drop, "--drop")), set(sheet.find_all(options.keep, "--keep"))
     if clash := next((column for column in taken if column in dropped), None):
-        raise InputError(f"--drop names {clash}, which is the label or the weights. Leave it in.")
+        raise InputError(f"--drop names {clash}, which is the label, the weights or side data. Leave it in.")
     rest = [column for column in sheet.columns if column not in taken]
     reasons = {column: "--drop" for column in rest if column in dropped}
     # A lone feature that happens to count upwards is still the feature.
-    lone = len(rest) <= 1 + (taken[0] is None)
+    lone = len(rest) <= 1 + (taken[0] is None and options.kind != Kind.ONE_CLASS)
     for column in rest:
         if column in dropped or column in kept:
             continue

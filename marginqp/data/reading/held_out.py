@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from marginqp.core.arrays import Index, Matrix, Vector
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import counted
+from marginqp.data.kinds import Kind
 from marginqp.data.reading import features
 from marginqp.data.reading.cells import tidy
 from marginqp.data.reading.formats import about, open_sheet
@@ -20,6 +21,8 @@ from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import FILE_OPTIONS, Options, Precedent
 from marginqp.data.reading.roles import is_id
 from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.side_data import SideColumns, side_data
+from marginqp.data.reading.targets import named_targets, require_numbers
 from marginqp.data.schema import Feature, Schema, Selection, Source
 
 #: With fewer rows, a feature may hold only label-like values by chance.
@@ -33,11 +36,13 @@ class HeldOut:
     X: Matrix
     #: Their numbers among the file's rows of data, from 0.
     rows: Index
-    #: +1 or -1, and 0 for a row with no label of either class. None if the file has no labels.
+    #: +1 or -1, and 0 for a row with no label of either class. For regression the target, or NaN. None
+    #: if the file has no labels, and for one class.
     y: Any
     weights: Vector | None
     ids: Sequence[Column]
     notes: Sequence[str]
+    extra: Mapping[str, Any]
 
 
 def read_held_out(
@@ -49,15 +54,22 @@ def read_held_out(
     given: Mapping[str, Any],
     source: Source | None = None,
     kernel: bool = False,
+    *,
+    kind: Kind,
+    training: bool = False,
 ) -> HeldOut:
     """`classes`, `d` and `names` stand in for whatever the schema lacks. `given` holds the user's options.
 
-    With `kernel`, the rows are values of a precomputed kernel.
+    With `kernel`, the rows are values of a precomputed kernel. With `training`, this is the training file
+    again, whose side data is read too.
     """
     if unknown := [name for name in given if name not in FILE_OPTIONS]:
         raise InputError(f"{unknown[0]} is not an option for new rows. They are {', '.join(FILE_OPTIONS)}.")
-    negative, positive = classes.tolist()
-    schema, options = schema or Schema(Selection((str(positive),), (str(negative),))), Options(**given)
+    if schema is None and kind == Kind.TWO_CLASS:
+        negative, positive = classes.tolist()
+        schema = Schema(Selection((str(positive),), (str(negative),)))
+    schema = schema or Schema(Selection((), ()))
+    options = Options(**given, kind=kind, extra=[field.name for field in schema.extra if field.name])
     serials = [feature.position for feature in schema.features] if schema.is_kernel else None
     if serials or (kernel and not schema.features):
         # Index 0 may hold serial numbers, whatever the training file had.
@@ -78,11 +90,12 @@ def read_held_out(
     )
     with about(path):
         sheet = open_sheet(path, options, precedent)
+        side = _side_columns(sheet, schema) if training else []
         if sheet.matrix is None:
             wanted = schema.features or [
                 Feature(names[at] if names else None, at, (np.nan,)) for at in range(d)
             ]
-            return _from_table(sheet, schema, wanted, options)
+            return _from_table(sheet, schema, wanted, options, side)
         X: Any = sheet.matrix
         if serials and sheet.zero_based:
             X = kernel_values(X, serials)
@@ -92,9 +105,28 @@ def read_held_out(
             X = _with_width(sheet, X, d)
         if precedent.kernel and FROM_ZERO in sheet.notes:
             sheet.notes.remove(FROM_ZERO)
-        rows = np.arange(sheet.rows)
+        needed = [column for _, column in side]
+        rows = np.flatnonzero(features.complete_rows(sheet, needed, [], np.ones(sheet.rows, bool), "drop")[0])
+        y = _outcomes(sheet, sheet.label, schema, kind)
+        if kind == Kind.REGRESSION and not training and y is not None and not y.any():
+            sheet.notes.append("left out: 0 in place of the targets")
+            y = None
         weights = features.weights_of(sheet, sheet.weights, rows)
-        return HeldOut(X, rows, _signs(sheet, sheet.label, schema), weights, (), sheet.notes)
+        if len(rows) < sheet.rows:
+            X, y = X[rows], None if y is None else y[rows]
+        return HeldOut(X, rows, y, weights, (), sheet.notes, side_data(side, rows))
+
+
+def _side_columns(sheet: Sheet, schema: Schema) -> SideColumns:
+    found = []
+    for field in schema.extra:
+        column = (sheet.arrays.get(field.name) or sheet.by_name(field.name)) if field.name else None
+        if not (field.name and sheet.named) and len(sheet.columns) + bool(sheet.label) == schema.width:
+            column = column or next(iter(sheet.columns[field.position :]), None)
+        if column is None:
+            raise InputError(f"It lacks the side data {field.key!r}. Give the training file.")
+        found.append((field.key, column))
+    return found
 
 
 def _with_width(sheet: Sheet, X: Any, d: int) -> Matrix:
@@ -105,10 +137,13 @@ def _with_width(sheet: Sheet, X: Any, d: int) -> Matrix:
     return X
 
 
-def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options: Options) -> HeldOut:
+def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options: Options, side: SideColumns) -> HeldOut:
     label = sheet.label or (None if options.label is None else sheet.find(options.label, "--label"))
     match = _by_name if sheet.named and wanted[0].name is not None else _by_position
     columns, label, weights = match(sheet, schema, wanted, label)
+    if options.kind == Kind.REGRESSION and label is None and schema.label is None:
+        label = next(iter(named_targets([column for column in sheet.columns if column not in columns])), None)
+    beside = [column for _, column in side]
     weights = weights or sheet.weights
     numeric = [column for column, feature in zip(columns, wanted, strict=True) if not feature.categories]
     weighing = [weights] if weights else []
@@ -117,16 +152,16 @@ def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options
             "The training data was not a table in a file, so it left no means. Use --missing drop."
         )
     everything = np.ones(sheet.rows, bool)
-    problems = features.cell_problems(sheet, numeric + weighing, everything)
-    kept, holes = features.complete_rows(sheet, weighing, columns, everything, options.missing)
+    problems = features.cell_problems(sheet, numeric + weighing + [c for c in beside if not c.is_text], everything)
+    kept, holes = features.complete_rows(sheet, weighing + beside, columns, everything, options.missing)
     if problems or holes:
         raise InputError("\n".join(problems + holes))
     if not kept.any():
         raise InputError("Every row has a missing cell. Fill them in with --missing mean.")
-    rows, y = np.flatnonzero(kept), _signs(sheet, label, schema)
-    used = {*columns, label, weights}
+    rows, y = np.flatnonzero(kept), _outcomes(sheet, label, schema, options.kind)
+    used = {*columns, label, weights, *beside}
     unused = [column for column in sheet.columns if column not in used]
-    features.left_out(sheet, unused, "not used in training")
+    features.left_out(sheet, unused, "not a feature" if schema.extra else "not used in training")
     return HeldOut(
         features.feature_matrix(sheet, wanted, columns, rows),
         rows,
@@ -134,12 +169,19 @@ def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options
         features.weights_of(sheet, weights, rows),
         [column for column in unused if is_id(column)],
         sheet.notes,
+        side_data(side, rows),
     )
 
 
-def _signs(sheet: Sheet, label: Column | None, schema: Schema) -> Any:
+def _outcomes(sheet: Sheet, label: Column | None, schema: Schema, kind: Kind) -> Any:
     if label is None or label.missing.all():
         return None
+    if kind == Kind.ONE_CLASS:
+        sheet.notes.append("left out: the labels")
+        return None
+    if kind == Kind.REGRESSION:
+        require_numbers(sheet, label)
+        return features.numbers_of(label)
     if holds_placeholders(label, schema.selection):
         shown = listed(map(repr, label.levels[0]), 3)
         sheet.notes.append(f"left out: {shown} in place of the labels")
@@ -178,10 +220,14 @@ def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label:
     columns, count = sheet.columns, len(sheet.columns)
 
     def as_in_training(columns: Sequence[Any]) -> _Match:
-        assert schema.label is not None
-        weights = columns[schema.weights.position] if schema.weights else None
-        return [columns[feature.position] for feature in wanted], columns[schema.label.position], weights
+        label, weights = (field and columns[field.position] for field in (schema.label, schema.weights))
+        return [columns[feature.position] for feature in wanted], label, weights
 
+    if schema.features and schema.label is None and label is None and count == schema.width:
+        if schema.weights is None or schema.weights.position < count:
+            return as_in_training(columns)
+    if sheet.label and schema.label and schema.label.position == count == schema.width - 1:
+        return [columns[feature.position] for feature in wanted], label, None
     if schema.label is not None and sheet.label is None:
         place = schema.label.position
         if count == schema.width and (label is None or label.position == place):
@@ -193,6 +239,14 @@ def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label:
             ]
             match = as_in_training([*columns[:place], None, *columns[place:]])
             moved = [c for c in ends if c in match[0] and not wanted[match[0].index(c)].binary]
+            spare = [c for c in columns if c not in match[0] and c is not match[2]]
+            # Only two classes can be told from a feature by their values.
+            blind = schema.extra or not (schema.selection.positive or schema.selection.negative)
+            if blind and not all(map(is_id, spare)):
+                raise InputError(
+                    f"It has {count} columns and training had {schema.width}, so it is not clear which one is "
+                    "absent. Give them all, or the features alone."
+                )
             if not moved:
                 return match
             label = moved[0]

@@ -1,11 +1,13 @@
 """The choices that reading leaves to the user."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
 from marginqp.data.reading.cells import tidy
 
 #: The options that also apply to new rows. Training has settled the others.
@@ -38,6 +40,8 @@ class Options:
     label: str | int | None = None
     positive: Any = None
     negative: Any = None
+    kind: Any = Kind.TWO_CLASS
+    extra: Any = None
     drop: Any = None
     keep: Any = None
     weights: str | int | None = None
@@ -66,6 +70,12 @@ class Options:
         self.drop, self.keep = _several(self.drop), _several(self.keep)
         self.positive = tuple(map(str, _several(self.positive)))
         self.negative = tuple(map(str, _several(self.negative)))
+        self.kind = Kind.named(self.kind)
+        if self.kind != Kind.TWO_CLASS and (self.positive or self.negative):
+            raise InputError(f"--positive and --negative select two classes. Omit them for {self.kind.words}.")
+        if isinstance(self.extra, Mapping):
+            self.extra = [f"{name}={key}" for name, keys in self.extra.items() for key in _several(keys)]
+        self.extra = _several(self.extra)
         self.na = None if self.na is None else tuple(tidy(str(mark)) for mark in _several(self.na))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from marginqp.core.arrays import Mask
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset, counted
+from marginqp.data.kinds import Kind
 from marginqp.data.reading import features
 from marginqp.data.reading.formats import about, open_sheet
 from marginqp.data.reading.kernel_file import kernel_values, serial_numbers
@@ -16,8 +17,10 @@ from marginqp.data.reading.labels import select_classes, signs
 from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.roles import choose_label
+from marginqp.data.reading.side_data import side_columns, side_data
+from marginqp.data.reading.targets import choose_target, named_targets, require_numbers
 from marginqp.data.reading.sheet import Column, Sheet, listed
-from marginqp.data.schema import Feature, Schema, Source
+from marginqp.data.schema import Feature, Schema, Selection, SideField, Source
 
 
 def read(
@@ -26,6 +29,8 @@ def read(
     positive: Any = None,
     negative: Any = None,
     *,
+    kind: str = "two_class",
+    extra: Any = None,
     scale: bool = False,
     drop: Any = None,
     keep: Any = None,
@@ -53,6 +58,10 @@ def read(
     positive, negative
         The labels of each class: one, a list, or a comparison such as ">=7". With one side given, the other
         is all the rest. With both, rows of any other label are left out.
+    kind
+        With "regression", `label` is the column of targets. With "one_class", it is a column to leave out.
+    extra
+        Columns that become side data in place of features: a list, or {name: columns}.
     scale
         Standardise the features, as `Dataset.standardized` does.
     drop, keep
@@ -78,10 +87,17 @@ def read(
 
 
 def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
-    label, weights, columns = _assign_roles(sheet, options)
-    selection, classes = select_classes(sheet, label, options)
-    y = signs(sheet, label, selection)
-    rows = _selected_rows(sheet, label, y)
+    side = side_columns(sheet, options.extra)
+    beside = [column for _, column in side]
+    label, weights, columns = _assign_roles(sheet, options, beside)
+    outcome = None if options.kind == Kind.ONE_CLASS else label
+    selection, rows = Selection((), ()), np.ones(sheet.rows, bool)
+    if outcome and options.kind == Kind.TWO_CLASS:
+        selection, classes = select_classes(sheet, outcome, options)
+        y = signs(sheet, outcome, selection)
+        rows = _selected_rows(sheet, outcome, y)
+    elif outcome:
+        require_numbers(sheet, outcome)
     problems = features.id_doubts(sheet, columns, options) if columns else []
     textual = [column for column in columns if column.is_text]
     if options.text == "error":
@@ -90,8 +106,9 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
         features.left_out(sheet, textual, "text")
         columns = [column for column in columns if not column.is_text]
     weighing = [weights] if weights else []
-    problems += features.cell_problems(sheet, [c for c in columns if not c.is_text] + weighing, rows)
-    rows, holes = features.complete_rows(sheet, [label, *weighing], columns, rows, options.missing or "error")
+    problems += features.cell_problems(sheet, [c for c in columns + beside if not c.is_text] + weighing, rows)
+    needed = [column for column in (outcome, weights, *beside) if column]
+    rows, holes = features.complete_rows(sheet, needed, columns, rows, options.missing or "error")
     if problems or holes:
         raise InputError("\n".join(problems + holes))
     if not columns and sheet.matrix is None:
@@ -99,9 +116,16 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
             f"No feature is left ({'; '.join(sheet.notes)}). See --keep, --text and --delimiter."
         )
     used = np.flatnonzero(rows)
-    for sign, name in zip((-1, 1), classes.tolist(), strict=True):
-        if sign not in y[used]:
-            raise InputError(f"Every row of class {name!r} has a missing cell. Use --missing mean or --drop.")
+    values, positive = None if outcome is None else features.numbers_of(outcome)[used], None
+    if options.kind == Kind.TWO_CLASS:
+        for sign, name in zip((-1, 1), classes.tolist(), strict=True):
+            if sign not in y[used]:
+                raise InputError(
+                    f"Every row of class {name!r} has a missing cell. Use --missing mean or --drop."
+                )
+        values, positive = classes[(y[used] > 0).astype(int)], classes[1]
+    if not len(used):
+        raise InputError("Every row has a missing cell. Use --missing mean, --drop or another --label.")
     fitted = tuple(features.fitted_feature(column, used) for column in columns)
     if sheet.matrix is None:
         X, names = features.feature_matrix(sheet, fitted, columns, used), features.feature_names(fitted)
@@ -111,31 +135,36 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
         sheet.notes[sheet.notes.index(FROM_ZERO)] = "a precomputed kernel"
     else:
         X, names = sheet.matrix if rows.all() else sheet.matrix[used], None
-    labels = classes[(y[used] > 0).astype(int)]
     data = Dataset(
-        X, labels, features.weights_of(sheet, weights, used), feature_names=names, positive=classes[1]
+        X, values, features.weights_of(sheet, weights, used), kind=options.kind, extra=side_data(side, used), feature_names=names, positive=positive
     )
     width = len(sheet.columns) + (sheet.label is not None) if sheet.matrix is None else sheet.matrix.shape[1]
     schema = Schema(
         selection,
         fitted,
-        label=label.field if columns else None,
+        label=label.field if label and columns else None,
         weights=weights.field if weights else None,
         width=width if fitted else 0,
         missing=options.missing or "error",
         na=options.na,
         zero_based=sheet.zero_based,
+        extra=tuple(SideField(column.name, column.position, key) for key, column in side),
     )
     notes = tuple(sheet.notes)
     data.source = Source(path.resolve(), schema, notes, options.encoding, sheet.decimal, options.header)
     return data
 
 
-def _assign_roles(sheet: Sheet, options: Options) -> tuple[Column, Column | None, list[Column]]:
-    """The label, the weights and the feature columns."""
-    label, weights = sheet.label, sheet.weights
+def _assign_roles(
+    sheet: Sheet, options: Options, side: list[Column]
+) -> tuple[Column | None, Column | None, list[Column]]:
+    """The label or target, the weights and the feature columns."""
+    label, weights, kind = sheet.label, sheet.weights, options.kind
     if sheet.matrix is not None:
-        if label is None or label.missing.all():
+        labelled = label is not None and not label.missing.all()
+        if kind == Kind.ONE_CLASS:
+            sheet.notes += ["left out: the labels"] * labelled
+        elif not labelled:
             raise InputError("It has no labels. Training needs a label for each row.")
         if options.drop or options.keep or (options.weights is not None and weights is None):
             raise InputError("A sparse file has no columns for --drop, --keep or --weights. Omit them.")
@@ -146,10 +175,28 @@ def _assign_roles(sheet: Sheet, options: Options) -> tuple[Column, Column | None
         weights = sheet.find(options.weights, "--weights")
     if label is not None and label is weights:
         raise InputError(f"--label and --weights both name {label}. Give two columns.")
-    columns = features.usable_columns(sheet, [label, weights], options)
-    label = label or choose_label(sheet, columns, options)
-    sheet.notes.insert(0, f"label: {label}" + (f", weights: {weights}" if weights else ""))
+    if label in side and kind != Kind.ONE_CLASS:
+        raise InputError(f"--label and --extra both name {label}. Give two columns.")
+    columns = features.usable_columns(sheet, [label, weights, *side], options)
+    if kind == Kind.TWO_CLASS:
+        label = label or choose_label(sheet, columns, options)
+        role = f"label: {label}"
+    elif kind == Kind.REGRESSION:
+        label = label or choose_target(sheet, columns, [weights, *side, *sheet.find_all(options.drop, "--drop")])
+        role = f"target: {label}"
+    else:
+        role = f"left out: {label} (the label)" if label else _no_label(columns)
+    sheet.notes.insert(0, role + (f", weights: {weights}" if weights else ""))
     return label, weights, [column for column in columns if column is not label]
+
+
+def _no_label(columns: list[Column]) -> str:
+    """Says that what another kind would take for the label is a feature of one class."""
+    ends = [column for column in dict.fromkeys(columns[-1:] + columns[:1]) if column.has_at_most(2)]
+    likely = named_targets(columns) or ends
+    if not likely:
+        return "no column was taken for a label"
+    return f"used as a feature: {listed(likely)} (--label leaves a label out)"
 
 
 def _selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
@@ -162,10 +209,18 @@ def _selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
     return ~others
 
 
-def demo_data() -> Dataset:
-    """Two cultivars of the UCI wine data that scikit-learn ships, unscaled."""
-    from sklearn.datasets import load_wine
+def demo_data(kind: str = "two_class") -> Dataset:
+    """Two cultivars of the UCI wine data that scikit-learn ships, unscaled.
 
+    One class is the same rows without their labels. For regression, it is scikit-learn's diabetes data.
+    """
+    from sklearn.datasets import load_diabetes, load_wine
+
+    if Kind.named(kind) == Kind.REGRESSION:
+        diabetes = load_diabetes()
+        return Dataset(diabetes.data, diabetes.target, kind=kind, feature_names=diabetes.feature_names)
     wine = load_wine()
     rows = wine.target < 2
+    if kind == Kind.ONE_CLASS:
+        return Dataset(wine.data[rows], feature_names=wine.feature_names)
     return Dataset(wine.data[rows], wine.target_names[wine.target[rows]], feature_names=wine.feature_names)

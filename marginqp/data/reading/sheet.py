@@ -93,6 +93,8 @@ class Sheet:
     #: Set where the format itself says which they are.
     label: Column | None = None
     weights: Column | None = None
+    #: The arrays beside the matrix that were asked for as side data.
+    arrays: dict[str, Column] = field(default_factory=dict)
     #: The label by the format's custom, where nothing names another.
     usual_label: Column | None = None
     notes: list[str] = field(default_factory=list)
