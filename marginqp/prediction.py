@@ -167,7 +167,11 @@ class Predictions(Tabular):
                 )
             )
         if (errors := self._errors) is not None:
-            fit = [("RMSE", self.rmse), ("MAE", self.mae), ("R^2", "undefined" if self.r2 is None else self.r2)]
+            fit = [
+                ("RMSE", self.rmse),
+                ("MAE", self.mae),
+                ("R^2", "undefined" if self.r2 is None else self.r2),
+            ]
             tables.append(Table(f"Fit on {self.path.name} ({counted(len(errors), 'row')})", (), fit))
         if (share := self.outlier_share) is not None:
             count = int((self.scores <= 0).sum())
@@ -214,4 +218,6 @@ def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predict
     kernel = isinstance(classifier.kernel, Precomputed)
     kind = solution.data.kind if isinstance(solution, Solution) else solution.kind
     held_out = read_held_out(Path(path), schema, classes, d, names, options, source, kernel, kind=kind)
-    return Predictions(Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out, kind)
+    return Predictions(
+        Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out, kind
+    )

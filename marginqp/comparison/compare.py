@@ -26,8 +26,8 @@ from marginqp.comparison.rows import AS_SHIPPED, DRIVEN, Ending
 from marginqp.comparison.suites import suite, usual_formulations
 from marginqp.core.errors import InputError
 from marginqp.data.kinds import Kind
-from marginqp.formulations import CATALOGUE
 from marginqp.declare.parameters import TOLERANCES, Range
+from marginqp.formulations import CATALOGUE
 
 
 def compare(

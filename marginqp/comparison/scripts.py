@@ -17,8 +17,8 @@ from marginqp.comparison.rows import Ending, Row
 from marginqp.comparison.source import Arrays, problem_source
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
-from marginqp.data.kinds import Kind
 from marginqp.data.kernels import RBF, Linear, Polynomial
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Formulation, Task
 from marginqp.formulations import CATALOGUE
 

@@ -44,7 +44,9 @@ def region(solution: Solution, scores: Vector, ax: Axes | None, features: Any, t
         columns = [0, 1] if features is None else views.chosen_columns(sample, features)
         view, field = views.slice_view(sample, columns), views.slice_field(solution, columns)
     elif drawable and d == 1:
-        view = View(np.column_stack([dense(views.user_rows(sample)), scores]), views.column_name(sample, 0), "f(x)")
+        view = View(
+            np.column_stack([dense(views.user_rows(sample)), scores]), views.column_name(sample, 0), "f(x)"
+        )
         field = lambda xy: solution.decision_function(xy[:, :1])  # noqa: E731
     else:
         view, field = views.score_view(sample, scores, None), lambda xy: xy[:, 0]
@@ -72,7 +74,9 @@ def _draw_rows(ax: Axes, xy: Dense, n: int, name: str, colour: str, marker: str)
     return key(name, **look)
 
 
-def _finish(ax: Axes, solution: Solution, view: View, fact: str, keys: Sequence[Any], title: str | None) -> Axes:
+def _finish(
+    ax: Axes, solution: Solution, view: View, fact: str, keys: Sequence[Any], title: str | None
+) -> Axes:
     """Mark the support vectors, and write the caption."""
     facts = [style.verdict(solution), fact]
     if solution.alpha is not None:
@@ -85,4 +89,6 @@ def _finish(ax: Axes, solution: Solution, view: View, fact: str, keys: Sequence[
             ax.scatter(xy[:, 0], xy[:, 1], area / 4, color=INK, lw=0, zorder=5, rasterized=True)
             mark = key("support vector", marker=".", markersize=3)
         keys = [*keys, mark]
-    return style.caption(ax, title or solution.formulation, ["; ".join(facts), view.note], view.x, view.y, keys)
+    return style.caption(
+        ax, title or solution.formulation, ["; ".join(facts), view.note], view.x, view.y, keys
+    )

@@ -183,6 +183,10 @@ class Document(_Part):
                 raise ValueError("a column lies outside the table")
         if schema and any(field.position < 0 for field in schema.extra):
             raise ValueError("a column lies outside the table")
-        if schema and self.kind == Kind.TWO_CLASS and not (schema.selection.positive or schema.selection.negative):
+        if (
+            schema
+            and self.kind == Kind.TWO_CLASS
+            and not (schema.selection.positive or schema.selection.negative)
+        ):
             raise ValueError("neither class has a label")
         return self

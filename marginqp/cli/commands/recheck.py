@@ -11,7 +11,9 @@ def command(
     proof: Annotated[Path, Argument(metavar="PROOF", help="A file written by solve --save-proof.")],
     file: DataFile,
     reading: ReadOptions,
-    kind: Annotated[str, Option(help="two_class, regression or one_class.", rich_help_panel="Data")] = "two_class",
+    kind: Annotated[
+        str, Option(help="two_class, regression or one_class.", rich_help_panel="Data")
+    ] = "two_class",
 ) -> Outcome:
     """Check a saved proof against a data file, with no solver."""
     from marginqp.certify.exact.recheck import recheck

@@ -137,7 +137,9 @@ def _with_width(sheet: Sheet, X: Any, d: int) -> Matrix:
     return X
 
 
-def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options: Options, side: SideColumns) -> HeldOut:
+def _from_table(
+    sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options: Options, side: SideColumns
+) -> HeldOut:
     label = sheet.label or (None if options.label is None else sheet.find(options.label, "--label"))
     match = _by_name if sheet.named and wanted[0].name is not None else _by_position
     columns, label, weights = match(sheet, schema, wanted, label)
@@ -152,7 +154,9 @@ def _from_table(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], options
             "The training data was not a table in a file, so it left no means. Use --missing drop."
         )
     everything = np.ones(sheet.rows, bool)
-    problems = features.cell_problems(sheet, numeric + weighing + [c for c in beside if not c.is_text], everything)
+    problems = features.cell_problems(
+        sheet, numeric + weighing + [c for c in beside if not c.is_text], everything
+    )
     kept, holes = features.complete_rows(sheet, weighing + beside, columns, everything, options.missing)
     if problems or holes:
         raise InputError("\n".join(problems + holes))

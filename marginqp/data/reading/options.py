@@ -72,7 +72,9 @@ class Options:
         self.negative = tuple(map(str, _several(self.negative)))
         self.kind = Kind.named(self.kind)
         if self.kind != Kind.TWO_CLASS and (self.positive or self.negative):
-            raise InputError(f"--positive and --negative select two classes. Omit them for {self.kind.words}.")
+            raise InputError(
+                f"--positive and --negative select two classes. Omit them for {self.kind.words}."
+            )
         if isinstance(self.extra, Mapping):
             self.extra = [f"{name}={key}" for name, keys in self.extra.items() for key in _several(keys)]
         self.extra = _several(self.extra)

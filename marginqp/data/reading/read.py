@@ -17,9 +17,9 @@ from marginqp.data.reading.labels import select_classes, signs
 from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.roles import choose_label
+from marginqp.data.reading.sheet import Column, Sheet, listed
 from marginqp.data.reading.side_data import side_columns, side_data
 from marginqp.data.reading.targets import choose_target, named_targets, require_numbers
-from marginqp.data.reading.sheet import Column, Sheet, listed
 from marginqp.data.schema import Feature, Schema, Selection, SideField, Source
 
 
@@ -136,7 +136,13 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
     else:
         X, names = sheet.matrix if rows.all() else sheet.matrix[used], None
     data = Dataset(
-        X, values, features.weights_of(sheet, weights, used), kind=options.kind, extra=side_data(side, used), feature_names=names, positive=positive
+        X,
+        values,
+        features.weights_of(sheet, weights, used),
+        kind=options.kind,
+        extra=side_data(side, used),
+        feature_names=names,
+        positive=positive,
     )
     width = len(sheet.columns) + (sheet.label is not None) if sheet.matrix is None else sheet.matrix.shape[1]
     schema = Schema(
@@ -182,7 +188,9 @@ def _assign_roles(
         label = label or choose_label(sheet, columns, options)
         role = f"label: {label}"
     elif kind == Kind.REGRESSION:
-        label = label or choose_target(sheet, columns, [weights, *side, *sheet.find_all(options.drop, "--drop")])
+        label = label or choose_target(
+            sheet, columns, [weights, *side, *sheet.find_all(options.drop, "--drop")]
+        )
         role = f"target: {label}"
     else:
         role = f"left out: {label} (the label)" if label else _no_label(columns)

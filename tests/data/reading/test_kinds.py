@@ -34,7 +34,9 @@ WRITERS = {
 
 @mq.formulation(kind="regression")
 def priced(m):
-    return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + (m.weights * m.extra["cost"]) @ cp.abs(m.targets - m.scores)))
+    return cp.Problem(
+        cp.Minimize(cp.sum_squares(m.w) / 2 + (m.weights * m.extra["cost"]) @ cp.abs(m.targets - m.scores))
+    )
 
 
 @pytest.fixture
@@ -92,7 +94,9 @@ def test_a_kind_that_contradicts_the_classes_is_damage(tmp_path):
 
 def test_the_target_goes_by_its_name_and_never_by_having_two_values(table):
     assert mq.read(table(FRAME.assign(b=T > -3)), kind="regression").y == pytest.approx(T)
-    assert mq.read(table(FRAME.rename(columns={"a": "target"})), kind="regression").y == pytest.approx(X[:, 0])
+    assert mq.read(table(FRAME.rename(columns={"a": "target"})), kind="regression").y == pytest.approx(
+        X[:, 0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,9 +141,13 @@ def test_side_data_leaves_the_features_and_returns_for_an_audit(header, table, t
     assert pytest.approx(X[:-1]) == data.X and data.extra["cost"] == pytest.approx(COST[:-1])
     saved = reloaded(mq.solve(priced, data), tmp_path)
     assert saved.audit(path, priced).passed
-    assert not saved.audit(table(frame.assign(cost=frame.cost * 9), "other.csv", header=header), priced).passed
+    assert not saved.audit(
+        table(frame.assign(cost=frame.cost * 9), "other.csv", header=header), priced
+    ).passed
     for columns in (frame, frame[["a", "b"]]):
-        assert mq.predict(saved, table(columns, "new.csv", header=header)).scores == pytest.approx(saved.predict(X))
+        assert mq.predict(saved, table(columns, "new.csv", header=header)).scores == pytest.approx(
+            saved.predict(X)
+        )
     with pytest.raises(mq.InputError, match="side data"):
         saved.audit(table(FRAME, "new.csv", header=header), priced)
     if not header:
@@ -170,7 +178,9 @@ def test_the_formulation_decides_how_a_command_reads(cli, table, tmp_path):
 
 @pytest.mark.parametrize("formulation", [priced(), one_class()], ids=str)
 def test_a_comparison_runs_and_its_script_repeats_it(formulation, tmp_path, capsys):
-    data = mq.Dataset(X, T if formulation.kind == "regression" else None, kind=formulation.kind, extra={"cost": COST})
+    data = mq.Dataset(
+        X, T if formulation.kind == "regression" else None, kind=formulation.kind, extra={"cost": COST}
+    )
     result = mq.compare([formulation], data, ["auto", "libsvm"], 30, accuracies=1e-6, modes="driven")
     assert result.rows[0].status == "optimal" and result.rows[1].ended == "declined"
     result.script(row=0, path=tmp_path / "again.py")
