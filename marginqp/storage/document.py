@@ -175,13 +175,14 @@ class Document(_Part):
     def _columns_agree(self) -> Self:
         schema = self.columns
         if schema and schema.features:
-            fields = [field for field in (*schema.features, schema.label, schema.weights) if field]
+            fields = [field for field in (*schema.features, schema.label) if field]
             sizes = [(len(feature.means), len(feature.categories) or 1) for feature in schema.features]
             if any(means != width for means, width in sizes) or sum(size for size, _ in sizes) != self.d:
                 raise ValueError(f"the columns do not make {self.d} features")
             if not all(0 <= field.position < schema.width for field in fields):
                 raise ValueError("a column lies outside the table")
-        if schema and any(field.position < 0 for field in schema.extra):
+        # Weights and side data may be arrays beside the table.
+        if schema and any(field.position < 0 for field in (schema.weights, *schema.extra) if field):
             raise ValueError("a column lies outside the table")
         if (
             schema

@@ -69,7 +69,8 @@ def read_held_out(
         negative, positive = classes.tolist()
         schema = Schema(Selection((str(positive),), (str(negative),)))
     schema = schema or Schema(Selection((), ()))
-    options = Options(**given, kind=kind, extra=[field.name for field in schema.extra if field.name])
+    arrays = [field.name for field in schema.extra if field.name]
+    options = Options(**given, kind=kind, extra=arrays, weights=schema.weights.name if schema.weights else None)
     serials = [feature.position for feature in schema.features] if schema.is_kernel else None
     if serials or (kernel and not schema.features):
         # Index 0 may hold serial numbers, whatever the training file had.
@@ -224,12 +225,12 @@ def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label:
     columns, count = sheet.columns, len(sheet.columns)
 
     def as_in_training(columns: Sequence[Any]) -> _Match:
-        label, weights = (field and columns[field.position] for field in (schema.label, schema.weights))
+        label = columns[schema.label.position] if schema.label else None
+        weights = columns[schema.weights.position] if schema.weights and schema.weights.position < len(columns) else None
         return [columns[feature.position] for feature in wanted], label, weights
 
     if schema.features and schema.label is None and label is None and count == schema.width:
-        if schema.weights is None or schema.weights.position < count:
-            return as_in_training(columns)
+        return as_in_training(columns)
     if sheet.label and schema.label and schema.label.position == count == schema.width - 1:
         return [columns[feature.position] for feature in wanted], label, None
     if schema.label is not None and sheet.label is None:
@@ -248,8 +249,8 @@ def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label:
             blind = schema.extra or not (schema.selection.positive or schema.selection.negative)
             if blind and not all(map(is_id, spare)):
                 raise InputError(
-                    f"It has {count} columns and training had {schema.width}, so it is not clear which one is "
-                    "absent. Give them all, or the features alone."
+                    f"It has {count} columns and training had {schema.width}, so it is not clear which "
+                    "one is absent. Give them all, or the features alone."
                 )
             if not moved:
                 return match

@@ -16,7 +16,7 @@ from marginqp.data.reading.kernel_file import kernel_values, serial_numbers
 from marginqp.data.reading.labels import select_classes, signs
 from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import Options, Precedent
-from marginqp.data.reading.roles import choose_label
+from marginqp.data.reading.roles import choose_label, could_be_classes
 from marginqp.data.reading.sheet import Column, Sheet, listed
 from marginqp.data.reading.side_data import side_columns, side_data
 from marginqp.data.reading.targets import choose_target, named_targets, require_numbers
@@ -200,10 +200,10 @@ def _assign_roles(
 
 def _no_label(columns: list[Column]) -> str:
     """Says that what another kind would take for the label is a feature of one class."""
-    ends = [column for column in dict.fromkeys(columns[-1:] + columns[:1]) if column.has_at_most(2)]
+    ends = [column for column in dict.fromkeys(columns[-1:] + columns[:1]) if could_be_classes(column)]
     likely = named_targets(columns) or ends
     if not likely:
-        return "no column was taken for a label"
+        return "no column was left out as a label"
     return f"used as a feature: {listed(likely)} (--label leaves a label out)"
 
 

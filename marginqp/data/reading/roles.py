@@ -73,7 +73,7 @@ def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> C
     chosen = chosen or _by_shape(sheet, columns, binary)
     if chosen:
         return chosen
-    likely = [column for column in columns if column in binary or _could_be_classes(column)]
+    likely = [column for column in columns if column in binary or could_be_classes(column)]
     selecting = options.positive or options.negative
     if (
         selecting
@@ -126,7 +126,7 @@ def _by_shape(sheet: Sheet, columns: Sequence[Column], binary: Sequence[Column])
         # It may be a yes-or-no feature beside a label with more classes.
         only = binary[0]
         rivals = [last] if only is first else [first, last]
-        rivals = [c for c in rivals if _could_be_classes(c) and (c.is_text or not only.is_text or c is last)]
+        rivals = [c for c in rivals if could_be_classes(c) and (c.is_text or not only.is_text or c is last)]
         alone_in_words = only is first and only.is_text and not last.is_text
         return only if only is last or not rivals or alone_in_words else None
     if sheet.named or last not in binary:
@@ -137,6 +137,6 @@ def _by_shape(sheet: Sheet, columns: Sequence[Column], binary: Sequence[Column])
     return None if stands_out or (first in binary and first.is_text and not last.is_text) else last
 
 
-def _could_be_classes(column: Column) -> bool:
+def could_be_classes(column: Column) -> bool:
     most = min(20, len(column.numbers) // (2 if column.is_text else 3))
     return (column.is_text or column.is_whole) and column.has_at_most(most) and len(column.levels[0]) > 1

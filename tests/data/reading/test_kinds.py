@@ -164,6 +164,13 @@ def test_side_data_may_be_text_a_matrix_or_an_array(table, tmp_path):
     assert saved.audit(path, priced).passed
 
 
+@pytest.mark.parametrize("name", ["soft_margin", "svr", "one_class"])
+def test_an_array_of_weights_returns_for_an_audit(name, tmp_path):
+    np.savez(path := tmp_path / "t.npz", X=X, y=np.sign(T + 3), mass=COST)
+    data = mq.read(path, kind=CATALOGUE[name].kind, weights="mass")
+    assert reloaded(mq.solve(CATALOGUE[name], data), tmp_path).audit(path).passed
+
+
 def test_the_formulation_decides_how_a_command_reads(cli, table, tmp_path):
     path, model = table(FRAME), tmp_path / "m.json"
     run = cli("solve", path, "-f", "svr", "--test", path, "--save", model, "--json")
