@@ -70,7 +70,9 @@ def read_held_out(
         schema = Schema(Selection((str(positive),), (str(negative),)))
     schema = schema or Schema(Selection((), ()))
     arrays = [field.name for field in schema.extra if field.name]
-    options = Options(**given, kind=kind, extra=arrays, weights=schema.weights.name if schema.weights else None)
+    options = Options(
+        **given, kind=kind, extra=arrays, weights=schema.weights.name if schema.weights else None
+    )
     serials = [feature.position for feature in schema.features] if schema.is_kernel else None
     if serials or (kernel and not schema.features):
         # Index 0 may hold serial numbers, whatever the training file had.
@@ -226,7 +228,11 @@ def _by_position(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label:
 
     def as_in_training(columns: Sequence[Any]) -> _Match:
         label = columns[schema.label.position] if schema.label else None
-        weights = columns[schema.weights.position] if schema.weights and schema.weights.position < len(columns) else None
+        weights = (
+            columns[schema.weights.position]
+            if schema.weights and schema.weights.position < len(columns)
+            else None
+        )
         return [columns[feature.position] for feature in wanted], label, weights
 
     if schema.features and schema.label is None and label is None and count == schema.width:
