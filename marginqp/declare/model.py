@@ -1,7 +1,9 @@
 """The `m` that a declaration receives."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
@@ -10,6 +12,7 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import Matrix, Vector, scale_rows
 from marginqp.core.errors import InputError
+from marginqp.data.dataset import as_matrix
 from marginqp.data.gram import require_gram_memory
 from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample, shifted
@@ -76,6 +79,7 @@ class Model:
         self.conditioning = conditioning or Conditioning()
         self.y: Vector = sample.y
         self.n: int = sample.n
+        self.kind: Kind = sample.data.kind
         self.intercept: bool = sample.intercept
         #: The equalities of `Conditioning.tied`, by the name of their multiplier.
         self.ties: dict[str, cp.Constraint] = {}
@@ -83,6 +87,9 @@ class Model:
         self.signed_products: cp.Expression | None = None
         #: Each argument of `combination`, with its result.
         self.combinations: list[tuple[cp.Expression, cp.Expression]] = []
+        #: What was given to `no_classifier`, and to `w_is_multiplier`.
+        self.classifier_lack = ""
+        self._w_factor: Any = None
 
     @cached_property
     def weights(self) -> Vector:
@@ -139,14 +146,26 @@ class Model:
 
     @cached_property
     def scores(self) -> cp.Expression:
-        return self._signed(self.margins) if self.sample.data.kind == Kind.TWO_CLASS else self.margins
+        return self._signed(self.margins) if self.kind == Kind.TWO_CLASS else self.margins
+
+    def scores_at(self, points: Any) -> cp.Expression:
+        """f at other points, which are in their own units."""
+        data, points = self.sample.data, as_matrix(points, "The argument of m.scores_at")
+        if not self.sample.linear:
+            raise InputError(
+                "m.scores_at takes only the linear kernel. With another, add the points to the data, and "
+                "mark them in extra."
+            )
+        if points.shape[1] != data.d:
+            raise InputError(f"m.scores_at was given {points.shape[1]} columns. Give the data's {data.d}.")
+        return (points if data.scaling is None else data.scaling.apply(points)) @ self.w + self.b
 
     def _signed(self, values: cp.Expression) -> cp.Expression:
         return sp.diags_array(self.y, format="csr") @ values
 
     @cached_property
     def targets(self) -> Vector:
-        if self.sample.data.kind != Kind.REGRESSION:
+        if self.kind != Kind.REGRESSION:
             raise InputError('m.targets is for regression. Write @mq.formulation(kind="regression").')
         return self.per_row(self.sample.data.y)
 
@@ -196,6 +215,27 @@ class Model:
     def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
         """The dual constraint of the intercept: [y @ a == 0], or nothing where there is no intercept."""
         return [self.y @ a == 0] if self.intercept else []
+
+    def w_is_multiplier(self, times: float = 1.0) -> None:
+        """In a dual: w is `times` the multiplier of the combination, as it is in an exact Lagrangian dual.
+
+        With -c * gram_form(a) in a maximised objective, that makes w = times * 2c * sum_i a_i y_i x_i.
+        Unless a dual says this, the scale and the sign of w go by convention.
+        """
+        self._w_factor = times
+
+    def no_classifier(self, why: str) -> None:
+        """In a dual: solving it is to give the optimum and the variables, with `why` in place of w and b."""
+        self.classifier_lack = str(why) or "The declaration has no classifier."
+
+    @property
+    def stated_unit(self) -> float | None:
+        """The multiplier of the combination over w, if the declaration has said what that is."""
+        if (times := self._w_factor) is None:
+            return None
+        if not (isinstance(times, Real) and math.isfinite(times) and times):
+            raise InputError(f"m.w_is_multiplier takes one finite number other than 0, not {times!r}.")
+        return 1 / float(times)
 
     def centred(self, node: Any) -> Any:
         """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family, Formulation
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation import cases
@@ -26,11 +27,15 @@ def compare(a: Any, b: Any) -> tuple[bool, list[str]]:
     if len(fixed) == 2 and (a.intercept != b.intercept or a.kernel != b.kernel):
         return False, []
     families, settings = [cases.family_of(given) for given in (a, b)], _settings(a, b)
+    if families[0].kind != families[1].kind:
+        return False, []
     intercept = all(given.intercept for given in fixed)
     try:
         main = [trace(family, own, intercept) for family, own in zip(families, settings, strict=True)]
         weighted = not any(map(_refuses_weights, main))
         proved, differences = _compared(main, weighted)
+        if families[0].kind == Kind.REGRESSION and len(differences) > 2:
+            differences = []  # one multiplier of either sign is not matched with two, so every term would differ
         held = [value for own in settings for value in own.values() if not isinstance(value, Open)]
         if not proved or not all(
             value is None or value == math.inf or isinstance(value, bool) for value in held
@@ -39,6 +44,20 @@ def compare(a: Any, b: Any) -> tuple[bool, list[str]]:
         return _other_cases(families, main, weighted)
     except (Underivable, InputError):
         return False, []
+
+
+def assumptions(a: Family | Formulation, b: Family | Formulation) -> list[str]:
+    """The signs that a proof takes for granted: those of the parameters that state no range."""
+    found = []
+    for given, settings in zip((a, b), _settings(a, b), strict=True):
+        switches = cases.switches(cases.family_of(given), settings, frozenset())
+        for name, setting in settings.items():
+            found += [
+                f"{name} {each.sign} 0"
+                for each in switches.get(name, [setting])
+                if isinstance(each, Open) and each.sign
+            ]
+    return list(dict.fromkeys(found))
 
 
 def _settings(a: Family | Formulation, b: Family | Formulation) -> list[dict[str, Any]]:
@@ -123,7 +142,12 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
                 return False, []
             proved, differences = _compared(known, weighted) if known else (True, [])
             if not proved:
-                where = [f"{name}={value}" for name, value in case.items() if not isinstance(value, Open)]
+                usual_settings = {**main[0].settings, **main[1].settings}
+                where = [
+                    f"a number for {name}" if isinstance(value, Open) else f"{name}={value}"
+                    for name, value in case.items()
+                    if not (isinstance(value, Open) and isinstance(usual_settings[name], Open))
+                ]
                 where += ["intercept=False"] * (traces is without)
                 return False, [f"with {' and '.join(where)}, {sentence}" for sentence in differences]
     return True, []

@@ -11,6 +11,7 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.declare.parameters import Range
+from marginqp.studies.derivation.equivalence import W_NEGATED
 from marginqp.studies.verification import symbolic
 from marginqp.studies.verification.findings import Verification
 from marginqp.studies.verification.grid import Grid, at, grid_of, parameter_names
@@ -70,11 +71,12 @@ def verify(
     own = list(data) if isinstance(data, Sequence) else [data]
     _check(own, objective, maker, width, time_limit, seed, instances)
     own = [plain(given) for given in own]
-    kinds = {kind: make for kind, make in makers(maker, width).items() if weighted or kind != WEIGHTED}
-    sizes = [*own, *(make(np.random.default_rng(seed)) for make in kinds.values() if maker)]
+    sizes = [*own, *(make(np.random.default_rng(seed)) for make in makers(maker, width).values() if maker)]
     values = grid_of(a, b, grid, {each.n for each in sizes}, {each.d for each in sizes} | {width})
     deadline = began + (time_limit or math.inf)
     pairs = list(_pairs(a, b, values, objective, deadline))
+    made = makers(maker, width, pairs[0].a.kind)
+    kinds = {name: make for name, make in made.items() if weighted or name != WEIGHTED}
     notes = []
     if maker is None and instances and (per_row := _per_row(pairs[0], own)):
         notes.append(f"{per_row} has an entry for each row of your data, so no other instances were tried.")
@@ -84,19 +86,31 @@ def verify(
     sweep = Sweep(values, Freedom.ROWS if maker else Freedom.VALUES if width else Freedom.WIDTH)
     sweep.run(instances_of(pairs, kinds, own, instances, seed))
     refuted = sweep.counterexample is not None
-    if differences and not refuted and (sweep.relation is None or len(differences) > 1):
+    # Where no classifiers were compared, the symbols alone can show that they differ.
+    negated = not (refuted or sweep.compared) and any(d.endswith(W_NEGATED) for d in differences)
+    proved = proved and not refuted and sweep.relation is None
+    if differences and not (refuted or negated) and (sweep.relation is None or len(differences) > 1):
         # Two forms can differ and still agree, as when a constraint never binds.
-        notes += [f"Not proved, since in symbols {differences[0]}."] * (sweep.relation is None)
+        notes += [f"Not proved, since in symbols, {differences[0]}."] * (sweep.relation is None)
         differences = []
     differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]
+    assumed = symbolic.assumptions(a, b) if proved else []
+    if assumed:
+        notes.append(
+            f"The proof holds for {' and '.join(assumed)}, since a parameter with no annotation is taken to "
+            "have the sign of its default. Annotate it with an mq.Range to cover other values."
+        )
+    if sweep.unrelated and not differences:
+        differences = [sweep.unrelated]
     return Verification(
         (pairs[0].a.name, pairs[0].b.name),
         sweep.trials,
         sweep.counterexample,
         never_binding=[name for name, binding in sweep.binding.items() if not (binding or refuted)],
-        proved=proved and not refuted and sweep.relation is None,
+        proved=proved,
+        assumed=assumed,
         differences=[*differences, *sweep.differences],
-        same_classifier=sweep.same_classifier,
+        same_classifier=False if negated else sweep.same_classifier,
         relation=sweep.relation,
         notes=[*notes, *_notes(sweep, weighted)],
         cut_short=sweep.stopped_at is not None and sweep.stopped_at.needed,
@@ -132,7 +146,9 @@ def _pairs(a: Any, b: Any, grid: Grid, objective: Any, deadline: float) -> Itera
 
 
 def _per_row(pair: Pair, own: Sequence[Dataset]) -> str | None:
-    """The name of a parameter that fits only the rows of the user's data."""
+    """The name of side data, or of a parameter, that fits only the rows of the user's data."""
+    if extra := next((name for given in own for name in given.extra), None):
+        return f"extra[{extra!r}]"
     rows = {(given.n,) for given in own}
     values = (*pair.a.parameters.items(), *pair.b.parameters.items())
     return next((name for name, value in values if getattr(value, "shape", ())[:1] in rows), None)
