@@ -9,6 +9,7 @@ from marginqp.core.arrays import dense
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import RBF, Polynomial
+from marginqp.declare.formulation import Formulation
 from marginqp.formulations import dual, logistic, lookup, soft_margin
 from marginqp.solving.grade import Grade, grade
 
@@ -25,8 +26,8 @@ def audit(
     Parameters
     ----------
     answer_to
-        A formulation, with `w` and `b` or `alpha` (or all three). Or a fitted SVC, LinearSVC or
-        LogisticRegression, with the data and sample weights that it was fitted on.
+        A formulation, with `w` and `b` or `alpha` (or all three). Or a fitted SVC, LinearSVC,
+        LogisticRegression, SVR, NuSVR or OneClassSVM, with the data and sample weights that it was fitted on.
 
     The missing half is recovered, and the result's `.solution` holds both. Its `.diagnosis` has sentences
     such as "b should be 1.2, not -1.2".
@@ -42,16 +43,23 @@ def audit(
 
 def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
     from sklearn.linear_model import LogisticRegression
-    from sklearn.svm import SVC, LinearSVC
+    from sklearn.svm import SVC, SVR, LinearSVC, NuSVR, OneClassSVM
 
     kind = type(model).__name__
-    if not isinstance(model, SVC | LinearSVC | LogisticRegression):
-        raise InputError(f"Cannot audit a {kind}. Give a fitted SVC, LinearSVC or LogisticRegression.")
-    if not hasattr(model, "classes_"):
+    if not isinstance(model, SVC | LinearSVC | LogisticRegression | SVR | NuSVR | OneClassSVM):
+        raise InputError(f"Cannot audit a {kind}. Give a fitted SVC, LinearSVC, LogisticRegression, SVR, NuSVR or OneClassSVM.")
+    if not hasattr(model, "intercept_"):
         raise InputError(f"This {kind} is not fitted. Call fit first.")
     if not isinstance(data, Dataset):
         raise InputError("The data must be a Dataset. Use mq.Dataset(X, y).")
     data = data.unscaled()  # the model was fitted on X as it stands
+    if isinstance(model, SVR):
+        return _grade_libsvm(model, lookup("svr_dual")(C=model.C, epsilon=model.epsilon), data, tol)
+    if isinstance(model, NuSVR):
+        return _grade_libsvm(model, lookup("nu_svr_dual")(C=model.C, nu=model.nu), data, tol)
+    if isinstance(model, OneClassSVM):
+        return _grade_libsvm(model, lookup("one_class_dual")(nu=model.nu), data, tol)
+    data.require_two_classes(f"The audit of a {kind}")
     features = model.shape_fit_[1] if isinstance(model, SVC) else model.n_features_in_
     if len(model.classes_) != 2 or features != data.d:
         raise InputError(
@@ -61,7 +69,7 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
     if model.classes_.tolist() == data.classes[::-1].tolist():  # the model's positive class is the later one
         data = Dataset(data.X, data.labels, data.weights)
     if isinstance(model, SVC):
-        return _grade_svc(model, _weighted(data, model.class_weight_), tol)
+        return _grade_libsvm(model, dual(C=model.C), _weighted(data, model.class_weight_), tol)
     family = logistic if isinstance(model, LogisticRegression) else soft_margin
     if getattr(model, "loss", None) == "squared_hinge":
         family = lookup("squared_hinge")
@@ -84,10 +92,15 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
     return result
 
 
-def _grade_svc(model: Any, data: Dataset, tol: float) -> Grade:
-    if model.shape_fit_[0] != data.n:
+def _grade_libsvm(model: Any, problem: Formulation, data: Dataset, tol: float) -> Grade:
+    """`problem` is the model's dual, still without its kernel."""
+    name, (rows, columns) = type(model).__name__, model.shape_fit_
+    if data.kind != problem.kind:
+        raise InputError(f"This {name} is for {problem.kind.words}. Pass {problem.kind.call}.")
+    if (rows, columns) != (data.n, data.d):
         raise InputError(
-            f"This SVC was fitted on {model.shape_fit_[0]} rows, not {data.n}. Give the same data."
+            f"This {name} was fitted on {rows} rows of {columns} values, not {data.n} of {data.d}. "
+            "Give the same data."
         )
     kernel = model.kernel
     if kernel == "sigmoid":
@@ -97,8 +110,8 @@ def _grade_svc(model: Any, data: Dataset, tol: float) -> Grade:
         kernel = RBF(gamma) if kernel == "rbf" else Polynomial(model.degree, gamma, model.coef0)
     rows = _support_rows(model, data)
     alpha = np.zeros(data.n)
-    alpha[rows] = dense(model.dual_coef_).ravel() * data.y[rows]
-    return grade(dual(C=model.C, kernel=kernel), data, b=model.intercept_, alpha=alpha, tol=tol)
+    alpha[rows] = dense(model.dual_coef_).ravel() * data.signs[rows]
+    return grade(problem.replace(kernel=kernel), data, b=model.intercept_, alpha=alpha, tol=tol)
 
 
 def _fitted_C(model: Any) -> float:
@@ -118,7 +131,7 @@ def _support_rows(model: Any, data: Dataset) -> Any:
         if not stored.shape[0] or not (dense(data.X[rows]) != dense(stored)).any():
             return rows
     raise InputError(
-        "This SVC's support vectors are not rows of the data. Give the data that it was fitted on."
+        f"This {type(model).__name__}'s support vectors are not rows of the data. Give the data that it was fitted on."
     )
 
 

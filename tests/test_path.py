@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, SVR, OneClassSVM
 
 import marginqp as mq
-from marginqp.formulations import dual, hard_margin, l1, logistic, soft_margin
+from marginqp.formulations import dual, hard_margin, l1, logistic, soft_margin, nu_svr, one_class, pinball, svr
+from marginqp.regularization import paths
 from tests.benchmarks.workloads import dense
 from tests.cases import case_data, data_file
 
@@ -64,3 +69,95 @@ def test_the_folds_are_those_asked_for():
 def test_leave_one_out_on_real_data():
     data = mq.read(data_file("german.numer")).take(np.arange(150)).standardized()
     assert mq.path(soft_margin, data, C=[1], cv=150).cv_error == pytest.approx([23 / 150])
+
+
+X, Y = dense(40, 3, seed=2)
+T = X @ [1, -1, 0.5] + np.sin(np.arange(40))
+CLASSES, TARGETS = mq.Dataset(X, Y), mq.Dataset(X, T, kind="regression")
+
+
+@pytest.mark.parametrize(
+    ("formulation", "data", "name"),
+    [
+        (pinball(C=2), CLASSES, "tau"),
+        (svr(kernel="rbf"), TARGETS, "epsilon"),
+        (nu_svr(), TARGETS, "nu"),
+        (one_class(kernel="rbf"), mq.Dataset(X), "nu"),
+    ],
+    ids=str,
+)
+def test_any_one_parameter_of_any_kind(formulation, data, name):
+    values = [0.6, 0.1, 0.3]
+    result = mq.path(formulation, data, cv=2, **{name: values})
+    cold = [mq.solve(formulation.replace(**{name: value}), data).objective for value in values]
+    assert result.passed and [s.objective for s in result] == pytest.approx(cold, rel=1e-7)
+    assert result.best_value == (None if data.kind == "one_class" else values[result.cv_error.argmin()])
+    assert [point[name] for point in result.to_dict()["points"]] == values
+    assert "CV" in str(result) and mq.plots.path(result).get_xlabel() == name
+
+
+def test_splitters_and_scorers_give_scikit_learns_numbers():
+    options = {"cv": GroupKFold(3), "groups": np.arange(40) % 5, "scoring": "roc_auc"}
+    ours = mq.path(dual, mq.Dataset(X, Y, positive=Y.min()), C=[1], kernel="rbf", **options)
+    assert ours.cv_score == pytest.approx([cross_val_score(SVC(tol=1e-9), X, Y, **options).mean()])
+
+    options = {"cv": TimeSeriesSplit(3), "scoring": "neg_mean_squared_error"}
+    ours = mq.path(svr, TARGETS.standardized(), C=2, epsilon=[2, 0.1], **options)
+    models = [make_pipeline(StandardScaler(), SVR(kernel="linear", C=2, epsilon=e, tol=1e-9)) for e in (2, 0.1)]
+    expected = np.array([cross_val_score(model, X, T, **options).mean() for model in models])
+    assert ours.cv_score == pytest.approx(expected, rel=1e-4)
+    assert ours.cv_error == pytest.approx(-expected, rel=1e-4)
+    assert ours.best_value == 0.1
+
+    folds = list(KFold(4).split(X))
+    inliers = cross_val_score(OneClassSVM(nu=0.3, tol=1e-9), X, np.ones(40), cv=folds, scoring="accuracy")
+    ours = mq.path(one_class, mq.Dataset(X), nu=[0.3], kernel="rbf", cv=folds)
+    assert ours.cv_error == pytest.approx([1 - inliers.mean()])
+
+
+@pytest.mark.parametrize(
+    ("formulation", "data", "saves"),
+    [
+        (soft_margin(), CLASSES, True),
+        (svr(epsilon=0.8, kernel=mq.RBF(0.2)), TARGETS, True),
+        (svr(epsilon=0.8, kernel="rbf"), TARGETS, False),
+        (svr(epsilon=0.8), TARGETS.standardized(), False),
+        (nu_svr(), TARGETS, False),
+    ],
+    ids=str,
+)
+def test_leave_one_out_refits_only_the_support_vectors_where_that_is_exact(monkeypatch, formulation, data, saves):
+    result, solves = mq.path(formulation, data, C=[1], cv=LeaveOneOut()), []
+    monkeypatch.setattr(paths, "solve", lambda *args, **options: solves.append(1) or mq.solve(*args, **options))
+    error = result.cv_error
+    assert len(solves) == (len(result[0].support) if saves else 40) and len(result[0].support) < 40
+    others = [data.unscaled().take(np.arange(40) != k) for k in range(40)]
+    fits = [mq.solve(formulation, rest.standardized() if data.scaling else rest) for rest in others]
+    missed = np.array([fit.predict(X[[k]])[0] for k, fit in enumerate(fits)]) - data.labels
+    assert error == pytest.approx([np.mean(missed != 0 if data is CLASSES else missed**2)], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"C": [1, 2], "tau": [0, 0.5]}, "one parameter"),
+        ({"tau": []}, "at least one"),
+        ({"scoring": "best"}, "get_scorer_names"),
+        ({"scoring": "accuracy", "cv": 0}, "needs folds"),
+        ({"C": 1, "scoring": "neg_log_loss"}, "cannot score"),
+        ({"groups": Y}, "GroupKFold"),
+        ({"C": 1, "cv": GroupKFold(2)}, "groups"),
+        ({"C": 1, "cv": [(Y > 0, Y <= 0)]}, "has no weight"),
+    ],
+)
+def test_bad_requests_name_their_cause(options, words):
+    with pytest.raises(mq.InputError, match=words):
+        mq.path(pinball, CLASSES, **options).tables()
+
+
+def test_the_command_varies_another_parameter(cli):
+    run = cli("path", "-f", "pinball", "-p", "tau=0,0.5", "-C", 2, "--scoring", "roc_auc", "--json")
+    expected = mq.path(pinball(C=2), mq.demo_data(), tau=[0, 0.5], scoring="roc_auc")
+    assert [point["objective"] for point in run.json["points"]] == pytest.approx([s.objective for s in expected])
+    assert [point["cv_score"] for point in run.json["points"]] == pytest.approx(expected.cv_score)
+    assert cli("path", "-f", "pinball", "-p", "tau=0,0.5", "--points", 3).code == 2

@@ -1,4 +1,4 @@
-"""Sequences of answers: along C, and along a solver's steps."""
+"""Sequences of answers: along a parameter, and along a solver's steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from marginqp.core.arrays import EPS, Vector
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
 from marginqp.plots import style, views
 from marginqp.plots.multipliers import margins_of
 from marginqp.plots.style import GREY, INK, key
@@ -18,37 +19,39 @@ _NAMED_WEIGHTS = 7
 
 
 def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
-    """What changes along a path in C, as `mq.path` returns it.
+    """What changes along a path, as `mq.path` returns it.
 
     Parameters
     ----------
     show
         "errors": the share of rows that are misclassified or support vectors, with the margin on a
+        second scale. In regression the errors are mean squares, on the
         second scale. "weights": each entry of w.
     """
-    if not (isinstance(result, Sequence) and len(result) and hasattr(result, "C")):
+    if not (isinstance(result, Sequence) and len(result) and hasattr(result, "parameter")):
         raise InputError(f"Expected a path, not {type(result).__name__}. Pass what mq.path returns.")
     if show not in ("errors", "weights"):
         raise InputError(f'show must be "errors" or "weights", not {show!r}.')
-    order = np.argsort(result.C)
-    C, solutions = np.asarray(result.C)[order], [result[k] for k in order]
+    parameter, values = result.parameter, result.values  # type: ignore[attr-defined]
+    order = np.argsort(values)
+    x, solutions = values[order], [result[k] for k in order]
     if show == "weights" and not result[0].sample.linear:
         raise InputError('With a kernel there is no w. Use show="errors".')
     ax = style.axes(ax)
-    ax.set_xscale("log")
+    ax.set_xscale("log" if parameter == "C" or 0 < 20 * x[0] < x[-1] else "linear")
     if show == "weights":
-        keys = _draw_weights(ax, C, solutions)
+        keys = _draw_weights(ax, x, solutions)
     else:
         cv_error = result.cv_error  # type: ignore[attr-defined]
-        keys = _draw_errors(ax, C, solutions, None if cv_error is None else cv_error[order])
-    for name, words, dashes in (("best_C", "best C", "-"), ("hard_C", "hard margin from C", ":")):
+        keys = _draw_errors(ax, x, solutions, None if cv_error is None else cv_error[order])
+    for name, words, dashes in (("best_value", f"best {parameter}", "-"), ("hard_C", "hard margin from C", ":")):
         value = getattr(result, name)
-        if value is not None and C[0] <= value <= C[-1] and np.isfinite(value):
+        if value is not None and x[0] <= value <= x[-1] and np.isfinite(value):
             keys.append(ax.axvline(value, color=GREY, lw=1, ls=dashes, label=f"{words} = {value:.3g}"))
     doubtful = np.array([not solution.status.certified for solution in solutions])
-    note = f"all {len(C)} solutions certified"
+    note = f"all {len(x)} solutions certified"
     if doubtful.any():
-        note = f"{doubtful.sum()} of {len(C)} solutions NOT CERTIFIED"
+        note = f"{doubtful.sum()} of {len(x)} solutions NOT CERTIFIED"
         cross: dict[str, Any] = {
             "marker": "x",
             "ls": "none",
@@ -56,41 +59,54 @@ def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
             "clip_on": False,
             "label": "not certified",
         }
-        keys += ax.plot(C[doubtful], np.zeros(doubtful.sum()), transform=ax.get_xaxis_transform(), **cross)
-    if np.isinf(C).any():
-        note += "; C = inf is off the scale"
-    title = f"{result[0].formulation.name} along C"
+        keys += ax.plot(x[doubtful], np.zeros(doubtful.sum()), transform=ax.get_xaxis_transform(), **cross)
+    if np.isinf(x).any():
+        note += f"; {parameter} = inf is off the scale"
+    title = f"{result[0].formulation.name} along {parameter}"
     return style.caption(
-        ax, title, [note], "C", "entries of w" if show == "weights" else "share of rows", keys
+        ax, title, [note], parameter, "entries of w" if show == "weights" else "share of rows", keys
     )
 
 
-def _draw_errors(ax: Axes, C: Vector, result: list[Solution], cv_error: Vector | None) -> list[Any]:
-    def training_error(s: Solution) -> float:
-        return float(np.average(margins_of(s) <= 0, weights=s.sample.weights))
+def _draw_errors(ax: Axes, x: Vector, result: list[Solution], cv_error: Vector | None) -> list[Any]:
+    regression = result[0].data.kind == Kind.REGRESSION
 
-    shares: dict[str, Any] = {
+    def training_error(s: Solution) -> float:
+        margins = margins_of(s)
+        errors = (margins - s.data.y[s.sample.rows]) ** 2 if regression else margins <= 0
+        if s.data.kind == Kind.ONE_CLASS:  # rows on the boundary are not outliers
+            errors = margins < -1e-8 * abs(s.b or 0.0)
+        return float(np.average(errors, weights=s.sample.weights))
+
+    word = "outliers" if result[0].data.kind == Kind.ONE_CLASS else "error"
+    curves: dict[str, Any] = {
         "support vectors": [np.nan if s.support is None else len(s.support) / s.sample.n for s in result],
-        "training error": [np.nan if s.classifier is None else training_error(s) for s in result],
-        "cross-validated error": cv_error,
+        f"training {word}": [np.nan if s.classifier is None else training_error(s) for s in result],
+        f"cross-validated {word}": cv_error,
     }
+    errors_ax = _second_scale(ax, ylabel="mean squared error") if regression else ax
     keys = [
-        ax.plot(C, values, marker=".", label=name, **style.series(number))[0]
-        for number, (name, values) in enumerate(shares.items())
+        (errors_ax if number else ax).plot(x, values, marker=".", label=name, **style.series(number))[0]
+        for number, (name, values) in enumerate(curves.items())
         if values is not None
     ]
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set_ylim(bottom=-0.02 * ax.get_ylim()[1])
     margins = np.array([s.margin or np.nan for s in result])
     if np.isfinite(margins).any():
-        right = ax.twinx()
-        right.set(yscale="log", ylabel="margin 1 / |w|")
-        right.spines["top"].set_visible(False)
-        keys += right.plot(C, margins, color=INK, lw=1, ls=(0, (6, 2)), label="margin (right scale)")
+        right = _second_scale(ax, yscale="log", ylabel="margin 1 / |w|")
+        keys += right.plot(x, margins, color=INK, lw=1, ls=(0, (6, 2)), label="margin (right scale)")
     return keys
 
 
-def _draw_weights(ax: Axes, C: Vector, result: list[Solution]) -> list[Any]:
+def _second_scale(ax: Axes, **settings: Any) -> Axes:
+    right = ax.twinx()
+    right.set(**settings)
+    right.spines["top"].set_visible(False)
+    return right
+
+
+def _draw_weights(ax: Axes, x: Vector, result: list[Solution]) -> list[Any]:
     sample = result[0].sample
     W = np.array([np.full(sample.data.d, np.nan) if s.w is None else s.w for s in result])
     spread = sample.data.scaling.spread if sample.data.scaling else 1.0  # so that units do not decide
@@ -98,7 +114,7 @@ def _draw_weights(ax: Axes, C: Vector, result: list[Solution]) -> list[Any]:
     named, others = order[:_NAMED_WEIGHTS], order[_NAMED_WEIGHTS : style.CROWD]
     keys = [
         ax.plot(
-            C,
+            x,
             W[:, column],
             label=style.short(views.column_name(sample, column), 22),
             zorder=3,
@@ -107,7 +123,7 @@ def _draw_weights(ax: Axes, C: Vector, result: list[Solution]) -> list[Any]:
         for number, column in enumerate(named)
     ]
     if len(others):
-        ax.plot(C, W[:, others], color="#BBBBBB", lw=0.6)
+        ax.plot(x, W[:, others], color="#BBBBBB", lw=0.6)
         keys.append(key(f"the next {len(others)}", color="#BBBBBB", linestyle="-"))
     return keys
 

@@ -64,7 +64,7 @@ def _expansion(solution: Solution) -> tuple[Index, Vector]:
     if sample.linear:
         if solution.alpha is None or support is None:
             return np.empty(0, dtype=np.intp), np.empty(0)
-        return support, (solution.alpha * sample.data.y)[support]
+        return support, (solution.alpha * sample.data.signs)[support]
     factors = classifier.coefficients
     if isinstance(sample.kernel, Precomputed):
         return np.flatnonzero(factors), factors[factors != 0]

@@ -9,11 +9,15 @@ import scipy.sparse as sp
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import PRECOMPUTE, Dataset
 from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, as_kernel
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family, Formulation, as_formulation
 from marginqp.formulations import lookup
 
 #: SVC's defaults.
 _KERNEL_DEFAULTS = {"degree": 3, "gamma": "scale", "coef0": 0.0}
+#: Parameters of a formulation that an estimator may also have under the same name.
+_SHORTHANDS = ("C", "epsilon", "nu")
+_ESTIMATORS = {Kind.TWO_CLASS: "MarginClassifier", Kind.REGRESSION: "MarginRegressor", Kind.ONE_CLASS: "MarginOutlierDetector"}
 
 
 def opened(model: Any) -> tuple[Family, dict[str, Any]]:
@@ -28,12 +32,17 @@ def opened(model: Any) -> tuple[Family, dict[str, Any]]:
     return given.family, {**given.parameters, "kernel": given.kernel, "intercept": given.intercept, **changes}
 
 
+def _shorthands(model: Any) -> dict[str, Any]:
+    return {name: value for name in _SHORTHANDS if (value := getattr(model, name, None)) is not None}
+
+
 def own_parameters(model: Any) -> dict[str, Any]:
     """The formulation's parameters other than C, with their values; none while the settings are wrong."""
     try:
         family, values = opened(model)
     except InputError:
         return {}
+    values |= _shorthands(model)
     return {
         name: values.get(name, None if parameter.default is parameter.empty else parameter.default)
         for name, parameter in family.signature.parameters.items()
@@ -41,28 +50,35 @@ def own_parameters(model: Any) -> dict[str, Any]:
     }
 
 
-def configured(model: Any, d: int = 2) -> Formulation:
-    """The problem that the estimator's parameters describe, for data with `d` features."""
+def configured(model: Any, d: int = 2, extra: Mapping[str, Any] | None = None) -> Formulation:
+    """The problem that the estimator's parameters describe, for data with `d` features and `extra`."""
     family, values = opened(model)
-    if model.C is not None:
-        if "C" in (model.formulation_params or ()):
-            raise InputError("C is given twice, as C and as formulation__C. Keep one of them.")
-        values["C"] = model.C
+    if family.kind != model._kind:
+        raise InputError(
+            f"{family.name} is for {family.kind.words}. Use {_ESTIMATORS[family.kind]}, or give "
+            f"{type(model).__name__} a formulation such as {model._kind.example}."
+        )
+    for name, value in _shorthands(model).items():
+        if name in (model.formulation_params or ()):
+            raise InputError(f"{name} is given twice, as {name} and as formulation__{name}. Keep one of them.")
+        values[name] = value
     if model.fit_intercept not in (True, False):
         raise InputError(f"fit_intercept must be True or False, not {model.fit_intercept!r}.")
     values["intercept"] = values.get("intercept", True) and model.fit_intercept
     given = values.get("kernel") if model.kernel is None else model.kernel
     if given is None:
         values["kernel"] = RBF(1)
-        given = "rbf" if _takes_a_kernel(family(**values), d) else Linear()
+        given = "rbf" if _takes_a_kernel(family(**values), d, extra or {}) else Linear()
     values["kernel"] = _kernel(model, given)
     return family(**values)
 
 
-def _takes_a_kernel(formulation: Formulation, d: int) -> bool:
+def _takes_a_kernel(formulation: Formulation, d: int, extra: Mapping[str, Any]) -> bool:
     """False for a declaration that needs the features themselves, as the L1 penalty does."""
+    y = None if formulation.kind == Kind.ONE_CLASS else [0, 1]
+    ends = {name: values[[0, -1]] for name, values in extra.items()}
     try:
-        formulation.on(Dataset(np.eye(2, d), [0, 1]))
+        formulation.on(Dataset(np.eye(2, d), y, kind=formulation.kind, extra=ends))
     except ValueError as error:  # any other fault is left for the real data to show
         return "cannot take a kernel" not in str(error)
     return True

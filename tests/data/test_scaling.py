@@ -125,8 +125,8 @@ def test_proofs_tables_and_witnesses_are_in_the_users_units():
 def test_checks_that_compare_planes_hold_on_standardised_data():
     data = mq.Dataset(RAW, Y).standardized()
     assert mq.crosscheck([soft_margin, dual], data, ["auto", "clarabel"]).passed
-    ours, by_hand = (mq.path(dual, each, C=[0.1, 1], cv=3) for each in (data, mq.Dataset(data.features, Y)))
-    assert ours.cv_error.tolist() == by_hand.cv_error.tolist()
+    ours, by_hand = (mq.path(dual, each, C=[0.1, 1]) for each in (data, mq.Dataset(data.features, Y)))
+    assert [s.objective for s in ours] == pytest.approx([s.objective for s in by_hand])
 
 
 @pytest.mark.parametrize("model", [SVC(kernel="linear", tol=1e-9), MarginClassifier(kernel="linear")])

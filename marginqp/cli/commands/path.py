@@ -1,4 +1,5 @@
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -27,23 +28,34 @@ def command(
     high: Annotated[float, Option(help="The largest C.")] = 1e3,
     points: Annotated[int, Option(help="How many values of C, evenly spaced in the logarithm.")] = 13,
     cv: Annotated[int, Option(help="Folds of cross-validation; 0 for none.")] = 5,
+    scoring: Annotated[
+        str | None, Option(metavar="NAME", help="A scikit-learn scorer that picks the best value, such as roc_auc.")
+    ] = None,
     backend: BackendName = "auto",
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,
     plot: PlotFile = None,
 ) -> Outcome:
-    """Solve along a grid of C, certify each point, and name the best C."""
+    """Solve along C, or along a list such as -p tau=0,0.5. Certify each point, and name the best."""
     from marginqp.data.reading.source import refuse_overwrite
     from marginqp.regularization import grid
 
     if "C" in model.parameters():
         raise mq.InputError("A path varies C. List its values with -C, or give --low and --high.")
-    problem, values = model.formulation(formulation), numbers("-C", C) or grid(low, high, points)
+    lists = {
+        name: values
+        for name, values in model.sweep(None).items()
+        if len(values) > 1 and not any(isinstance(value, str) for value in values)
+    }
+    if lists and grid(low, high, points).tolist() != grid().tolist():
+        raise mq.InputError(f"--low, --high and --points are for C, and this path varies {next(iter(lists))}.")
+    firsts = [f"{name}={values[0]}" for name, values in lists.items()]
+    problem = replace(model, param=[*(model.param or ()), *firsts]).formulation(formulation)
+    prices = numbers("-C", C) or (None if lists else grid(low, high, points))
+    options: dict[str, Any] = {"cv": cv, "scoring": scoring, "backend": backend, "tol": tol, "time_limit": time_limit}
     if plot:
         refuse_overwrite(plot, file)
-    result = mq.path(
-        problem, reading.read(file), values, cv=cv, backend=backend, tol=tol, time_limit=time_limit
-    )
+    result = mq.path(problem, reading.read(file), prices, **options, **lists)
     result.tables()  # cross-validates now, while progress can be shown
     if plot:
         save_plot(mq.plots.path, result, plot)
