@@ -47,7 +47,10 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
 
     kind = type(model).__name__
     if not isinstance(model, SVC | LinearSVC | LogisticRegression | SVR | NuSVR | OneClassSVM):
-        raise InputError(f"Cannot audit a {kind}. Give a fitted SVC, LinearSVC, LogisticRegression, SVR, NuSVR or OneClassSVM.")
+        raise InputError(
+            f"Cannot audit a {kind}. Give a fitted SVC, LinearSVC, LogisticRegression, SVR, NuSVR or "
+            "OneClassSVM."
+        )
     if not hasattr(model, "intercept_"):
         raise InputError(f"This {kind} is not fitted. Call fit first.")
     if not isinstance(data, Dataset):
@@ -131,7 +134,8 @@ def _support_rows(model: Any, data: Dataset) -> Any:
         if not stored.shape[0] or not (dense(data.X[rows]) != dense(stored)).any():
             return rows
     raise InputError(
-        f"This {type(model).__name__}'s support vectors are not rows of the data. Give the data that it was fitted on."
+        f"This {type(model).__name__}'s support vectors are not rows of the data. "
+        "Give the data that it was fitted on."
     )
 
 

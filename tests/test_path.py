@@ -6,7 +6,17 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 import marginqp as mq
-from marginqp.formulations import dual, hard_margin, l1, logistic, soft_margin, nu_svr, one_class, pinball, svr
+from marginqp.formulations import (
+    dual,
+    hard_margin,
+    l1,
+    logistic,
+    nu_svr,
+    one_class,
+    pinball,
+    soft_margin,
+    svr,
+)
 from marginqp.regularization import paths
 from tests.benchmarks.workloads import dense
 from tests.cases import case_data, data_file
@@ -103,7 +113,9 @@ def test_splitters_and_scorers_give_scikit_learns_numbers():
 
     options = {"cv": TimeSeriesSplit(3), "scoring": "neg_mean_squared_error"}
     ours = mq.path(svr, TARGETS.standardized(), C=2, epsilon=[2, 0.1], **options)
-    models = [make_pipeline(StandardScaler(), SVR(kernel="linear", C=2, epsilon=e, tol=1e-9)) for e in (2, 0.1)]
+    models = [
+        make_pipeline(StandardScaler(), SVR(kernel="linear", C=2, epsilon=e, tol=1e-9)) for e in (2, 0.1)
+    ]
     expected = np.array([cross_val_score(model, X, T, **options).mean() for model in models])
     assert ours.cv_score == pytest.approx(expected, rel=1e-4)
     assert ours.cv_error == pytest.approx(-expected, rel=1e-4)
@@ -126,9 +138,13 @@ def test_splitters_and_scorers_give_scikit_learns_numbers():
     ],
     ids=str,
 )
-def test_leave_one_out_refits_only_the_support_vectors_where_that_is_exact(monkeypatch, formulation, data, saves):
+def test_leave_one_out_refits_only_the_support_vectors_where_that_is_exact(
+    monkeypatch, formulation, data, saves
+):
     result, solves = mq.path(formulation, data, C=[1], cv=LeaveOneOut()), []
-    monkeypatch.setattr(paths, "solve", lambda *args, **options: solves.append(1) or mq.solve(*args, **options))
+    monkeypatch.setattr(
+        paths, "solve", lambda *args, **options: solves.append(1) or mq.solve(*args, **options)
+    )
     error = result.cv_error
     assert len(solves) == (len(result[0].support) if saves else 40) and len(result[0].support) < 40
     others = [data.unscaled().take(np.arange(40) != k) for k in range(40)]
@@ -158,6 +174,8 @@ def test_bad_requests_name_their_cause(options, words):
 def test_the_command_varies_another_parameter(cli):
     run = cli("path", "-f", "pinball", "-p", "tau=0,0.5", "-C", 2, "--scoring", "roc_auc", "--json")
     expected = mq.path(pinball(C=2), mq.demo_data(), tau=[0, 0.5], scoring="roc_auc")
-    assert [point["objective"] for point in run.json["points"]] == pytest.approx([s.objective for s in expected])
+    assert [point["objective"] for point in run.json["points"]] == pytest.approx(
+        [s.objective for s in expected]
+    )
     assert [point["cv_score"] for point in run.json["points"]] == pytest.approx(expected.cv_score)
     assert cli("path", "-f", "pinball", "-p", "tau=0,0.5", "--points", 3).code == 2

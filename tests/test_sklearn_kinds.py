@@ -23,10 +23,11 @@ X = rng.normal(size=(45, 3))
 T = X @ [1, -2, 0.5] + rng.normal(size=45)
 CLASSES = np.digitize(T, [-1, 1])
 COSTS, WEIGHTS = rng.uniform(0.2, 3, 45), np.arange(45) % 4
+# Where nu n is a whole number, b need not be unique.
 PEERS = [
     (MarginRegressor(C=2, epsilon=0.2), SVR(C=2, epsilon=0.2, tol=1e-9)),
     (MarginRegressor("nu_svr", nu=0.3), NuSVR(nu=0.3, tol=1e-9)),
-    (MarginOutlierDetector(nu=0.21), OneClassSVM(nu=0.21, tol=1e-9)),
+    (MarginOutlierDetector(nu=0.215), OneClassSVM(nu=0.215, tol=1e-9)),
 ]
 NAMES = ["svr", "nu_svr", "one_class"]
 
@@ -48,6 +49,8 @@ def test_matches_libsvm_on_real_data(models, kernel, name):
     table = pd.read_csv(data_file(f"more/{name}.csv")).select_dtypes("number").dropna()
     table = scale(table.sample(600, random_state=0))
     X, t = table[:, :-1] + 4, table[:, -1]  # around the origin, one class has w = 0
+    if kernel == "linear":  # LIBSVM keeps its kernel in single precision, which holds these products exactly
+        X = np.round(X * 64) / 64
     ours, theirs = (clone(model).set_params(kernel=kernel).fit(X[:300], t[:300]) for model in models)
     expected = scores(theirs, X)
     error = np.abs(scores(ours, X) - expected).max() / np.abs(expected).max()
@@ -128,7 +131,11 @@ def test_side_data_follows_zero_weights_pairs_and_folds(estimator, family, y):
     expected = scores(clone(plain).fit(X, y, WEIGHTS * COSTS), X)
     assert scores(model.fit(X, y, WEIGHTS, {"cost": COSTS}), X) == pytest.approx(expected, abs=1e-5)
 
-    options = {"cv": 3, "scoring": lambda fitted, X, y=None: fitted.certificate_.upper, "error_score": "raise"}
+    options = {
+        "cv": 3,
+        "scoring": lambda fitted, X, y=None: fitted.certificate_.upper,
+        "error_score": "raise",
+    }
     expected = np.abs(cross_val_score(plain, X, y, params={"sample_weight": COSTS}, **options)).mean()
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(model.set_fit_request(extra=True), {"gamma": [0.3]}, refit=False, **options)

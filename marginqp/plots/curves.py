@@ -44,7 +44,10 @@ def path(result: Any, ax: Axes | None = None, *, show: str = "errors") -> Axes:
     else:
         cv_error = result.cv_error  # type: ignore[attr-defined]
         keys = _draw_errors(ax, x, solutions, None if cv_error is None else cv_error[order])
-    for name, words, dashes in (("best_value", f"best {parameter}", "-"), ("hard_C", "hard margin from C", ":")):
+    for name, words, dashes in (
+        ("best_value", f"best {parameter}", "-"),
+        ("hard_C", "hard margin from C", ":"),
+    ):
         value = getattr(result, name)
         if value is not None and x[0] <= value <= x[-1] and np.isfinite(value):
             keys.append(ax.axvline(value, color=GREY, lw=1, ls=dashes, label=f"{words} = {value:.3g}"))

@@ -40,7 +40,11 @@ class Folds:
         Range(2, np.inf, "[)").check("cv", cv)
         if cv % 1:
             raise InputError(f"cv must be a whole number of folds, not {cv}.")
-        if isinstance(data, Dataset) and cv > (rows := np.count_nonzero(data.weights)) and cv != DEFAULT_FOLDS:
+        if (
+            isinstance(data, Dataset)
+            and cv > (rows := np.count_nonzero(data.weights))
+            and cv != DEFAULT_FOLDS
+        ):
             raise InputError(f"cv is {cv}, and there are {rows} rows. For leave-one-out, give cv={rows}.")
         return cls(int(cv))
 

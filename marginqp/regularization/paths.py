@@ -14,10 +14,10 @@ from marginqp.core.progress import report
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
+from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family, Formulation, as_formulation
 from marginqp.declare.parameters import Range
 from marginqp.formulations import dual
-from marginqp.data.kinds import Kind
 from marginqp.regularization.folds import DEFAULT_FOLDS, Folds, also_solves
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import solve
@@ -59,7 +59,8 @@ def path(
     Parameters
     ----------
     formulation
-        `parameters`, such as `kernel=`, are passed to it. The one that is a list, as in `tau=[0, 0.5]`, varies.
+        `parameters`, such as `kernel=`, are passed to it. The one that is a list, as in `tau=[0, 0.5]`,
+        varies.
     C
         If no parameter is a list, 13 values from 1e-3 to 1e3 by default.
     cv
@@ -126,7 +127,12 @@ def _is_sweep(family: Family, name: str, value: Any, n: int, C_varies: bool) -> 
 
 
 def _ascending(
-    problems: Sequence[Formulation], name: str, data: Dataset, options: dict[str, Any], label: str = "", whole: Sequence[Solution] = ()
+    problems: Sequence[Formulation],
+    name: str,
+    data: Dataset,
+    options: dict[str, Any],
+    label: str = "",
+    whole: Sequence[Solution] = (),
 ) -> Iterator[tuple[int, Solution]]:
     """`whole` holds the answers on all the rows, where the data lacks only one."""
     start = None
@@ -188,7 +194,9 @@ class Path(Sequence[Solution], Tabular):
             unseen, weights = points[held_out], data.weights[held_out]
             weight, count = weight + weights.sum(), count + 1
             whole = self if np.count_nonzero(training.weights != data.weights) == 1 else ()
-            for k, solution in _ascending(problems, self.parameter, training, self.options, f"fold {count}, ", whole):
+            for k, solution in _ascending(
+                problems, self.parameter, training, self.options, f"fold {count}, ", whole
+            ):
                 if solution.status != Status.OPTIMAL or solution.classifier is None:
                     error[k] = score[k] = np.nan
                     continue
@@ -289,13 +297,20 @@ class Path(Sequence[Solution], Tabular):
             "status": ("status", ""),
             "objective": ("objective", ""),
             "gap": ("gap", ".0e"),
-            **({"margin": ("margin", ".4g"), "slack": ("total slack", ".6g")} if kind == Kind.TWO_CLASS else {}),
+            **(
+                {"margin": ("margin", ".4g"), "slack": ("total slack", ".6g")}
+                if kind == Kind.TWO_CLASS
+                else {}
+            ),
             "support": ("support", ""),
             "cv_error": _ERRORS[kind],
             **({} if self.cv_score is None else {"cv_score": ("CV score", ".4g")}),
         }
         rows = [
-            [point[name] if point[name] is None or not form else format(point[name], form) for name, (_, form) in columns.items()]
+            [
+                point[name] if point[name] is None or not form else format(point[name], form)
+                for name, (_, form) in columns.items()
+            ]
             for point in points
         ]
         best = self.best_value
@@ -311,8 +326,15 @@ class Path(Sequence[Solution], Tabular):
         return [Table(f"The path of {self[0].formulation.name}", titles, rows, notes)]
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"passed": self.passed, "parameter": self.parameter, "points": self._rows(), "best_value": self.best_value}
-        return jsonable(found | ({"best_C": self.best_C, "hard_C": self.hard_C} if self.parameter == "C" else {}))
+        found = {
+            "passed": self.passed,
+            "parameter": self.parameter,
+            "points": self._rows(),
+            "best_value": self.best_value,
+        }
+        return jsonable(
+            found | ({"best_C": self.best_C, "hard_C": self.hard_C} if self.parameter == "C" else {})
+        )
 
     def __repr__(self) -> str:
         certified = sum(solution.status.certified for solution in self)

@@ -57,6 +57,8 @@ def as_scorer(scoring: Any) -> Callable[[Solution, Any, Any, Vector], float]:
         try:
             return float(scorer(SolutionEstimator(solution), X, y, **weighted))
         except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"The scorer {scoring!r} cannot score {solution.formulation}: {error}") from error
+            raise InputError(
+                f"The scorer {scoring!r} cannot score {solution.formulation}: {error}"
+            ) from error
 
     return score

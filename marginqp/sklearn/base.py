@@ -135,14 +135,18 @@ class MarginEstimator(BaseEstimator):
             if solution.status == "optimal":
                 why = f"It defines no w: use its primal form, or write it with m.gram_form. {why}"
             lacking = "classifier" if self._kind == Kind.TWO_CLASS else "model"
-            error = FitError(f"{given.formulation} is '{solution.status}'{where}, and gives no {lacking}. {why}")
+            error = FitError(
+                f"{given.formulation} is '{solution.status}'{where}, and gives no {lacking}. {why}"
+            )
             error.solution, error.rows = solution, rows
             raise error
         if solution.sample.repair:
             warnings.warn(solution.sample.repair, stacklevel=2)
         return PairFit.of(solution, rows)
 
-    def _keep(self, given: Training, fits: list[PairFit], support: Index, packed: Dense, sign: float = 1.0) -> None:
+    def _keep(
+        self, given: Training, fits: list[PairFit], support: Index, packed: Dense, sign: float = 1.0
+    ) -> None:
         """Store the answers, times `sign`, as SVC does."""
         formulation, X = given.formulation, given.X
         self._logistic, self._origin = fits[0].logistic, fits[0].origin
@@ -240,7 +244,10 @@ def _side_data(given: Any, n: int) -> dict[str, Any]:
         raise InputError(
             f"extra must be a data frame, a structured array or a dict of arrays, not {type(given).__name__}."
         )
-    extra = {name: sp.csr_array(given[name]) if sp.issparse(given[name]) else np.asarray(given[name]) for name in names}
+    extra = {
+        name: sp.csr_array(given[name]) if sp.issparse(given[name]) else np.asarray(given[name])
+        for name in names
+    }
     for name, values in extra.items():
         if values.shape[:1] != (n,):
             raise InputError(

@@ -103,7 +103,19 @@ class MarginClassifier(ClassifierMixin, MarginEstimator):
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
     ) -> None:
-        super().__init__(formulation, C, kernel, degree, gamma, coef0, formulation_params, fit_intercept, tol, backend, time_limit)
+        super().__init__(
+            formulation,
+            C,
+            kernel,
+            degree,
+            gamma,
+            coef0,
+            formulation_params,
+            fit_intercept,
+            tol,
+            backend,
+            time_limit,
+        )
         self.class_weight = class_weight
         self.decision_function_shape = decision_function_shape
         self.break_ties = break_ties
@@ -214,5 +226,3 @@ class MarginClassifier(ClassifierMixin, MarginEstimator):
         """The logarithm of `predict_proba`."""
         scores, count = self._scores(X), len(self.classes_)
         return log_expit(scores * [-1, 1]) if count == 2 else np.log(pairs.coupled(scores, count))
-
-

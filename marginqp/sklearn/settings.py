@@ -17,7 +17,11 @@ from marginqp.formulations import lookup
 _KERNEL_DEFAULTS = {"degree": 3, "gamma": "scale", "coef0": 0.0}
 #: Parameters of a formulation that an estimator may also have under the same name.
 _SHORTHANDS = ("C", "epsilon", "nu")
-_ESTIMATORS = {Kind.TWO_CLASS: "MarginClassifier", Kind.REGRESSION: "MarginRegressor", Kind.ONE_CLASS: "MarginOutlierDetector"}
+_ESTIMATORS = {
+    Kind.TWO_CLASS: "MarginClassifier",
+    Kind.REGRESSION: "MarginRegressor",
+    Kind.ONE_CLASS: "MarginOutlierDetector",
+}
 
 
 def opened(model: Any) -> tuple[Family, dict[str, Any]]:
@@ -60,7 +64,9 @@ def configured(model: Any, d: int = 2, extra: Mapping[str, Any] | None = None) -
         )
     for name, value in _shorthands(model).items():
         if name in (model.formulation_params or ()):
-            raise InputError(f"{name} is given twice, as {name} and as formulation__{name}. Keep one of them.")
+            raise InputError(
+                f"{name} is given twice, as {name} and as formulation__{name}. Keep one of them."
+            )
         values[name] = value
     if model.fit_intercept not in (True, False):
         raise InputError(f"fit_intercept must be True or False, not {model.fit_intercept!r}.")

@@ -30,7 +30,9 @@ class _OneProblem(MarginEstimator):
     def audit(self, data: Dataset, tol: float = 1e-8) -> Grade:
         """Audit the fit again, given its rows, sample weights and side data. `mq.audit` calls this."""
         check_is_fitted(self)
-        if not (isinstance(data, Dataset) and (data.n, data.d) == self.shape_fit_ and data.kind == self._kind):
+        if not (
+            isinstance(data, Dataset) and (data.n, data.d) == self.shape_fit_ and data.kind == self._kind
+        ):
             raise InputError(
                 f"This model was fitted on {self.shape_fit_[0]} x {self.shape_fit_[1]} values. "
                 f"Give {self._kind.call} of the same rows."
@@ -70,7 +72,19 @@ class MarginRegressor(RegressorMixin, _OneProblem):
         backend: Any = "auto",
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(formulation, C, kernel, degree, gamma, coef0, formulation_params, fit_intercept, tol, backend, time_limit)
+        super().__init__(
+            formulation,
+            C,
+            kernel,
+            degree,
+            gamma,
+            coef0,
+            formulation_params,
+            fit_intercept,
+            tol,
+            backend,
+            time_limit,
+        )
         self.epsilon = epsilon
         self.nu = nu
 
@@ -115,7 +129,19 @@ class MarginOutlierDetector(OutlierMixin, _OneProblem):
         backend: Any = "auto",
         time_limit: float | None = None,
     ) -> None:
-        super().__init__(formulation, C, kernel, degree, gamma, coef0, formulation_params, fit_intercept, tol, backend, time_limit)
+        super().__init__(
+            formulation,
+            C,
+            kernel,
+            degree,
+            gamma,
+            coef0,
+            formulation_params,
+            fit_intercept,
+            tol,
+            backend,
+            time_limit,
+        )
         self.nu = nu
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, extra: Any = None) -> Self:

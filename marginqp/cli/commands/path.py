@@ -29,7 +29,8 @@ def command(
     points: Annotated[int, Option(help="How many values of C, evenly spaced in the logarithm.")] = 13,
     cv: Annotated[int, Option(help="Folds of cross-validation; 0 for none.")] = 5,
     scoring: Annotated[
-        str | None, Option(metavar="NAME", help="A scikit-learn scorer that picks the best value, such as roc_auc.")
+        str | None,
+        Option(metavar="NAME", help="A scikit-learn scorer that picks the best value, such as roc_auc."),
     ] = None,
     backend: BackendName = "auto",
     tol: Tolerance = 1e-8,
@@ -48,14 +49,22 @@ def command(
         if len(values) > 1 and not any(isinstance(value, str) for value in values)
     }
     if lists and grid(low, high, points).tolist() != grid().tolist():
-        raise mq.InputError(f"--low, --high and --points are for C, and this path varies {next(iter(lists))}.")
+        raise mq.InputError(
+            f"--low, --high and --points are for C, and this path varies {next(iter(lists))}."
+        )
     firsts = [f"{name}={values[0]}" for name, values in lists.items()]
     problem = replace(model, param=[*(model.param or ()), *firsts]).formulation(formulation)
     prices = numbers("-C", C) or (None if lists else grid(low, high, points))
-    options: dict[str, Any] = {"cv": cv, "scoring": scoring, "backend": backend, "tol": tol, "time_limit": time_limit}
+    options: dict[str, Any] = {
+        "cv": cv,
+        "scoring": scoring,
+        "backend": backend,
+        "tol": tol,
+        "time_limit": time_limit,
+    }
     if plot:
         refuse_overwrite(plot, file)
-    result = mq.path(problem, reading.read(file), prices, **options, **lists)
+    result = mq.path(problem, reading.read(file), prices, **options | lists)
     result.tables()  # cross-validates now, while progress can be shown
     if plot:
         save_plot(mq.plots.path, result, plot)
