@@ -64,7 +64,7 @@ def command(
     }
     if plot:
         refuse_overwrite(plot, file)
-    result = mq.path(problem, reading.read(file), prices, **options | lists)
+    result = mq.path(problem, reading.read(file, problem.kind), prices, **options | lists)
     result.tables()  # cross-validates now, while progress can be shown
     if plot:
         save_plot(mq.plots.path, result, plot)

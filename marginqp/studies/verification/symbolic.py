@@ -35,7 +35,8 @@ def compare(a: Any, b: Any) -> tuple[bool, list[str]]:
         weighted = not any(map(_refuses_weights, main))
         proved, differences = _compared(main, weighted)
         if families[0].kind == Kind.REGRESSION and len(differences) > 2:
-            differences = []  # one multiplier of either sign is not matched with two, so every term would differ
+            # One multiplier of either sign is not matched with two, so every term would differ.
+            differences = []
         held = [value for own in settings for value in own.values() if not isinstance(value, Open)]
         if not proved or not all(
             value is None or value == math.inf or isinstance(value, bool) for value in held
