@@ -54,7 +54,6 @@ def test_matches_libsvm_on_real_data(models, kernel, name):
     ours, theirs = (clone(model).set_params(kernel=kernel).fit(X[:300], t[:300]) for model in models)
     expected = scores(theirs, X)
     error = np.abs(scores(ours, X) - expected).max() / np.abs(expected).max()
-    print("ERR", error)
     assert ours.certificate_.passed and error < 1e-4
 
 
