@@ -43,7 +43,7 @@ def command(
 
     if "C" in model.parameters():
         raise mq.InputError("A path varies C. List its values with -C, or give --low and --high.")
-    lists = {
+    lists: dict[str, Any] = {
         name: values
         for name, values in model.sweep(None).items()
         if len(values) > 1 and not any(isinstance(value, str) for value in values)
