@@ -53,18 +53,13 @@ class Predictions(Tabular):
     scores: Vector
     held_out: HeldOut
     kind: Kind
+    #: The predicted label of each row, or for regression its score.
+    labels: NDArray[Any]
     rows_shown: int = _ROWS_SHOWN
 
     @property
     def rows(self) -> Index:
         return self.held_out.rows
-
-    @property
-    def labels(self) -> NDArray[Any]:
-        """The predicted label of each row. For regression, f(x)."""
-        if self.kind == Kind.REGRESSION:
-            return self.scores
-        return self.classes[(self.scores > 0).astype(int)]
 
     @property
     def confusion(self) -> NDArray[np.intp] | None:
@@ -102,7 +97,7 @@ class Predictions(Tabular):
 
     @property
     def outlier_share(self) -> float | None:
-        return float((self.scores <= 0).mean()) if self.kind == Kind.ONE_CLASS else None
+        return float((self.labels < 0).mean()) if self.kind == Kind.ONE_CLASS else None
 
     @property
     def figures(self) -> dict[str, float | None]:
@@ -174,7 +169,7 @@ class Predictions(Tabular):
             ]
             tables.append(Table(f"Fit on {self.path.name} ({counted(len(errors), 'row')})", (), fit))
         if (share := self.outlier_share) is not None:
-            count = int((self.scores <= 0).sum())
+            count = int((self.labels < 0).sum())
             split = [("outliers (-1)", count), ("inliers (+1)", len(self.rows) - count)]
             tables.append(Table(f"Outliers in {self.path.name}: {share:.2%}", (), split))
         return tables
@@ -218,6 +213,5 @@ def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predict
     kernel = isinstance(classifier.kernel, Precomputed)
     kind = solution.data.kind if isinstance(solution, Solution) else solution.kind
     held_out = read_held_out(Path(path), schema, classes, d, names, options, source, kernel, kind=kind)
-    return Predictions(
-        Path(path).resolve(), classes, classifier.decision_function(held_out.X), held_out, kind
-    )
+    scores = classifier.decision_function(held_out.X)
+    return Predictions(Path(path).resolve(), classes, scores, held_out, kind, classifier.outcomes(scores))

@@ -49,6 +49,7 @@ def test_a_quantile_has_its_share_of_the_targets_below_it(tau):
 def test_one_class_calls_a_far_point_an_outlier():
     solution = mq.solve(one_class(nu=0.1, kernel="rbf"), mq.Dataset(X))
     assert solution.predict([X.mean(axis=0), X.mean(axis=0) + 9]).tolist() == [1, -1]
+    assert np.mean(solution.predict(X) < 0) <= 0.1
 
 
 @pytest.mark.parametrize("name", NAMES)

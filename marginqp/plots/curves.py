@@ -13,6 +13,7 @@ from marginqp.data.kinds import Kind
 from marginqp.plots import style, views
 from marginqp.plots.multipliers import margins_of
 from marginqp.plots.style import GREY, INK, key
+from marginqp.results.classifier import outliers
 from marginqp.results.solution import Solution
 
 _NAMED_WEIGHTS = 7
@@ -77,8 +78,8 @@ def _draw_errors(ax: Axes, x: Vector, result: list[Solution], cv_error: Vector |
     def training_error(s: Solution) -> float:
         margins = margins_of(s)
         errors = (margins - s.data.y[s.sample.rows]) ** 2 if regression else margins <= 0
-        if s.data.kind == Kind.ONE_CLASS:  # rows on the boundary are not outliers
-            errors = margins < -1e-8 * abs(s.b or 0.0)
+        if s.data.kind == Kind.ONE_CLASS:
+            errors = outliers(margins, s.b or 0.0)
         return float(np.average(errors, weights=s.sample.weights))
 
     word = "outliers" if result[0].data.kind == Kind.ONE_CLASS else "error"

@@ -12,6 +12,7 @@ from marginqp.core.errors import InputError
 from marginqp.plots import style, views
 from marginqp.plots.style import BLUE, CROWD, INK, VERMILION, key
 from marginqp.plots.views import View
+from marginqp.results.classifier import outliers
 from marginqp.results.solution import Solution
 
 _GRID = 160
@@ -52,8 +53,7 @@ def region(solution: Solution, scores: Vector, ax: Axes | None, features: Any, t
         view, field = views.score_view(sample, scores, None), lambda xy: xy[:, 0]
     ax = style.axes(ax)
     corners = view.frame(ax)
-    # A row on the boundary has a score of rounding size, of either sign.
-    outside = scores < -1e-6 * np.abs(scores).max()
+    outside = outliers(scores, solution.b or 0.0)
     keys = [
         _draw_rows(ax, view.xy[~outside], len(scores), "inlier", BLUE, "o"),
         _draw_rows(ax, view.xy[outside], len(scores), "outlier", VERMILION, "^"),

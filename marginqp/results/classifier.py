@@ -7,14 +7,22 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from marginqp.core.arrays import Matrix, Vector, dense, is_dense
+from marginqp.core.arrays import Mask, Matrix, Vector, dense, is_dense
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset, as_matrix, column_names
 from marginqp.data.kernels import Function, Kernel, Linear, Precomputed
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample, shifted
 from marginqp.data.scaling import Scaling, plus_dot
 
 _FOR_FILES = "For a file, mq.predict(solution, path) lines the columns up."
+#: A one-class score below this share of the intercept is on the boundary.
+_ON_BOUNDARY = 1e-8
+
+
+def outliers(scores: Vector, offset: Any) -> Mask:
+    """Some training rows lie on the boundary of one class, and rounding must not put them outside it."""
+    return scores < -_ON_BOUNDARY * np.abs(offset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +42,7 @@ class Classifier:
     classes: NDArray[Any]
     feature_names: tuple[str, ...] | None
     scaling: Scaling | None = None
+    kind: Kind = Kind.TWO_CLASS
 
     @classmethod
     def of(cls, sample: Sample, coefficients: Vector, offset: float) -> "Classifier":
@@ -46,7 +55,17 @@ class Classifier:
         elif not sample.linear:
             used = np.flatnonzero(coefficients)
             coefficients, points = coefficients[used], sample.X[used]
-        return cls(kernel, coefficients, points, origin, offset, sample.data.classes, names, scaling)
+        return cls(
+            kernel,
+            coefficients,
+            points,
+            origin,
+            offset,
+            sample.data.classes,
+            names,
+            scaling,
+            sample.data.kind,
+        )
 
     def __repr__(self) -> str:
         terms = "coefficients" if self.points is None else "support vectors"
@@ -76,9 +95,15 @@ class Classifier:
         return kernel_sum(self.kernel, X, self.points, self.coefficients) + self.offset
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own labels. With no classes, as in regression, f(x) itself."""
-        scores = self.decision_function(X)
-        return self.classes[(scores > 0).astype(int)] if len(self.classes) else scores
+        """The user's own labels. For regression, f(x) itself."""
+        return self.outcomes(self.decision_function(X))
+
+    def outcomes(self, scores: Vector) -> NDArray[Any]:
+        """What is predicted at these values of f."""
+        if self.kind == Kind.REGRESSION:
+            return scores
+        positive = ~outliers(scores, self.offset) if self.kind == Kind.ONE_CLASS else scores > 0
+        return self.classes[positive.astype(int)]
 
     def _checked(self, X: Any) -> Matrix:
         if self.feature_names and (columns := column_names(X)) is not None:

@@ -10,11 +10,9 @@ from marginqp.core.arrays import Index, Vector
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
+from marginqp.results.classifier import outliers
 from marginqp.sklearn.base import MarginEstimator
 from marginqp.solving.grade import Grade
-
-#: A score below this share of the intercept is taken for 0.
-_ON_BOUNDARY = 1e-8
 
 
 class _OneProblem(MarginEstimator):
@@ -153,8 +151,7 @@ class MarginOutlierDetector(OutlierMixin, _OneProblem):
     def decision_function(self, X: Any) -> Vector:
         """f(x), which is negative at an outlier."""
         scores = self._scores(X)[:, 0]
-        # Some training rows lie on the boundary, and rounding must not decide that they are outliers.
-        return np.where(np.abs(scores) <= _ON_BOUNDARY * np.abs(self._offsets), 0.0, scores)
+        return np.where(outliers(scores, self._offsets), scores, np.maximum(scores, 0))
 
     def score_samples(self, X: Any) -> Vector:
         """f(x) without its intercept."""

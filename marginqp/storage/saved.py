@@ -74,6 +74,7 @@ class SavedSolution(Tabular):
             self.classes,
             self.document.feature_names if has_features else None,
             self.scaling if has_features else None,
+            self.kind,
         )
 
     @property

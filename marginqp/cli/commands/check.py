@@ -24,15 +24,16 @@ def command(
     """Solve the formulations on several backends, and show that they agree.
 
     Without -f: the soft margin, hinge and dual; the hard margin and maximin; and the logistic pair.
-    One built-in formulation is checked against its dual.
+    A built-in formulation for regression or one class is checked against its dual.
     """
     from marginqp.formulations import CATALOGUE
 
     backends = listed(backend) or None
     if formulation:
         names = listed(formulation)
-        if len(names) == 1 and (dual := names[0].replace("-", "_") + "_dual") in CATALOGUE:
-            names.append(dual)
+        dual = CATALOGUE.get(names[0].replace("-", "_") + "_dual")
+        if len(names) == 1 and dual is not None and dual.kind != "two_class":
+            names.append(dual.name)
         problems = [model.formulation(name, C) for name in names]
         if len(problems) == 1:
             note(
