@@ -211,3 +211,22 @@ def test_a_derived_dual_has_the_optimum_and_the_fit_of_its_primal(name):
     )
     assert derived.objective == pytest.approx(given.objective)
     assert derived.decision_function(X) == pytest.approx(given.decision_function(X), abs=1e-3)
+
+
+@pytest.mark.parametrize("cone", [False, True])
+@pytest.mark.parametrize("side", ["primal", "by rows", "dual"])
+def test_a_ball_around_the_data_is_not_taken_for_a_half_space(side, cone):
+    @mq.formulation(kind="one_class")
+    def ball(m):
+        a, radius, squares = m.alpha, cp.Variable(), (m.X**2).sum(axis=1)
+        if side == "dual":
+            constraints = [a >= 0, a <= 0.2, cp.sum(a) == 1, *[cp.norm(a) <= 9] * cone]
+            return cp.Problem(cp.Maximize(squares @ a - m.gram_form(a)), constraints)
+        products = m.X @ m.w if side == "primal" else cp.hstack([x @ m.w for x in m.X])
+        loss = 0.2 * cp.sum(cp.pos(squares - 2 * products - radius))
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) + radius + loss), [cp.norm(m.w) <= 99] * cone)
+
+    solution = mq.solve(ball, mq.Dataset(X))
+    assert solution.status == "optimal"
+    with pytest.raises(mq.InputError, match="ball around the data"):
+        solution.predict(X)

@@ -22,7 +22,7 @@ from marginqp.problem.composite import Composite, Penalty
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import CHECKS, Certificate, Check
 from marginqp.results.classifier import Classifier
-from marginqp.results.solution import COMPOSITE, NO_INTERCEPT, Solution, Status, TermValues
+from marginqp.results.solution import COMPOSITE, Solution, Status, TermValues, why_no_classifier
 
 _COARSE_KERNEL = (
     "Large terms cancel in the kernel scores, and rounding limits the gap. "
@@ -199,7 +199,7 @@ class _Attempt:
             sample=self.sample,
             message=f"{found.summary()} {found.note}".strip()
             if not passed
-            else NO_INTERCEPT * (problem.intercept is None),
+            else why_no_classifier(self.sample) * (problem.intercept is None),
             objective=float(problem.reported(value)),
             variables=self.reading.named(leaves),
             terms=TermValues(a, shown.shortfall.middle, shown.theta.middle),

@@ -18,7 +18,7 @@ from marginqp.declare import cones
 from marginqp.declare.lifted import Lifted
 from marginqp.declare.reader.dual import objective_unit, unit_by_targets
 from marginqp.results.classifier import Classifier
-from marginqp.results.solution import NO_INTERCEPT
+from marginqp.results.solution import why_no_classifier
 
 #: An interval of b shorter than this is reported as a point.
 _SHORTEST = 1e-5
@@ -67,7 +67,7 @@ def primal_plane(lifted: Lifted, result: Bracket, slacks: Slacks) -> Plane:
     x, weights = result.point.x, lifted.intercept
     w, alpha = x[lifted.place("w")], _support_prices(lifted, result)
     if weights is None:
-        return Plane(w, alpha, lack=NO_INTERCEPT)
+        return Plane(w, alpha, lack=why_no_classifier(lifted.model.sample))
     b = lifted.intercept_at(x)
     if not (weights.any() and result.certificate.passed):
         return Plane(w, alpha, b, (b, b))
@@ -114,6 +114,8 @@ def dual_plane(lifted: Lifted, result: Bracket) -> Plane:
     alpha = (matrix @ x + constant) * (curvature / unit if curvature else math.copysign(1.0, unit))
 
     w, (weights, tying) = price / unit, lifted.dual_intercept
+    if sample.data.kind == Kind.ONE_CLASS and program.cost[entries].any():
+        return Plane(w, alpha, lack=why_no_classifier(sample))
     if weights is None:
         return Plane(w, alpha, lack=_NO_BALANCE)
     b, rates = float(-weights @ result.z[tying]), factors * sample.y[lifted.multipliers[1]] * unit

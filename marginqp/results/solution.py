@@ -23,10 +23,18 @@ from marginqp.results.classifier import Classifier
 
 #: The `form` of a declaration that was read as the composite form.
 COMPOSITE = "composite form"
-NO_INTERCEPT = (
+_NO_INTERCEPT = (
     "The declaration determines w, and no intercept for the scores m.X @ m.w, so there is no classifier. "
     "Write it with m.margins or m.X @ m.w + m.b, or pass intercept=False if b is to be 0."
 )
+_NO_BOUNDARY = (
+    "The declaration determines w and no classifier. For one class, the boundary must be where m.scores is 0, "
+    "with no other number in the loss. For a ball around the data, use solution.variables."
+)
+
+
+def why_no_classifier(sample: Sample) -> str:
+    return _NO_BOUNDARY if sample.data.kind == Kind.ONE_CLASS else _NO_INTERCEPT
 
 
 class TermValues(NamedTuple):

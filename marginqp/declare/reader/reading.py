@@ -10,6 +10,7 @@ import numpy as np
 
 from marginqp.core.arrays import Vector, sums_by
 from marginqp.core.threads import own_threads
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample, shifted
 from marginqp.declare.convexity import text_of
 from marginqp.declare.internals import value_at
@@ -77,6 +78,9 @@ def _completed(
         intercept = np.eye(len(own))[side.places[b]][0]
     elif intercept is None and not model.intercept:
         intercept = np.zeros(len(own))
+
+    if model.kind == Kind.ONE_CLASS and composite.level[single].any():
+        intercept = None  # the boundary is not at a score of 0
 
     sample, has_b = model.sample, intercept is not None and intercept.any()
     moved = sample.linear and sample.origin.any()

@@ -7,9 +7,10 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.arrays import Vector
+from marginqp.data.kinds import Kind
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
-from marginqp.declare.reader.affine import Affine, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.affine import Affine, Source, Unreadable, some, sources_of, spread
 from marginqp.declare.reader.assembly import MOST_SCALARS
 from marginqp.declare.reader.expressions import Expressions
 from marginqp.declare.reader.intercept import intercept_weights
@@ -37,6 +38,8 @@ def primal_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
     scored = [
         (affine, part) for affine, part in scored if part.matrix is None and not affine.holds(expressions.w)
     ]
+    if model.kind == Kind.ONE_CLASS and any(some(affine.constant) for affine, _ in scored):
+        return None  # the boundary is not at a score of 0
     others = sources_of(affine for affine, _ in scored)
     places = end_to_end(
         [s for s in others if s is not expressions.scores and model.n != s.size <= MOST_SCALARS]

@@ -14,6 +14,7 @@ import numpy as np
 
 from marginqp.core.arrays import Dense, Matrix, Vector, column_sizes, is_dense
 from marginqp.core.errors import InputError
+from marginqp.data.kinds import Kind
 from marginqp.data.sample import shifted
 from marginqp.declare.internals import CVXPY_LOCK, AddExpression, sides_of, value_at
 from marginqp.declare.model import Symbols
@@ -39,7 +40,7 @@ def affine_sums(objective: Any, constraints: list[Any]) -> list[Sum]:
         ]
         for arg in (arg for _, addend in addends if not addend.is_affine() for arg in addend.args):
             visit(arg)
-        found.append(([(s, a) for s, a in addends if a.is_affine() and not a.is_constant()], node.shape))
+        found.append(([(sign, addend) for sign, addend in addends if addend.is_affine()], node.shape))
 
     visit(objective)
     for constraint in constraints:
@@ -128,6 +129,8 @@ def _shares(declare: Declare, model: Symbols) -> list[Vector] | None:
 
     result = [np.zeros(variable.size) for variable in run.variables]
     zero, apart = run.at({}), False
+    if model.kind == Kind.ONE_CLASS and zero[scored].any():
+        return None
     for shares, variable in zip(result, run.variables, strict=True):
         scalars = isinstance(variable, cp.Variable) and model.n != variable.size <= MOST_SCALARS
         if scalars and not any(variable is each for each in run.normal):
