@@ -28,7 +28,7 @@ _NO_INTERCEPT = (
     "Write it with m.margins or m.X @ m.w + m.b, or pass intercept=False if b is to be 0."
 )
 _NO_BOUNDARY = (
-    "The declaration determines w and no classifier. For one class, the boundary must be where m.scores is 0, "
+    "The declaration determines w and no classifier. For one class, the boundary must be at a score of 0, "
     "with no other number in the loss. For a ball around the data, use solution.variables."
 )
 
