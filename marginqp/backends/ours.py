@@ -229,17 +229,17 @@ class SMO(OwnBackend):
 
         def run(accuracy: float, sweeps: float, finish: bool) -> tuple[Point, bool]:
             nonlocal beta
-            if finish:
-                point, spread = strategies.smo_then_finish(problem, space, beta, smo, accuracy), 0.0
-            else:
-                point, spread = smo.solve(problem, space, beta, accuracy, sweeps * sweep)
-            beta = point.beta
-            # A margin that is short by `accuracy` costs C times that, which a large C makes count.
-            if spread <= accuracy and not problem.hard and accuracy >= tol / 5:
-                gap = problem.gap(point, space.scores(point))
-                if gap > tol:
-                    return run(max(accuracy * tol / gap / 4, min(1e-14, tol / 10)), sweeps, finish)
-            return point, spread <= accuracy
+            while True:
+                if finish:
+                    point, spread = strategies.smo_then_finish(problem, space, beta, smo, accuracy), 0.0
+                else:
+                    point, spread = smo.solve(problem, space, beta, accuracy, sweeps * sweep)
+                beta = point.beta
+                # A margin that is short by `accuracy` costs C times that, which a large C makes count.
+                doubtful = spread <= accuracy and not problem.hard and accuracy >= tol / 5
+                if not (doubtful and (gap := problem.gap(point, space.scores(point))) > tol):
+                    return point, spread <= accuracy
+                accuracy = max(accuracy * tol / gap / 4, min(1e-14, tol / 10))
 
         accuracy = tol / 5
         if problem.hard and not (self.finish and problem.n < 500):

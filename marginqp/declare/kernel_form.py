@@ -27,18 +27,18 @@ class _Kind(Enum):
 def require_kernel_form(problem: cp.Problem, model: Symbols) -> None:
     vectors = [model.leaf("w"), *(combination for _, combination in model.combinations)]
     known = dict.fromkeys(map(id, vectors), _Kind.VECTOR)
-
-    def kind(node: Any) -> _Kind:
-        if id(node) not in known:
-            if (found := _combined(node, [kind(arg) for arg in node.args])) is None:
-                raise InputError(f"{model.refusal}, and {text_of(node)} depends on them. {KERNEL_REMEDY}")
-            known[id(node)] = found
-        return known[id(node)]
-
     for part in (problem.objective, *problem.constraints):
-        kind(part)
+        _kind(part, known, model.refusal)
     if model.uses("d"):
         raise InputError(f"{model.refusal}, and it counts them with m.d. {KERNEL_REMEDY}")
+
+
+def _kind(node: Any, known: dict[int, _Kind], refusal: str) -> _Kind:
+    if id(node) not in known:
+        if (found := _combined(node, [_kind(arg, known, refusal) for arg in node.args])) is None:
+            raise InputError(f"{refusal}, and {text_of(node)} depends on them. {KERNEL_REMEDY}")
+        known[id(node)] = found
+    return known[id(node)]
 
 
 def _combined(node: Any, kinds: list[_Kind]) -> _Kind | None:

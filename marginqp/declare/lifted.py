@@ -116,9 +116,9 @@ class Lifted:
         """(product, rows, signs) for each product that is those rows' margins times the signs."""
         model, source = self.model, self.program.source
         found: dict[int, tuple[cp.Expression, Any, Any]] = {}
-
-        def visit(node: Any) -> None:
-            if node is model.signed_products:
+        waiting: list[Any] = [source.objective, *source.constraints] if self.primal else []
+        while waiting:
+            if (node := waiting.pop()) is model.signed_products:
                 found[id(node)] = node, slice(None), 1.0
             elif type(node) is MulExpression and model.uses("X") and any(a is model.w for a in node.args):
                 for X in (model.X, model.sample.X):  # `centred` has put the second in place of the first
@@ -126,11 +126,7 @@ class Lifted:
                         rows = slice(None) if match[0] is None else match[0]
                         found[id(node)] = node, rows, match[1] * model.y[rows]
             else:
-                for arg in node.args:
-                    visit(arg)
-
-        for part in (source.objective, *source.constraints) if self.primal else ():
-            visit(part)
+                waiting += node.args
         return list(found.values())
 
     @property

@@ -96,13 +96,13 @@ def _within_rounding(
 ) -> bool:
     """Whether a violation is slight against the terms of its constraint."""
     floor = 0.0 if primal.problem.declares_dual else _score_noise(reading, primal) / _AGREEMENT
+    return bool(np.all(excess <= _AGREEMENT * sum(_magnitude(side, leaves, floor) for side in sides)))
 
-    def magnitude(node: Any) -> Any:
-        if isinstance(node, cp.Variable):
-            return np.full(node.shape, np.abs(leaves[node.id]).max() + floor)
-        if not node.args:
-            return abs(node.value)
-        args = [magnitude(arg) for arg in node.args]
-        return sum(args) if isinstance(node, cp.minimum) else abs(node.numeric(args))
 
-    return bool(np.all(excess <= _AGREEMENT * sum(map(magnitude, sides))))
+def _magnitude(node: Any, leaves: dict[int, Any], floor: float) -> Any:
+    if isinstance(node, cp.Variable):
+        return np.full(node.shape, np.abs(leaves[node.id]).max() + floor)
+    if not node.args:
+        return abs(node.value)
+    args = [_magnitude(arg, leaves, floor) for arg in node.args]
+    return sum(args) if isinstance(node, cp.minimum) else abs(node.numeric(args))

@@ -6,7 +6,9 @@ monotone.
 """
 
 import math
+import weakref
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -82,7 +84,8 @@ class Terms:
     """`sense` times the declared objective is `linear`, plus the terms and the norms."""
 
     def __init__(self, problem: cp.Problem, model: Symbols) -> None:
-        self.problem, self.expressions = problem, Expressions(model, self._tie)
+        # A cycle of references would keep the data set in memory until the next collection.
+        self.problem, self.expressions = problem, Expressions(model, partial(Terms._tie, weakref.proxy(self)))
         self.sense = 1.0 if isinstance(problem.objective, cp.Minimize) else -1.0
         self.terms: list[Term] = []
         self.norms: list[Norm] = []

@@ -30,25 +30,24 @@ _ROUNDING = 1e-10
 
 def affine_sums(objective: Any, constraints: list[Any]) -> list[Sum]:
     """Each largest affine expression. What is affine on the two sides of a constraint is one."""
-    found: list[Sum] = []
-
-    def visit(node: Any, sides: tuple[Any, ...] | None = None) -> None:
-        addends = [
-            (sign, addend)
-            for sign, side in zip((1.0, -1.0), sides or [node], strict=False)
-            for addend in (side.args if isinstance(side, AddExpression) else [side])
-        ]
-        for arg in (arg for _, addend in addends if not addend.is_affine() for arg in addend.args):
-            visit(arg)
-        found.append(([(sign, addend) for sign, addend in addends if addend.is_affine()], node.shape))
-
-    visit(objective)
+    found = _sums_in(objective)
     for constraint in constraints:
         if (sides := sides_of(constraint)) is not None:
-            visit(constraint, sides)
+            found += _sums_in(constraint, sides)
         for arg in constraint.args if sides is None else ():
-            visit(arg)
+            found += _sums_in(arg)
     return found
+
+
+def _sums_in(node: Any, sides: tuple[Any, ...] | None = None) -> list[Sum]:
+    addends = [
+        (sign, addend)
+        for sign, side in zip((1.0, -1.0), sides or [node], strict=False)
+        for addend in (side.args if isinstance(side, AddExpression) else [side])
+    ]
+    inner = [arg for _, addend in addends if not addend.is_affine() for arg in addend.args]
+    own = [(sign, addend) for sign, addend in addends if addend.is_affine()]
+    return [*(each for arg in inner for each in _sums_in(arg)), (own, node.shape)]
 
 
 class _Run:
