@@ -15,7 +15,7 @@ import marginqp as mq
 from marginqp import formulations
 from tests.certify.barrier import BITS, minimum
 from tests.certify.cone_families import INFEASIBLE, UNBOUNDED, Reference, _near
-from tests.certify.cone_sweep import TRAITS, points, trials
+from tests.certify.cone_sweep import price, setting, trials
 from tests.restated import dual_form, hard_form, hinge_form, textbook_hinge
 
 
@@ -110,23 +110,6 @@ def cases(name, reference, C, linear, random):
 
 
 NAMES = ("hinge", "hard", "nu", "pinball", "logistic", "squared_hinge", "two_kinks", "penalised_b", "fair")
-
-
-def setting(seed, random):
-    """The kind of kernel, hostile points, and the kernel."""
-    kind = ("linear", "linear", "polynomial", "rbf")[seed % 4]
-    data, kernel = points(random.choice(TRAITS), random), None
-    if kind == "polynomial":
-        kernel = mq.Polynomial(
-            int(random.integers(2, 5)), 10.0 ** random.integers(-3, 2), random.choice([0, 1])
-        )
-    elif kind == "rbf":
-        kernel = mq.RBF(10.0 ** random.uniform(-7, 3))
-    return kind, data, kernel
-
-
-def price(random):
-    return 10.0 ** random.choice([random.uniform(-1, 2), random.uniform(-7, 9)])
 
 
 def instance(seed):

@@ -48,9 +48,8 @@ def points(trait, random):
     return mq.Dataset(X, y, random.choice([0.25, 1, 4], n) if random.random() < 0.3 else None)
 
 
-def instance(seed):
-    """The data, the kind of kernel, and each formulation with its outcome."""
-    random = np.random.default_rng(seed)
+def setting(seed, random):
+    """The kind of kernel, hostile points, and the kernel."""
     kind = ("linear", "linear", "polynomial", "rbf")[seed % 4]
     data, kernel = points(random.choice(TRAITS), random), None
     if kind == "polynomial":
@@ -59,9 +58,20 @@ def instance(seed):
         )
     elif kind == "rbf":
         kernel = mq.RBF(10.0 ** random.uniform(-7, 3))
+    return kind, data, kernel
+
+
+def price(random):
+    return 10.0 ** random.choice([random.uniform(-1, 2), random.uniform(-7, 9)])
+
+
+def instance(seed):
+    """The data, the kind of kernel, and each formulation with its outcome."""
+    random = np.random.default_rng(seed)
+    kind, data, kernel = setting(seed, random)
     name = random.choice(WITH_KERNELS if kernel else WITH_KERNELS + LINEAR_ONLY)
     C, intercept = (
-        10.0 ** random.choice([random.uniform(-1, 2), random.uniform(-7, 9)]),
+        price(random),
         random.random() < 0.85,
     )
     found = cases(name, Reference(data, kernel, int(intercept)), C, random)

@@ -11,8 +11,9 @@ from flint import arb, ctx
 import marginqp as mq
 from marginqp import formulations
 from tests.certify.barrier import BITS, minimum
-from tests.certify.composite_sweep import main, price, setting
+from tests.certify.composite_sweep import main
 from tests.certify.cone_families import Reference
+from tests.certify.cone_sweep import price, setting
 
 
 def optimum(name, reference, targets, C, share):
