@@ -10,7 +10,7 @@ from marginqp.backends.base import Backend, Request, guarded
 from marginqp.backends.classes import ManyClassSolver
 from marginqp.backends.ours import SMO, ActiveSet, CoordinateDescent, InteriorPointBackend, NewtonByKernel
 from marginqp.backends.outside import CvxpyBackend
-from marginqp.backends.plan import MOST_TAME_ROWS, Form, Method, Shape, plan
+from marginqp.backends.plan import MOST_TAME_ROWS, Method, ProblemClass, ProblemShape, plan
 from marginqp.core.arrays import entries, is_dense
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
@@ -37,11 +37,13 @@ class Auto(Backend):
             yield from islice(attempts, 1 if method == Method.BRIEF_SMO else None)
 
 
-def shape_of(task: Task) -> Shape:
+def shape_of(task: Task) -> ProblemShape:
     sample, composite = task.sample, task.composite
     if task.reading and task.reading.rivals:
         cells = entries(sample.base.X).size if sample.linear else sample.base.n**2
-        return Shape(form=Form.RIVALS, rows=sample.n, features=None, cells=cells * sample.copies)
+        return ProblemShape(
+            form=ProblemClass.RIVALS, rows=sample.n, features=None, cells=cells * sample.copies
+        )
     (n, d), sparse = sample.X.shape, sample.linear and not is_dense(sample.X)
     cells = entries(sample.X).size if sample.linear else n * n
     if sparse and d > 400:
@@ -49,23 +51,31 @@ def shape_of(task: Task) -> Shape:
     features = d if sample.linear else None
     if composite is None:
         program = task.lifted.program
-        form = Form.QP if program.curvature.any() else Form.LP
-        form = form if program.polyhedral else Form.SOCP if program.second_order else Form.CONIC
-        return Shape(form=form, rows=n, features=features, cells=cells, sparse=sparse)
+        form = ProblemClass.QP if program.curvature.any() else ProblemClass.LP
+        form = (
+            form if program.polyhedral else ProblemClass.SOCP if program.second_order else ProblemClass.CONIC
+        )
+        return ProblemShape(form=form, rows=n, features=features, cells=cells, sparse=sparse)
     loss = composite.loss
     curved = loss.ridge[composite.holds_w].any() if not composite.by_row else loss.ridge.any()
-    form = Form.SMOOTH if not composite.quadratic else Form.CURVED if curved else Form.KINKED
+    form = (
+        ProblemClass.SMOOTH
+        if not composite.quadratic
+        else ProblemClass.CURVED
+        if curved
+        else ProblemClass.KINKED
+    )
     stiffness = 0.0
     if (composite.size <= MOST_TAME_ROWS and sample.linear) or (curved and not sample.linear):
         largest = loss.slope(np.ones(composite.size))[loss.ridge > 0 if curved else slice(None)]
         stiffness = float(np.abs(largest).max()) * float(sample.gram_diagonal().mean())
-    return Shape(
+    return ProblemShape(
         form=form,
         rows=composite.size,
         features=features,
         cells=cells,
         sparse=sparse,
         hard=composite.hard,
-        kinks=bool(form != Form.KINKED and loss.kinked.any()),
+        kinks=bool(form != ProblemClass.KINKED and loss.kinked.any()),
         stiffness=stiffness,
     )

@@ -16,15 +16,15 @@ from marginqp.core.stopping import Overdue, checkpoint, in_thread
 from marginqp.core.threads import own_threads
 from marginqp.data.stacked import Stacked
 from marginqp.data.tiles import Tiles
+from marginqp.declare.conic.declaration import ConicCandidate
 from marginqp.declare.formulation import Task
-from marginqp.declare.lifted import LiftedCandidate
 from marginqp.problem.classes import Rivals
 from marginqp.problem.losses import Budgeted
 from marginqp.results.candidate import Candidate, Progress
-from marginqp.solvers import class_rows
-from marginqp.solvers.class_descent import descent, descent_then_newton
-from marginqp.solvers.class_newton import rounds
-from marginqp.solvers.class_spaces import ClassFeatures, ClassKernel, ClassSpace, Iterate
+from marginqp.solvers.classes import rows as class_rows
+from marginqp.solvers.classes.descent import descent, descent_then_newton
+from marginqp.solvers.classes.newton import rounds
+from marginqp.solvers.classes.spaces import ClassFeatures, ClassIterate, ClassKernel, ClassSpace
 from marginqp.solvers.monitor import STEP_GRACE
 
 #: After this many rounds with no smaller gap, rounding has the last word.
@@ -40,7 +40,7 @@ def on_classes(backend: Backend, task: Task, request: Request) -> Iterator[Candi
         yield from ManyClassSolver(backend.name).attempts(task, request)
     elif isinstance(task.reading.composite.loss, Budgeted):  # only the cone program shows the budgets
         for found in Elimination().attempts(task, request):
-            if isinstance(found, LiftedCandidate):
+            if isinstance(found, ConicCandidate):
                 converted = Lowered.at(task, found.claimed_status, found.x, found.z)
                 yield replace(converted, route=found.route, iterations=found.iterations)
             else:
@@ -62,7 +62,7 @@ class ManyClassSolver(Backend):
         return self.method
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        run = _Run(task, request, self.method)
+        run = _ClassSolve(task, request, self.method)
         for accuracy in (request.tol / 5, request.tol / 1000):
             with own_threads(), np.errstate(all="ignore"):  # neither may be held across a yield
                 candidate = run.until(accuracy)
@@ -71,7 +71,7 @@ class ManyClassSolver(Backend):
                 return
 
 
-class _Run:
+class _ClassSolve:
     def __init__(self, task: Task, request: Request, method: str) -> None:
         assert (
             task.reading is not None and task.reading.rivals is not None and isinstance(task.sample, Stacked)
@@ -80,11 +80,11 @@ class _Run:
         self.problem: Rivals = task.reading.rivals
         self.columns: Index | slice = slice(None)
         self.history: list[Progress] = []
-        self.best: Iterate | None = None
+        self.best: ClassIterate | None = None
         self.task = task
         self.method, self.space, problem = method, self._space(), self.problem
         diagonal, start = self.sample.base.gram_diagonal(), self._start()
-        self.points: Iterator[Iterate]
+        self.points: Iterator[ClassIterate]
         if method == "smo":
             self.points = islice(descent(problem, self.space, diagonal, start), _MOST_SWEEPS)
         elif method == "active_set":
@@ -153,7 +153,7 @@ class _Run:
             if point.error <= accuracy or stale >= _PATIENCE or self.request.seconds_left <= 0:
                 break
 
-    def _candidate(self, point: Iterate, status: str) -> Candidate:
+    def _candidate(self, point: ClassIterate, status: str) -> Candidate:
         base, w, expansion = self.sample.base, None, None
         if base.linear:
             w = np.zeros((self.sample.copies, base.data.d))

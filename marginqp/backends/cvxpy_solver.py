@@ -13,8 +13,8 @@ from marginqp.core.errors import InputError
 from marginqp.core.progress import report
 from marginqp.declare.internals import ConicSolver, SolverSolution, keys
 from marginqp.declare.parameters import Range
-from marginqp.solvers.cone_program import Answer, Limits, Program
-from marginqp.solvers.general_qp import solve_program
+from marginqp.solvers.conic.problem import ConicAnswer, ConicForm, StoppingRule
+from marginqp.solvers.conic.runs import solve_program
 
 _OPTIONS = {
     "tol": (1e-9, Range(0, 1)),
@@ -72,12 +72,14 @@ class InteriorPoint(ConicSolver):
 
     def solve_via_data(
         self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
-    ) -> tuple[Answer, float, float]:
+    ) -> tuple[ConicAnswer, float, float]:
         began = time.perf_counter()
         # CVXPY reads this option itself, and leaves it among the solver's.
         options = _checked(self.options | {k: v for k, v in solver_opts.items() if k != "use_quad_obj"})
         deadline = began + options["time_limit"]
-        limits = Limits(options["tol"], int(options["max_iter"]), deadline, print if verbose else report)
+        limits = StoppingRule(
+            options["tol"], int(options["max_iter"]), deadline, print if verbose else report
+        )
         program = self.program(data)
         answer = solve_program(program, limits)
         with np.errstate(all="ignore"):
@@ -89,13 +91,13 @@ class InteriorPoint(ConicSolver):
         data[keys.OFFSET] = inverse[keys.OFFSET]  # the gap is relative to the whole objective
         return data, inverse
 
-    def program(self, data: Any) -> Program:
+    def program(self, data: Any) -> ConicForm:
         q, cones = data[keys.C], data[self.DIMS]
         P = sp.csr_array(data.get(keys.P, (len(q), len(q))))
         sizes, offset = np.array(cones.soc, dtype=np.intp), float(data[keys.OFFSET])
-        return Program(P, q, sp.csr_array(data[keys.A]), data[keys.B], cones.zero, offset, sizes)
+        return ConicForm(P, q, sp.csr_array(data[keys.A]), data[keys.B], cones.zero, offset, sizes)
 
-    def invert(self, solution: tuple[Answer, float, float], inverse_data: Any) -> SolverSolution:
+    def invert(self, solution: tuple[ConicAnswer, float, float], inverse_data: Any) -> SolverSolution:
         answer, value, seconds = solution
         status = STATUSES[answer.status]
         facts = {

@@ -11,16 +11,16 @@ import numpy as np
 from marginqp.core.arrays import Vector, entries
 from marginqp.core.errors import require_memory
 from marginqp.data.sample import Sample
+from marginqp.declare.conic.program import OUTSIDE_BYTES
+from marginqp.declare.conic.solver_forms import SolverForm, WhitenedForm, solver_forms
 from marginqp.declare.formulation import Task
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.model import Conditioning, Model
-from marginqp.declare.program import OUTSIDE_BYTES
-from marginqp.declare.solver_forms import SolverForm, WhitenedForm, solver_forms
 from marginqp.problem.composite import Penalty
 from marginqp.results.candidate import Candidate
 
 
-class _Answer(NamedTuple):
+class _SolverValues(NamedTuple):
     """What a solver found, in the units of the declaration. Any part may be None."""
 
     model: Model
@@ -38,7 +38,7 @@ class _Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredProblem:
     """The declaration as it was written."""
 
     task: Task
@@ -48,7 +48,7 @@ class Declared:
     note = ""
 
     @classmethod
-    def plain(cls, task: Task, conditioning: Conditioning | None = None) -> "Declared":
+    def plain(cls, task: Task, conditioning: Conditioning | None = None) -> "DeclaredProblem":
         began, model = time.perf_counter(), Model(task.sample, conditioning)
         with CVXPY_LOCK:
             problem = task.formulation.declare(model)
@@ -57,7 +57,7 @@ class Declared:
         return cls(task, model, problem, began)
 
     @classmethod
-    def centred(cls, task: Task) -> "Declared":
+    def centred(cls, task: Task) -> "DeclaredProblem":
         """For a composite form, so written that the solver gives both halves of the answer."""
         declared = cls.plain(task, Conditioning(centred=True))
         if declared._margin_constraint() is not None:
@@ -79,7 +79,9 @@ class Declared:
         constraint = self._margin_constraint()
         prices = model.tied_multiplier("alpha") if constraint is None else constraint.dual_value
         own = [variable.value for variable in model.own_variables(self.problem)]
-        answer = _Answer(model, self.problem.value, w, offset, alpha, own, prices, model.tied_multiplier("w"))
+        answer = _SolverValues(
+            model, self.problem.value, w, offset, alpha, own, prices, model.tied_multiplier("w")
+        )
         if model.view and len(model.view.balances) == 1:
             answer = answer._replace(balance_prices=model.view.balances[0].dual_value)
         return replace(_in_composite_form(self.task, status, answer), variables=variables)
@@ -137,17 +139,17 @@ class Lowered:
         )
         own = [values[variable.id] for variable in model.own_variables(program.source)]
         prices = lifted.margin_prices(z), lifted.combination_price(z), model.view and lifted.balance_prices(z)
-        answer = _Answer(model, program.sense * program.value(x), w, offset, alpha, own, *prices)
+        answer = _SolverValues(model, program.sense * program.value(x), w, offset, alpha, own, *prices)
         return replace(_in_composite_form(task, status, answer), variables=whole.variables)
 
 
-def forms(task: Task) -> Iterator[Declared | Lowered]:
+def forms(task: Task) -> Iterator[DeclaredProblem | Lowered]:
     """Equivalent forms to try in turn. Centring always helps; new units cure some and break others."""
     # Where the declaration has formed the scores from m.X by itself, only the cone form shows their prices.
     as_written = task.reading is not None and not task.reading.terms.expressions.model.uses("X")
     if as_written:
         require_solver_memory(task.sample)
-        yield Declared.centred(task)
+        yield DeclaredProblem.centred(task)
     began = time.perf_counter()
     task.lifted.program.require_memory()  # or Clarabel would abort the process
     for form in solver_forms(task.lifted.program, plain=not as_written):
@@ -162,7 +164,7 @@ def require_solver_memory(sample: Sample) -> None:
     require_memory(OUTSIDE_BYTES * (count + 30 * sample.n), what, "Use fewer rows or features.")
 
 
-def _in_composite_form(task: Task, status: str, answer: _Answer) -> Candidate:
+def _in_composite_form(task: Task, status: str, answer: _SolverValues) -> Candidate:
     reading, sample, model, w = task.reading, task.sample, answer.model, answer.w
     assert reading is not None
     composite = reading.composite

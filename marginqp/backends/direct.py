@@ -13,14 +13,14 @@ from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.settings import RECENT_DAQP
 from marginqp.core.errors import InputError, require_memory
 from marginqp.declare.internals import Compiled
-from marginqp.qp.program import QP, Answer, Stated
+from marginqp.qp.program import QP, QPAnswer, Stated
 
 #: A solver with both kinds of linear algebra gets dense matrices once this share of their entries is set.
 _DENSE_SHARE = 0.25
 TRIVIAL = QP.from_arrays(None, [1], [[1]], [0], [1])
 
 
-class _Layout(NamedTuple):
+class _SolverArrays(NamedTuple):
     arrays: dict[str, Any]
     #: From the solver's multipliers to those of the QP's rows.
     multipliers: Callable[[Any], Any]
@@ -32,7 +32,7 @@ class Call:
 
     options: dict[str, Any]
     run: Callable[[], Any]
-    answer: Callable[[Any], Answer]
+    answer: Callable[[Any], QPAnswer]
     #: For a solver that is called without CVXPY: the function in `native`, and its arrays.
     function: Callable[..., Any] | None = None
     arrays: dict[str, Any] | None = None
@@ -64,11 +64,11 @@ def prepared(backend: CvxpyBackend, qp: QP, accuracy: float | None, seconds: flo
     layout = lay_out(qp, dense)
     arrays = {key: _as_taken(value, dense) for key, value in layout.arrays.items()}
 
-    def answer(found: Any) -> Answer:
+    def answer(found: Any) -> QPAnswer:
         status, x, y, iterations = found
         if x is None or "infeasible" in status or "unbounded" in status:
-            return Answer(status, iterations=iterations)
-        return Answer(status, np.array(x, float), layout.multipliers(np.array(y, float)), iterations)
+            return QPAnswer(status, iterations=iterations)
+        return QPAnswer(status, np.array(x, float), layout.multipliers(np.array(y, float)), iterations)
 
     return Call(options, lambda: function(options, **arrays), answer, function, arrays)
 
@@ -92,7 +92,7 @@ def _as_taken(value: Any, dense: bool) -> Any:
     return sp.csc_matrix((value.data, value.indices.astype("i4"), value.indptr.astype("i4")), value.shape)
 
 
-class _Box:
+class _SimpleBounds:
     """Rows of the form l <= x_j <= u or l <= -x_j <= u as bounds, for the solvers that take those apart."""
 
     def __init__(self, qp: QP, wanted: bool = True) -> None:
@@ -127,11 +127,13 @@ class _Box:
         return y
 
 
-def _osqp(qp: QP, dense: bool) -> _Layout:
-    return _Layout({"P": sp.triu(qp.P), "q": qp.q, "A": qp.A, "lower": qp.lower, "upper": qp.upper}, np.copy)
+def _osqp(qp: QP, dense: bool) -> _SolverArrays:
+    return _SolverArrays(
+        {"P": sp.triu(qp.P), "q": qp.q, "A": qp.A, "lower": qp.lower, "upper": qp.upper}, np.copy
+    )
 
 
-def _conic(qp: QP, dense: bool) -> _Layout:
+def _conic(qp: QP, dense: bool) -> _SolverArrays:
     """Ax + s = b, with s = 0 in the first rows and s >= 0 in the rest."""
     equal, low, high = qp.sides
     each = sp.eye_array(len(equal), format="csr")
@@ -140,41 +142,43 @@ def _conic(qp: QP, dense: bool) -> _Layout:
     rows = sp.vstack([each[equal], -each[low], each[high], sp.csr_array((spare, len(equal)))], format="csr")
     b = np.concatenate([qp.upper[equal], -qp.lower[low], qp.upper[high], np.ones(spare)])
     arrays = {"P": sp.triu(qp.P), "q": qp.q, "A": rows @ qp.A, "b": b, "equalities": int(equal.sum())}
-    return _Layout(arrays, lambda z: rows.T @ z)
+    return _SolverArrays(arrays, lambda z: rows.T @ z)
 
 
-def _piqp(qp: QP, dense: bool) -> _Layout:
-    box = _Box(qp)
+def _piqp(qp: QP, dense: bool) -> _SolverArrays:
+    box = _SimpleBounds(qp)
     arrays = {"P": qp.P, "c": qp.q, "A": box.A[box.equal], "b": qp.upper[box.equal], "G": box.A[box.unequal]}
     arrays |= {"h_l": qp.lower[box.unequal], "h_u": qp.upper[box.unequal], "x_l": box.least, "x_u": box.most}
-    return _Layout(arrays, box.multipliers)
+    return _SolverArrays(arrays, box.multipliers)
 
 
-def _proxqp(qp: QP, dense: bool) -> _Layout:
-    box = _Box(qp, wanted=dense)  # only its dense solver takes bounds
+def _proxqp(qp: QP, dense: bool) -> _SolverArrays:
+    box = _SimpleBounds(qp, wanted=dense)  # only its dense solver takes bounds
     arrays = {"H": qp.P, "g": qp.q, "A": box.A[box.equal], "b": qp.upper[box.equal], "C": box.A[box.unequal]}
     limits = {"l": qp.lower[box.unequal], "u": qp.upper[box.unequal]}
     limits |= {"l_box": box.least, "u_box": box.most} if dense else {}
-    return _Layout(
+    return _SolverArrays(
         arrays | {key: np.clip(ends, -1e20, 1e20) for key, ends in limits.items()}, box.multipliers
     )
 
 
-def _daqp(qp: QP, dense: bool) -> _Layout:
-    box = _Box(qp)
+def _daqp(qp: QP, dense: bool) -> _SolverArrays:
+    box = _SimpleBounds(qp)
     lower, upper = np.r_[box.least, qp.lower[box.general]], np.r_[box.most, qp.upper[box.general]]
     arrays = {"P": qp.P, "q": qp.q, "A": box.A[box.general], "lower": lower, "upper": upper}
     sense = np.where(lower == upper, 5, 0).astype(np.intc)  # 5 marks an equality
-    return _Layout(arrays | {"sense": sense}, box.multipliers)
+    return _SolverArrays(arrays | {"sense": sense}, box.multipliers)
 
 
-def _highs(qp: QP, dense: bool) -> _Layout:
-    box = _Box(qp)
+def _highs(qp: QP, dense: bool) -> _SolverArrays:
+    box = _SimpleBounds(qp)
     arrays = {"P": sp.tril(qp.P), "q": qp.q, "A": box.A[box.general], "least": box.least, "most": box.most}
-    return _Layout(arrays | {"lower": qp.lower[box.general], "upper": qp.upper[box.general]}, box.multipliers)
+    return _SolverArrays(
+        arrays | {"lower": qp.lower[box.general], "upper": qp.upper[box.general]}, box.multipliers
+    )
 
 
-_SOLVERS: dict[str, tuple[Callable[..., Any], Callable[[QP, bool], _Layout]]] = {
+_SOLVERS: dict[str, tuple[Callable[..., Any], Callable[[QP, bool], _SolverArrays]]] = {
     "osqp": (native.call_osqp, _osqp),
     "clarabel": (native.call_clarabel, _conic),
     "scs": (native.call_scs, _conic),

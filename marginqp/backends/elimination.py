@@ -10,13 +10,13 @@ import scipy.sparse as sp
 from marginqp.backends.base import Backend, Request
 from marginqp.backends.cvxpy_solver import STATUSES
 from marginqp.core.arrays import Index
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
+from marginqp.declare.conic.lowering import Role
+from marginqp.declare.conic.program import ConeProgram
 from marginqp.declare.formulation import Task
-from marginqp.declare.lowering import Role
-from marginqp.declare.program import ConeProgram
 from marginqp.results.candidate import Candidate
-from marginqp.solvers.cone_program import Limits, Program
-from marginqp.solvers.general_qp import solve_program
+from marginqp.solvers.conic.problem import ConicForm, StoppingRule
+from marginqp.solvers.conic.runs import solve_program
 
 #: For each entry of the matrix: the seconds before the first step, and those that an audit takes.
 _SET_UP_SECONDS, _AUDIT_SECONDS = 4e-8, 1.2e-7
@@ -50,7 +50,7 @@ class Elimination(Backend):
         program, rows = _standard_form(source)
         compile_seconds = time.perf_counter() - began
         for accuracy, screening in ((request.tol * 1e-2, self.screening), (request.tol * 1e-5, False)):
-            limits = Limits(max(accuracy, 1e-15), deadline=deadline, enough=10 * accuracy)
+            limits = StoppingRule(max(accuracy, 1e-15), deadline=deadline, enough=10 * accuracy)
             answer = solve_program(program, limits, screening)
             status, z = STATUSES[answer.status], np.zeros(len(source.rows.constant))
             z[rows] = answer.z
@@ -68,19 +68,20 @@ class Elimination(Backend):
             compile_seconds = 0.0
 
 
-def _standard_form(source: ConeProgram) -> tuple[Program, Index]:
+def _standard_form(source: ConeProgram) -> tuple[ConicForm, Index]:
     """The program as the solver takes it, and the source's number for each of its rows."""
     source.require_memory("The interior-point method", _BYTES)
     roles = [role for role in Role if role != Role.DOMAIN]
     kinds = [
-        source.where(cone=cone, roles=roles) for cone in (cones.Zero, cones.NonNegative, cones.SecondOrder)
+        source.where(cone=cone, roles=roles)
+        for cone in (cones.ZeroCone, cones.NonNegativeCone, cones.SecondOrderCone)
     ]
     rows = np.concatenate([np.flatnonzero(kind) for kind in kinds])
     curved = [
-        b.layout.shape for b in source.blocks if isinstance(b.cone, cones.SecondOrder) and b.role in roles
+        b.layout.shape for b in source.blocks if isinstance(b.cone, cones.SecondOrderCone) and b.role in roles
     ]
     counts, widths = np.array(curved, dtype=np.intp).reshape(-1, 2).T
     M, P = source.matrix[rows], sp.diags_array(source.curvature, format="csr")
     np.negative(M.data, out=M.data)
     h, equalities = source.rows.constant[rows], int(kinds[0].sum())
-    return Program(P, source.cost, M, h, equalities, source.constant, np.repeat(widths, counts)), rows
+    return ConicForm(P, source.cost, M, h, equalities, source.constant, np.repeat(widths, counts)), rows

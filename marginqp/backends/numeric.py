@@ -17,7 +17,7 @@ from marginqp.results.candidate import Candidate, Progress
 from marginqp.solvers.combined import between_terms
 from marginqp.solvers.kernel_newton import SinglePrecision
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import Point
+from marginqp.solvers.problem import BoxPoint
 from marginqp.solvers.products import used_columns
 from marginqp.solvers.spaces import Features, KernelSpace, KernelValues, Space, Stored
 
@@ -64,13 +64,13 @@ class Numeric:
         self.monitor = Monitor(request.deadline, self._measure if request.history else None)
         self.task = task
 
-    def in_time(self, work: Callable[[], tuple[Point, bool]]) -> tuple[Point, bool]:
+    def in_time(self, work: Callable[[], tuple[BoxPoint, bool]]) -> tuple[BoxPoint, bool]:
         """`work()`, or `OutOfTime` while there is still time for the audit."""
         problem = self.problem
         if self.request.time_limit is None or not may_take_long(self.task, self.request):
             return work()
         self.monitor.reserve = self._time_for_audit
-        start = Point(np.clip(0.0, problem.lower, problem.upper), None, 0 * problem.totals)
+        start = BoxPoint(np.clip(0.0, problem.lower, problem.upper), None, 0 * problem.totals)
         return self.monitor.in_time(work, start)
 
     def _time_for_audit(self, beta: Vector) -> float:
@@ -160,7 +160,7 @@ class Numeric:
             values = Stored(values.block(*[np.arange(self.sample.n)] * 2))
         return between_terms(values, diagonal, self.reduction.A, self.reduction.extra)
 
-    def warm_point(self, space: Space) -> Point | None:
+    def warm_point(self, space: Space) -> BoxPoint | None:
         """The request's start, made feasible here. Multipliers at a bound follow that bound."""
         start, sample, composite, problem = self.request.start, self.sample, self.composite, self.problem
         if start is None:
@@ -190,9 +190,9 @@ class Numeric:
         known = start.classifier is not None and start.w is not None and len(start.w) == sample.data.d
         if w is not None and sample.linear and known:
             w = self.reduction.forward_w(start.classifier.coefficients, theta)[self.columns]  # type: ignore[union-attr]
-        return Point(beta, w, offsets)
+        return BoxPoint(beta, w, offsets)
 
-    def _unreduced(self, point: Point) -> tuple[Vector | None, Vector, Vector]:
+    def _unreduced(self, point: BoxPoint) -> tuple[Vector | None, Vector, Vector]:
         """w, the multipliers and theta of the composite form."""
         w = None
         if self.sample.linear and point.w is not None:
@@ -200,7 +200,7 @@ class Numeric:
             w[self.columns] = point.w
         return self.reduction.backward(self._unmerged(point.beta), point.offsets, w)
 
-    def candidate(self, point: Point, route: str, status: str = "optimal", message: str = "") -> Candidate:
+    def candidate(self, point: BoxPoint, route: str, status: str = "optimal", message: str = "") -> Candidate:
         self.monitor.record(point)
         w, multipliers, theta = self._unreduced(point)
         by_row, intercept = self.composite.by_row, self.composite.intercept
@@ -236,7 +236,7 @@ class Numeric:
         values = Tiles(sample.kernel, sample.X) if sample.gram is None else Stored(sample.gram)
         return KernelSpace(values, sample.gram_diagonal())
 
-    def _measure(self, point: Point) -> tuple[float, float]:
+    def _measure(self, point: BoxPoint) -> tuple[float, float]:
         """The composite form's primal and dual objectives."""
         composite, X, loss = self.composite, self.sample.X, self.composite.loss
         w, a, theta = self._unreduced(point._replace(beta=self.problem.feasible(point.beta)))

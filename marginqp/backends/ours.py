@@ -25,13 +25,13 @@ from marginqp.solvers.coordinate import smooth_descent
 from marginqp.solvers.kernel_newton import KernelNewton
 from marginqp.solvers.monitor import OutOfTime
 from marginqp.solvers.newton import Ramp, Slope, is_factored, newton
-from marginqp.solvers.problem import NoOptimum, Point
+from marginqp.solvers.problem import BoxPoint, NoOptimum
 from marginqp.solvers.smo import MAX_WORKING_SET, Smo
 from marginqp.solvers.smoothing import by_multipliers
 from marginqp.solvers.spaces import Features, Space
 
 #: A description, and the work. It returns its point, and whether it takes that for the optimum.
-Stage = tuple[str, Callable[[], tuple[Point, bool]]]
+Stage = tuple[str, Callable[[], tuple[BoxPoint, bool]]]
 #: A second route is not tried on a system larger than this.
 _MOST_FALLBACK_ORDER = 2000
 #: About the cube of the rows whose Gram matrix is factored, and its features used, in one second.
@@ -156,11 +156,11 @@ def _can_factor_in_time(numeric: Numeric) -> bool:
     return seconds < max(numeric.request.deadline - time.perf_counter(), 0.5)
 
 
-def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
+def _newton(numeric: Numeric, space: Space) -> tuple[BoxPoint, bool]:
     problem, composite, monitor = numeric.problem, numeric.composite, numeric.monitor
     by_kernel = None if isinstance(space, Features) else KernelNewton(space, numeric.rough_values())
 
-    def minimise(loss: Slope, start: Point, accuracy: float) -> Point:
+    def minimise(loss: Slope, start: BoxPoint, accuracy: float) -> BoxPoint:
         if by_kernel is not None:
             return by_kernel.minimise(problem, loss, start, monitor, accuracy)
         assert isinstance(space, Features)
@@ -169,7 +169,7 @@ def _newton(numeric: Numeric, space: Space) -> tuple[Point, bool]:
     loss = Ramp(problem, 1 / problem.ridge, np.zeros(problem.n)) if composite.quadratic else numeric.reduction
     beta, accuracy = np.clip(0.0, problem.lower, problem.upper), numeric.request.tol / 100
     w = np.zeros(space.d) if isinstance(space, Features) else None
-    start = numeric.warm_point(space) or Point(beta, w, 0 * problem.totals)
+    start = numeric.warm_point(space) or BoxPoint(beta, w, 0 * problem.totals)
     if numeric.curved:  # the gap is the square of the error, which is far less than the last step
         cheap_steps = isinstance(space, Features) and is_factored(space)
         return minimise(loss, start, accuracy if cheap_steps else accuracy**0.5), True
@@ -235,7 +235,7 @@ class SMO(OwnBackend):
         tol = numeric.request.tol
         sweep = 3e7 + problem.n**2 * (space.values.value_cost + 20)
 
-        def run(accuracy: float, sweeps: float, finish: bool) -> tuple[Point, bool]:
+        def run(accuracy: float, sweeps: float, finish: bool) -> tuple[BoxPoint, bool]:
             nonlocal beta
             rough = numeric.steering_space() if finish and not (smo.work or numeric.request.start) else None
             while True:
@@ -323,7 +323,7 @@ class Subgradient(OwnBackend):
         space, monitor = numeric.features, numeric.monitor
         passes = int(self.passes or np.clip(2e6 / problem.n, 20, 2000))
 
-        def unfinished(rule: Callable[..., Point], *settings: object) -> tuple[Point, bool]:
+        def unfinished(rule: Callable[..., BoxPoint], *settings: object) -> tuple[BoxPoint, bool]:
             return rule(problem, space, monitor, *settings), False
 
         if self.rule == "classroom":
@@ -336,5 +336,5 @@ class Subgradient(OwnBackend):
             yield f"{self.rule}, {count} passes", partial(unfinished, subgradient.averaged, count)
 
 
-def _exact(strategy: Callable[..., Point], *arguments: object) -> Callable[[], tuple[Point, bool]]:
+def _exact(strategy: Callable[..., BoxPoint], *arguments: object) -> Callable[[], tuple[BoxPoint, bool]]:
     return lambda: (strategy(*arguments), True)

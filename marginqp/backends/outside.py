@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.backends.base import UNSUPPORTED, Backend, Request
-from marginqp.backends.declared import Declared, Lowered, forms
+from marginqp.backends.declared import DeclaredProblem, Lowered, forms
 from marginqp.backends.settings import SETTINGS, Settings, listed
 from marginqp.core.arrays import is_dense
 from marginqp.core.errors import InputError, TooLargeError, fits_in_memory, require_memory
@@ -73,7 +73,7 @@ class CvxpyBackend(Backend):
                 f"cannot honour a time limit, as {self.settings.unstoppable}. Drop the limit."
             )
         elif self.as_shipped:
-            yield self._run(Declared.plain(task), None, request)
+            yield self._run(DeclaredProblem.plain(task), None, request)
         else:
             yield from self._driven(task, request)
 
@@ -82,7 +82,7 @@ class CvxpyBackend(Backend):
 
         Rescaled attempts are left out, as their units come from the answers before them.
         """
-        declared = Declared.plain(task) if self.as_shipped else next(forms(task))
+        declared = DeclaredProblem.plain(task) if self.as_shipped else next(forms(task))
         for accuracy in [None] if self.as_shipped else self._accuracies(tol):
             yield self.route(accuracy) + declared.note, declared.problem, self._options(declared, accuracy)
 
@@ -107,12 +107,14 @@ class CvxpyBackend(Backend):
         tuned = accuracy is not None and self.settings.tolerances
         return self.name + (f" at {accuracy:.0e}{given}" if tuned else given or " at its defaults")
 
-    def _options(self, declared: Declared | Lowered, accuracy: float | None) -> dict[str, Any]:
+    def _options(self, declared: DeclaredProblem | Lowered, accuracy: float | None) -> dict[str, Any]:
         settings = self.settings
         ours = settings.defaults if accuracy is None else settings.for_accuracy(accuracy, _order(declared))
         return {**ours, **self.options}
 
-    def _run(self, declared: Declared | Lowered, accuracy: float | None, request: Request) -> Candidate:
+    def _run(
+        self, declared: DeclaredProblem | Lowered, accuracy: float | None, request: Request
+    ) -> Candidate:
         settings, problem, route = self.settings, declared.problem, self.route(accuracy) + declared.note
         options = self._options(declared, accuracy)
         report(route)
@@ -155,7 +157,7 @@ def _may_fill_memory(task: Task) -> bool:
     return not is_dense(X) and not fits_in_memory(16.0 * (min(X.shape) * task.sample.copies) ** 2)
 
 
-def _order(declared: Declared | Lowered) -> int:
+def _order(declared: DeclaredProblem | Lowered) -> int:
     """The unknowns and constraints, apart from any that atoms hide."""
     problem = declared.problem
     parts = [*problem.variables(), *problem.constraints]

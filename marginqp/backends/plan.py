@@ -24,7 +24,7 @@ class Method(StrEnum):
     HIGHS = "highs"
 
 
-class Form(StrEnum):
+class ProblemClass(StrEnum):
     #: Composite forms, by their losses.
     KINKED = "piecewise linear"
     CURVED = "piecewise linear-quadratic, with some curvature"
@@ -38,8 +38,8 @@ class Form(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
-    form: Form
+class ProblemShape:
+    form: ProblemClass
     #: Of a composite form, the terms.
     rows: int
     #: Those that some row uses. None with a kernel.
@@ -76,29 +76,36 @@ _FEWEST_FOR_BARRIER = 200
 _LONGEST_TOGETHER, _MOST_CELLS_TOGETHER = 1e7, 150_000
 
 
-def plan(shape: Shape) -> tuple[Method, ...]:
+def plan(shape: ProblemShape) -> tuple[Method, ...]:
     """Each method is tried only if those before it gave no certified answer."""
     small = shape.cells <= _MOST_COMPILED_CELLS
-    if shape.form == Form.RIVALS:
+    if shape.form == ProblemClass.RIVALS:
         return (Method.MANY_CLASSES,) + (Method.CLARABEL,) * small
-    if shape.form == Form.CONIC:
+    if shape.form == ProblemClass.CONIC:
         return Method.CLARABEL, Method.SCS
-    if shape.form in (Form.LP, Form.QP, Form.SOCP):
+    if shape.form in (ProblemClass.LP, ProblemClass.QP, ProblemClass.SOCP):
         first = Method.CLARABEL, Method.INTERIOR_POINT
-        last = {Form.LP: Method.HIGHS, Form.QP: Method.OSQP, Form.SOCP: Method.SCS}[shape.form]
+        last = {ProblemClass.LP: Method.HIGHS, ProblemClass.QP: Method.OSQP, ProblemClass.SOCP: Method.SCS}[
+            shape.form
+        ]
         return (first if shape.cells < _FEWEST_CELLS else first[::-1]) + (last,) * small
 
     n, d = shape.rows, shape.features
     tall = d is not None and d <= min(max(n, _FEW_FEATURES), _MOST_FACTORED)
     outside = [Method.CLARABEL] * small
     methods = []
-    mild = shape.form == Form.CURVED and not shape.kinks and shape.stiffness <= _MILD and n <= _MOST_FACTORED
-    if d is None and n > _FEWEST_FOR_DESCENT and (shape.form == Form.SMOOTH or mild):
+    mild = (
+        shape.form == ProblemClass.CURVED
+        and not shape.kinks
+        and shape.stiffness <= _MILD
+        and n <= _MOST_FACTORED
+    )
+    if d is None and n > _FEWEST_FOR_DESCENT and (shape.form == ProblemClass.SMOOTH or mild):
         methods.append(Method.NEWTON_BY_KERNEL)
     # A barrier step costs d^3 / 3 besides the rows, which many sparse features cannot repay.
     wide = d is not None and n > _FEWEST_FOR_DESCENT
     wide = wide and (not tall or (shape.sparse and (d or 0) ** 3 > 150 * shape.cells + 1e8))
-    if shape.form == Form.SMOOTH or (tall and shape.form == Form.CURVED):
+    if shape.form == ProblemClass.SMOOTH or (tall and shape.form == ProblemClass.CURVED):
         methods += [Method.COORDINATE_DESCENT] * (wide and shape.sparse and not shape.kinks)
         return *methods, Method.INTERIOR_POINT, *outside
     if wide and d is not None:
@@ -126,7 +133,7 @@ def plan_together(rows: Index, features: int, linear: bool) -> tuple[Mask, Vecto
     return first, np.where(first, by_barrier, by_smo) * small
 
 
-def _tame(shape: Shape) -> bool:
+def _tame(shape: ProblemShape) -> bool:
     """Whether SMO will be done in a few sweeps, before the barrier has taken its dozen steps."""
     if shape.rows > MOST_TAME_ROWS or shape.stiffness <= 0.01:  # nearly every multiplier then ends on a bound
         return False

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.certify.composite.checker import Points, certificate, declared_bounds
+from marginqp.certify.composite.checker import RepairedAnswer, certificate, declared_bounds
 from marginqp.certify.composite.declaration import disagreement
-from marginqp.certify.composite.dual import Dual, combine_points
-from marginqp.certify.composite.primal import Primal
+from marginqp.certify.composite.dual import DualPoint, combine_points
+from marginqp.certify.composite.primal import PrimalPoint
 from marginqp.certify.composite.zero import optimum_is_zero
 from marginqp.certify.intercepts import unbounded_intercepts
 from marginqp.certify.repair import composite as repair
@@ -53,9 +53,9 @@ def audit(reading: Reading, candidate: Candidate, tol: float, keep_b: bool = Fal
         unchecked = Certificate.unchecked(tol, why)
         return Solution(status=Status.FAILED, certificate=unchecked, sample=reading.sample, message=why)
     with own_threads(), np.errstate(all="ignore"):
-        attempt = _Attempt(reading, candidate, tol, keep_b, precise=False)
+        attempt = _Audit(reading, candidate, tol, keep_b, precise=False)
         if attempt.limited_by_rounding:
-            attempt = _Attempt(reading, candidate, tol, keep_b, precise=True)
+            attempt = _Audit(reading, candidate, tol, keep_b, precise=True)
         return attempt.solution()
 
 
@@ -85,11 +85,11 @@ def malformed(reading: Reading, candidate: Candidate) -> str:
 
 @dataclass(frozen=True)
 class _Judged:
-    points: Points
+    points: RepairedAnswer
     certificate: Certificate
 
 
-class _Attempt:
+class _Audit:
     def __init__(
         self, reading: Reading, candidate: Candidate, tol: float, keep_b: bool, precise: bool
     ) -> None:
@@ -105,7 +105,7 @@ class _Attempt:
         w = candidate.w if sample.linear else candidate.expansion
         if w is None:
             w = self._weight_vector(a, alpha)
-        point = Primal.at(problem, sample, w, self._theta(), precise)
+        point = PrimalPoint.at(problem, sample, w, self._theta(), precise)
         whole = candidate.w is not None and (candidate.b is not None or problem.shift is None)
         if problem.penalty == Penalty.BALL and whole:
             least = float((1 - point.shortfall.middle / problem.level).min())  # its plane comes at any scale
@@ -162,7 +162,7 @@ class _Attempt:
         if self.dual is not None:
             given = repair.past_rounding(given, self.dual, self.tol)
         primal = repair.feasible_point(given, -math.inf if self.dual is None else self.dual.lower, self.tol)
-        points = Points(given, primal, self.given, self.dual)
+        points = RepairedAnswer(given, primal, self.given, self.dual)
         return _Judged(points, certificate(points, self.tol))
 
     @cached_property
@@ -223,7 +223,7 @@ class _Attempt:
             **self._classifier(shown, a, offsets),
         )
 
-    def _at_zero(self, dual: Dual) -> tuple[Primal, Certificate] | None:
+    def _at_zero(self, dual: DualPoint) -> tuple[PrimalPoint, Certificate] | None:
         problem, feasibility = self.problem, self.judged.certificate.checks["dual_feasibility"]
         if problem.level.any() or self.sample.copies > 1 or not feasibility.passed:
             return None
@@ -232,7 +232,7 @@ class _Attempt:
             return None
         checks = dict.fromkeys(CHECKS, Check(0.0, 1.0, self.tol)) | {"dual_feasibility": feasibility}
         note = "The optimum is at w = 0: exact multipliers were found whose combination of the rows vanishes."
-        zero = Primal.at(problem, self.sample, 0 * dual.w, 0 * problem.cost)
+        zero = PrimalPoint.at(problem, self.sample, 0 * dual.w, 0 * problem.cost)
         self.start, self.optima = (
             zero,
             replace(self.optima, low=0 * self.optima.weights, high=0 * self.optima.weights),
@@ -240,7 +240,7 @@ class _Attempt:
         bounds = declared_bounds(problem, 0.0, 0.0)
         return zero, Certificate(*bounds, checks, note)
 
-    def _classifier(self, point: Primal, a: Vector, offsets: Dense | None) -> dict[str, Any]:
+    def _classifier(self, point: PrimalPoint, a: Vector, offsets: Dense | None) -> dict[str, Any]:
         """The fields of the solution that describe it."""
         problem, sample = self.problem, self.sample
         coefficients, theta, s = point.w.middle + 0.0, point.theta.middle, point.shortfall.middle

@@ -10,20 +10,20 @@ from itertools import tee
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.bracket import certificate_of
+from marginqp.certify.cone_audit.bracket import certificate_of
+from marginqp.certify.cone_audit.optimum import BoundSearch, OptimumBounds
+from marginqp.certify.cone_audit.point import ROUNDING, ConePoint
+from marginqp.certify.cone_audit.rays import Ray, find_witness
+from marginqp.certify.cone_audit.residuals import Residuals
 from marginqp.certify.kkt_report import ProblemCertificate, Verdict, by_parts
-from marginqp.certify.optimum import Bounds, BoundSearch
-from marginqp.certify.point import ROUNDING, Point
-from marginqp.certify.rays import Ray, find_witness
 from marginqp.certify.repair.recovery import hidden_multipliers, optimal_points
-from marginqp.certify.residuals import Residuals
 from marginqp.core.arrays import EPS, Mask, Vector, dense
 from marginqp.core.errors import InputError
+from marginqp.declare.conic.definitions import require_right_definitions
+from marginqp.declare.conic.program import ConeProgram
 from marginqp.declare.convexity import require_convex
-from marginqp.declare.definitions import require_right_definitions
 from marginqp.declare.internals import keys
 from marginqp.declare.parameters import TOLERANCES
-from marginqp.declare.program import ConeProgram
 from marginqp.results.certificate import Certificate, Check
 
 _SMALL_ROW = "a constraint is violated on the scale of its own terms, though not on that of the others"
@@ -61,7 +61,7 @@ class Checker:
         search = self.search = BoundSearch(program, tol)
         (self._solves,) = tee(((x, z, _bounds_from(search, x, z)) for x, z in optimal_points(program)), 1)
 
-    def solves(self) -> Iterator[tuple[Vector, Vector, Bounds]]:
+    def solves(self) -> Iterator[tuple[Vector, Vector, OptimumBounds]]:
         """Each solve of a copy, with the bounds that it gives. It is made when it is first asked for."""
         return copy(self._solves)
 
@@ -74,9 +74,9 @@ class Checker:
         unchecked = Certificate.unchecked(self.search.tol, "The problem holds NaN or infinite values.")
         return ProblemCertificate(**vars(unchecked), verdict="refuted", reason="the point is not finite")
 
-    def bounds(self, width: float) -> Bounds:
+    def bounds(self, width: float) -> OptimumBounds:
         """On the optimum, from solves of a copy, until they are finite and within this relative width."""
-        bounds = Bounds()
+        bounds = OptimumBounds()
         with np.errstate(all="ignore"):
             for _, _, found in self.solves():
                 if (bounds := bounds.best_with(found)).within(width):
@@ -85,7 +85,7 @@ class Checker:
 
 
 @dataclass(frozen=True, eq=False)
-class _Answer:
+class _GivenPoint:
     """x and z as far as the problem holds them, which is where they are `known` and `held`."""
 
     program: ConeProgram
@@ -96,11 +96,11 @@ class _Answer:
 
     def completed(self, x: Vector, z: Vector, tol: float) -> Residuals:
         """With the rest taken from another point."""
-        point = Point(self.program, self.program.with_roots(np.where(self.known, self.x, x)), tol)
+        point = ConePoint(self.program, self.program.with_roots(np.where(self.known, self.x, x)), tol)
         return Residuals(point, np.where(self.held, self.z, z), self.held)
 
 
-def _given(program: ConeProgram) -> _Answer:
+def _given(program: ConeProgram) -> _GivenPoint:
     x, z = np.zeros(program.size), np.zeros(len(program.rows.constant))
     known, held = np.zeros(len(x), dtype=bool), np.zeros(len(z), dtype=bool)
     for variable in program.lowering.source_variables:
@@ -111,10 +111,10 @@ def _given(program: ConeProgram) -> _Answer:
     for block, span in zip(program.blocks, program.spans, strict=True):
         if listings[id(block.owner)] == 1 and (multipliers := block.multipliers(block.owner)) is not None:
             z[span], held[span] = np.nan_to_num(multipliers), True
-    return _Answer(program, x, z, known, held)
+    return _GivenPoint(program, x, z, known, held)
 
 
-def _checked(checker: Checker, answer: _Answer) -> ProblemCertificate:
+def _checked(checker: Checker, answer: _GivenPoint) -> ProblemCertificate:
     search, tol = checker.search, checker.search.tol
     given, bounds = _bounded(checker, answer)
     verdict, reason = _verdict(given.point, bounds, tol)
@@ -146,10 +146,10 @@ def _checked(checker: Checker, answer: _Answer) -> ProblemCertificate:
     return replace(by_parts(given, certificate, answer.held), verdict=verdict, reason=reason)
 
 
-def _bounded(checker: Checker, answer: _Answer) -> tuple[Residuals, Bounds]:
+def _bounded(checker: Checker, answer: _GivenPoint) -> tuple[Residuals, OptimumBounds]:
     """The answer itself gives the bounds if it is whole and right. Otherwise solves of a copy do."""
     search, tol = checker.search, checker.search.tol
-    given, bounds = answer.completed(answer.x, answer.z, tol), Bounds()
+    given, bounds = answer.completed(answer.x, answer.z, tol), OptimumBounds()
 
     def certified() -> bool:
         return _verdict(given.point, bounds, tol)[0] == "certified"
@@ -164,15 +164,15 @@ def _bounded(checker: Checker, answer: _Answer) -> tuple[Residuals, Bounds]:
     return given, bounds
 
 
-def _bounds_from(search: BoundSearch, x: Vector, z: Vector) -> Bounds:
-    return search.bounds(Residuals(Point(search.program, search.program.with_roots(x), search.tol), z))
+def _bounds_from(search: BoundSearch, x: Vector, z: Vector) -> OptimumBounds:
+    return search.bounds(Residuals(ConePoint(search.program, search.program.with_roots(x), search.tol), z))
 
 
-def _unit(point: Point) -> float:
+def _unit(point: ConePoint) -> float:
     return min(point.objective_terms, 1.0)
 
 
-def _with_zero(point: Point, bounds: Bounds) -> tuple[float, float, float]:
+def _with_zero(point: ConePoint, bounds: OptimumBounds) -> tuple[float, float, float]:
     """The bounds, and what their gap is measured against if they hold 0. Otherwise that is 0.
 
     An optimum of 0 has no relative gap, so `tol` is then both absolute and relative to the terms. Bounds
@@ -184,12 +184,12 @@ def _with_zero(point: Point, bounds: Bounds) -> tuple[float, float, float]:
         return lower, upper, 0.0
     lower, upper, tol, zero = min(lower, 0.0), max(upper, 0.0), point.tol, False
     if bounds.upper.point is not None:
-        best = Point(point.program, bounds.upper.point, tol)
+        best = ConePoint(point.program, bounds.upper.point, tol)
         zero = upper - lower <= tol * best.written_objective_terms(tol)
     return lower, upper, min(unit, point.written_objective_terms(1.0 if zero else tol)) or unit
 
 
-def _verdict(point: Point, bounds: Bounds, tol: float) -> tuple[Verdict, str]:
+def _verdict(point: ConePoint, bounds: OptimumBounds, tol: float) -> tuple[Verdict, str]:
     """The reason is empty where a bound is infinite."""
     program, objective = point.program, point.objective
     if point.plainly_infeasible:

@@ -7,17 +7,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from marginqp.certify.rays import RayWitness
-from marginqp.certify.residuals import Residuals
+from marginqp.certify.cone_audit.rays import RayWitness
+from marginqp.certify.cone_audit.residuals import Residuals
 from marginqp.core.arrays import Mask, Vector, ratios
 from marginqp.core.tables import Table, jsonable
-from marginqp.declare.lowering import Role
+from marginqp.declare.conic.lowering import Role
 from marginqp.results.certificate import Certificate, Check
 
 Verdict = Literal["certified", "refuted", "undecided"]
 
 
-class Part(NamedTuple):
+class ResidualShare(NamedTuple):
     """A constraint, an atom or a variable, with its share in each check that concerns it."""
 
     name: str
@@ -53,8 +53,8 @@ class ProblemCertificate(Certificate):
 
     verdict: Verdict = field(default="undecided", kw_only=True)
     reason: str = field(default="", kw_only=True)
-    constraints: Sequence[Part] = field(default=(), kw_only=True)
-    variables: Sequence[Part] = field(default=(), kw_only=True)
+    constraints: Sequence[ResidualShare] = field(default=(), kw_only=True)
+    variables: Sequence[ResidualShare] = field(default=(), kw_only=True)
     witness: RayWitness | None = field(default=None, kw_only=True)
 
     @property
@@ -83,7 +83,7 @@ class ProblemCertificate(Certificate):
         return [*(_table(kind, parts) for kind, parts in groups.items() if parts), *super().tables()]
 
     def to_dict(self) -> dict[str, Any]:
-        def listed(parts: Sequence[Part]) -> list[dict[str, Any]]:
+        def listed(parts: Sequence[ResidualShare]) -> list[dict[str, Any]]:
             return [
                 {"name": part.name, "passed": part.passed}
                 | {n: {"relative": c.relative, "worst_entry": c.worst_row} for n, c in part.checks.items()}
@@ -120,13 +120,15 @@ def by_parts(result: Residuals, certificate: Certificate, held: Mask) -> Problem
             )
             for name, shares in by_row.items()
         }
-        constraints.append(Part(program.name_of(program.blocks[numbers[0]]), checks))
+        constraints.append(ResidualShare(program.name_of(program.blocks[numbers[0]]), checks))
     places = [(v.name(), program.place_of(v)) for v in program.lowering.source_variables]
     places += [
         (program.name_of(program.blocks[k]), program.places[v.id]) for k, v in program.lowering.ties.items()
     ]
     tol = certificate.checks["stationarity"].tolerance
-    variables = [Part(name, {"stationarity": _worst([by_entry[at, None]], tol)}) for name, at in places]
+    variables = [
+        ResidualShare(name, {"stationarity": _worst([by_entry[at, None]], tol)}) for name, at in places
+    ]
 
     checks = dict(certificate.checks)
     for name, check in checks.items():
@@ -154,7 +156,7 @@ def _worst(shares: Sequence[Vector], tol: float) -> Check:
     return Check.over_rows(by_cone.max(), 1.0, tol, by_cone, np.arange(len(by_cone)))
 
 
-def _table(kind: str, parts: Sequence[Part]) -> Table:
+def _table(kind: str, parts: Sequence[ResidualShare]) -> Table:
     def cell(check: Check) -> str:
         return f"{check.relative:.1e}" + ("" if check.passed else f" FAILS at {check.worst_row}")
 

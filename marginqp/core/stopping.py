@@ -41,13 +41,13 @@ class Abandoned(BaseException):
 
 
 @dataclass
-class _Job:
+class _ThreadState:
     abandoned: bool = False
     off_the_clock: bool = False
 
 
 #: The calls of `in_thread` that the running code is inside.
-_jobs: ContextVar[tuple[_Job, ...]] = ContextVar("jobs", default=())
+_jobs: ContextVar[tuple[_ThreadState, ...]] = ContextVar("jobs", default=())
 _in_place: ContextVar[bool] = ContextVar("in_place", default=False)
 
 
@@ -88,7 +88,7 @@ def in_thread(work: Callable[[], T], deadline: Callable[[], float] | None = None
     hears_ctrl_c = threading.current_thread() is threading.main_thread()
     if not (deadline or hears_ctrl_c) or _in_place.get() or holds_a_lock():  # the work may need that lock
         return work()
-    job, outcome = _Job(), Future[T]()
+    job, outcome = _ThreadState(), Future[T]()
 
     def run() -> None:
         _jobs.set((*_jobs.get(), job))
@@ -109,7 +109,7 @@ def in_thread(work: Callable[[], T], deadline: Callable[[], float] | None = None
         job.abandoned = True
 
 
-def _wait(outcome: Future[Any], job: _Job, deadline: Callable[[], float]) -> None:
+def _wait(outcome: Future[Any], job: _ThreadState, deadline: Callable[[], float]) -> None:
     excused, before = 0.0, time.perf_counter()
     while not wait([outcome], _POLL_SECONDS).done:
         checkpoint()

@@ -26,7 +26,7 @@ _WORTH_A_THREAD = 1_000_000
 _PIECE = 2.5e8
 
 
-class _Shared:
+class _ProcessState:
     """Process-wide state."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class _Shared:
         self.blas_threads: dict[Any, int] = {}
 
 
-_shared = _Shared()
+_shared = _ProcessState()
 hold_across_forks(_shared.lock)
 
 

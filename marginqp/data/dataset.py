@@ -15,7 +15,7 @@ from marginqp.core.errors import InputError, TooLargeError, require_memory
 from marginqp.core.tables import encodable
 from marginqp.data.kinds import Kind
 from marginqp.data.scaling import Scaling
-from marginqp.data.schema import Source
+from marginqp.data.schema import SourceFile
 
 MAX_FEATURES = 100_000_000
 #: Squares of larger values overflow.
@@ -52,7 +52,7 @@ class Dataset:
     #: Set on the result of `standardized`. `X` stays in its own units.
     scaling: Scaling | None = None
     #: Set on data that was read from a file.
-    source: Source | None = None
+    source: SourceFile | None = None
     #: X and the weights as arrays of objects, where they were given with Fractions. Only proofs use them.
     fractions: tuple[Any, ...] = None, None
 

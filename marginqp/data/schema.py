@@ -71,7 +71,7 @@ class Schema:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """The file behind a data set."""
 
     path: Path

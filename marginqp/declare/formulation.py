@@ -19,11 +19,11 @@ from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample
 from marginqp.data.stacked import Stacked, as_written
 from marginqp.declare.classes import ManyClasses
+from marginqp.declare.conic.declaration import ConicDeclaration
 from marginqp.declare.convexity import require_convex
 from marginqp.declare.further import WithPoints
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.kernel_form import require_kernel_form
-from marginqp.declare.lifted import Lifted
 from marginqp.declare.model import Model, Symbols, Unlabelled
 from marginqp.declare.parameters import Range
 from marginqp.declare.reader.reading import Reading, read
@@ -298,6 +298,6 @@ class Task:
         return weights is not None and bool(weights.any())
 
     @cached_property
-    def lifted(self) -> Lifted:
+    def lifted(self) -> ConicDeclaration:
         """The declaration in cone form."""
-        return Lifted.of(self.formulation.declare, self.sample)
+        return ConicDeclaration.of(self.formulation.declare, self.sample)

@@ -16,7 +16,7 @@ from marginqp.declare.convexity import text_of
 from marginqp.declare.model import KERNEL_REMEDY, Symbols
 
 
-class _Kind(Enum):
+class _Dependence(Enum):
     #: The same in any coordinates.
     INVARIANT = auto()
     #: A vector in feature space, and the squares of its coordinates.
@@ -27,15 +27,15 @@ class _Kind(Enum):
 def require_kernel_form(problem: cp.Problem, model: Symbols) -> None:
     vectors = [model.leaf("w"), *(combination for _, combination in model.combinations)]
     vectors += [columns for flat, columns in model.in_columns if any(flat is each for each in vectors)]
-    known = dict.fromkeys(map(id, [*vectors, *model.further_combinations]), _Kind.VECTOR)
-    known |= dict.fromkeys(map(id, model.further_scores), _Kind.INVARIANT)
+    known = dict.fromkeys(map(id, [*vectors, *model.further_combinations]), _Dependence.VECTOR)
+    known |= dict.fromkeys(map(id, model.further_scores), _Dependence.INVARIANT)
     for part in (problem.objective, *problem.constraints):
         _kind(part, known, model.refusal)
     if model.uses("d"):
         raise InputError(f"{model.refusal}, and it counts them with m.d. {KERNEL_REMEDY}")
 
 
-def _kind(node: Any, known: dict[int, _Kind], refusal: str) -> _Kind:
+def _kind(node: Any, known: dict[int, _Dependence], refusal: str) -> _Dependence:
     if id(node) not in known:
         if (found := _combined(node, [_kind(arg, known, refusal) for arg in node.args])) is None:
             raise InputError(f"{refusal}, and {text_of(node)} depends on them. {KERNEL_REMEDY}")
@@ -43,22 +43,22 @@ def _kind(node: Any, known: dict[int, _Kind], refusal: str) -> _Kind:
     return known[id(node)]
 
 
-def _combined(node: Any, kinds: list[_Kind]) -> _Kind | None:
+def _combined(node: Any, kinds: list[_Dependence]) -> _Dependence | None:
     """The kind of a node, given its arguments'. None if it depends on the coordinates."""
-    found = set(kinds) - {_Kind.INVARIANT}
+    found = set(kinds) - {_Dependence.INVARIANT}
     if not found:
-        return _Kind.INVARIANT
+        return _Dependence.INVARIANT
     kind = found.pop()
     if isinstance(node, atoms.AddExpression | atoms.NegExpression | cp.reshape):
         return kind if len(set(kinds)) == 1 and max(node.shape, default=1) == node.size else None
     if isinstance(node, cp.multiply | atoms.DivExpression):
         factor = node.args[1 - kinds.index(kind)]
         return kind if factor.is_constant() and np.ptp(factor.value) == 0 else None
-    if kind == _Kind.SQUARES:
-        return _Kind.INVARIANT if isinstance(node, atoms.Sum) and node.size == 1 else None
+    if kind == _Dependence.SQUARES:
+        return _Dependence.INVARIANT if isinstance(node, atoms.Sum) and node.size == 1 else None
     if atoms.is_square(node):
-        return _Kind.SQUARES
+        return _Dependence.SQUARES
     if isinstance(node, cp.SOC):
-        return _Kind.INVARIANT if node.args[0].size == 1 else None
+        return _Dependence.INVARIANT if node.args[0].size == 1 else None
     euclidean = isinstance(node, cp.quad_over_lin) or (isinstance(node, atoms.Pnorm) and node.p == 2)
-    return _Kind.INVARIANT if euclidean and node.size == 1 else None
+    return _Dependence.INVARIANT if euclidean and node.size == 1 else None

@@ -228,7 +228,7 @@ class Exponential(Curve):
 
 
 @dataclass(frozen=True)
-class Power(Curve):
+class PositivePower(Curve):
     """max(0, s)^p / p, for p > 1"""
 
     p: float

@@ -32,10 +32,10 @@ class _LineError(InputError):
 def parse_mps(text: str) -> QP:
     lines = text.split("\n")
     try:
-        return _Reader().read(lines, str.split)
+        return _MPSReader().read(lines, str.split)
     except _LineError as free:
         try:
-            return _Reader().read(lines, _fixed_fields)
+            return _MPSReader().read(lines, _fixed_fields)
         except _LineError as fixed:  # the format that got further is the file's
             raise InputError(str(fixed if fixed.number > free.number else free)) from None
 
@@ -53,7 +53,7 @@ def _number(text: str) -> float:
     return float(text.lower().replace("d", "e"))
 
 
-class _Reader:
+class _MPSReader:
     def __init__(self) -> None:
         self.sense, self.objective = 1, ""
         self.kinds: dict[str, str] = {}

@@ -20,7 +20,7 @@ NO_BOUND = 0.999999e20
 _ROUNDING = 1e-6
 
 
-class Answer(NamedTuple):
+class QPAnswer(NamedTuple):
     """What a solver said. y has a multiplier for each row: Px + q + A'y = 0, with y > 0 at an upper limit."""
 
     status: str
@@ -122,7 +122,7 @@ class QP:
 
 
 class Stated:
-    """A QP as a CVXPY problem, with the way from an `Answer` to its values and back.
+    """A QP as a CVXPY problem, with the way from an `QPAnswer` to its values and back.
 
     `by_parts` states the quadratic form on just the variables that it couples. `kkt` can then prove it
     convex more often, but CVXPY would hand a solver other matrices.
@@ -145,12 +145,12 @@ class Stated:
             objective = cp.Minimize(cost) if qp.sense > 0 else cp.Maximize(-cost)
             self.problem = cp.Problem(objective, [constraint for constraint, _, _ in self._parts])
 
-    def answer(self, status: str, iterations: int | None) -> Answer:
+    def answer(self, status: str, iterations: int | None) -> QPAnswer:
         y = np.zeros(len(self.qp.lower))
         for constraint, rows, sign in self._parts:
             if constraint.dual_value is not None:
                 y[rows] += sign * constraint.dual_value
-        return Answer(status, self.x.value, y, iterations)
+        return QPAnswer(status, self.x.value, y, iterations)
 
     def hold(self, x: Vector, y: Vector) -> None:
         self.x.value = x

@@ -9,14 +9,14 @@ import numpy as np
 from marginqp.certify.exact.arithmetic import fraction, public, rational, root_text, short_text
 from marginqp.certify.exact.decimals import Numbers, all_typed, given_points, given_weights
 from marginqp.certify.exact.general.bounds import loss
-from marginqp.certify.exact.general.problem import Program, Term
+from marginqp.certify.exact.general.problem import RationalProgram, RationalTerm
 from marginqp.certify.exact.general.proof import GeneralProof
-from marginqp.certify.exact.problem import Statement
+from marginqp.certify.exact.problem import TextbookProblem
 from marginqp.certify.exact.proof import CUT_SHORT, Proof, equation, vector_text
-from marginqp.certify.exact.reading.declared import Declared
+from marginqp.certify.exact.reading.declared import ExactReading
 from marginqp.core.arrays import dense
 from marginqp.core.tables import brief
-from marginqp.reports.typeset import Sentence, Typeset, named
+from marginqp.reports.typeset import ReportSentence, Typeset, named
 from marginqp.results.solution import Solution
 from marginqp.results.witness import READ_AS_DECIMALS
 
@@ -26,7 +26,7 @@ _ON_MARGIN = 1e-9
 _EXACT = Typeset.of(CUT_SHORT, CUT_SHORT.replace("~", r"$\approx$"))
 
 
-class Point(NamedTuple):
+class WorkedRow(NamedTuple):
     """One row of positive weight. Numbers are Fractions in an exact table, but for the geometric margin."""
 
     row: int
@@ -47,19 +47,21 @@ class Point(NamedTuple):
     loss: Number | None
 
 
-class Layout(NamedTuple):
-    points: list[Point]
+class WorkedNumbers(NamedTuple):
+    points: list[WorkedRow]
     exact: bool
     squared_norm: Any
     headlines: list[str]
     notes: list[str]
 
 
-def laid_out(solution: Solution, declared: Declared, proof: Proof | None) -> Layout:
+def laid_out(solution: Solution, declared: ExactReading, proof: Proof | None) -> WorkedNumbers:
     rows, numbers = solution.sample.rows.tolist(), declared.numbers
     if proof is not None:
         source: Any = proof
-        layout = Layout([], True, proof.squared_norm, _headlines(proof), [_EXACT, *proof.reading_notes])
+        layout = WorkedNumbers(
+            [], True, proof.squared_norm, _headlines(proof), [_EXACT, *proof.reading_notes]
+        )
         margins = [source.margins[row] for row in rows]
     else:
         source = solution
@@ -82,7 +84,7 @@ def laid_out(solution: Solution, declared: Declared, proof: Proof | None) -> Lay
                 public(loss(term, rational(0 if on_margin and not layout.exact else s))),
             )
             price = price if layout.exact else float(price)
-            if not isinstance(declared.problem, Statement):
+            if not isinstance(declared.problem, TextbookProblem):
                 product, spare = price + fraction(term.ridge) * alpha**2 / 2 - alpha * s, kind(0)
             elif term.upper is None:
                 product, spare = -alpha * s, kind(0)
@@ -91,7 +93,7 @@ def laid_out(solution: Solution, declared: Declared, proof: Proof | None) -> Lay
         geometric = math.copysign(math.sqrt(m * m / layout.squared_norm), m) if layout.squared_norm else None
         sign = int(solution.data.y[row])
         layout.points.append(
-            Point(row, labels[row], sign, m, geometric, slack, alpha, role, product, spare, s, price)
+            WorkedRow(row, labels[row], sign, m, geometric, slack, alpha, role, product, spare, s, price)
         )
     return layout
 
@@ -102,10 +104,10 @@ def _headlines(proof: Proof) -> list[str]:
         for name, x in proof.variables.items()
         if name != "b" and isinstance(x, Fraction)
     ]
-    return [Sentence(proof.plane_text()), *own, Sentence(f"objective {proof.optimum_text()}")]
+    return [ReportSentence(proof.plane_text()), *own, ReportSentence(f"objective {proof.optimum_text()}")]
 
 
-def _typed_plane(solution: Solution, numbers: Numbers) -> tuple[Layout, list[Any]] | None:
+def _typed_plane(solution: Solution, numbers: Numbers) -> tuple[WorkedNumbers, list[Any]] | None:
     """A given plane and its margins, exactly, if it was typed in and not computed."""
     data, rows = solution.data, solution.sample.rows
     if solution.backend != "given" or solution.w is None or solution.b is None or data.scaling:
@@ -119,48 +121,53 @@ def _typed_plane(solution: Solution, numbers: Numbers) -> tuple[Layout, list[Any
     ]
     squared_norm = sum(value * value for value in w)
     width = f"margin {root_text(1 / Fraction(squared_norm))}" if squared_norm else "no margin, as w = 0"
-    headline = Sentence(f"{equation('w', vector_text(tuple(w)))}, {equation('b', short_text(b))}, {width}")
+    headline = ReportSentence(
+        f"{equation('w', vector_text(tuple(w)))}, {equation('b', short_text(b))}, {width}"
+    )
     notes = [_EXACT, *[READ_AS_DECIMALS] * numbers.mattered, *_verdict(solution)]
-    return Layout([], True, squared_norm, [headline], notes), margins
+    return WorkedNumbers([], True, squared_norm, [headline], notes), margins
 
 
-def _in_floats(solution: Solution) -> tuple[Layout, list[Any]]:
+def _in_floats(solution: Solution) -> tuple[WorkedNumbers, list[Any]]:
     assert solution.margins is not None
     plane = "" if solution.w is None else f"w = {brief(solution.w)}, "
     headlines: list[str] = [
-        Sentence(f"{plane}b = {solution.b:.6g}, margin {solution.margin or math.inf:.6g}")
+        ReportSentence(f"{plane}b = {solution.b:.6g}, margin {solution.margin or math.inf:.6g}")
     ]
     if solution.backend == "given":
         notes = ["These values are in floating point.", *_verdict(solution)]
     else:
-        headlines.append(Sentence(f"objective {solution.objective:.10g}"))
+        headlines.append(ReportSentence(f"objective {solution.objective:.10g}"))
         notes = [f"These are the solver's values, in floating point. {solution.certificate.summary()}"]
     squared_norm = (solution.margin or math.inf) ** -2
-    return Layout([], False, squared_norm, headlines, notes), solution.margins[solution.sample.rows].tolist()
+    return WorkedNumbers([], False, squared_norm, headlines, notes), solution.margins[
+        solution.sample.rows
+    ].tolist()
 
 
 def _verdict(solution: Solution) -> list[str]:
     return ["Multipliers that were not given are the audit's.", solution.certificate.summary()]
 
 
-def _terms(solution: Solution, declared: Declared, proof: Proof | None) -> list[Term | None]:
+def _terms(solution: Solution, declared: ExactReading, proof: Proof | None) -> list[RationalTerm | None]:
     """Each row's one loss, as a function of level - m."""
     problem, sample = declared.problem, solution.sample
-    if isinstance(problem, Statement):
+    if isinstance(problem, TextbookProblem):
         weights = declared.numbers.many(given_weights(solution.data)[sample.rows])
         return [
-            Term(rational(1), {}, {}, {}, rational(0), problem.C and problem.C * weight) for weight in weights
+            RationalTerm(rational(1), {}, {}, {}, rational(0), problem.C and problem.C * weight)
+            for weight in weights
         ]
     held = np.bincount([i for term in problem.terms for i in term.rows], minlength=sample.n)
     levels = _levels(solution, problem, proof)
-    found: list[Term | None] = [None] * sample.n
+    found: list[RationalTerm | None] = [None] * sample.n
     for k, term in enumerate(problem.terms):
         if term.row is not None and held[term.row] == 1 and levels[k] is not None:
             found[term.row] = term._replace(level=levels[k])
     return found
 
 
-def _levels(solution: Solution, program: Program, proof: Proof | None) -> list[Any]:
+def _levels(solution: Solution, program: RationalProgram, proof: Proof | None) -> list[Any]:
     """For each term of one row, the margin at which its shortfall is 0. A scalar such as rho may set it."""
     rows, composite = solution.sample.rows, solution.composite
     if isinstance(proof, GeneralProof):

@@ -24,7 +24,7 @@ class Formula(str):
     """A number that we wrote ourselves, such as -3/4, 1/sqrt(8) or ~1.5e-7."""
 
 
-class Sentence(str):
+class ReportSentence(str):
     """Words that we wrote ourselves, with such numbers, lists of them and equations for w and b in them."""
 
 
@@ -99,7 +99,7 @@ def _latex_cell(cell: Any) -> str:
         return cell.latex
     if isinstance(cell, Formula):
         return f"${_mathematics(cell)}$"
-    if isinstance(cell, Sentence):
+    if isinstance(cell, ReportSentence):
         pieces = enumerate(re.split(_MATHEMATICS, cell))
         return "".join(_latex_cell(Formula(piece) if k % 2 else str(piece)) for k, piece in pieces)
     return "".join(_LATEX.get(character, character) for character in _one_line(cell))

@@ -9,7 +9,7 @@ from typing import Any
 
 from marginqp.certify.exact.arithmetic import root_text, short_text
 from marginqp.certify.exact.decimals import given_points, given_weights, is_typed
-from marginqp.certify.exact.problem import Statement
+from marginqp.certify.exact.problem import TextbookProblem
 from marginqp.certify.exact.proof import Proof
 from marginqp.certify.exact.prove import SMALL, proved
 from marginqp.certify.exact.reading.declared import read
@@ -18,8 +18,8 @@ from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.kernels import Precomputed
-from marginqp.reports.points import Layout, Point, laid_out
-from marginqp.reports.typeset import Formula, Sentence, Typeset, latex, latex_document, markdown
+from marginqp.reports.points import WorkedNumbers, WorkedRow, laid_out
+from marginqp.reports.typeset import Formula, ReportSentence, Typeset, latex, latex_document, markdown
 from marginqp.results.solution import Solution
 
 _DIGITS, _MOST_FEATURES = 4, 4
@@ -53,7 +53,7 @@ _GAPS = Typeset.of(
 class Worked(Tabular):
     """`points` is empty for data that is not separable, where the table shows the hulls' common point."""
 
-    points: Sequence[Point]
+    points: Sequence[WorkedRow]
     exact: bool
     table: Table
 
@@ -104,7 +104,7 @@ def worked(solution: Solution, *, decimal: bool | None = None) -> Worked:
     declared = read(solution, decimal, "Cannot work through")
     solution.data.require_two_classes("A worked table")
     problem, given = declared.problem, solution.backend == "given"
-    if problem.loss != "hinge" if isinstance(problem, Statement) else problem.smooth:
+    if problem.loss != "hinge" if isinstance(problem, TextbookProblem) else problem.smooth:
         raise InputError("A smooth loss has no slack and no support vectors. Work through soft_margin.")
     proof = proved(solution, declared) if problem.rational and not given else None
     proof = proof if proof and proof.exact else None
@@ -122,7 +122,7 @@ def worked(solution: Solution, *, decimal: bool | None = None) -> Worked:
     ]
     key = (
         [_PRODUCTS, *[_CAPS] * _weighted(solution)]
-        if isinstance(problem, Statement)
+        if isinstance(problem, TextbookProblem)
         else [_GAPS] * ("gap" in columns)
     )
     notes = [*layout.headlines, *key, *layout.notes, *solution.sample.notes]
@@ -137,8 +137,8 @@ def _heading(name: str) -> str:
     return Typeset.of(name, _SYMBOLS.get(name, name))
 
 
-def _columns(layout: Layout, problem: Any) -> dict[str, Callable[[Point], Any]]:
-    def number(field: str) -> Callable[[Point], Any]:
+def _columns(layout: WorkedNumbers, problem: Any) -> dict[str, Callable[[WorkedRow], Any]]:
+    def number(field: str) -> Callable[[WorkedRow], Any]:
         return lambda point: _text(getattr(point, field))
 
     columns = {
@@ -146,7 +146,7 @@ def _columns(layout: Layout, problem: Any) -> dict[str, Callable[[Point], Any]]:
         "geometric": lambda point: _geometric_text(point, layout.squared_norm),
     }
     middle = {"alpha": number("alpha"), "role": lambda point: point.role}
-    if isinstance(problem, Statement):
+    if isinstance(problem, TextbookProblem):
         columns |= {"slack": number("slack"), **middle, "a(m-1+xi)": number("product")}
         return columns | ({} if problem.hard else {"(C-a)xi": number("slack_product")})
     if all(point.shortfall is None for point in layout.points):
@@ -168,7 +168,7 @@ def _hulls(solution: Solution, title: str, weights: Any, proof: Proof | None) ->
         else ""
     )
     notes: list[str] = [
-        Sentence(f"Not separable: with these weights, both classes average to one point{where}.")
+        ReportSentence(f"Not separable: with these weights, both classes average to one point{where}.")
     ]
     if not solution.sample.intercept:
         points = "standardised points" if solution.data.scaling else "points"
@@ -224,7 +224,7 @@ def _text(value: Fraction | float | None) -> Formula | None:
     return None if value is None else Formula(short_text(value, _DIGITS))
 
 
-def _geometric_text(point: Point, squared_norm: Any) -> str | None:
+def _geometric_text(point: WorkedRow, squared_norm: Any) -> str | None:
     m = point.functional_margin
     if point.geometric_margin is None:
         return None

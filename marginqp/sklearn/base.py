@@ -25,7 +25,7 @@ from marginqp.results.solution import Solution
 from marginqp.sklearn import pairs, settings
 from marginqp.sklearn.certificates import FitError
 from marginqp.sklearn.pairs import Fits
-from marginqp.solving.diagnosis import Answer
+from marginqp.solving.diagnosis import GivenAnswer
 from marginqp.solving.grade import Grade, grade, grade_classifier
 from marginqp.solving.solve import solve
 
@@ -187,7 +187,7 @@ class MarginEstimator(BaseEstimator):
         alpha[self.support_] = self.dual_coef_[0] * data.signs[self.support_]
         if self._whole:
             f = self._whole[0]
-            return grade_classifier(self.formulation_.on(data), f, Answer(None, f.offset, alpha), tol)
+            return grade_classifier(self.formulation_.on(data), f, GivenAnswer(None, f.offset, alpha), tol)
         w = getattr(self, "coef_", None)
         return grade(
             self.formulation_,

@@ -11,7 +11,7 @@ from marginqp.data.kernels import Precomputed
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution
 from marginqp.sklearn.certificates import renumbered
-from marginqp.solving.diagnosis import Answer
+from marginqp.solving.diagnosis import GivenAnswer
 from marginqp.solving.grade import Grade, grade_classes, grade_classifier
 
 
@@ -39,7 +39,7 @@ class JointFit:
             return grade_classes(task, w, b, alpha if alpha.any() else None, tol)
         stored = self.classifier
         if task.sample.base.further:
-            return grade_classifier(task, stored, Answer(None, b, alpha), tol)
+            return grade_classifier(task, stored, GivenAnswer(None, b, alpha), tol)
         expansion[self.rows] = (
             stored.coefficients if stored.points is None else stored.by_row(task.sample.base)
         )

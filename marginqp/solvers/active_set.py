@@ -14,7 +14,17 @@ from marginqp.core.sorting import descending
 from marginqp.solvers.faces import PIVOTS, SIZE, STALLS, Face, add, face_at, remove, spanning
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.pivots import STALLS_BEFORE_BLAND, advance, newton_step
-from marginqp.solvers.problem import DONE, GAVE_UP, NO_OPTIMUM, PAUSED, Box, BoxQP, NoOptimum, Point, shortage
+from marginqp.solvers.problem import (
+    DONE,
+    GAVE_UP,
+    NO_OPTIMUM,
+    PAUSED,
+    Box,
+    BoxPoint,
+    BoxQP,
+    NoOptimum,
+    shortage,
+)
 from marginqp.solvers.rows import NO_NUMBERS, ROWS, Operator, drift, rescore
 from marginqp.solvers.spaces import Space
 
@@ -22,14 +32,14 @@ from marginqp.solvers.spaces import Space
 def active_set(
     problem: BoxQP,
     space: Space,
-    start: Point,
+    start: BoxPoint,
     monitor: Monitor,
     most_pivots: float,
     for_each_row: float = 0.0,
-) -> tuple[Point, bool]:
+) -> tuple[BoxPoint, bool]:
     """A point, and whether it is the optimum. `for_each_row` in the basis adds to `most_pivots`."""
     beta = problem.feasible(start.beta)
-    point = Point(
+    point = BoxPoint(
         beta, space.weight_vector(beta) if start.w is None else start.w.copy(), start.offsets.copy()
     )
     monitor.check(point)

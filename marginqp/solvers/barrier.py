@@ -12,7 +12,7 @@ from marginqp.core.arrays import Dense, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.mehrotra import _corrector, _reach
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import DONE, NO_OPTIMUM, PAUSED, Box, BoxQP, NoOptimum, Point
+from marginqp.solvers.problem import DONE, NO_OPTIMUM, PAUSED, Box, BoxPoint, BoxQP, NoOptimum
 from marginqp.solvers.products import outer_products, times
 from marginqp.solvers.rows import NO_NUMBERS, ROWS, Operator, drift, rescore
 from marginqp.solvers.spaces import Features, KernelSpace, Space
@@ -23,14 +23,14 @@ CROSSOVER_GAP = 1e-7
 #: The slacks and multipliers of this many steps are kept, to see which of the two is heading for 0.
 _KEPT = 4
 _MOST_STEPS = 200
-#: The entries of `Iterate.numbers`. The gaps of the kept steps follow them.
+#: The entries of `BarrierIterate.numbers`. The gaps of the kept steps follow them.
 STEPS, _INFEASIBILITY, _IDLE, _LEAST_GAP, _BOOSTS, _BOUNDED, _GAPS = range(7)
 #: From this many multiply-adds, the normal equations are formed on several threads.
 _WORTH_THREADS = 2e6
 _NO_MATRIX = np.zeros((0, 0))
 
 
-class Iterate(NamedTuple):
+class BarrierIterate(NamedTuple):
     beta: Vector
     w: Vector
     offsets: Vector
@@ -49,8 +49,8 @@ class Iterate(NamedTuple):
 
 
 def interior_point(
-    problem: BoxQP, space: Space, monitor: Monitor, accuracy: float, guess: Point | None, patient: bool
-) -> Point:
+    problem: BoxQP, space: Space, monitor: Monitor, accuracy: float, guess: BoxPoint | None, patient: bool
+) -> BoxPoint:
     """A point within `accuracy`, with each beta that is heading for a bound put exactly on it.
 
     `guess` gives w and the offsets to start from. Unless `patient`, it takes runaway betas for `NoOptimum`,
@@ -63,7 +63,7 @@ def interior_point(
     if guess is not None:
         w, offsets = NO_NUMBERS if guess.w is None else guess.w.copy(), guess.offsets.copy()
     state = begin(box, K, w, offsets)
-    point, status = Point(state.beta, w if linear else None, offsets), PAUSED
+    point, status = BoxPoint(state.beta, w if linear else None, offsets), PAUSED
     threaded = isinstance(space, Features) and space.row_cost * problem.n > _WORTH_THREADS
     while status == PAUSED:
         monitor.check(point)
@@ -78,7 +78,7 @@ def interior_point(
 
 
 @compiled()
-def begin(box: Box, K: Operator, w: Vector, offsets: Vector) -> Iterate:
+def begin(box: Box, K: Operator, w: Vector, offsets: Vector) -> BarrierIterate:
     """From well inside the box. It takes `w` and the offsets for its own."""
     lower, upper, ridge, n = box.lower, box.upper, box.ridge, len(box.target)
     size, curvature, boxed = 0.0, 0.0, 0
@@ -122,7 +122,7 @@ def begin(box: Box, K: Operator, w: Vector, offsets: Vector) -> Iterate:
     numbers[_BOUNDED] = boxed == n
     weights = np.empty(n)
     _weigh(slacks[0], multipliers[0], least_diagonal, weights)
-    return Iterate(
+    return BarrierIterate(
         beta, w, offsets, target, scores, least_diagonal, weights, side, slacks, multipliers, numbers
     )
 
@@ -141,7 +141,13 @@ def _weigh(slack: Vector, multiplier: Vector, least_diagonal: Vector, weights: V
 
 @compiled(fastmath={"contract", "reassoc"})
 def advance(
-    box: Box, K: Operator, state: Iterate, accuracy: float, may_diverge: bool, most_work: float, normal: Dense
+    box: Box,
+    K: Operator,
+    state: BarrierIterate,
+    accuracy: float,
+    may_diverge: bool,
+    most_work: float,
+    normal: Dense,
 ) -> int:
     """Mehrotra's steps, in place. Given the matrix of the `normal` equations, it takes just one."""
     beta, w, offsets, target, scores, least_diagonal, weights, side, slacks, multipliers, numbers = state

@@ -13,7 +13,7 @@ from marginqp.core.arrays import Index, Vector, row_storage
 from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.newton import Slope
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import Features
 
 #: The weight of a total's violation, as a share of the mean |x|^2.
@@ -67,8 +67,8 @@ def _passes(
 
 
 def coordinate_descent(
-    problem: BoxQP, space: Features, start: Point, monitor: Monitor, gap: float, most_passes: float
-) -> tuple[Point, float]:
+    problem: BoxQP, space: Features, start: BoxPoint, monitor: Monitor, gap: float, most_passes: float
+) -> tuple[BoxPoint, float]:
     """A feasible point and its largest violation, or 0 once the relative gap is `gap`."""
     groups, storage = len(problem.totals), row_storage(space.X)
     columns = start.beta, problem.target, problem.lower, problem.upper, problem.ridge, space.diagonal
@@ -87,10 +87,10 @@ def coordinate_descent(
         while spent < most_passes:
             spent += batch * (len(rows) / problem.n + 0.01)
             worst = _passes(*storage, rows, table, (w, offsets, excess), penalty, batch)
-            monitor.step("coordinate descent", Point(table[:, 0], w, offsets))
+            monitor.step("coordinate descent", BoxPoint(table[:, 0], w, offsets))
             if max(worst, penalty * np.abs(excess).max(initial=0.0)) <= goal:
                 break
-        point = Point(table[:, 0].copy(), w, offsets)
+        point = BoxPoint(table[:, 0].copy(), w, offsets)
         violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
         spread, spent = max(float(violations.max()), penalty * np.abs(excess).max(initial=0.0)), spent + 1
         goal = spread / (4 if spread > 0.02 else 100)
@@ -116,8 +116,8 @@ def coordinate_descent(
 
 
 def smooth_descent(
-    problem: BoxQP, space: Features, loss: Slope, start: Point, monitor: Monitor, gap: float
-) -> tuple[Point, bool]:
+    problem: BoxQP, space: Features, loss: Slope, start: BoxPoint, monitor: Monitor, gap: float
+) -> tuple[BoxPoint, bool]:
     """For a smooth loss: each pass is on its quadratic model, about where the last pass left each row.
 
     There is no line search. It says whether it reached the relative `gap`, and gives up if it is slow.
@@ -125,7 +125,7 @@ def smooth_descent(
     storage, rows, beta = row_storage(space.X), np.arange(problem.n), problem.feasible(start.beta)
     free = np.full(problem.n, np.inf)
     table = np.column_stack([beta, beta, -free, free, beta, space.diagonal, *problem.members])
-    point = Point(table[:, 0], space.weight_vector(beta), start.offsets.copy())
+    point = BoxPoint(table[:, 0], space.weight_vector(beta), start.offsets.copy())
     state, penalty = (point.w, point.offsets, np.zeros(len(problem.totals))), _PENALTY * space.diagonal.mean()
     excess = problem.target - problem.per_row(point.offsets) - space.scores(point)
     for _ in range(_MOST_SMOOTH_PASSES):
@@ -144,14 +144,14 @@ def smooth_descent(
     return _made_feasible(problem, space, point), False
 
 
-def _made_feasible(problem: BoxQP, space: Features, point: Point) -> Point:
+def _made_feasible(problem: BoxQP, space: Features, point: BoxPoint) -> BoxPoint:
     beta = problem.feasible(np.nan_to_num(point.beta))
-    return Point(beta, space.weight_vector(beta), point.offsets)
+    return BoxPoint(beta, space.weight_vector(beta), point.offsets)
 
 
 def _on_face(
-    problem: BoxQP, space: Features, start: Point, aim: float, monitor: Monitor
-) -> tuple[Point, float, bool]:
+    problem: BoxQP, space: Features, start: BoxPoint, aim: float, monitor: Monitor
+) -> tuple[BoxPoint, float, bool]:
     """Projected conjugate gradients on the rows inside the box, until no residual of theirs passes `aim`.
 
     Returns the point, the work in passes over all rows, and whether it got there.
@@ -193,4 +193,4 @@ def _on_face(
         if blocked := length == reach:
             inner[reaches == reach], scaling[reaches == reach] = bounds[reaches == reach], 0.0
     beta[rows] = np.clip(inner, face.lower, face.upper)
-    return Point(beta, space.weight_vector(beta), offsets), 2 + products * len(rows) / problem.n, reached
+    return BoxPoint(beta, space.weight_vector(beta), offsets), 2 + products * len(rows) / problem.n, reached

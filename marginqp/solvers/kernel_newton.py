@@ -13,7 +13,7 @@ from scipy.linalg import blas, solve_triangular
 from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.newton import Slope, line_search
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import KernelSpace, KernelValues
 from marginqp.solvers.triangles import cholesky, cholesky_solve, nudged_cholesky
 
@@ -46,7 +46,9 @@ class KernelNewton:
         self.factor = _nystrom(space)
         self.remainder = np.maximum(space.diagonal - np.einsum("jk,jk->k", self.factor, self.factor), 0)
 
-    def minimise(self, problem: BoxQP, loss: Slope, start: Point, monitor: Monitor, accuracy: float) -> Point:
+    def minimise(
+        self, problem: BoxQP, loss: Slope, start: BoxPoint, monitor: Monitor, accuracy: float
+    ) -> BoxPoint:
         """Until a step moves no score by `accuracy`, or the kernel sums run out."""
         beta, offsets, members = start.beta, start.offsets, problem.members
         weight = _EQUALITY_WEIGHT * (self.space.diagonal.mean() or 1.0)
@@ -56,7 +58,7 @@ class KernelNewton:
             excess = problem.target - problem.per_row(offsets) - scores
             wanted, roots = loss.slope(excess), np.sqrt(loss.curvature(excess))
             share = min(0.03, max(moved / 10, accuracy**2 / moved))
-            check = partial(monitor.check, Point(beta, None, offsets))
+            check = partial(monitor.check, BoxPoint(beta, None, offsets))
             change = self._step(problem, wanted - beta, wanted, roots, weight, share, check)
             d_scores = self._times(change)
             d_offsets = weight * (members @ (beta + change) - problem.totals)
@@ -71,7 +73,7 @@ class KernelNewton:
             length = line_search(rate, gain) if gain > 0 and moved > 1e-5 else 1.0
             beta, offsets = beta + length * change, offsets + length * d_offsets
             scores = scores + length * d_scores
-            monitor.step("Newton", Point(beta, None, offsets))
+            monitor.step("Newton", BoxPoint(beta, None, offsets))
             unit = min(1.0, np.abs(scores).max() + 1e-4)
             last, moved = moved, max(length, 1.0) * np.abs(fitted).max() / unit
             error += rounding * length * np.linalg.norm(change) / unit
@@ -84,7 +86,7 @@ class KernelNewton:
             self.space.remember(beta, scores)
         # Where a loss is straight, its slope is exact, and is most often 0.
         excess = problem.target - problem.per_row(offsets) - scores
-        return Point(np.where(loss.curvature(excess) > 0, beta, loss.slope(excess)), None, offsets)
+        return BoxPoint(np.where(loss.curvature(excess) > 0, beta, loss.slope(excess)), None, offsets)
 
     def _times(self, v: Vector, among: Index | None = None) -> Vector:
         self.products += 1

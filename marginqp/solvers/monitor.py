@@ -9,7 +9,7 @@ from typing import TypeVar
 from marginqp.core.arrays import Index, Vector
 from marginqp.core.progress import report
 from marginqp.core.stopping import Overdue, checkpoint, in_thread
-from marginqp.solvers.problem import Point
+from marginqp.solvers.problem import BoxPoint
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ STEP_GRACE = 0.1
 
 
 class OutOfTime(Exception):
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: BoxPoint) -> None:
         self.point = point
 
 
@@ -29,7 +29,7 @@ class Monitor:
     """Given `measure`, it records the whole problem's (primal, dual) as the solver goes, off the clock."""
 
     def __init__(
-        self, deadline: float = math.inf, measure: Callable[[Point], tuple[float, float]] | None = None
+        self, deadline: float = math.inf, measure: Callable[[BoxPoint], tuple[float, float]] | None = None
     ) -> None:
         self.deadline, self.measure = deadline, measure
         self.history: list[tuple[float, float, float]] = []
@@ -39,7 +39,7 @@ class Monitor:
         self._next_record = 0.0
         #: The seconds to leave for the audit, given the whole problem's multipliers.
         self.reserve: Callable[[Vector], float] = lambda _: 0.0
-        self._latest: Point | None = None
+        self._latest: BoxPoint | None = None
         self._stop_at = deadline
 
     @property
@@ -47,7 +47,7 @@ class Monitor:
         """The multiply-adds that a compiled loop may do before it reports. A history wants every step."""
         return 0.0 if self.measure else _BURST
 
-    def step(self, method: str, point: Point, steps: int = 1) -> None:
+    def step(self, method: str, point: BoxPoint, steps: int = 1) -> None:
         self.steps += steps
         now = self.check(point)
         if now - self._reported > _REPORT_SECONDS:
@@ -57,7 +57,7 @@ class Monitor:
             self._next_record = self.steps * 1.02  # every step at first, then ever fewer
             self.record(point)
 
-    def check(self, point: Point) -> float:
+    def check(self, point: BoxPoint) -> float:
         """The time. Past the deadline it raises `OutOfTime`, with the point in the whole problem."""
         checkpoint()
         now = time.perf_counter()
@@ -68,7 +68,7 @@ class Monitor:
                 raise OutOfTime(whole)
         return now
 
-    def in_time(self, work: Callable[[], T], start: Point) -> T:
+    def in_time(self, work: Callable[[], T], start: BoxPoint) -> T:
         """`work()`, or `OutOfTime` with the last point that it reported, even in the middle of a step."""
         try:
             return in_thread(work, lambda: self._stop_at + STEP_GRACE)
@@ -76,9 +76,9 @@ class Monitor:
             beta, w, offsets = self._latest or start
             self._frames = []
             # The step under way may still write to these.
-            raise OutOfTime(Point(beta.copy(), None if w is None else w.copy(), offsets.copy())) from None
+            raise OutOfTime(BoxPoint(beta.copy(), None if w is None else w.copy(), offsets.copy())) from None
 
-    def record(self, point: Point) -> None:
+    def record(self, point: BoxPoint) -> None:
         if self.measure:
             now = time.perf_counter()
             self.history.append((now - self._began, *self.measure(self._whole(point))))
@@ -94,7 +94,7 @@ class Monitor:
         finally:
             frames.pop()
 
-    def _whole(self, point: Point) -> Point:
+    def _whole(self, point: BoxPoint) -> BoxPoint:
         beta = point.beta
         for rows, outer in reversed(self._frames):
             beta, inner = outer.copy(), beta

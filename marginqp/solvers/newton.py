@@ -10,7 +10,7 @@ from scipy.linalg import blas
 from marginqp.core.arrays import Dense, Mask, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.products import stepped
 from marginqp.solvers.spaces import Features
 from marginqp.solvers.triangles import cholesky_solve, nudged_cholesky
@@ -75,11 +75,11 @@ def newton(
     problem: BoxQP,
     space: Features,
     loss: Slope,
-    start: Point,
+    start: BoxPoint,
     monitor: Monitor,
     accuracy: float,
     most: int = 200,
-) -> Point:
+) -> BoxPoint:
     """Minimise |w|^2 / 2 plus the losses, until a step moves no score by `accuracy` of the largest."""
     w, offsets = start.w, start.offsets
     assert w is not None
@@ -108,7 +108,7 @@ def newton(
         length = line_search(rate, gain)
         w, offsets = w + length * d_w, offsets + length * d_offsets
         scores, excess = stepped(scores, length, d_scores), ahead
-        monitor.step("Newton", Point(beta, w, offsets))
+        monitor.step("Newton", BoxPoint(beta, w, offsets))
         moved = max(length, 1.0) * _largest(change) / min(1.0, _largest(scores) + 1e-4)
         if moved <= accuracy or last <= moved < 1e-8:
             break
@@ -116,7 +116,7 @@ def newton(
         combined = combined + space.combine(beta - start_beta) if roughly else space.weight_vector(beta)
     if roughly:
         space.remember(w, scores)
-    return Point(beta, w, offsets)
+    return BoxPoint(beta, w, offsets)
 
 
 def _largest(values: Vector) -> float:

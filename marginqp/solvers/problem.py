@@ -20,7 +20,7 @@ from marginqp.core.sorting import descending
 from marginqp.problem.projection import project
 
 
-class Point(NamedTuple):
+class BoxPoint(NamedTuple):
     beta: Vector
     #: Held apart from X' beta, which loses its digits on badly scaled data. None with a kernel.
     w: Vector | None
@@ -84,7 +84,7 @@ class BoxQP:
     def per_row(self, offsets: Vector) -> Vector | float:
         return float(offsets[0]) if self.one_group else offsets @ self.members if len(offsets) else 0.0
 
-    def residuals(self, point: Point, scores: Vector) -> Vector:
+    def residuals(self, point: BoxPoint, scores: Vector) -> Vector:
         """The gradient in beta: 0 on rows inside the box, and pointing outward on the others."""
         residuals = self.target - self.per_row(point.offsets)
         residuals -= scores
@@ -130,7 +130,7 @@ class BoxQP:
         fill_groups(self.box, beta, np.zeros(self.n) if residuals is None else residuals)
         return beta
 
-    def gap(self, point: Point, scores: Vector) -> float:
+    def gap(self, point: BoxPoint, scores: Vector) -> float:
         """At a feasible point: relative to the objective, or to |w|^2 where the loss dwarfs that."""
         beta, norm = point.beta, abs(float(point.beta @ scores))
         dual = float(self.target @ beta - (norm + self.ridge @ beta**2) / 2)

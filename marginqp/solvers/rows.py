@@ -11,7 +11,7 @@ from marginqp.data.tiles import POWER, Formula, gaussian, power
 from marginqp.solvers.products import combine, times
 
 
-class Rows(NamedTuple):
+class FeatureRows(NamedTuple):
     """K = X X' and w = base + X' beta, with X as `products` takes it."""
 
     diagonal: Vector
@@ -35,7 +35,7 @@ class Gram(NamedTuple):
 
 #: Either. Numba settles `len(K) == ROWS` before it compiles, and so compiles only the way that is used.
 Operator: TypeAlias = Any
-ROWS = len(Rows._fields)
+ROWS = len(FeatureRows._fields)
 NO_NUMBERS = np.zeros(0)
 
 
@@ -84,7 +84,7 @@ def rescore(K: Operator, beta: Vector, w: Vector, scored: Vector, scores: Vector
 
 
 @compiled()
-def drift(K: Rows, beta: Vector, w: Vector, out: Vector) -> None:
+def drift(K: FeatureRows, beta: Vector, w: Vector, out: Vector) -> None:
     """What w lacks of base + X' beta."""
     combine(K.values, K.starts, K.columns, beta, out[: len(w)])
     for j in range(len(w)):

@@ -7,17 +7,23 @@ import numpy as np
 from marginqp.core.arrays import Index, Vector
 from marginqp.solvers.faces import spanning
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import Space
 
 #: (problem, space, start, rows that were found on the wrong side, or None at first) -> optimum
-Method = Callable[[BoxQP, Space, Point, int | None], Point]
+Method = Callable[[BoxQP, Space, BoxPoint, int | None], BoxPoint]
 _MOST_ROUNDS = 200
 
 
 def screened(
-    problem: BoxQP, space: Space, point: Point, spare: int, method: Method, monitor: Monitor, accuracy: float
-) -> Point:
+    problem: BoxQP,
+    space: Space,
+    point: BoxPoint,
+    spare: int,
+    method: Method,
+    monitor: Monitor,
+    accuracy: float,
+) -> BoxPoint:
     """From a feasible `point`, with `spare` rows beyond those that are free or violated.
 
     A row that is left out may violate its condition by `accuracy`. If that is negative, it must be so far

@@ -14,7 +14,7 @@ from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.combined import LowRank
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.rows import Gram, fetch
 from marginqp.solvers.screening import largest
 from marginqp.solvers.spaces import KernelSpace, Stored, stored_operator
@@ -107,7 +107,7 @@ class Smo:
     #: Multiply-adds so far: a clock that gives the same answer on every run.
     work: float = 0.0
     #: Solves a shrunk problem exactly, once pairs have cost as much as that does.
-    rescue: Callable[[BoxQP, KernelSpace], Point] | None = None
+    rescue: Callable[[BoxQP, KernelSpace], BoxPoint] | None = None
     #: Where the equalities overlap: the augmented kernel, the offsets so far, and by how much they last
     #: missed.
     _relaxed: tuple[KernelSpace, Vector] | None = None
@@ -115,7 +115,7 @@ class Smo:
 
     def solve(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, accuracy: float, most_work: float
-    ) -> tuple[Point, float]:
+    ) -> tuple[BoxPoint, float]:
         """From a feasible `beta`, until the largest violation is `accuracy` or `work` passes `most_work`."""
         if problem.group is None:
             return self._by_multipliers(problem, space, beta, accuracy, most_work)
@@ -125,7 +125,7 @@ class Smo:
             rise, fall, offsets, spread = violators(
                 gradient, beta, problem.lower, problem.upper, problem.group, len(problem.totals)
             )
-            point = Point(beta, None, offsets)
+            point = BoxPoint(beta, None, offsets)
             self.monitor.step("SMO", point)
             if not spread > accuracy or self.work >= most_work:
                 return point, spread
@@ -146,7 +146,7 @@ class Smo:
 
     def _by_multipliers(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, accuracy: float, most_work: float
-    ) -> tuple[Point, float]:
+    ) -> tuple[BoxPoint, float]:
         """Pairs keep one plain sum. The other equalities go into an augmented Lagrangian, as features."""
         plain = [g for g, row in enumerate(problem.members) if np.isin(row, (0, 1)).all()]
         paired = sorted(plain, key=lambda g: -problem.members[g].sum())[:1]
@@ -176,7 +176,7 @@ class Smo:
                 break
             goal = max(accuracy, min(goal, self._missed / 10))
         space.remember(beta, relaxed_space.scores_at(beta) - (penalties * (rows @ beta)) @ rows)
-        return Point(problem.feasible(beta), None, offsets.copy()), self._missed
+        return BoxPoint(problem.feasible(beta), None, offsets.copy()), self._missed
 
     def _shrunk(
         self, problem: BoxQP, space: KernelSpace, beta: Vector, rows: Index, accuracy: float, most_work: float

@@ -8,11 +8,11 @@ import numpy as np
 from marginqp.core.arrays import Mask, Vector
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.newton import Either, Ramp, Slope, newton
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import Features
 
 #: (loss, start, accuracy) -> its minimum
-Minimise = Callable[[Slope, Point, float], Point]
+Minimise = Callable[[Slope, BoxPoint, float], BoxPoint]
 _MOST_STAGES = 14
 #: In a narrower band, rounding in the scores would show in the multipliers.
 _NARROWEST = 1e-5
@@ -21,8 +21,8 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def smoothed_start(
-    problem: BoxQP, space: Features, start: Point | None, monitor: Monitor, band_rows: int
-) -> Point:
+    problem: BoxQP, space: Features, start: BoxPoint | None, monitor: Monitor, band_rows: int
+) -> BoxPoint:
     """A feasible point with about `band_rows` rows inside the box, or as few as degeneracy allows."""
     band, last = 0.25, np.inf
     width = problem.upper - problem.lower if problem.bounded else problem.reach(space.diagonal)
@@ -47,9 +47,9 @@ def by_multipliers(
     minimise: Minimise,
     loss: Slope,
     kinked: Mask,
-    start: Point,
+    start: BoxPoint,
     accuracy: float,
-) -> Point:
+) -> BoxPoint:
     """The optimum where some rows have kinks and the others have the curved `loss`."""
     # A few kinks do not trouble Newton's method, however sharp they are.
     band, point, last = 1.0 if kinked.sum() > _FEW_KINKS else 1e-3, start, np.inf
@@ -66,12 +66,12 @@ def by_multipliers(
     return point
 
 
-def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monitor) -> tuple[Point, float]:
+def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monitor) -> tuple[BoxPoint, float]:
     """A point and a band to begin with. With many rows, the widest bands are solved on a sample of them."""
     middle = (problem.upper + problem.lower) / 2
     bounded = np.isfinite(middle)
     middle[~bounded] = np.clip(0.0, problem.lower[~bounded], problem.upper[~bounded])
-    point = Point(middle, np.zeros(space.d), np.zeros(len(problem.totals)))
+    point = BoxPoint(middle, np.zeros(space.d), np.zeros(len(problem.totals)))
     size = max(1500, 25 * space.d, problem.n // 25)
     if problem.n < 4 * size or problem.totals.any():  # a sample may be unable to make up a total
         return point, 4.0
@@ -95,8 +95,14 @@ def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monito
 
 
 def _stage(
-    problem: BoxQP, space: Features, ramp: Ramp, point: Point, excess: Vector, band: float, monitor: Monitor
-) -> tuple[Point, Vector]:
+    problem: BoxQP,
+    space: Features,
+    ramp: Ramp,
+    point: BoxPoint,
+    excess: Vector,
+    band: float,
+    monitor: Monitor,
+) -> tuple[BoxPoint, Vector]:
     """Minimise with one band. Rows far from it are held still, for as long as they stay out of it."""
     for window in (3 * band, 9 * band):
         beta = ramp.slope(excess)

@@ -20,8 +20,8 @@ from marginqp.core.threads import in_parts
 from marginqp.data.gram import require_gram_memory
 from marginqp.data.tiles import LINEAR
 from marginqp.solvers import products
-from marginqp.solvers.problem import Point
-from marginqp.solvers.rows import NO_NUMBERS, Gram, Rows
+from marginqp.solvers.problem import BoxPoint
+from marginqp.solvers.rows import NO_NUMBERS, FeatureRows, Gram
 
 #: Entries of X from which a product with a vector repays a second thread.
 _MANY_ENTRIES = 2**21
@@ -48,8 +48,8 @@ class Features:
         return squared_norms(self.X)
 
     @cached_property
-    def operator(self) -> Rows:
-        return Rows(self.diagonal, *self.storage, self.base)
+    def operator(self) -> FeatureRows:
+        return FeatureRows(self.diagonal, *self.storage, self.base)
 
     def times(self, w: Vector) -> Vector:
         scores = np.empty(self.n)
@@ -68,7 +68,7 @@ class Features:
         values, starts, columns = self.storage
         return values, starts[first : stop + 1], columns
 
-    def scores(self, point: Point) -> Vector:
+    def scores(self, point: BoxPoint) -> Vector:
         assert point.w is not None
         if point.w.tobytes() != self._w:
             self.remember(point.w, self.times(point.w))
@@ -183,7 +183,7 @@ class KernelSpace:
         self.rows = np.arange(self.n) if rows is None else rows
         self._beta, self._scores = np.zeros(self.n), np.zeros(self.n)
 
-    def scores(self, point: Point) -> Vector:
+    def scores(self, point: BoxPoint) -> Vector:
         return self.scores_at(point.beta)
 
     def scores_at(self, beta: Vector) -> Vector:

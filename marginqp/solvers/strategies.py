@@ -9,7 +9,7 @@ from marginqp.solvers.active_set import active_set
 from marginqp.solvers.barrier import CROSSOVER_GAP, interior_point
 from marginqp.solvers.coordinate import coordinate_descent
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.screening import Method, screened
 from marginqp.solvers.smo import BARRIER_STEPS, TINY, Smo, factoring_cost
 from marginqp.solvers.smoothing import smoothed_start
@@ -23,14 +23,14 @@ _NEAR = 0.05
 _MOST_FACTORED_ROWS = 9000
 
 
-def cold_point(problem: BoxQP, space: Space) -> Point:
+def cold_point(problem: BoxQP, space: Space) -> BoxPoint:
     beta = problem.feasible(np.zeros(problem.n))
-    return Point(beta, space.weight_vector(beta), np.zeros(len(problem.totals)))
+    return BoxPoint(beta, space.weight_vector(beta), np.zeros(len(problem.totals)))
 
 
 def barrier_then_crossover(
-    problem: BoxQP, space: Space, guess: Point | None, monitor: Monitor, patient: bool = False
-) -> Point:
+    problem: BoxQP, space: Space, guess: BoxPoint | None, monitor: Monitor, patient: bool = False
+) -> BoxPoint:
     """The interior-point method, and pivots from its limit to a basis, where the zeros are exact."""
     for gap in (CROSSOVER_GAP, 1e-13):
         point = interior_point(
@@ -43,7 +43,7 @@ def barrier_then_crossover(
 
 
 def _finish(monitor: Monitor, pivots_first: bool) -> Method:
-    def method(problem: BoxQP, space: Space, start: Point, wrong: int | None) -> Point:
+    def method(problem: BoxQP, space: Space, start: BoxPoint, wrong: int | None) -> BoxPoint:
         free = problem.inside(start.beta)
         budget = 30 + (problem.n // 3 if isinstance(space, KernelSpace) else min(free, space.d) // 2)
         if pivots_first if wrong is None else wrong < budget / 3:
@@ -63,7 +63,7 @@ def worth_screening(problem: BoxQP, space: Features) -> bool:
     return problem.n >= 3 * _spare_rows(space) + 600
 
 
-def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monitor: Monitor) -> Point:
+def screened_barrier(problem: BoxQP, space: Features, start: BoxPoint | None, monitor: Monitor) -> BoxPoint:
     """Find the rows near the margin with smoothed Newton steps, and run the barrier on those alone."""
     spare = _spare_rows(space)
     if problem.bounded or problem.totals.any() or np.isfinite(problem.upper - problem.lower).any():
@@ -74,8 +74,8 @@ def screened_barrier(problem: BoxQP, space: Features, start: Point | None, monit
     )
 
 
-def pivots_alone(problem: BoxQP, space: Space, start: Point | None, monitor: Monitor) -> Point:
-    def method(part: BoxQP, part_space: Space, point: Point, wrong: int | None) -> Point:
+def pivots_alone(problem: BoxQP, space: Space, start: BoxPoint | None, monitor: Monitor) -> BoxPoint:
+    def method(part: BoxQP, part_space: Space, point: BoxPoint, wrong: int | None) -> BoxPoint:
         return active_set(part, part_space, point, monitor, most_pivots=1000 + 200 * part.n)[0]
 
     return screened(problem, space, start or cold_point(problem, space), 600, method, monitor, _SCREEN_SLACK)
@@ -88,7 +88,7 @@ def smo_then_finish(
     smo: Smo,
     accuracy: float,
     rough: tuple[KernelSpace, float] | None = None,
-) -> Point:
+) -> BoxPoint:
     """SMO for as long as it is the cheaper way on, then exact steps on the rows that it leaves in doubt.
 
     It begins in the `rough` space, if there is one, down to the violation that comes with that.
@@ -129,10 +129,10 @@ def descent_then_finish(
     problem: BoxQP,
     features: Features,
     kernel: Callable[[], KernelSpace],
-    start: Point,
+    start: BoxPoint,
     monitor: Monitor,
     accuracy: float,
-) -> Point:
+) -> BoxPoint:
     """Coordinate descent for as long as it is the cheaper way on. Far from the end, it gives up."""
     pass_cost, passes, point = (
         120.0 * entries(features.X).size / (8 if is_dense(features.X) else 1),
@@ -152,8 +152,8 @@ def descent_then_finish(
 
 
 def exact_finish(
-    problem: BoxQP, space: KernelSpace, point: Point, spread: float, monitor: Monitor, accuracy: float
-) -> Point:
+    problem: BoxQP, space: KernelSpace, point: BoxPoint, spread: float, monitor: Monitor, accuracy: float
+) -> BoxPoint:
     """From a point whose largest violation is `spread`, by exact steps on the rows in doubt."""
     if problem.inside(point.beta) > _MOST_FACTORED_ROWS:
         return point
@@ -162,7 +162,7 @@ def exact_finish(
     return screened(problem, space, point, spare, method, monitor, min(accuracy, 1e-10))
 
 
-def _finishing_cost(problem: BoxQP, space: Space, point: Point, spread: float) -> float:
+def _finishing_cost(problem: BoxQP, space: Space, point: BoxPoint, spread: float) -> float:
     """By the barrier on the rows in doubt or, near the end, by pivots in proportion to what is left."""
     free = problem.inside(point.beta)
     violated = int((problem.violations(point.beta, problem.residuals(point, space.scores(point))) > 0).sum())

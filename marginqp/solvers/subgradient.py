@@ -8,7 +8,7 @@ from marginqp.core.arrays import Index, Vector, row_storage
 from marginqp.core.compiled import compiled
 from marginqp.data.sample import shifted
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.problem import BoxQP, Point
+from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import Features
 
 
@@ -51,7 +51,7 @@ def _sweep(
 
 def classroom(
     problem: BoxQP, space: Features, monitor: Monitor, origin: Vector, step: float, passes: int
-) -> Point:
+) -> BoxPoint:
     """If m_i >= 1, w <- w - a w. Otherwise w <- w - a (w - y_i x_i) and b <- b + a y_i."""
     n, y, intercept = problem.n, np.sign(problem.target), len(problem.totals)
     box = y, np.minimum(y, 0), np.maximum(y, 0)
@@ -61,17 +61,17 @@ def classroom(
     for _ in range(passes):
         b = _sweep(*storage, order, box, steps, w, b, taken)
         beta = (1 - step) ** n * beta + step * (1 - step) ** order[::-1] * taken  # so that w = X' beta
-        point = Point(problem.feasible(beta), w, np.full(intercept, b + origin @ w))
+        point = BoxPoint(problem.feasible(beta), w, np.full(intercept, b + origin @ w))
         monitor.step("subgradient", point)
     return point
 
 
-def averaged(problem: BoxQP, space: Features, monitor: Monitor, passes: int) -> Point:
+def averaged(problem: BoxQP, space: Features, monitor: Monitor, passes: int) -> BoxPoint:
     """Steps of 2 / t over shuffled rows, averaged with weights t. The mean subgradient is the dual point."""
     n, intercept, radius = problem.n, len(problem.totals), space.diagonal.mean() or 1.0
     storage, random = row_storage(space.X), np.random.default_rng(0)
     w, b, taken = np.zeros(space.d), 0.0, np.zeros(n)
-    mean = Point(np.zeros(n), np.zeros(space.d), np.zeros(intercept))
+    mean = BoxPoint(np.zeros(n), np.zeros(space.d), np.zeros(intercept))
     for done in range(passes):
         # An infinite C is approached from below: any C above the largest multiplier has the same answer.
         cap = np.inf if problem.bounded else 10 * (1 + done) ** 0.25 / radius
@@ -84,7 +84,7 @@ def averaged(problem: BoxQP, space: Features, monitor: Monitor, passes: int) -> 
             *storage, random.permutation(n), (np.array(problem.target), lower, upper), steps, w, b, taken
         )
         latest, share = (taken, w, np.full(intercept, b)), 2 / (done + 2)
-        mean = Point(*(old + share * (new - old) for old, new in zip(mean, latest, strict=True)))
+        mean = BoxPoint(*(old + share * (new - old) for old, new in zip(mean, latest, strict=True)))
         monitor.step(
             "subgradient", mean._replace(beta=problem.feasible(mean.beta)) if monitor.measure else mean
         )

@@ -16,7 +16,7 @@ from marginqp.solvers import barrier
 from marginqp.solvers.active_set import pivot
 from marginqp.solvers.faces import SIZE, face_at
 from marginqp.solvers.problem import DONE, Box, fill_groups
-from marginqp.solvers.rows import Gram, Operator, Rows
+from marginqp.solvers.rows import FeatureRows, Gram, Operator
 from marginqp.solvers.smo import pairs, violators
 
 #: The numbers in a cache of kernel values. More would leave the processor's own caches.
@@ -99,7 +99,7 @@ def _by_barrier(batch: Batch, chosen: Index) -> None:
         starts = np.empty(n + 1, np.intp)
         for i in range(n + 1):
             starts[i] = i * d
-        K = Rows(_squared_norms(values, n), values, starts, np.empty(0, np.uint32), np.zeros(d))
+        K = FeatureRows(_squared_norms(values, n), values, starts, np.empty(0, np.uint32), np.zeros(d))
         b[0] = 0.0
         state = barrier.begin(box, K, w, b)
         barrier.advance(box, K, state, barrier.CROSSOVER_GAP, np.bool_(False), np.inf, np.empty((0, 0)))

@@ -27,7 +27,7 @@ _MOST_FREE_ROWS = 1000
 _MOST_SECONDS = 2.0
 
 
-class Answer(NamedTuple):
+class GivenAnswer(NamedTuple):
     """As it was given, in the user's units and over the user's rows."""
 
     w: Vector | None = None
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _Quantity:
     """One of w, b and alpha, beside the right value that is nearest to it."""
 
     given: Vector
@@ -83,7 +83,7 @@ class _Part:
         return bool(np.abs(self.given - factor * self.right).max() <= allowed)
 
 
-def diagnose(given: Answer, best: Solution) -> list[str]:
+def diagnose(given: GivenAnswer, best: Solution) -> list[str]:
     """Sentences that compare an answer which failed its audit with an optimal one."""
     for name, value in given._asdict().items():
         if value is not None and not (np.abs(value) < 1e150).all():
@@ -104,11 +104,11 @@ def diagnose(given: Answer, best: Solution) -> list[str]:
     return [sentences[name] for name in sorted(parts, key=lambda name: decimals[name] is not None)]
 
 
-def _about_classes(given: Answer, best: Solution) -> list[str]:
+def _about_classes(given: GivenAnswer, best: Solution) -> list[str]:
     """Of an answer for many classes only w is unique."""
     if given.w is None or best.w is None:
         return []
-    part = _Part(given.w.ravel(), best.w.ravel(), float(np.abs(best.w).max()))
+    part = _Quantity(given.w.ravel(), best.w.ravel(), float(np.abs(best.w).max()))
     if part.decimals is not None:
         return [f"w is {_right_to(part.decimals)}."]
     if part.factor is not None:
@@ -121,22 +121,25 @@ def _right_to(decimals: float) -> str:
     return "right" if math.isinf(decimals) else f"right to {decimals} decimal{'s' * (decimals != 1)}"
 
 
-def _parts(given: Answer, best: Solution) -> Iterator[tuple[str, _Part]]:
+def _parts(given: GivenAnswer, best: Solution) -> Iterator[tuple[str, _Quantity]]:
     w, b, stretch = given.w, given.b, 1.0
     if w is not None and best.w is not None:
         if best.composite is not None and best.composite.penalty == Penalty.BALL and w.any():
             stretch = float(np.linalg.norm(w) / np.linalg.norm(best.w))  # maximin's plane comes at any scale
-            as_given = _Part(w, best.w, 1.0)
+            as_given = _Quantity(w, best.w, 1.0)
             stretch = 1.0 if as_given.error <= as_given.rounding else stretch
-        yield "w", _Part(w, stretch * best.w, stretch * float(np.abs(best.w).max()))
+        yield "w", _Quantity(w, stretch * best.w, stretch * float(np.abs(best.w).max()))
     if b is not None and best.b is not None and best.sample.intercept:
         low, high = stretch * np.array(best.b_interval or (best.b, best.b))
-        yield "b", _Part(np.array([b]), np.clip([b], low, high), stretch * max(1.0, abs(best.b)))
+        yield "b", _Quantity(np.array([b]), np.clip([b], low, high), stretch * max(1.0, abs(best.b)))
     if given.alpha is not None and best.alpha is not None:
-        yield "alpha", _Part(given.alpha, _nearest_alpha(given.alpha, best), float(np.abs(best.alpha).max()))
+        yield (
+            "alpha",
+            _Quantity(given.alpha, _nearest_alpha(given.alpha, best), float(np.abs(best.alpha).max())),
+        )
 
 
-def _about_w(parts: dict[str, _Part], best: Solution) -> str:
+def _about_w(parts: dict[str, _Quantity], best: Solution) -> str:
     w = parts["w"]
     if best.composite is None and w.factor is None:  # a cone program may have several
         return f"w is not the optimal one that was found, {brief(w.right.round(10))}."
@@ -146,7 +149,7 @@ def _about_w(parts: dict[str, _Part], best: Solution) -> str:
     return f"w is {how}: it should be {brief(w.right.round(10))}."
 
 
-def _about_b(parts: dict[str, _Part], best: Solution) -> str:
+def _about_b(parts: dict[str, _Quantity], best: Solution) -> str:
     b = parts["b"]
     low, high = best.b_interval or (0.0, 0.0)
     right = f"{round(b.right[0], 10) + 0:.6g}"
@@ -162,10 +165,10 @@ def _about_b(parts: dict[str, _Part], best: Solution) -> str:
     return f"{sentence}."
 
 
-def _about_alpha(parts: dict[str, _Part], best: Solution) -> str:
+def _about_alpha(parts: dict[str, _Quantity], best: Solution) -> str:
     alpha = parts["alpha"]
     unsigned = alpha.given * best.data.signs
-    if _Part(unsigned, _nearest_alpha(unsigned, best), alpha.size).decimals is not None:
+    if _Quantity(unsigned, _nearest_alpha(unsigned, best), alpha.size).decimals is not None:
         return "alpha has the labels' signs in it: give alpha, and not alpha y."
     if (
         best.data.kind != Kind.REGRESSION and (total := alpha.given.sum()) and alpha.right.sum()

@@ -18,7 +18,7 @@ from marginqp.results.certificate import Certificate, Check
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.classes import class_candidate, row_sums
-from marginqp.solving.diagnosis import Answer, diagnose
+from marginqp.solving.diagnosis import GivenAnswer, diagnose
 from marginqp.solving.judge import Judge
 from marginqp.solving.solve import run
 
@@ -31,7 +31,7 @@ class Grade(Certificate):
     """A certificate for someone else's answer. `solution` holds that answer with its missing half."""
 
     solution: Solution = field(kw_only=True)
-    given: Answer = field(kw_only=True)
+    given: GivenAnswer = field(kw_only=True)
 
     @cached_property
     def diagnosis(self) -> list[str]:
@@ -109,7 +109,7 @@ def grade(
     return Grade(certificate.lower, certificate.upper, checks, note, solution=solution, given=given)
 
 
-def _with_further_terms(task: Task, given: Answer, tol: float) -> Classifier:
+def _with_further_terms(task: Task, given: GivenAnswer, tol: float) -> Classifier:
     """alpha has the rows' part of f. The further points' part, and b if it is missing, come from a solve."""
     best, rows = run(task, Auto(), Request(min(tol, 1e-8))), task.sample.of_rows
     alpha = _own_rows(task, given.alpha)
@@ -121,7 +121,7 @@ def _with_further_terms(task: Task, given: Answer, tol: float) -> Classifier:
     return replace(function, lengths=best.classifier.lengths)
 
 
-def grade_classifier(task: Task, classifier: Classifier, given: Answer, tol: float) -> Grade:
+def grade_classifier(task: Task, classifier: Classifier, given: GivenAnswer, tol: float) -> Grade:
     """For a kernel's classifier that holds further points."""
     solution = Judge(task, Request(tol)).audit(classifier_candidate(task, classifier))
     found = solution.certificate
@@ -167,22 +167,22 @@ def grade_classes(task: Task, w: Any, b: Any, alpha: Any, tol: float, expansion:
     return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
 
 
-def _answer(task: Task, w: Any, b: Any, alpha: Any) -> Answer:
+def _answer(task: Task, w: Any, b: Any, alpha: Any) -> GivenAnswer:
     sample, data = task.sample, task.sample.of_rows.data
     if w is None and alpha is None:
         raise InputError("There is no answer to audit. Give w and b, or alpha.")
     if w is not None and not sample.linear:
         raise InputError("With a kernel there is no w. Give alpha, and b if you have it.")
     if (k := sample.copies) > 1:
-        return Answer(
+        return GivenAnswer(
             _table(w, data.d, k, "w"), _vector(b, k, "b", "class"), _table(alpha, data.n, k, "alpha")
         )
     w, alpha = _vector(w, data.d, "w", "feature"), _vector(alpha, data.n, "alpha", "row")
     b = None if b is None else float(_vector(b, 1, "b", "problem")[0])  # type: ignore[index]
-    return Answer(w, b, alpha)
+    return GivenAnswer(w, b, alpha)
 
 
-def _candidate(task: Task, given: Answer) -> Candidate:
+def _candidate(task: Task, given: GivenAnswer) -> Candidate:
     alpha = _own_rows(task, given.alpha)
     return Candidate("given", *task.sample.inner_plane(given.w, given.b, alpha), alpha)
 

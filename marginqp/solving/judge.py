@@ -10,7 +10,7 @@ import numpy as np
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import UNSUPPORTED, Request, guarded, may_take_long
 from marginqp.certify.composite_audit import audit, lacks_multipliers, malformed
-from marginqp.certify.declared import DeclaredAudit
+from marginqp.certify.cone_audit.audit import ConeAudit
 from marginqp.certify.repair.support import with_exact_support
 from marginqp.certify.separability import not_separable
 from marginqp.core.errors import TooLargeError
@@ -167,8 +167,8 @@ class Judge:
         return best
 
     @cached_property
-    def _declared(self) -> DeclaredAudit:
-        return DeclaredAudit(self.task, self.request.tol, self.request.deadline)
+    def _declared(self) -> ConeAudit:
+        return ConeAudit(self.task, self.request.tol, self.request.deadline)
 
     @cached_property
     def _without_optimum(self) -> Solution | None:
@@ -192,7 +192,7 @@ class Judge:
         ):  # the witness has w = 0, so it holds in any feature space
             blank = replace(sample, X=np.zeros((sample.n, 1)), origin=np.zeros(1), kernel=Linear(), gram=None)
             task = replace(task, sample=blank)
-        found = DeclaredAudit(task, tol, deadline).without_optimum
+        found = ConeAudit(task, tol, deadline).without_optimum
         if found is None:
             return None
         return replace(found, sample=sample, message=remedy(self.task, found.status) or found.message)

@@ -9,14 +9,14 @@ import numpy as np
 
 from marginqp.backends.direct import prepared
 from marginqp.backends.outside import CvxpyBackend
+from marginqp.certify.cone_audit.optimum import OptimumBounds
+from marginqp.certify.cone_audit.point import ROUNDING
+from marginqp.certify.cone_audit.rays import find_witness
 from marginqp.certify.kkt import Checker
 from marginqp.certify.kkt_report import ProblemCertificate
-from marginqp.certify.optimum import Bounds
-from marginqp.certify.point import ROUNDING
-from marginqp.certify.rays import find_witness
 from marginqp.core.arrays import Vector, ratios
 from marginqp.core.errors import InputError
-from marginqp.qp.program import QP, Answer, Stated
+from marginqp.qp.program import QP, QPAnswer, Stated
 
 KKT, RESIDUALS = "kkt", "residuals"
 #: Clarabel is asked for this, to give `kkt` a point from which to bound the optimum.
@@ -25,7 +25,7 @@ _REFERENCE_ACCURACY = 1e-11
 _REFERENCE_GAP = 1e-6
 
 
-class Grade(NamedTuple):
+class QPGrade(NamedTuple):
     """The names are those of a comparison's row."""
 
     status: str
@@ -36,17 +36,17 @@ class Grade(NamedTuple):
     message: str = ""
 
 
-def by_residuals(qp: QP, answer: Answer, tol: float) -> Grade:
+def by_residuals(qp: QP, answer: QPAnswer, tol: float) -> QPGrade:
     """The largest of three relative residuals. It proves nothing of the distance from the optimum."""
     if answer.x is None or answer.y is None or not np.isfinite(answer.x).all():
-        return Grade("failed", message=f"The solver said '{answer.status}' and gave no point.")
+        return QPGrade("failed", message=f"The solver said '{answer.status}' and gave no point.")
     with np.errstate(all="ignore"):
         primal, dual, gap = np.nan_to_num(_residuals(qp, answer.x, answer.y), nan=math.inf, posinf=math.inf)
         objective = qp.sense * qp.minimand(answer.x)
     accuracy = float(max(primal, dual, gap))
     message = f"Its relative residuals are {primal:.1e} (primal), {dual:.1e} (dual) and {gap:.1e} (gap)."
     status = "optimal" if accuracy <= tol else "inaccurate"
-    return Grade(
+    return QPGrade(
         status, RESIDUALS, None if math.isnan(objective) else objective, float(gap), accuracy, message
     )
 
@@ -82,7 +82,7 @@ def _certificate(qp: QP, x: Vector, y: Vector, tol: float) -> ProblemCertificate
     return checker.certificate()
 
 
-def by_kkt(qp: QP, answer: Answer, tol: float) -> Grade:
+def by_kkt(qp: QP, answer: QPAnswer, tol: float) -> QPGrade:
     rough = by_residuals(qp, answer, tol)
     if answer.x is None or answer.y is None or rough.objective is None:
         return rough
@@ -93,20 +93,20 @@ def by_kkt(qp: QP, answer: Answer, tol: float) -> Grade:
     if found.verdict == "undecided":
         return rough._replace(message=f"{rough.message} kkt is undecided: {found.reason}.")
     if found.witness is not None:
-        return Grade("inaccurate", KKT, rough.objective, message=found.summary())
+        return QPGrade("inaccurate", KKT, rough.objective, message=found.summary())
     parts = [found.checks[name].relative for name in ("duality_gap", "primal_feasibility")]
     gap, violation = (math.inf if math.isnan(part) else float(part) for part in parts)
     if found.passed:
-        return Grade("optimal", KKT, rough.objective, min(gap, tol), min(max(gap, violation), tol))
+        return QPGrade("optimal", KKT, rough.objective, min(gap, tol), min(max(gap, violation), tol))
     accuracy = max(gap, violation, math.nextafter(tol, 1))
-    return Grade("inaccurate", KKT, rough.objective, gap, accuracy, f"kkt refutes it: {found.reason}.")
+    return QPGrade("inaccurate", KKT, rough.objective, gap, accuracy, f"kkt refutes it: {found.reason}.")
 
 
 def established(qp: QP, seconds: float) -> tuple[str, float, float]:
     """The status that can be proved, or "failed", and the bounds on an optimum."""
     call = prepared(CvxpyBackend("clarabel"), qp, _REFERENCE_ACCURACY, seconds)
     answer, (_, checker) = call.answer(call.run()), checker_of(qp, _REFERENCE_GAP)
-    unknown, bounds = (-math.inf, math.inf), Bounds()
+    unknown, bounds = (-math.inf, math.inf), OptimumBounds()
     answered = answer.status.startswith("optimal")
     if answered and answer.x is not None and answer.y is not None:
         found = _certificate(qp, answer.x, answer.y, _REFERENCE_GAP)
@@ -124,7 +124,7 @@ def established(qp: QP, seconds: float) -> tuple[str, float, float]:
     return _optimal(qp, bounds) if bounds.within(_REFERENCE_GAP) else ("failed", *unknown)
 
 
-def _optimal(qp: QP, bounds: Bounds) -> tuple[str, float, float]:
+def _optimal(qp: QP, bounds: OptimumBounds) -> tuple[str, float, float]:
     lower, upper = sorted(qp.sense * bound.value for bound in (bounds.lower, bounds.upper))
     return "optimal", lower, upper
 

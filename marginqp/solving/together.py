@@ -18,7 +18,7 @@ from marginqp.backends.base import Request
 from marginqp.backends.plan import plan_together
 from marginqp.certify.composite import plain
 from marginqp.certify.kernel.gaussian import small_gaussian_scores
-from marginqp.certify.scores import kernel_diagonal_bound, kernel_scores
+from marginqp.certify.kernel.scores import kernel_diagonal_bound, kernel_scores
 from marginqp.core.arrays import Dense, Index, Mask, Matrix, Vector, entries, is_dense
 from marginqp.core.forks import forks_wait
 from marginqp.core.progress import report
@@ -82,12 +82,14 @@ def solve_together(
     None for one that is not row-wise, or where the problems are too large.
     """
     sizes, pure = problems.edges[1:] - problems.edges[:-1], problems.dataset is None
-    runs: list[_Run | None] = []
+    runs: list[_JointSolve | None] = []
     tol = float(tol)  # compiled code takes no other kind of number
     for formulation in formulations:
         by_barrier, costs = plan_together(sizes, problems.X.shape[1], isinstance(formulation.kernel, Linear))
         form = costs.any() and read_row_wise(formulation, problems.y, problems.weights, problems.extra, pure)
-        runs.append(_Run(formulation, problems, form, by_barrier, _calls(costs), tol) if form else None)
+        runs.append(
+            _JointSolve(formulation, problems, form, by_barrier, _calls(costs), tol) if form else None
+        )
     jobs = [partial(run.solve, some) for run in runs if run for some in run.calls]
     in_turns(lambda job: job(), jobs)
     with np.errstate(all="ignore"):
@@ -95,7 +97,7 @@ def solve_together(
 
 
 @dataclass(eq=False)
-class _Run:
+class _JointSolve:
     """One formulation on all the problems."""
 
     formulation: Formulation

@@ -23,11 +23,11 @@ FORMAT = "marginqp solution"
 VERSION = 2
 
 
-class _Part(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, frozen=True)
 
 
-class Array(_Part):
+class Array(_Section):
     """A vector or matrix, row by row. With `at`, `values` are at those places and the rest are 0."""
 
     shape: list[int] = Field(min_length=1, max_length=2)
@@ -69,7 +69,7 @@ class Array(_Part):
         return dense(matrix).reshape(self.shape)
 
 
-class StoredKernel(_Part):
+class StoredKernel(_Section):
     """A "function" is stored by its name alone."""
 
     kind: Literal["linear", "poly", "rbf", "precomputed", "function"]
@@ -84,7 +84,7 @@ class StoredKernel(_Part):
         return self
 
 
-class StoredScaling(_Part):
+class StoredScaling(_Section):
     centre: Array
     spread: Array
 
@@ -95,7 +95,7 @@ class StoredScaling(_Part):
         return self
 
 
-class StoredClassifier(_Part):
+class StoredClassifier(_Section):
     """In the coordinates that `scaling` leads to, so that no digit is lost."""
 
     origin: Array
@@ -106,7 +106,7 @@ class StoredClassifier(_Part):
     lengths: list[PositiveFloat] | None = None
 
 
-class StoredFormulation(_Part):
+class StoredFormulation(_Section):
     name: str
     built_in: bool
     #: As printed, for people.
@@ -117,7 +117,7 @@ class StoredFormulation(_Part):
     special: dict[str, Literal["inf", "-inf"] | None] = {}
 
 
-class Document(_Part):
+class Document(_Section):
     format: Literal["marginqp solution"]
     version: Literal[1, 2]
     written_by: str

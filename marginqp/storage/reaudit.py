@@ -13,13 +13,13 @@ from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
 from marginqp.data.kinds import Kind
 from marginqp.data.reading.held_out import read_held_out
-from marginqp.data.schema import Source
+from marginqp.data.schema import SourceFile
 from marginqp.declare.formulation import Family, Formulation, Task, as_formulation
 from marginqp.declare.parameters import TOLERANCES
 from marginqp.formulations import CATALOGUE
 from marginqp.results.candidate import Candidate
 from marginqp.solving.classes import class_candidate, row_sums
-from marginqp.solving.diagnosis import Answer
+from marginqp.solving.diagnosis import GivenAnswer
 from marginqp.solving.grade import Grade, classifier_candidate, same_function
 from marginqp.solving.judge import Judge
 from marginqp.storage.saved import SavedSolution
@@ -39,7 +39,7 @@ def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, o
     if stored is not None and (saved.w is None or task.rule or stored.lengths is not None):
         checks["stored_classifier"] = same_function(task, stored, solution, tol)
     solution = replace(solution, formulation=problem, backend="saved", claimed_status=str(saved.status))
-    given = Answer(saved.w, saved.b, saved.alpha)
+    given = GivenAnswer(saved.w, saved.b, saved.alpha)
     return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
 
 
@@ -89,7 +89,7 @@ def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
     weights = None if rows.weights is None else rows.weights[used]
     extra = {name: values[used] for name, values in rows.extra.items()}
     data = Dataset(rows.X[used], y, weights, kind=kind, extra=extra, feature_names=names, positive=positive)
-    data.source = Source(path.resolve(), saved.schema, tuple(rows.notes)) if saved.schema else None
+    data.source = SourceFile(path.resolve(), saved.schema, tuple(rows.notes)) if saved.schema else None
     return data
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from marginqp.backends.plan import Form, Shape, plan
+from marginqp.backends.plan import ProblemClass, ProblemShape, plan
 
-KINKED, CURVED, SMOOTH = Form.KINKED, Form.CURVED, Form.SMOOTH
+KINKED, CURVED, SMOOTH = ProblemClass.KINKED, ProblemClass.CURVED, ProblemClass.SMOOTH
 
 
 @pytest.mark.parametrize(
@@ -33,14 +33,16 @@ KINKED, CURVED, SMOOTH = Form.KINKED, Form.CURVED, Form.SMOOTH
         (CURVED, 50_000, None, {"stiffness": 2}, "smo"),
         (SMOOTH, 500, 10, {}, "interior_point, clarabel"),
         (SMOOTH, 2_000, None, {}, "Newton, interior_point"),
-        (Form.LP, 100, 10, {}, "clarabel, interior_point, highs"),
-        (Form.QP, 5_000, 10, {}, "interior_point, clarabel, osqp"),
-        (Form.LP, 20_000, 50, {}, "interior_point, clarabel"),
-        (Form.SOCP, 100, 10, {}, "clarabel, interior_point, scs"),
-        (Form.SOCP, 15_000, 40, {}, "interior_point, clarabel"),
-        (Form.CONIC, 100, 10, {}, "clarabel, scs"),
+        (ProblemClass.LP, 100, 10, {}, "clarabel, interior_point, highs"),
+        (ProblemClass.QP, 5_000, 10, {}, "interior_point, clarabel, osqp"),
+        (ProblemClass.LP, 20_000, 50, {}, "interior_point, clarabel"),
+        (ProblemClass.SOCP, 100, 10, {}, "clarabel, interior_point, scs"),
+        (ProblemClass.SOCP, 15_000, 40, {}, "interior_point, clarabel"),
+        (ProblemClass.CONIC, 100, 10, {}, "clarabel, scs"),
     ],
 )
 def test_the_methods_for_each_shape(form, rows, features, more, methods):
-    shape = Shape(form=form, rows=rows, features=features, **{"cells": rows * (features or rows), **more})
+    shape = ProblemShape(
+        form=form, rows=rows, features=features, **{"cells": rows * (features or rows), **more}
+    )
     assert ", ".join(plan(shape)) == methods

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from marginqp.sklearn import MarginClassifier
-from tests.cases import data_file
+from tests.support.cases import data_file
 
 GRID = {"model__C": [1, 10, 100], "model__gamma": [0.03, 0.1, 0.3]}
 MODELS = {"ours": MarginClassifier(), "svc": SVC(), "svc-2000MB": SVC(cache_size=2000)}

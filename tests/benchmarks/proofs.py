@@ -12,7 +12,7 @@ import numpy as np
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, logistic, soft_margin
 from tests.benchmarks.workloads import load
-from tests.cases import case_data
+from tests.support.cases import case_data
 
 #: data, formulation, and the targets: seconds for the solve and the proof together, and relative width.
 PROOFS = [

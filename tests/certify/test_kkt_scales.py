@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import marginqp as mq
-from tests.certify.ordinary import solve
+from tests.sweeps.ordinary import solve
 
 
 def verdict(objective, *constraints):

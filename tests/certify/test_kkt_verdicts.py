@@ -8,9 +8,9 @@ import pytest
 import scipy.sparse as sp
 
 import marginqp as mq
-from tests import problems
-from tests.certify import ordinary
-from tests.certify.ordinary import solve
+from tests.support import problems
+from tests.sweeps import ordinary
+from tests.sweeps.ordinary import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is being approximated|dimension greater than 2)")
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from marginqp.core.fused import _fused_in_python
-from tests.processes import python
+from tests.support.processes import python
 
 CALLER = """
 from callee import OFFSET, inner

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from marginqp.core import threads
 from marginqp.core.threads import in_parts, own_threads
-from tests.processes import python
+from tests.support.processes import python
 
 two_cores = pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
 ALLOWED = "from marginqp.core.threads import own_threads\nwith own_threads() as count: print(count)"

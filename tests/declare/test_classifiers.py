@@ -9,8 +9,8 @@ import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, hulls, l1, l1_dual, maximin, nu_svm, soft_margin
 from marginqp.sklearn import MarginClassifier
 from marginqp.sklearn.certificates import FitError
-from tests.cases import data_file
-from tests.restated import cone_form, dual_form, hinge_form, l1_form, sparsest_form
+from tests.support.cases import data_file
+from tests.support.restated import cone_form, dual_form, hinge_form, l1_form, sparsest_form
 
 DEMO = mq.demo_data().standardized()
 RANDOM = np.random.default_rng(0)

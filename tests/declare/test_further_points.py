@@ -9,7 +9,8 @@ from sklearn.model_selection import LeaveOneOut
 
 import marginqp as mq
 from marginqp.sklearn import MarginClassifier, MarginRegressor
-from tests.certify import composite_sweep, further_sweep
+from tests.sweeps import composite as composite_sweep
+from tests.sweeps import further as further_sweep
 
 RANDOM = np.random.default_rng(0)
 Y = np.arange(24) % 2

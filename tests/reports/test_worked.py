@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, l1, logistic, nu_svm, pinball, soft_margin
-from tests.cases import case_data
+from tests.support.cases import case_data
 
 ODD = ["a|b <i>$\\input{x} *c* [d](e)", '[x]_&#%^~`"\x1b\nhttp://a.b']
 LINE = mq.Dataset([[-2], [2], [4], [-6]], [-1, 1, 1, 1], [3, 3, 1, 1])

@@ -13,10 +13,10 @@ import marginqp as mq
 from marginqp.certify.composite import plain
 from marginqp.declare import rowwise
 from marginqp.formulations import CATALOGUE
-from marginqp.regularization import folds, paths
 from marginqp.sklearn import FitError, MarginClassifier, estimator
-from tests.certify import together_sweep
-from tests.restated import hinge_form
+from marginqp.studies.path import folds, paths
+from tests.support.restated import hinge_form
+from tests.sweeps import together as together_sweep
 
 X, Y = load_wine(return_X_y=True)
 X = scale(X[:, :4])

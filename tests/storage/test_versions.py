@@ -3,7 +3,6 @@
 import json
 from datetime import date, datetime, time
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,17 +11,18 @@ import scipy.sparse as sp
 
 import marginqp as mq
 from marginqp.formulations import dual
+from tests.support import STORED
 
-STORED = Path(__file__).parents[1] / "stored" / "standardised"
-ROWS = np.loadtxt(STORED / "rows.csv", delimiter=",")
+STANDARDISED = STORED / "standardised"
+ROWS = np.loadtxt(STANDARDISED / "rows.csv", delimiter=",")
 X, Y = ROWS[:, :3], ROWS[:, 3].astype(int)
 
 
 @pytest.mark.parametrize("name", ["linear", "sparse", "l1", "rbf"])
 def test_a_released_solution_predicts_alike_and_passes(name, tmp_path):
-    scores = json.loads((STORED / "scores.json").read_text())[name]
+    scores = json.loads((STANDARDISED / "scores.json").read_text())[name]
     data = mq.Dataset(sp.csr_array(X) if name == "sparse" else X, Y)
-    mq.save(old := mq.load(STORED / f"{name}.json"), tmp_path / "again.json")
+    mq.save(old := mq.load(STANDARDISED / f"{name}.json"), tmp_path / "again.json")
     for saved in (old, mq.load(tmp_path / "again.json")):
         assert saved.decision_function(X) == pytest.approx(scores, abs=1e-12)
         assert saved.audit(data).passed and saved.audit(data.standardized()).passed
@@ -33,9 +33,9 @@ def test_a_released_solution_predicts_alike_and_passes(name, tmp_path):
 def test_a_released_proof_holds(name):
     data = mq.Dataset(sp.csr_array(X) if name == "sparse" else X, Y)
     # The saved scaling, since the last bit of a mean depends on the BLAS.
-    scaled = data.standardized(mq.load(STORED / f"{name}.json").scaling)
-    assert mq.recheck(STORED / f"{name}-proof.json", scaled)
-    assert not mq.recheck(STORED / f"{name}-proof.json", data)
+    scaled = data.standardized(mq.load(STANDARDISED / f"{name}.json").scaling)
+    assert mq.recheck(STANDARDISED / f"{name}-proof.json", scaled)
+    assert not mq.recheck(STANDARDISED / f"{name}-proof.json", data)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,10 @@ def test_labels_come_back_as_they_went(pair, tmp_path):
 
 @pytest.mark.parametrize("label_type", ["date", "object", "datetime64[D]"])
 def test_labels_of_the_wrong_type_are_damage(label_type, tmp_path):
-    document = mq.load(STORED / "linear.json").to_dict() | {"classes": ["a", "b"], "label_type": label_type}
+    document = mq.load(STANDARDISED / "linear.json").to_dict() | {
+        "classes": ["a", "b"],
+        "label_type": label_type,
+    }
     (tmp_path / "s.json").write_text(json.dumps(document))
     with pytest.raises(mq.InputError, match="damaged"):
         mq.load(tmp_path / "s.json")

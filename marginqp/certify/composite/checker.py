@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from marginqp.certify.compensated import past_underflow
-from marginqp.certify.composite.dual import Dual
-from marginqp.certify.composite.primal import ROUNDING, Primal
+from marginqp.certify.composite.dual import DualPoint
+from marginqp.certify.composite.primal import ROUNDING, PrimalPoint
 from marginqp.core.arrays import EPS, Vector, sums_by
 from marginqp.core.compiled import compiled
 from marginqp.problem.composite import Composite, Penalty
@@ -23,16 +23,16 @@ NO_W = "with a kernel, w is defined as sum alpha y phi(x)"
 
 
 @dataclass(frozen=True)
-class Points:
+class RepairedAnswer:
     """An answer as it was given, and as it was repaired. The size of each repair is a check."""
 
-    given: Primal
-    primal: Primal
+    given: PrimalPoint
+    primal: PrimalPoint
     given_multipliers: Vector
-    dual: Dual | None
+    dual: DualPoint | None
 
 
-def certificate(points: Points, tol: float) -> Certificate:
+def certificate(points: RepairedAnswer, tol: float) -> Certificate:
     primal, dual = points.primal, points.dual
     problem = primal.problem
     lower = -math.inf if dual is None else dual.lower
@@ -55,7 +55,7 @@ def certificate(points: Points, tol: float) -> Certificate:
     return Certificate(*bounds, checks)
 
 
-def _reading_error(point: Primal, dual: Dual) -> float:
+def _reading_error(point: PrimalPoint, dual: DualPoint) -> float:
     """What rounding the levels, A, G and E can have cost. The entries of a plain form are all exactly +-1."""
     problem = point.problem
     in_levels = ROUNDING * float(np.abs(dual.a) @ np.abs(problem.level))
@@ -82,7 +82,7 @@ def outward(low: float, high: float, shift: float = 0.0) -> tuple[float, float]:
     return low * (1 - math.copysign(2 * EPS, low)) - shift, high * (1 + math.copysign(2 * EPS, high)) + shift
 
 
-def _by_row(residual: float, scale: float, tol: float, shares: Vector, point: Primal) -> Check:
+def _by_row(residual: float, scale: float, tol: float, shares: Vector, point: PrimalPoint) -> Check:
     """A check that names the rows whose terms add most to it."""
     problem = point.problem
     if point.sample.copies > 1:  # a term holds several classes of one row
@@ -92,7 +92,7 @@ def _by_row(residual: float, scale: float, tol: float, shares: Vector, point: Pr
     return Check.over_rows(residual, scale, tol, shares, point.sample.rows)
 
 
-def _primal_feasibility(point: Primal, tol: float) -> Check:
+def _primal_feasibility(point: PrimalPoint, tol: float) -> Check:
     problem, s = point.problem, point.shortfall.middle
     if not problem.loss.constraints.any():
         return Check(0.0, 1.0, tol, note=NO_SLACKS)
@@ -100,7 +100,7 @@ def _primal_feasibility(point: Primal, tol: float) -> Check:
     return _by_row(float(violations.max()), 1.0, tol, violations, point)
 
 
-def constraint_scales(point: Primal) -> Vector:
+def constraint_scales(point: PrimalPoint) -> Vector:
     """What a term's violation is measured against: the level of a margin, or else the size of its parts."""
     problem = point.problem
     scales = np.abs(problem.level)
@@ -114,7 +114,7 @@ def constraint_scales(point: Primal) -> Vector:
     return np.where(scales > 0, scales, 1.0)
 
 
-def _dual_feasibility(points: Points, dual: Dual, tol: float) -> Check:
+def _dual_feasibility(points: RepairedAnswer, dual: DualPoint, tol: float) -> Check:
     given, loss = points.given_multipliers, points.primal.problem.loss
     outside = np.maximum(np.maximum(loss.lower - given, given - loss.upper), 0)
     return _by_row(
@@ -122,7 +122,7 @@ def _dual_feasibility(points: Points, dual: Dual, tol: float) -> Check:
     )
 
 
-def _stationarity(point: Primal, dual: Dual, tol: float) -> Check:
+def _stationarity(point: PrimalPoint, dual: DualPoint, tol: float) -> Check:
     """The residual enters the gap squared, hence the root of tol."""
     root, length, sample = math.sqrt(tol), math.sqrt(point.squared_norm), point.sample
     if not sample.linear and not dual.distance:
@@ -140,7 +140,7 @@ def stationarity_floor(mass: float, size: float, tol: float) -> float:
     return math.sqrt(tol) * min(size, mass / size) if size else 0.0
 
 
-def _complementarity(point: Primal, dual: Dual, tol: float) -> Check:
+def _complementarity(point: PrimalPoint, dual: DualPoint, tol: float) -> Check:
     """The gaps loss(s) + conjugate(a) - a s, which bound |w - w*|^2 / 2 between them.
 
     For the hinge they are alpha_i (m_i - 1 + xi_i) + mu_i xi_i.

@@ -6,8 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.composite.dual import Dual
-from marginqp.certify.composite.primal import Primal
+from marginqp.certify.composite.dual import DualPoint
+from marginqp.certify.composite.primal import PrimalPoint
 from marginqp.core.arrays import EPS, column_sizes
 from marginqp.declare.convexity import text_of
 from marginqp.declare.internals import EQUALITIES, attributes_of, sides_of, value_at
@@ -18,7 +18,9 @@ from marginqp.problem.composite import Penalty
 _AGREEMENT = 1e-10
 
 
-def disagreement(reading: Reading, leaves: dict[int, Any], primal: Primal, dual: Dual | None) -> str:
+def disagreement(
+    reading: Reading, leaves: dict[int, Any], primal: PrimalPoint, dual: DualPoint | None
+) -> str:
     """How the declaration differs from the composite form at these variables, or "" if it does not."""
     problem, declared = reading.composite, reading.terms.problem
     point = dual if problem.declares_dual else primal
@@ -42,14 +44,14 @@ def disagreement(reading: Reading, leaves: dict[int, Any], primal: Primal, dual:
     return ""
 
 
-def _value(primal: Primal) -> float:
+def _value(primal: PrimalPoint) -> float:
     """The objective, where equalities that hold to rounding count as met."""
     if math.isfinite(primal.value) or math.isinf(primal.upper):
         return primal.value if math.isfinite(primal.upper) else math.inf
     return primal.upper
 
 
-def _score_noise(reading: Reading, primal: Primal) -> float:
+def _score_noise(reading: Reading, primal: PrimalPoint) -> float:
     """The rounding error of a score in float64."""
     sample, size = primal.sample, float(primal.scores.magnitude.max() + np.abs(primal.theta.middle).sum())
     model, base = reading.terms.expressions.model, sample.base
@@ -59,7 +61,7 @@ def _score_noise(reading: Reading, primal: Primal) -> float:
     return 16 * EPS * size + float(primal.scores.radius.max())
 
 
-def _objective_noise(reading: Reading, primal: Primal, dual: Dual | None) -> float:
+def _objective_noise(reading: Reading, primal: PrimalPoint, dual: DualPoint | None) -> float:
     problem, noise = primal.problem, _score_noise(reading, primal)
     if problem.penalty != Penalty.RIDGE:
         return (
@@ -92,7 +94,7 @@ def _objective_noise(reading: Reading, primal: Primal, dual: Dual | None) -> flo
 
 
 def _within_rounding(
-    reading: Reading, primal: Primal, excess: Any, sides: list[Any], leaves: dict[int, Any]
+    reading: Reading, primal: PrimalPoint, excess: Any, sides: list[Any], leaves: dict[int, Any]
 ) -> bool:
     """Whether a violation is slight against the terms of its constraint."""
     floor = 0.0 if primal.problem.declares_dual else _score_noise(reading, primal) / _AGREEMENT

@@ -12,15 +12,15 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from marginqp.certify.compensated import combine, dot, exact_dot, total_at_most
-from marginqp.certify.composite.primal import ROUNDING, Primal
-from marginqp.certify.scores import kernel_diagonal_bound
+from marginqp.certify.composite.primal import ROUNDING, PrimalPoint
+from marginqp.certify.kernel.scores import kernel_diagonal_bound
 from marginqp.core.arrays import EPS, Dense, Index, Vector
 from marginqp.data.sample import Sample
 from marginqp.problem.composite import Composite
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
+class DualProposal:
     """Multipliers in their box, what to add to some of them, and the terms that may take up the rest."""
 
     a: Vector
@@ -30,7 +30,7 @@ class Proposal:
 
 
 @dataclass(frozen=True, eq=False)
-class Dual:
+class DualPoint:
     a: Vector
     #: w(a), rounded. With a kernel, its coefficient on each row.
     w: Vector
@@ -46,7 +46,7 @@ class Dual:
     lower: float
 
     @classmethod
-    def of(cls, proposal: Proposal, primal: Primal) -> "Dual | None":
+    def of(cls, proposal: DualProposal, primal: PrimalPoint) -> "DualPoint | None":
         """None unless the proposal is shown to be feasible. `primal` lends its kernel scores."""
         problem, a = primal.problem, proposal.a
         support = np.flatnonzero(a)
@@ -84,7 +84,9 @@ class Dual:
         )
 
 
-def absorbed(problem: Composite, proposal: Proposal, columns: Any, left: list[Any]) -> dict[int, Any] | None:
+def absorbed(
+    problem: Composite, proposal: DualProposal, columns: Any, left: list[Any]
+) -> dict[int, Any] | None:
     """Exact changes to the absorbing terms with columns @ changes = left, if all stay in their boxes."""
     a, loss, changes = proposal.a, problem.loss, dict[int, Any]()
     if any(left):
@@ -105,7 +107,7 @@ def absorbed(problem: Composite, proposal: Proposal, columns: Any, left: list[An
     return changes if ((loss.lower <= a) & (a <= loss.upper)).all() else None
 
 
-def _weight_vector(primal: Primal, terms: Index, amounts: Vector) -> tuple[Vector, Vector, float, float]:
+def _weight_vector(primal: PrimalPoint, terms: Index, amounts: Vector) -> tuple[Vector, Vector, float, float]:
     problem, sample = primal.problem, primal.sample
     high, low, size = combine(problem.A, terms, amounts)
     error = ((2 * len(terms) + 2 * sample.n + 4) * EPS) ** 2

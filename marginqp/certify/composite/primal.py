@@ -1,6 +1,7 @@
 """A primal point, and the upper bound that it gives. Trusted.
 
-A `Primal` comes only from `Primal.at` or from sums and multiples of others, so its enclosures always hold.
+A `PrimalPoint` comes only from `PrimalPoint.at` or from sums and multiples of others, so its enclosures
+always hold.
 """
 
 import math
@@ -10,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from marginqp.certify.compensated import Enclosure, Sums, dot, total_at_most
-from marginqp.certify.scores import kernel_scores
+from marginqp.certify.kernel.scores import kernel_scores
 from marginqp.core.arrays import EPS, Index, Vector, dense
 from marginqp.data.sample import Sample
 from marginqp.problem.composite import Composite
@@ -21,7 +22,7 @@ ROUNDING = 8 * EPS
 
 
 @dataclass(frozen=True, eq=False)
-class Primal:
+class PrimalPoint:
     """(w, theta), or a direction in which to move one. With a kernel, w = sum_i w_i phi(x_i)."""
 
     problem: Composite
@@ -43,7 +44,7 @@ class Primal:
         theta: Vector,
         precise: bool = False,
         direction: bool = False,
-    ) -> "Primal":
+    ) -> "PrimalPoint":
         if not w.any():
             scores = Sums(np.zeros(sample.n))
         elif sample.linear:
@@ -61,19 +62,19 @@ class Primal:
         exact = Enclosure(w, 0 * w), Enclosure(theta, 0 * theta)
         return cls(problem, sample, *exact, scores.rounded(), shortfall.rounded(), precise)
 
-    def direction(self, w: Vector, theta: Vector) -> "Primal":
-        return Primal.at(self.problem, self.sample, w, theta, self.precise, direction=True)
+    def direction(self, w: Vector, theta: Vector) -> "PrimalPoint":
+        return PrimalPoint.at(self.problem, self.sample, w, theta, self.precise, direction=True)
 
-    def along(self, direction: "Primal", length: float = 1.0) -> "Primal":
+    def along(self, direction: "PrimalPoint", length: float = 1.0) -> "PrimalPoint":
         names = ("w", "theta", "scores", "shortfall")
         return replace(self, **{n: getattr(self, n).plus(getattr(direction, n).times(length)) for n in names})
 
-    def shifted(self, change: Vector) -> "Primal":
+    def shifted(self, change: Vector) -> "PrimalPoint":
         """With `change` added to theta."""
         shortfall = Sums.around(self.shortfall).less(self.problem.E, change).rounded()
         return replace(self, theta=self.theta.plus(Enclosure(change, 0 * change)), shortfall=shortfall)
 
-    def stretched(self, excess: float) -> "Primal":
+    def stretched(self, excess: float) -> "PrimalPoint":
         """(w, theta) times 1 + excess."""
         level = Enclosure(-self.problem.level, 0 * self.problem.level)
         return self.along(replace(self, shortfall=self.shortfall.plus(level)), excess)
@@ -108,7 +109,7 @@ class Primal:
         doubt = float(np.abs(problem.cost) @ point.theta.radius)
         return total_at_most(parts) + 2 * doubt + ROUNDING * size
 
-    def _on_equalities(self) -> "Primal | None":
+    def _on_equalities(self) -> "PrimalPoint | None":
         """An enclosure of a point where each equality holds exactly.
 
         Move along each equality's own normal, by lengths t with M t = -s. If R is any matrix with

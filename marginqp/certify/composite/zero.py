@@ -10,7 +10,7 @@ import numpy as np
 from flint import fmpq_mat
 
 from marginqp.certify.compensated import exact_dot
-from marginqp.certify.composite.dual import Proposal, absorbed, rational, rational_matrix
+from marginqp.certify.composite.dual import DualProposal, absorbed, rational, rational_matrix
 from marginqp.certify.repair.composite import by_independence, room
 from marginqp.core.arrays import Dense, Index, Vector, dense, first_equal_row, is_dense
 from marginqp.data.kernels import RBF, Polynomial
@@ -51,7 +51,7 @@ def optimum_is_zero(problem: Composite, sample: Sample, a: Vector) -> bool:
             rational_matrix(system[:, free]),
         )
     left = [rational([total]) - found for total, found in zip(totals, sums, strict=True)]
-    return absorbed(problem, Proposal(a, support[:0], a[:0], support[free]), columns, left) is not None
+    return absorbed(problem, DualProposal(a, support[:0], a[:0], support[free]), columns, left) is not None
 
 
 def _features(sample: Sample, rows: Index) -> Dense | None:

@@ -9,30 +9,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from marginqp.certify.cone.enclosure import Proposal, enclose
+from marginqp.certify.cone.enclosure import ConeProposal, enclose
 from marginqp.certify.cone.membership import dual_cones, in_cones
 from marginqp.certify.cone.problem import Problem, System
 from marginqp.core.arrays import Mask
 from marginqp.core.balls import Ball, BallMatrix
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
 
 _HALF = Ball.exact(0.5)
 
 
-class Primal:
+class PrimalBounds:
     """Upper bounds, from proposals for x."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.system = problem, problem.system
 
-    def bound(self, proposal: Proposal) -> float:
+    def bound(self, proposal: ConeProposal) -> float:
         if (x := self.feasible(proposal)) is None:
             return math.inf
         problem = self.problem
         value = problem.constant + problem.cost.dot(x) + (_HALF * problem.curvature * x).dot(x)
         return float(value.upper) if np.isfinite(value.upper) else math.inf
 
-    def feasible(self, proposal: Proposal) -> Ball | None:
+    def feasible(self, proposal: ConeProposal) -> Ball | None:
         if (found := enclose(self.system, proposal)) is None:
             return None
         x, rows = self.completed(*found)
@@ -43,7 +43,7 @@ class Primal:
         return x, rows
 
 
-class Dual:
+class DualBounds:
     """Lower bounds, from proposals for z. The Lagrangian is minimised over the box, less its `ignored` ends.
 
     The first rows of `system` are the reduced costs, cost - A'z, each negated if its x is bounded above
@@ -64,13 +64,13 @@ class Dual:
             BallMatrix.stacked([reduced, duals]),
             Ball.joined([self.signs * problem.cost, Ball.exact(np.zeros(duals.shape[0]))]),
             [
-                (cones.Zero(), np.flatnonzero(falls & rises)[:, None]),
-                (cones.NonNegative(), np.flatnonzero(falls ^ rises)[:, None]),
+                (cones.ZeroCone(), np.flatnonzero(falls & rises)[:, None]),
+                (cones.NonNegativeCone(), np.flatnonzero(falls ^ rises)[:, None]),
                 *((cone, rows + self.size) for cone, rows in tables),
             ],
         )
 
-    def bound(self, proposal: Proposal) -> float:
+    def bound(self, proposal: ConeProposal) -> float:
         problem = self.problem
         if (found := enclose(self.system, proposal)) is None or not (problem.curvature.lower >= 0).all():
             return -math.inf

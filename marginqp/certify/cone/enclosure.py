@@ -28,7 +28,7 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
+class ConeProposal:
     """The point `head + tail`, which has more digits than one float."""
 
     head: Vector
@@ -38,7 +38,7 @@ class Proposal:
     redundant: tuple[Index, Matrix] | None = None
 
 
-def enclose(system: System, proposal: Proposal) -> tuple[Ball, Ball] | None:
+def enclose(system: System, proposal: ConeProposal) -> tuple[Ball, Ball] | None:
     """Balls that hold one point v and its rows, of which the stages' are 0. None if that was not proved."""
     head, tail = Ball.exact(proposal.head), Ball.exact(proposal.tail)
     if not head.mid.shape == tail.mid.shape == system.matrix.shape[1:]:

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.certify.cone.bounds import Dual, Primal, of_directions, without_objective
+from marginqp.certify.cone.bounds import DualBounds, PrimalBounds, of_directions, without_objective
 from marginqp.certify.cone.problem import Problem, System
 from marginqp.core.arrays import Dense, Index, Mask, Vector
 from marginqp.core.balls import OUTWARD, Ball, BallMatrix
-from marginqp.declare import cones
-from marginqp.declare.program import ConeProgram
+from marginqp.declare.conic import cones
+from marginqp.declare.conic.program import ConeProgram
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,14 +145,14 @@ def _well_formed(whole: Problem, vectors: Index, site_rows: Index, is_tie: Any) 
             return False
     in_tail = is_tie.copy()
     for cone, rows in whole.system.cones:
-        if isinstance(cone, cones.SecondOrder):
+        if isinstance(cone, cones.SecondOrderCone):
             in_tail |= ((rows[:, :1] < site_rows[:, 0]) & (site_rows[:, -1] <= rows[:, -1:])).any(axis=0)
     curvature = whole.curvature[vectors]
     alike = not (np.ptp(curvature.mid, axis=1).any() or np.ptp(curvature.rad, axis=1).any())
     return bool(in_tail.all() and alike and not whole.cost[vectors].magnitude.any())
 
 
-class KernelPrimal(Primal):
+class KernelPrimal(PrimalBounds):
     """At w = sum_j coefficients_j phi_j."""
 
     def __init__(self, kernel: KernelProblem, coefficients: Vector) -> None:
@@ -180,7 +180,7 @@ class KernelPrimal(Primal):
         return x if kernel.w is None else kernel.with_norms(x, [kernel.w], [self.w]), rows
 
 
-class KernelDual(Dual):
+class KernelDual(DualBounds):
     """With the multiplier of site k at sum_j coefficients[k, j] phi_j."""
 
     def __init__(self, kernel: KernelProblem, coefficients: Dense, ignored: Mask | bool = False) -> None:

@@ -11,7 +11,7 @@ from marginqp.certify.cone.problem import ConeRows
 from marginqp.core.arrays import EPS, Mask, Vector, power_of_two
 from marginqp.core.balls import Ball, BallMatrix
 from marginqp.core.definite import least_eigenvalue, row_sum_norm
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
 
 #: The relative error allowed to one call of hypot or log, with the operation before it. Libraries keep to 1
 #: ulp.
@@ -44,14 +44,14 @@ def _exponential(points: Ball, _: Any) -> Mask:
     return inside
 
 
-def _power(points: Ball, cone: cones.Power) -> Mask:
+def _power(points: Ball, cone: cones.PowerCone) -> Mask:
     """a log(x / |z|) + (1 - a) log(y / |z|) >= 0"""
     x, y, z, (a, rest) = points[:, 0].lower, points[:, 1].lower, points[:, 2].magnitude, _exponents(cone)
     room = a * _log_of_ratio(x, z) + rest * _log_of_ratio(y, z)
     return (x >= 0) & (y >= 0) & ((z == 0) | (room.lower >= 0))
 
 
-def _exponents(cone: cones.Power) -> tuple[Ball, Ball]:
+def _exponents(cone: cones.PowerCone) -> tuple[Ball, Ball]:
     """a and 1 - a, where a may be the rounded reciprocal of a power."""
     a = Ball(cone.exponents, 2 * EPS * cone.exponents)
     return a, Ball.exact(1.0) - a
@@ -73,28 +73,30 @@ def _semidefinite(points: Ball, _: Any) -> bool:
 
 
 _TESTS: dict[type, Callable[[Ball, Any], Any]] = {
-    cones.Zero: lambda points, _: points.magnitude == 0,
-    cones.NonNegative: lambda points, _: points.lower >= 0,
-    cones.SecondOrder: _second_order,
-    cones.Exponential: _exponential,
-    cones.Power: _power,
-    cones.Semidefinite: _semidefinite,
+    cones.ZeroCone: lambda points, _: points.magnitude == 0,
+    cones.NonNegativeCone: lambda points, _: points.lower >= 0,
+    cones.SecondOrderCone: _second_order,
+    cones.ExponentialCone: _exponential,
+    cones.PowerCone: _power,
+    cones.SemidefiniteCone: _semidefinite,
 }
 
 
 def dual_cones(tables: Sequence[ConeRows], size: int) -> tuple[BallMatrix, list[ConeRows]]:
     """A matrix D and cones, such that z is in the dual cones if D z is in these. Row i comes of z's row i."""
     factors, columns = Ball.exact(np.ones(size)), np.arange(size)
-    found = [(cone, rows) for cone, rows in tables if not isinstance(cone, cones.Zero)]
+    found = [(cone, rows) for cone, rows in tables if not isinstance(cone, cones.ZeroCone)]
     symmetry, identity = [], sp.eye_array(size, format="csr")
     for cone, rows in found:
-        if isinstance(cone, cones.Exponential):  # (u, v, w) is in the dual when (-v, -u, e w) is in the cone
+        if isinstance(
+            cone, cones.ExponentialCone
+        ):  # (u, v, w) is in the dual when (-v, -u, e w) is in the cone
             columns[rows] = rows[:, [1, 0, 2]]
             factors = factors.replaced(rows, Ball([-1.0, -1.0, math.e], [0.0, 0.0, 2 * EPS]))
-        elif isinstance(cone, cones.Power):  # when (u / a, v / (1 - a), w) is
+        elif isinstance(cone, cones.PowerCone):  # when (u / a, v / (1 - a), w) is
             for k, exponent in enumerate(_exponents(cone)):
                 factors = factors.replaced(rows[:, k], exponent.reciprocal())
-        elif isinstance(cone, cones.Semidefinite):  # when it is symmetric too
+        elif isinstance(cone, cones.SemidefiniteCone):  # when it is symmetric too
             order = math.isqrt(rows.shape[1])
             square, (i, j) = rows.reshape(-1, order, order), np.triu_indices(order, 1)
             pairs = identity[square[:, i, j].ravel()] - identity[square[:, j, i].ravel()]
@@ -102,4 +104,4 @@ def dual_cones(tables: Sequence[ConeRows], size: int) -> tuple[BallMatrix, list[
     matrix = BallMatrix.stacked(
         [BallMatrix.of_entries(factors, np.arange(size), columns, (size, size)), *symmetry]
     )
-    return matrix, [*found, (cones.Zero(), np.arange(size, matrix.shape[0])[:, None])]
+    return matrix, [*found, (cones.ZeroCone(), np.arange(size, matrix.shape[0])[:, None])]

@@ -9,8 +9,8 @@ import numpy as np
 
 from marginqp.core.arrays import Dense, Index, Mask
 from marginqp.core.balls import Ball, BallMatrix
-from marginqp.declare.cones import Cone, NonNegative, Power, Zero
-from marginqp.declare.program import ConeProgram
+from marginqp.declare.conic.cones import Cone, NonNegativeCone, PowerCone, ZeroCone
+from marginqp.declare.conic.program import ConeProgram
 
 #: A kind of cone, and a table of row numbers with one line for each cone of that kind.
 ConeRows = tuple[Cone, Index]
@@ -34,13 +34,13 @@ class System:
         whole = BallMatrix.stacked([self.matrix, matrix])
         offsets = Ball.joined([self.offset, offset or Ball.exact(np.zeros(matrix.shape[0]))])
         added = np.arange(self.matrix.shape[0], whole.shape[0])[:, None]
-        return System(whole, offsets, [*self.cones, (Zero(), added)])
+        return System(whole, offsets, [*self.cones, (ZeroCone(), added)])
 
     @cached_property
     def simple_bounds(self) -> tuple[Index, Index, Ball, Mask]:
         """The inequalities on one entry of v: their rows, entries and levels, and which bound it below."""
         mid, rad = self.matrix.mid, self.matrix.rad
-        rows = np.flatnonzero(self.rows_in(NonNegative) & (np.diff(mid.indptr) == 1))
+        rows = np.flatnonzero(self.rows_in(NonNegativeCone) & (np.diff(mid.indptr) == 1))
         factors, columns = mid.data[mid.indptr[rows]], mid.indices[mid.indptr[rows]]
         errors = rad[rows, columns] if rad.nnz and len(rows) else np.zeros(len(rows))
         alone = (np.diff(rad.indptr)[rows] == (errors != 0)) & (errors < np.abs(factors))
@@ -76,7 +76,7 @@ class Problem:
     def relaxed(self, dropped: Mask) -> tuple["Problem", Index]:
         """Without some linear rows, but with the box. Its optimum is no higher. Also the rows that stay."""
         system = self.system
-        stays = ~(dropped & (system.rows_in(NonNegative) | system.rows_in(Zero)))
+        stays = ~(dropped & (system.rows_in(NonNegativeCone) | system.rows_in(ZeroCone)))
         stays[self.boxed] = False
         kept, place = np.flatnonzero(stays), np.cumsum(stays) - 1
         tables = [(cone, place[rows[stays[rows[:, 0]]]]) for cone, rows in system.cones]
@@ -89,7 +89,7 @@ class Problem:
         tables: dict[Any, tuple[Cone, list[Index]]] = {}
         for block, span in zip(program.blocks, program.spans, strict=True):
             rows: Index = np.arange(span.start, span.stop).reshape(block.layout.shape)
-            kind = block if isinstance(block.cone, Power) else (type(block.cone), rows.shape[1])
+            kind = block if isinstance(block.cone, PowerCone) else (type(block.cone), rows.shape[1])
             tables.setdefault(kind, (block.cone, []))[1].append(rows)
         matrix = program.tape.ball_matrix(program.rows, kept) if kept else program.ball_matrix
         system = System(matrix, program.rows.constant_balls, [(c, np.vstack(t)) for c, t in tables.values()])

@@ -7,11 +7,18 @@ from typing import Any
 from marginqp.certify.exact import checker
 from marginqp.certify.exact.arithmetic import ZERO, Rational, Scaled, Sparse, rational
 from marginqp.certify.exact.decimals import given_points, given_weights
-from marginqp.certify.exact.enclosure import Plane
+from marginqp.certify.exact.enclosure import ExactPlane
 from marginqp.certify.exact.general.bounds import Evidence
-from marginqp.certify.exact.general.problem import OnData, Point, Program, Term, copies_of, stacked_rows
+from marginqp.certify.exact.general.problem import (
+    ExactPoint,
+    OnData,
+    RationalProgram,
+    RationalTerm,
+    copies_of,
+    stacked_rows,
+)
 from marginqp.certify.exact.objective import Objective
-from marginqp.certify.exact.problem import ExactProblem, Statement
+from marginqp.certify.exact.problem import ExactProblem, TextbookProblem
 from marginqp.certify.exact.spaces import ExactKernel, as_rows, nonzeros
 from marginqp.core.arrays import dense
 from marginqp.data.dataset import Dataset
@@ -37,7 +44,7 @@ def side_hash(data: Dataset) -> dict[str, str]:
     return {"side_sha256": hashlib.sha256(text.encode()).hexdigest()} if arrays or data.extra else {}
 
 
-def heading(problem: ExactProblem | OnData, statement: Statement | Program) -> dict[str, Any]:
+def heading(problem: ExactProblem | OnData, statement: TextbookProblem | RationalProgram) -> dict[str, Any]:
     kernel, objective = statement.kernel, statement.objective
     settings: dict[str, Any] = {"name": kernel.name} | ({} if kernel.linear else {"gamma": str(kernel.gamma)})
     if kernel.name == "polynomial":
@@ -48,7 +55,7 @@ def heading(problem: ExactProblem | OnData, statement: Statement | Program) -> d
         "maximin": objective.maximin,
     }
     stated |= {"norm": objective.norm, "kernel": settings}
-    if isinstance(statement, Statement):
+    if isinstance(statement, TextbookProblem):
         C = "inf" if statement.C is None else str(statement.C)
         stated = {"loss": statement.loss, "C": C, "intercept": statement.intercept} | stated
     else:
@@ -73,7 +80,7 @@ def _texts(values: Sparse) -> dict[str, str]:
     return {str(at): str(values[at]) for at in sorted(values) if values[at]}
 
 
-def _term(problem: ExactProblem | OnData, term: Term) -> dict[str, Any]:
+def _term(problem: ExactProblem | OnData, term: RationalTerm) -> dict[str, Any]:
     vectors = {
         "rows": by_input_row(problem, term.rows),
         "features": _texts(term.features),
@@ -114,14 +121,14 @@ def by_input_row(problem: ExactProblem | OnData, values: Sparse) -> dict[str, st
     return {str(problem.rows[i]): str(values[i]) for i in sorted(values)}
 
 
-def points(problem: ExactProblem, c: Sparse, plane: Plane | None) -> dict[str, Any]:
+def points(problem: ExactProblem, c: Sparse, plane: ExactPlane | None) -> dict[str, Any]:
     saved: dict[str, Any] = {"alpha": by_input_row(problem, {i: abs(value) for i, value in c.items()})}
     if plane is None:
         return saved
     return saved | _normal(problem, problem.statement.kernel, plane.direction) | {"b": str(plane.b)}
 
 
-def statement_of(saved: dict[str, Any], data: Dataset) -> Statement | Program:
+def statement_of(saved: dict[str, Any], data: Dataset) -> TextbookProblem | RationalProgram:
     stated, settings = saved["problem"], saved["problem"]["kernel"]
     name, degree = settings["name"], settings.get("degree", 1)
     kernel = ExactKernel(
@@ -144,21 +151,21 @@ def statement_of(saved: dict[str, Any], data: Dataset) -> Statement | Program:
         checker.require(
             kernel.linear or not any(term.features for term in terms), "a kernel has no coordinates"
         )
-        return Program(
+        return RationalProgram(
             terms, cost, bool(stated["penalised"]), kernel, objective, bool(stated["declares_dual"])
         )
     hard = math.inf == (C := checker.number(stated["C"]))
     checker.require(C > 0, "the problem is not convex")
     checker.require(stated["loss"] in (("hinge",) if hard else ("hinge", "logistic")), "unknown loss")
     checker.require(hard or not (objective.maximin or objective.norm), "maximin has no C")
-    return Statement(
+    return TextbookProblem(
         None if hard else rational(C), kernel, bool(stated["intercept"]), stated["loss"], objective
     )
 
 
-def _term_of(saved: dict[str, Any], position: dict[int, int]) -> Term:
+def _term_of(saved: dict[str, Any], position: dict[int, int]) -> RationalTerm:
     rows = {position[row]: value for row, value in _vector(saved.get("rows", {})).items()}
-    term = Term(
+    term = RationalTerm(
         _number(saved["level"]), rows, _vector(saved.get("features", {})), _vector(saved.get("scalars", {}))
     )
     if curve := saved.get("curve"):
@@ -186,7 +193,7 @@ def evidence_of(problem: OnData, saved: dict[str, Any]) -> Evidence:
     }
     for name in saved.keys() & {"point", "primal_ray"}:
         w = _normal_of(problem.data, program.kernel, saved[name])
-        found[name] = Point(w, listed(saved[name]["theta"], len(program.cost)))
+        found[name] = ExactPoint(w, listed(saved[name]["theta"], len(program.cost)))
     return Evidence(**found)
 
 
@@ -194,10 +201,10 @@ def dual_point_of(problem: ExactProblem, entries: dict[str, str]) -> Sparse:
     return {i: problem.y[i] * value for i, value in _by_problem_row(problem.data, entries).items()}
 
 
-def plane_of(problem: ExactProblem, saved: dict[str, Any]) -> Plane | None:
+def plane_of(problem: ExactProblem, saved: dict[str, Any]) -> ExactPlane | None:
     if "b" not in saved:
         return None
-    return Plane(_normal_of(problem.data, problem.statement.kernel, saved), _number(saved["b"]))
+    return ExactPlane(_normal_of(problem.data, problem.statement.kernel, saved), _number(saved["b"]))
 
 
 def _normal_of(data: Dataset, kernel: ExactKernel, saved: dict[str, Any]) -> Scaled:

@@ -21,12 +21,12 @@ from marginqp.certify.exact.problem import ExactProblem
 _NEARLY = 10**6
 
 
-class Plane(NamedTuple):
+class ExactPlane(NamedTuple):
     direction: Scaled
     b: Rational
 
-    def times(self, factor: Rational) -> "Plane":
-        return Plane(Scaled(self.direction.integers, self.direction.factor * factor), self.b * factor)
+    def times(self, factor: Rational) -> "ExactPlane":
+        return ExactPlane(Scaled(self.direction.integers, self.direction.factor * factor), self.b * factor)
 
 
 def is_feasible(problem: ExactProblem, c: Sparse) -> bool:
@@ -52,14 +52,14 @@ def dual_value(problem: ExactProblem, c: Sparse) -> Rational | None:
         return end_of(total.lower())
 
 
-def shortfalls(problem: ExactProblem, plane: Plane) -> tuple[list[int], int]:
+def shortfalls(problem: ExactProblem, plane: ExactPlane) -> tuple[list[int], int]:
     """Numerators and a denominator that give at least 1 - m_i, and exactly that in a rational space."""
     scores, factor, error = problem.space.scores(plane.direction)
     (level, slope, b), denominator = over_common([1 + error, factor, plane.b])
     return [level - y * (slope * s + b) for y, s in zip(problem.y, scores, strict=True)], denominator
 
 
-def primal_value(problem: ExactProblem, plane: Plane) -> Rational | None:
+def primal_value(problem: ExactProblem, plane: ExactPlane) -> Rational | None:
     """An upper bound on the optimum, or None if the plane is not feasible."""
     if plane.b and not problem.statement.intercept:
         return None
@@ -96,9 +96,9 @@ def best_intercepts(problem: ExactProblem, direction: Scaled) -> tuple[Rational,
     return fmpq(kinks[at][0], denominator), fmpq(kinks[at + (total == falling)][0], denominator)
 
 
-def best_plane(problem: ExactProblem, direction: Scaled) -> tuple[Plane, Rational] | None:
+def best_plane(problem: ExactProblem, direction: Scaled) -> tuple[ExactPlane, Rational] | None:
     """A feasible plane along `direction` for the hinge or the hard margin, and its value."""
-    plane = Plane(direction, sum(best_intercepts(problem, direction)) / 2)
+    plane = ExactPlane(direction, sum(best_intercepts(problem, direction)) / 2)
     short, denominator = shortfalls(problem, plane)
     if problem.statement.hard:
         worst, options = max(short), []

@@ -34,7 +34,7 @@ class UnboundedError(Exception):
         self.ray = ray
 
 
-class Pivoting:
+class TextbookPivoting:
     def __init__(self, problem: ExactProblem, start: Sparse, time_limit: float) -> None:
         """`start` is feasible."""
         self.problem, self.space, self.c = problem, problem.space, dict(start)

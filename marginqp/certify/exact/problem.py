@@ -13,7 +13,7 @@ from marginqp.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
-class Statement:
+class TextbookProblem:
     """minimise |w|^2 / 2 + C sum_i weight_i loss(m_i), or the hard margin when C is None."""
 
     C: Rational | None
@@ -45,7 +45,7 @@ class ExactProblem:
     sum_i c_i = 0 if there is an intercept.
     """
 
-    def __init__(self, statement: Statement, data: Dataset, numbers: Numbers) -> None:
+    def __init__(self, statement: TextbookProblem, data: Dataset, numbers: Numbers) -> None:
         self.statement, self.data, self.numbers = statement, data, numbers
         #: Row numbers of the input.
         self.rows = np.flatnonzero(data.weights)

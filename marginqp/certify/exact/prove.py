@@ -13,11 +13,11 @@ from marginqp.certify.exact.general.classes import ClassProof
 from marginqp.certify.exact.general.problem import OnData
 from marginqp.certify.exact.general.proof import GeneralProof
 from marginqp.certify.exact.general.search import best_evidence
-from marginqp.certify.exact.pivoting import GaveUpError, Pivoting, UnboundedError
-from marginqp.certify.exact.problem import ExactProblem, Statement
+from marginqp.certify.exact.pivoting import GaveUpError, TextbookPivoting, UnboundedError
+from marginqp.certify.exact.problem import ExactProblem, TextbookProblem
 from marginqp.certify.exact.proof import Proof
-from marginqp.certify.exact.reading.declared import Declared, read
-from marginqp.certify.exact.textbook_proof import Evidence, TextbookProof
+from marginqp.certify.exact.reading.declared import ExactReading, read
+from marginqp.certify.exact.textbook_proof import TextbookEvidence, TextbookProof
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.data.kinds import Kind
 from marginqp.declare.parameters import Range
@@ -54,7 +54,7 @@ def prove(
 
 
 def proved(
-    solution: Solution, declared: Declared, exact: bool | None = None, time_limit: float = 10.0
+    solution: Solution, declared: ExactReading, exact: bool | None = None, time_limit: float = 10.0
 ) -> Proof:
     statement, numbers = declared.problem, declared.numbers
     if not statement.kernel.name:
@@ -67,8 +67,8 @@ def proved(
             "With the RBF kernel or a smooth loss the optimum is not a fraction. Drop exact=True."
         )
     proof: Proof
-    evidence = Evidence()
-    if isinstance(statement, Statement):
+    evidence = TextbookEvidence()
+    if isinstance(statement, TextbookProblem):
         problem = ExactProblem(statement, solution.data, numbers)
         if exact is False and solution.status != Status.NOT_SEPARABLE:
             evidence = _from_solution(problem, solution)
@@ -80,7 +80,7 @@ def proved(
         kind = ClassProof if general.copies > 1 else GeneralProof
         proof = kind(general, best_evidence(general, solution, time_limit, pivot=exact is not False))
         problem = ExactProblem(
-            Statement(None, statement.kernel, solution.sample.intercept), solution.data, numbers
+            TextbookProblem(None, statement.kernel, solution.sample.intercept), solution.data, numbers
         )
     if exact and not proof.exact:
         raise TooLargeError(f"{proof.note} Drop exact=True for an enclosure.")
@@ -89,13 +89,15 @@ def proved(
     return proof
 
 
-def _best_evidence(problem: ExactProblem, solution: Solution, time_limit: float, insist: bool) -> Evidence:
+def _best_evidence(
+    problem: ExactProblem, solution: Solution, time_limit: float, insist: bool
+) -> TextbookEvidence:
     statement = problem.statement
     if statement.loss == "logistic":
         return _from_solution(problem, solution)
     good = solution.alpha is not None and solution.certificate.gap < _POOR_GAP
     if statement.hard and not good and hulls_meet(problem, clash := starts.contradiction(problem)):
-        return Evidence(ray=clash)
+        return TextbookEvidence(ray=clash)
     given = None if statement.rational else _from_solution(problem, solution)
     if given and (problem.n > _MOST_POLISHED or (given.upper and given.lower > given.upper * _NARROW)):
         return given
@@ -103,11 +105,11 @@ def _best_evidence(problem: ExactProblem, solution: Solution, time_limit: float,
         if not (good or insist or statement.hard or problem.n <= SMALL):
             raise GaveUpError(f"the solution is far from optimal, and there are over {SMALL} rows")
         start = starts.at_bounds(problem, solution) if good else _rough_start(problem, solution, time_limit)
-        c = Pivoting(problem, starts.dual_point(problem, start), time_limit).optimum()
+        c = TextbookPivoting(problem, starts.dual_point(problem, start), time_limit).optimum()
     except UnboundedError as unbounded:
         ray = {i: value for i, value in unbounded.ray.items() if value}
         assert hulls_meet(problem, ray)
-        return Evidence(ray=ray)
+        return TextbookEvidence(ray=ray)
     except GaveUpError as limit:
         return given or replace(_from_solution(problem, solution), note=f"No exact optimum: {limit}.")
     if not statement.rational:  # the optimum of the rounded kernel, whose last digits mean nothing
@@ -126,27 +128,29 @@ def _rough_start(problem: ExactProblem, solution: Solution, time_limit: float) -
     return {}
 
 
-def _from_solution(problem: ExactProblem, solution: Solution) -> Evidence:
+def _from_solution(problem: ExactProblem, solution: Solution) -> TextbookEvidence:
     c = starts.dual_point(problem, starts.multipliers(problem, solution.alpha))
     plane = starts.given_plane(problem, solution, c)
     if problem.statement.loss == "hinge":
         return _enclosed(problem, c, plane.direction)
-    return _with_lower(problem, c, Evidence(plane=plane, upper=primal_value(problem, plane)))
+    return _with_lower(problem, c, TextbookEvidence(plane=plane, upper=primal_value(problem, plane)))
 
 
-def _enclosed(problem: ExactProblem, c: Sparse, direction: Scaled) -> Evidence:
+def _enclosed(problem: ExactProblem, c: Sparse, direction: Scaled) -> TextbookEvidence:
     plane, upper = best_plane(problem, direction) or (None, None)
-    return _with_lower(problem, c, Evidence(plane=plane, upper=upper))
+    return _with_lower(problem, c, TextbookEvidence(plane=plane, upper=upper))
 
 
-def _with_lower(problem: ExactProblem, c: Sparse, evidence: Evidence) -> Evidence:
+def _with_lower(problem: ExactProblem, c: Sparse, evidence: TextbookEvidence) -> TextbookEvidence:
     lower = dual_value(problem, c)
     if lower is None or lower < 0:  # alpha = 0 is feasible, and better
         c, lower = {}, ZERO
     return replace(evidence, c=c, lower=lower)
 
 
-def _separable(problem: ExactProblem, evidence: Evidence, solution: Solution, seconds: float) -> bool | None:
+def _separable(
+    problem: ExactProblem, evidence: TextbookEvidence, solution: Solution, seconds: float
+) -> bool | None:
     if solution.data.kind != Kind.TWO_CLASS:
         return None
     if evidence.ray is not None:
@@ -158,7 +162,9 @@ def _separable(problem: ExactProblem, evidence: Evidence, solution: Solution, se
     if problem.space.error:  # RBF separates any distinct points
         return not starts.contradiction(problem)
     hard = ExactProblem(
-        Statement(None, problem.statement.kernel, problem.statement.intercept), problem.data, problem.numbers
+        TextbookProblem(None, problem.statement.kernel, problem.statement.intercept),
+        problem.data,
+        problem.numbers,
     )
     try:
         decided = _best_evidence(hard, replace(solution, alpha=None), seconds, insist=True)

@@ -14,8 +14,8 @@ from marginqp.certify.exact.checker import require
 from marginqp.certify.exact.decimals import Numbers
 from marginqp.certify.exact.enclosure import dual_value, hulls_meet, primal_value
 from marginqp.certify.exact.general.bounds import bounds
-from marginqp.certify.exact.general.problem import OnData, Program
-from marginqp.certify.exact.problem import ExactProblem, Statement
+from marginqp.certify.exact.general.problem import OnData, RationalProgram
+from marginqp.certify.exact.problem import ExactProblem, TextbookProblem
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.dataset import Dataset
@@ -94,10 +94,12 @@ def _loaded(proof: Any) -> dict[str, Any]:
     return saved
 
 
-def _check_with_balls(saved: dict[str, Any], statement: Statement | Program, data: Dataset) -> None:
+def _check_with_balls(
+    saved: dict[str, Any], statement: TextbookProblem | RationalProgram, data: Dataset
+) -> None:
     require(saved["data_sha256"] == checker.fingerprint(*document.plain(data)), "the proof is for other data")
     numbers = Numbers(bool(saved.get("decimal")))
-    if isinstance(statement, Program):
+    if isinstance(statement, RationalProgram):
         general = OnData(statement, data, numbers)
         _check_claims(saved, statement, *bounds(general, document.evidence_of(general, saved)))
         return
@@ -115,7 +117,9 @@ def _check_with_balls(saved: dict[str, Any], statement: Statement | Program, dat
     _check_claims(saved, statement, dual, math.inf if primal is None else primal)
 
 
-def _check_claims(saved: dict[str, Any], statement: Statement | Program, dual: Any, primal: Any) -> None:
+def _check_claims(
+    saved: dict[str, Any], statement: TextbookProblem | RationalProgram, dual: Any, primal: Any
+) -> None:
     lower, upper = map(public, statement.objective.reported(dual, primal))
     require(checker.number(saved["lower"]) <= lower, "lower is too high")
     require(checker.number(saved["upper"]) >= upper, "upper is too low")

@@ -179,7 +179,7 @@ class LinearSpace(Space):
         return self.step
 
 
-class KernelSpace(Space):
+class ExactKernelSpace(Space):
     def __init__(self, X: Matrix, numbers: Numbers) -> None:
         super().__init__(X, numbers)
         features = self.count / len(self.points)
@@ -216,7 +216,7 @@ class KernelSpace(Space):
         return list(map(int, total.entries()))
 
 
-class PolynomialSpace(KernelSpace):
+class PolynomialSpace(ExactKernelSpace):
     def __init__(self, X: Matrix, numbers: Numbers, kernel: ExactKernel) -> None:
         super().__init__(X, numbers)
         terms = [kernel.gamma * self.unit, kernel.coef0]
@@ -231,7 +231,7 @@ class PolynomialSpace(KernelSpace):
         return [[(slope * dot + offset) ** degree for dot in row] for row in self.products(rows, others)]
 
 
-class RBFSpace(KernelSpace):
+class RBFSpace(ExactKernelSpace):
     """Each value is rounded down to BITS binary places, as confirmed in ball arithmetic.
 
     That moves an eigenvalue by less than n places, so adding n to the diagonal keeps the matrix definite.
@@ -280,7 +280,7 @@ def space_of(kernel: ExactKernel, X: Matrix, numbers: Numbers) -> Space:
     return (RBFSpace if kernel.name == "rbf" else PolynomialSpace)(X, numbers, kernel)
 
 
-class _StackedKernel(KernelSpace):
+class _StackedKernel(ExactKernelSpace):
     def __init__(self, base: Space, copies: int) -> None:
         vars(self).update(vars(base), points=base.points * copies, _columns={})
         self.base, self.error = base, base.error

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, as_integers, rational
-from marginqp.certify.exact.enclosure import Plane
+from marginqp.certify.exact.enclosure import ExactPlane
 from marginqp.certify.exact.problem import ExactProblem
 from marginqp.core.arrays import Vector, first_equal_row
 from marginqp.results.solution import Solution
@@ -64,21 +64,23 @@ def dual_point(problem: ExactProblem, alpha: Sparse) -> Sparse:
     return {i: y[i] * value for i, value in alpha.items() if value}
 
 
-def given_plane(problem: ExactProblem, solution: Solution, c: Sparse) -> Plane:
+def given_plane(problem: ExactProblem, solution: Solution, c: Sparse) -> ExactPlane:
     """The solution's (w, b), with w = sum_i c_i phi(x_i) where it has no w."""
     classifier = solution.classifier
     if classifier is None or not usable(solution.w, problem.data.d):
         b = solution.b if problem.statement.intercept else None
-        return Plane(problem.space.direction(Scaled.of(c)), rational(b) if b and math.isfinite(b) else ZERO)
+        return ExactPlane(
+            problem.space.direction(Scaled.of(c)), rational(b) if b and math.isfinite(b) else ZERO
+        )
     used = np.flatnonzero(classifier.coefficients)
     integers, factor = as_integers(classifier.coefficients[used])
     w = Scaled(dict(zip(used.tolist(), integers, strict=True)), factor)
     if not problem.statement.intercept or not math.isfinite(classifier.offset):
-        return Plane(w, ZERO)
+        return ExactPlane(w, ZERO)
     # `solution.b` is rounded at the size of w.origin, which may dwarf the margin.
     moved = used[classifier.origin[used] != 0].tolist()
     shift = sum(w.integers[j] * rational(classifier.origin[j]) for j in moved)
-    return Plane(w, rational(classifier.offset) - factor * shift)
+    return ExactPlane(w, rational(classifier.offset) - factor * shift)
 
 
 def contradiction(problem: ExactProblem) -> Sparse:

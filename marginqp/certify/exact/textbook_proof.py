@@ -9,19 +9,19 @@ import numpy as np
 
 from marginqp.certify.exact import document
 from marginqp.certify.exact.arithmetic import ZERO, Rational, Scaled, Sparse, as_text, public, rational
-from marginqp.certify.exact.enclosure import Plane, best_intercepts
+from marginqp.certify.exact.enclosure import ExactPlane, best_intercepts
 from marginqp.certify.exact.objective import Bound, margin_bounds
 from marginqp.certify.exact.problem import ExactProblem
 from marginqp.certify.exact.proof import Fractions, Proof, by_row_text, filled, vector_text
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TextbookEvidence:
     """A dual point and a plane with their values, or a ray that shows the hulls to meet."""
 
     c: Sparse = field(default_factory=dict)
     lower: Rational = ZERO
-    plane: Plane | None = None
+    plane: ExactPlane | None = None
     upper: Rational | None = None
     ray: Sparse | None = None
     note: str = ""
@@ -32,7 +32,7 @@ class Evidence:
 
 
 class TextbookProof(Proof):
-    def __init__(self, problem: ExactProblem, evidence: Evidence) -> None:
+    def __init__(self, problem: ExactProblem, evidence: TextbookEvidence) -> None:
         self._evidence, self.note = evidence, evidence.note
         self._bounds = (
             evidence.lower if evidence.ray is None else math.inf,

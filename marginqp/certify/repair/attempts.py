@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from marginqp.certify.repair.feasibility import Draft, Repair
+from marginqp.certify.repair.feasibility import PointUnderRepair, Repair
 from marginqp.core.arrays import EPS
 
 #: The margin that rounding alone calls for, relative to a row's terms.
@@ -13,14 +13,19 @@ _THINNEST = 2 * EPS
 
 
 def repaired(
-    repair: Repair, draft: Draft, margin: float, thorough: bool, deadline: float, proved: Callable[[], bool]
-) -> Iterator[Draft]:
+    repair: Repair,
+    draft: PointUnderRepair,
+    margin: float,
+    thorough: bool,
+    deadline: float,
+    proved: Callable[[], bool],
+) -> Iterator[PointUnderRepair]:
     """A thin margin loses least, and a wide one survives most. Only a thorough search may cost a solve.
 
     `proved` says whether a point so far has given a bound, so that only a tighter one is of use.
     """
     # Where to start (None for the rounded draft), the margin, and whether to cushion it.
-    settings: list[tuple[Draft | None, float, bool]] = [(draft, margin, False)]
+    settings: list[tuple[PointUnderRepair | None, float, bool]] = [(draft, margin, False)]
     if (repair.equal | draft.pinned).any():
         settings.append((draft, margin, True))
     settings.append((None, margin, False))

@@ -8,8 +8,8 @@ import scipy.linalg
 
 from marginqp.certify.compensated import residuals
 from marginqp.certify.composite.checker import constraint_scales
-from marginqp.certify.composite.dual import Dual, Proposal
-from marginqp.certify.composite.primal import Primal, normal
+from marginqp.certify.composite.dual import DualPoint, DualProposal
+from marginqp.certify.composite.primal import PrimalPoint, normal
 from marginqp.core.arrays import EPS, Dense, Index, Vector, dense, power_of_two
 from marginqp.problem.composite import Composite
 from marginqp.problem.losses import Budgeted
@@ -21,12 +21,12 @@ _MOST_TURNS = 3
 _NONE = np.zeros(0, dtype=np.intp)
 
 
-def proposal(problem: Composite, given: Vector) -> Proposal | None:
+def proposal(problem: Composite, given: Vector) -> DualProposal | None:
     """`given`, moved into the box and onto the equalities. None if the two do not meet."""
     a = project(given, problem.loss.lower, problem.loss.upper, problem.E.T, problem.cost)
     if a is not None and isinstance(problem.loss, Budgeted):
         a = _within_budgets(problem, problem.loss, a)
-    return None if a is None else Proposal(a, _NONE, np.zeros(0), _absorbing(problem, a))
+    return None if a is None else DualProposal(a, _NONE, np.zeros(0), _absorbing(problem, a))
 
 
 def _within_budgets(problem: Composite, loss: Budgeted, a: Vector) -> Vector:
@@ -93,12 +93,12 @@ def _absorbing(problem: Composite, a: Vector) -> Index:
     return np.concatenate([np.append(rising, falling)[lengths > 0], free[: 4 * count]])
 
 
-def dual_point(given: Vector | Proposal | None, primal: Primal, tol: float) -> Dual | None:
+def dual_point(given: Vector | DualProposal | None, primal: PrimalPoint, tol: float) -> DualPoint | None:
     """With a tail that brings w(a) to the primal's w, where a change in the last digits can.
 
     When C |x|^2 passes 1e20, rounding the multipliers to float64 moves the dual objective by more than 1e-8.
     """
-    if not isinstance(given, Proposal) or (dual := Dual.of(given, primal)) is None:
+    if not isinstance(given, DualProposal) or (dual := DualPoint.of(given, primal)) is None:
         return None
     problem, a = primal.problem, given.a
     least = tol * min(np.abs(a).sum(), primal.squared_norm) / 100
@@ -116,7 +116,7 @@ def dual_point(given: Vector | Proposal | None, primal: Primal, tol: float) -> D
     )
     if (np.abs(tail) > np.minimum(rooms[free] / 2, 1e-6 * np.abs(a).max())).any():
         return dual
-    refined = Dual.of(replace(given, tail_terms=free, tail=tail), primal)
+    refined = DualPoint.of(replace(given, tail_terms=free, tail=tail), primal)
     return refined if refined is not None and refined.lower > dual.lower else dual
 
 
@@ -127,7 +127,7 @@ def least_change(system: Dense, wanted: Vector) -> Vector:
     return x + inverse @ residuals(wanted, np.ascontiguousarray(system), x)
 
 
-def _normals(point: Primal, terms: Index) -> Dense:
+def _normals(point: PrimalPoint, terms: Index) -> Dense:
     """With the linear kernel, how fast each term's shortfall falls with w and with theta."""
     problem = point.problem
     A = problem.A[terms]
@@ -138,7 +138,7 @@ def _normals(point: Primal, terms: Index) -> Dense:
     return np.column_stack([in_w, _significant(problem.E)[terms]])
 
 
-def _lowering(point: Primal, terms: Index, amounts: Vector) -> Primal | None:
+def _lowering(point: PrimalPoint, terms: Index, amounts: Vector) -> PrimalPoint | None:
     """The shortest direction that lowers these terms' shortfalls by these amounts, or comes nearest to it."""
     problem, sample = point.problem, point.sample
     if sample.linear:
@@ -166,7 +166,7 @@ def _lowering(point: Primal, terms: Index, amounts: Vector) -> Primal | None:
     return point.direction(*normal(problem, sample, terms, lengths))
 
 
-def past_rounding(point: Primal, dual: Dual, tol: float) -> Primal:
+def past_rounding(point: PrimalPoint, dual: DualPoint, tol: float) -> PrimalPoint:
     """With the terms that miss their kinks by the rounding of x.w alone put on them.
 
     Where |x| |w| passes 1e7, no float64 w has its margins right to 1e-8.
@@ -185,7 +185,7 @@ def past_rounding(point: Primal, dual: Dual, tol: float) -> Primal:
     return settled if np.abs(settled.shortfall.middle[terms]).max() < np.abs(s[terms]).max() else point
 
 
-def feasible_point(point: Primal, lower: float, tol: float) -> Primal:
+def feasible_point(point: PrimalPoint, lower: float, tol: float) -> PrimalPoint:
     """A point beside this one that meets each constraint, or is past kinks that it misses at a high price."""
     problem, loss = point.problem, point.problem.loss
     if point.upper - lower <= 1e-4 * tol * abs(lower):

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from marginqp.certify.cone.problem import ConeRows
 from marginqp.core.arrays import Dense, Index, Matrix, Vector
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
 
 #: A ratio of coordinates beyond this makes a tangent that is as good as an axis.
 _STEEPEST = 1e30
@@ -20,10 +20,10 @@ _MOST_ENTRIES = 100_000
 
 def inward(cone: cones.Cone, width: int) -> Vector:
     """A point of the interior, of size about 1."""
-    if isinstance(cone, cones.Semidefinite):
+    if isinstance(cone, cones.SemidefiniteCone):
         return np.eye(math.isqrt(width)).ravel()
-    if isinstance(cone, cones.Exponential | cones.Power):
-        return np.array([-1.0, 1.0, 1.0] if isinstance(cone, cones.Exponential) else [1.0, 1.0, 0.0])
+    if isinstance(cone, cones.ExponentialCone | cones.PowerCone):
+        return np.array([-1.0, 1.0, 1.0] if isinstance(cone, cones.ExponentialCone) else [1.0, 1.0, 0.0])
     return np.eye(1, width)[0]
 
 
@@ -31,7 +31,7 @@ def tangents(tables: Sequence[ConeRows], values: Vector) -> Matrix:
     """A matrix N such that, near `values`, the curved cones hold the points s with N s >= 0."""
     parts = [sp.csr_array((0, len(values)))]
     for cone, rows in tables:
-        if isinstance(cone, cones.Semidefinite):
+        if isinstance(cone, cones.SemidefiniteCone):
             parts += [_near_null_space(values, entries) for entries in rows]
         for normals in _normals(cone, values[rows]):
             starts = np.arange(len(rows) + 1) * rows.shape[1]
@@ -61,14 +61,14 @@ def _near_null_space(values: Vector, entries: Index) -> Matrix:
 
 def _normals(cone: cones.Cone, points: Dense) -> list[Dense]:
     ones = np.ones(len(points))
-    if isinstance(cone, cones.SecondOrder):
+    if isinstance(cone, cones.SecondOrderCone):
         lengths = np.linalg.norm(points[:, 1:], axis=1, keepdims=True)
         return [np.column_stack([ones, -points[:, 1:] / np.where(lengths > 0, lengths, 1.0)])]
-    if not isinstance(cone, cones.Exponential | cones.Power):
+    if not isinstance(cone, cones.ExponentialCone | cones.PowerCone):
         return []
     x, y, z = cone.inside(points).T
     axes = [np.outer(ones, axis) for axis in np.eye(3)]
-    if isinstance(cone, cones.Exponential):
+    if isinstance(cone, cones.ExponentialCone):
         ratio = _ratio(z, y)  # the last plane keeps z / y in the range where tangents are taken
         return [
             np.column_stack([-ones, np.log(ratio) - 1, 1 / ratio]),

@@ -8,11 +8,11 @@ import time
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.certify.cone.enclosure import Proposal, Stage
+from marginqp.certify.cone.enclosure import ConeProposal, Stage
 from marginqp.certify.cone.problem import System
 from marginqp.certify.exact_hull import nearest_in_cone, rational_matrix
 from marginqp.core.arrays import Vector
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
 
 #: Past these sizes, or this time, rational arithmetic is given up.
 _MOST_EQUATIONS, _MOST_CELLS, _SECONDS = 80, 50_000, 10.0
@@ -20,9 +20,9 @@ _MOST_EQUATIONS, _MOST_CELLS, _SECONDS = 80, 50_000, 10.0
 _MOST_CELLS_UNGUIDED = 3000
 
 
-def exact_ray(system: System, cost: Vector, guess: Vector | None, deadline: float) -> Proposal | None:
+def exact_ray(system: System, cost: Vector, guess: Vector | None, deadline: float) -> ConeProposal | None:
     """A v with cost.v = -1 that meets a system with no constants, with each curved cone at its apex."""
-    above = system.rows_in(cones.NonNegative)
+    above = system.rows_in(cones.NonNegativeCone)
     equal = system.rows_in(cones.Cone) & ~above
     # A bound on one entry limits its sign. Each other inequality gets a slack.
     (lower, upper), matrix, size = system.box(), system.matrix.mid, len(cost)
@@ -55,7 +55,7 @@ def exact_ray(system: System, cost: Vector, guess: Vector | None, deadline: floa
             for k, weight in found[0].items():
                 values[entries[chosen[k]]] += signs[chosen[k]] * (int(weight.p) / int(weight.q))
             tight = np.setdiff1d(rows, rows[above[rows]][values[size:] > 0])
-            return Proposal(
+            return ConeProposal(
                 values[:size], np.zeros(size), [Stage(tight, np.flatnonzero(values[:size]), None)]
             )
     return None

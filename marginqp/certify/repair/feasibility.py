@@ -20,7 +20,7 @@ from marginqp.certify.repair.least_change import least_change
 from marginqp.certify.repair.recovery import solved
 from marginqp.core.arrays import EPS, Index, Mask, Matrix, Vector, ratios, scale_rows
 from marginqp.core.balls import Ball
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
 from marginqp.declare.internals import CVXPY_LOCK
 
 _NEWTON_STEPS, _POLISHING_STEPS = 6, 2
@@ -43,7 +43,7 @@ _NO_INTERIOR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class PointUnderRepair:
     """A point under repair."""
 
     v: Vector
@@ -52,7 +52,7 @@ class Draft:
     #: The rows that must be exactly 0, though they need not be by their cones.
     pinned: Mask
 
-    def with_fixed(self, entries: Mask, values: Vector | float = 0.0) -> "Draft":
+    def with_fixed(self, entries: Mask, values: Vector | float = 0.0) -> "PointUnderRepair":
         return replace(self, v=np.where(entries, values, self.v), fixed=self.fixed | entries)
 
 
@@ -64,12 +64,14 @@ class Repair:
         self._offset = system.offset
         #: Asked between steps.
         self.overdue: Callable[[], bool] = lambda: False
-        self.equal = system.rows_in(cones.Zero)
+        self.equal = system.rows_in(cones.ZeroCone)
         self.lower, self.upper = system.box(outward=False)
         self.simple = np.zeros(len(self.equal), dtype=bool)
         self.simple[system.simple_bounds[0]] = True
-        self.general = system.rows_in(cones.NonNegative) & ~self.simple
-        self.curved = [t for t in system.cones if not isinstance(t[0], cones.Zero | cones.NonNegative)]
+        self.general = system.rows_in(cones.NonNegativeCone) & ~self.simple
+        self.curved = [
+            t for t in system.cones if not isinstance(t[0], cones.ZeroCone | cones.NonNegativeCone)
+        ]
 
     def terms(self, v: Vector) -> Vector:
         """The size of what is added up in each row."""
@@ -89,7 +91,7 @@ class Repair:
         ours = self.rows(v).mid
         apart = np.abs(true.mid[: len(ours)] - ours) + true.rad[: len(ours)]
         for cone, rows in self.curved:
-            if isinstance(cone, cones.SecondOrder):  # only the length of a tail is comparable
+            if isinstance(cone, cones.SecondOrderCone):  # only the length of a tail is comparable
                 lengths = [np.linalg.norm(values[rows[:, 1:]], axis=1) for values in (true.magnitude, ours)]
                 apart[rows[:, 0]] += np.abs(lengths[0] - lengths[1])
                 apart[rows[:, 1:]] = 0.0
@@ -126,13 +128,15 @@ class Repair:
             values[rows] = values[rows].max(axis=1, keepdims=True)
         return values
 
-    def rounded(self, draft: Draft) -> Draft:
+    def rounded(self, draft: PointUnderRepair) -> PointUnderRepair:
         """With the entries that are nearly 0, or nearly at a bound, fixed there."""
         near = _NEGLIGIBLE * np.maximum(self.sizes, 1e-2 * self.sizes.max(initial=0.0))
         small = np.abs(draft.v) <= near
         present = self.terms(~small + 0.0) > 0
         for cone, rows in self.curved:  # but not one that holds up a cone that stays
-            staying = rows[present[rows].any(axis=1), : 1 if isinstance(cone, cones.SecondOrder) else None]
+            staying = rows[
+                present[rows].any(axis=1), : 1 if isinstance(cone, cones.SecondOrderCone) else None
+            ]
             small[self.matrix[staying.ravel()].indices] = False
         draft = draft.with_fixed(small & ~draft.fixed & (self.lower <= 0) & (self.upper >= 0))
         for end in (self.lower, self.upper):
@@ -141,7 +145,9 @@ class Repair:
             )
         return draft
 
-    def by_newton(self, draft: Draft, margin: float, polish: bool = False, cushioned: bool = False) -> Draft:
+    def by_newton(
+        self, draft: PointUnderRepair, margin: float, polish: bool = False, cushioned: bool = False
+    ) -> PointUnderRepair:
         """Steps on the tangent planes, in the metric of a barrier so that no near row is crossed.
 
         A solver leaves some active rows violated and others slack. Mending the first costs the objective
@@ -153,7 +159,7 @@ class Repair:
         identity = sp.eye_array(len(equal), format="csr")
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
         drift = self.system.matrix.sizes @ (self.sizes * ~draft.fixed) / 10 if cushioned else 0.0
-        curved = [(c, r if isinstance(c, cones.Power) else r[~equal[r[:, 0]]]) for c, r in self.curved]
+        curved = [(c, r if isinstance(c, cones.PowerCone) else r[~equal[r[:, 0]]]) for c, r in self.curved]
         active = None
         for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
             rows, terms = self.rows(v, precise=margin < _ROUGH), self.terms(v)
@@ -234,13 +240,13 @@ class Repair:
     def _row_counts(self) -> Index:
         return column_counts(self.matrix)
 
-    def _with_apexes_pinned(self, draft: Draft) -> Draft:
+    def _with_apexes_pinned(self, draft: PointUnderRepair) -> PointUnderRepair:
         """A second-order cone whose top is fixed at 0 holds only its apex."""
         if not (self.curved and draft.fixed.any()):
             return draft
         pinned, terms = draft.pinned.copy(), self.terms(np.where(draft.fixed, draft.v, 1.0))
         for cone, rows in self.curved:
-            if isinstance(cone, cones.SecondOrder):
+            if isinstance(cone, cones.SecondOrderCone):
                 pinned[rows[terms[rows[:, 0]] == 0]] = True
         return replace(draft, pinned=pinned)
 
@@ -248,7 +254,7 @@ class Repair:
     def _natural_terms(self) -> Vector:
         return self.terms(self.sizes)
 
-    def interior(self, draft: Draft, deadline: float) -> Draft | None:
+    def interior(self, draft: PointUnderRepair, deadline: float) -> PointUnderRepair | None:
         """A point well inside each cone that has an interior, by a solve. The others are pinned to 0."""
         system, free = self.system, np.flatnonzero(~draft.fixed)
         scales = self._by_cone(self.terms(np.where(draft.fixed, draft.v, self.sizes)))
@@ -257,9 +263,9 @@ class Repair:
         moves = scale_rows(self.matrix[:, free] * self.sizes[free], _DEPTH / scales)
         moving, equal = self._by_cone(abs(moves).sum(axis=1)) > 0, self.equal | draft.pinned
         tables: list[ConeRows] = [
-            (cones.NonNegative(), np.flatnonzero((self.general | self.simple) & moving & ~equal)[:, None])
+            (cones.NonNegativeCone(), np.flatnonzero((self.general | self.simple) & moving & ~equal)[:, None])
         ]
-        tables += [(c, r if isinstance(c, cones.Power) else r[moving[r[:, 0]]]) for c, r in self.curved]
+        tables += [(c, r if isinstance(c, cones.PowerCone) else r[moving[r[:, 0]]]) for c, r in self.curved]
         tables = [(cone, rows) for cone, rows in tables if len(rows)]
         if not len(free) or not tables or not np.isfinite(values).all():
             return None
@@ -269,7 +275,7 @@ class Repair:
             constraints = [(moves[held] / _DEPTH) @ u + values[held] / _DEPTH == 0] if len(held) else []
             for (cone, rows), depth in zip(tables, depths, strict=True):
                 # A linear row is the same at any magnification, and a far one only needs to stay far.
-                linear = isinstance(cone, cones.NonNegative)
+                linear = isinstance(cone, cones.NonNegativeCone)
                 levels = np.minimum(values[rows], 1.0) if linear else values[rows]
                 points = (moves[rows.ravel()] @ u).reshape(rows.shape, order="C") + levels
                 points = points - _DEPTH * depth @ inward(cone, rows.shape[1])[None]
@@ -286,9 +292,9 @@ class Repair:
         rows, columns, levels, _ = system.simple_bounds
         at_bound, exact = np.zeros(len(v), dtype=bool), pinned[rows] & (levels.rad == 0)
         at_bound[columns[exact]], v[columns[exact]] = True, levels.mid[exact]
-        return self._on_equations(Draft(v, draft.fixed | at_bound, pinned))
+        return self._on_equations(PointUnderRepair(v, draft.fixed | at_bound, pinned))
 
-    def toward(self, draft: Draft, inner: Draft, margin: float) -> Draft:
+    def toward(self, draft: PointUnderRepair, inner: PointUnderRepair, margin: float) -> PointUnderRepair:
         """The least mixture with an interior point that has the margin. Cones are convex, so one has."""
         start = self._on_equations(replace(inner, v=np.where(inner.fixed, inner.v, draft.v))).v
         first, last = self.rows(start), self.rows(inner.v)
@@ -303,7 +309,7 @@ class Repair:
             share *= math.e
         return replace(inner, v=start + min(1.5 * share, 1.0) * (inner.v - start))
 
-    def _on_equations(self, draft: Draft) -> Draft:
+    def _on_equations(self, draft: PointUnderRepair) -> PointUnderRepair:
         rows = np.flatnonzero(self.equal | draft.pinned)
         change = least_change(self.matrix[rows], -self.rows(draft.v).mid[rows], self.sizes * ~draft.fixed)
         return replace(draft, v=draft.v + change)

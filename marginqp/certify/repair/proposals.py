@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, qr
 
-from marginqp.certify.cone.enclosure import Proposal, Stage
+from marginqp.certify.cone.enclosure import ConeProposal, Stage
 from marginqp.certify.cone.problem import System
-from marginqp.certify.repair.feasibility import Draft, Repair
+from marginqp.certify.repair.feasibility import PointUnderRepair, Repair
 from marginqp.certify.repair.layers import peel
 from marginqp.certify.repair.least_change import least_change
 from marginqp.core.arrays import Dense, Index, Matrix, Vector
 from marginqp.core.balls import Ball
-from marginqp.declare import cones
+from marginqp.declare.conic import cones
 
 #: Rational elimination takes about a second on a table of this many cells, or with this many rows if dense.
 _MOST_CELLS, _MOST_DENSE_ROWS = 1_000_000, 120
@@ -25,13 +25,13 @@ _MOST_SPARE, _MOST_THINNED_ROWS = 200, 4000
 _CRAMPED = 1e-4
 
 
-def proposals(system: System, draft: Draft, repair: Repair) -> Iterator[Proposal]:
+def proposals(system: System, draft: PointUnderRepair, repair: Repair) -> Iterator[ConeProposal]:
     """Ways to make the equations exact, cheapest first."""
-    v, rows = draft.v, np.flatnonzero(system.rows_in(cones.Zero) | draft.pinned)
+    v, rows = draft.v, np.flatnonzero(system.rows_in(cones.ZeroCone) | draft.pinned)
     equations = system.matrix[rows]
     residuals = equations.times(Ball.exact(v), system.offset[rows])
     if not residuals.magnitude.any():
-        yield Proposal(v, np.zeros(len(v)))
+        yield ConeProposal(v, np.zeros(len(v)))
         return
     (lower, upper), sizes = system.box(outward=False), repair.sizes
     room = np.where(draft.fixed, 0.0, np.maximum(np.minimum(upper - v, v - lower), 0.0))
@@ -71,27 +71,27 @@ class _Plan:
         self.matrix, self.rows, self.columns = matrix[:, held], rows[core], free[held]
         self.missing = -residuals.mid[used[core]]
 
-    def bounded(self, kept: Index | slice = slice(None)) -> Iterator[Proposal]:
+    def bounded(self, kept: Index | slice = slice(None)) -> Iterator[ConeProposal]:
         if self.possible:
             tail, weights, core = np.zeros(len(self.v)), self.weights[self.columns], []
             if len(self.rows):
                 tail[self.columns] = least_change(self.matrix[kept], self.missing[kept], weights)
                 core = [Stage(self.rows[kept], self.columns, weights)]
-            yield Proposal(self.v, tail, [*core, *self.layers])
+            yield ConeProposal(self.v, tail, [*core, *self.layers])
 
-    def thinned(self, row_count: int) -> Iterator[Proposal]:
+    def thinned(self, row_count: int) -> Iterator[ConeProposal]:
         """Without the equations that follow from others, as one does in any network."""
         if self.possible and len(self.rows) and (found := _redundant(self.matrix)) is not None:
             kept, dropped, multiples = found
             placed = sp.csr_array(multiples) @ sp.eye_array(row_count, format="csr")[self.rows[kept]]
             yield replace(next(self.bounded(kept)), redundant=(self.rows[dropped], placed))
 
-    def rational(self) -> Iterator[Proposal]:
+    def rational(self) -> Iterator[ConeProposal]:
         if self.possible and len(self.rows):
             order = _best_first(self.matrix, self.weights[self.columns])
             if order is not None:
                 core = Stage(self.rows, self.columns[order], None)
-                yield Proposal(self.v, np.zeros(len(self.v)), [core, *self.layers])
+                yield ConeProposal(self.v, np.zeros(len(self.v)), [core, *self.layers])
 
 
 def _redundant(matrix: Matrix) -> tuple[Index, Index, Dense] | None:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.point import Point
+from marginqp.certify.cone_audit.point import ConePoint
 from marginqp.core.arrays import Mask, Vector, ratios
+from marginqp.declare.conic.program import ConeProgram
+from marginqp.declare.conic.solver_forms import SolverForm, solver_forms
 from marginqp.declare.internals import CVXPY_LOCK, Compiled, keys
-from marginqp.declare.program import ConeProgram
-from marginqp.declare.solver_forms import SolverForm, solver_forms
 
 _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel")
 _PULL = 1e-3
@@ -59,7 +59,7 @@ def best_with(program: ConeProgram, x: Vector, fixed: Mask, deadline: float = ma
     return x
 
 
-def hidden_multipliers(point: Point, z: Vector, known: Mask, held: Mask) -> tuple[Vector, Vector] | None:
+def hidden_multipliers(point: ConePoint, z: Vector, known: Mask, held: Mask) -> tuple[Vector, Vector] | None:
     """(x, z) that minimise the Lagrangian of the held rows, with a weak pull toward the known entries.
 
     The pull keeps that value finite when the held multipliers are slightly off.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from marginqp.core.arrays import Mask, Vector
-from marginqp.declare import cones
-from marginqp.declare.lowering import Role
-from marginqp.declare.program import ConeProgram
+from marginqp.declare.conic import cones
+from marginqp.declare.conic.lowering import Role
+from marginqp.declare.conic.program import ConeProgram
 
 
 class Slacks:
@@ -16,7 +16,7 @@ class Slacks:
         terms, at = np.nonzero((rows.factors != 0) & (rows.columns < program.size))
         columns, factors = rows.columns[terms, at], rows.factors[terms, at]
         helping = (factors > 0) & program.where(
-            cone=cones.NonNegative, roles=[Role.CONSTRAINT, Role.ATTRIBUTE]
+            cone=cones.NonNegativeCone, roles=[Role.CONSTRAINT, Role.ATTRIBUTE]
         )[at]
         entries = free & (program.cost >= 0) & (program.cost + program.curvature > 0)
         if entries.any():

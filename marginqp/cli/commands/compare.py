@@ -14,7 +14,7 @@ from marginqp.cli.runner import Outcome
 from marginqp.cli.terminal import note
 
 if TYPE_CHECKING:
-    from marginqp.comparison.result import Comparison
+    from marginqp.studies.comparison.result import Comparison
 
 _grid = partial(Option, rich_help_panel="Grid", show_default=False)
 _running = partial(Option, rich_help_panel="Running")
@@ -94,7 +94,7 @@ class ExportOptions:
 
     def writers(self, protected: list[Path]) -> list[tuple[Callable[..., Any], Path]]:
         """Checked before the runs, which may take hours."""
-        from marginqp.comparison.result import Comparison, require_writable
+        from marginqp.studies.comparison.result import Comparison, require_writable
 
         wanted: list[tuple[Callable[..., Any], Path | None]] = [(Comparison.to_csv, self.csv)]
         wanted.append((Comparison.to_html, self.html))
@@ -127,8 +127,8 @@ def command(
     ] = False,
 ) -> Outcome:
     """Rank solvers by their time to a certified accuracy, and expose their false claims."""
-    from marginqp.comparison.result import Comparison
     from marginqp.qp.read import holds_qp, qp_files
+    from marginqp.studies.comparison.result import Comparison
 
     backends = grid.backend or []
     if conformance:

@@ -39,7 +39,7 @@ def command(
 ) -> Outcome:
     """Solve along C, or along a list such as -p tau=0,0.5. Certify each point, and name the best."""
     from marginqp.data.reading.source import refuse_overwrite
-    from marginqp.regularization import grid
+    from marginqp.studies.path import grid
 
     if "C" in model.parameters():
         raise mq.InputError("A path varies C. List its values with -C, or give --low and --high.")

@@ -14,7 +14,7 @@ import pyarrow.csv
 from marginqp.core.errors import InputError
 from marginqp.data.dataset import counted
 from marginqp.data.reading.cells import decimal_mark, text_column
-from marginqp.data.reading.layout import Layout, after_lines, find_layout, records
+from marginqp.data.reading.layout import TextLayout, after_lines, find_layout, records
 from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.sheet import Column, Sheet, listed
 
@@ -87,7 +87,7 @@ def _split(body: Any, delimiter: str, count: int, quoted: bool, row_bytes: int) 
     return table.columns
 
 
-def _split_as_is(text: bytes, start: int, layout: Layout) -> list[Any] | None:
+def _split_as_is(text: bytes, start: int, layout: TextLayout) -> list[Any] | None:
     """The columns of a regular file, or None if any row needs a closer look."""
     count, quoted = len(layout.first.cells), text.find(b'"', start) >= 0
     if count < layout.width or (quoted and (text.find(b' "', start) >= 0 or text.count(b'"', start) % 2)):
@@ -112,7 +112,7 @@ def _without_blank_rows(columns: list[Any]) -> list[Any]:
     return [column.filter(filled) for column in columns]
 
 
-def _split_tidied(body: bytes, layout: Layout) -> list[Any]:
+def _split_tidied(body: bytes, layout: TextLayout) -> list[Any]:
     """The columns of a file with uneven trailing separators, or with blanks before quotes."""
     page = io.StringIO()
     writer = csv.writer(page)

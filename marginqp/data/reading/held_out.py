@@ -23,7 +23,7 @@ from marginqp.data.reading.roles import is_id
 from marginqp.data.reading.sheet import Column, Sheet, listed
 from marginqp.data.reading.side_data import SideColumns, side_data
 from marginqp.data.reading.targets import named_targets, require_numbers
-from marginqp.data.schema import Feature, Schema, Selection, Source
+from marginqp.data.schema import Feature, Schema, Selection, SourceFile
 
 #: With fewer rows, a feature may hold only label-like values by chance.
 _TELLING_ROWS = 8
@@ -52,7 +52,7 @@ def read_held_out(
     d: int,
     names: Sequence[str] | None,
     given: Mapping[str, Any],
-    source: Source | None = None,
+    source: SourceFile | None = None,
     kernel: bool = False,
     *,
     kind: Kind,

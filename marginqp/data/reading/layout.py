@@ -21,7 +21,7 @@ _COMMENTS = re.compile(rb"(?:#(?:[ #].*)?\n)*")
 _EDGE = 20
 
 
-class Record(NamedTuple):
+class TextRow(NamedTuple):
     """A row that is not blank, on the lines from `line` to `end`, counting from 1."""
 
     line: int
@@ -39,12 +39,12 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str
     names: list[str] | None
     #: The cells in a row of data, less any trailing separator.
     width: int
-    first: Record
+    first: TextRow
     #: Lines above the data that are neither blank nor the header.
     skipped: list[int]
     #: Whether the first column names the rows, as R writes them, and whether the header has no cell for it.
@@ -52,7 +52,7 @@ class Layout:
     short_header: bool
 
 
-def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[Record]:
+def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[TextRow]:
     """The rows of `text`, whose first line has this number. A space stands for any run of blanks."""
     lines: Iterator[str] = (line.decode() for line in io.BytesIO(text))
     if delimiter == " ":
@@ -62,7 +62,7 @@ def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[Record
     try:
         for cells in reader:
             if any(map(str.strip, cells)) and not cells[0].startswith("```"):
-                yield Record(line, first_line + reader.line_num - 1, cells)
+                yield TextRow(line, first_line + reader.line_num - 1, cells)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise InputError(
@@ -75,7 +75,7 @@ def after_lines(text: bytes, count: int) -> int:
     return sum(map(len, islice(io.BytesIO(text), count)))
 
 
-def find_layout(text: bytes, options: Options, precedent: Precedent) -> Layout:
+def find_layout(text: bytes, options: Options, precedent: Precedent) -> TextLayout:
     # The last of several comment lines may be the header.
     comments = max(_COMMENTS.match(text).group().count(b"\n") - 1, 0)  # type: ignore[union-attr]
     skip = comments if options.skip is None else options.skip
@@ -118,7 +118,7 @@ def find_layout(text: bytes, options: Options, precedent: Precedent) -> Layout:
         width -= 1
     skipped = [*range(1, comments + 1)] * (options.skip is None)
     skipped += [row.line for at, row in enumerate(rows[:start]) if at != header]
-    return Layout(delimiter, names, width, rows[start], skipped, row_names, short)
+    return TextLayout(delimiter, names, width, rows[start], skipped, row_names, short)
 
 
 def _plausibility(head: bytes, delimiter: str) -> float:
@@ -136,7 +136,7 @@ def _plausibility(head: bytes, delimiter: str) -> float:
 class _Body:
     """What the rows of data look like, going by the later half of the first rows."""
 
-    def __init__(self, rows: Sequence[Record], na: Sequence[str] | None) -> None:
+    def __init__(self, rows: Sequence[TextRow], na: Sequence[str] | None) -> None:
         self.rows, self.na = rows, na
         later = rows[len(rows) // 2 :]
         self.width = max(Counter(row.reach for row in later).most_common(), key=lambda pair: pair[::-1])[0]
@@ -156,7 +156,7 @@ class _Body:
         numbers = sum(map(is_number, given))
         return numbers, len(given) - numbers
 
-    def is_full(self, row: Record) -> bool:
+    def is_full(self, row: TextRow) -> bool:
         """Whether the row spans the table, unlike a title. The corner above row names may be empty."""
         return 2 * row.filled > self.width or (row.filled == 1 and self.width == 2 and not row.cells[0])
 
@@ -229,7 +229,7 @@ def _is_header(body: _Body, at: int, options: Options, precedent: Precedent) -> 
 
 
 def _header(
-    rows: Sequence[Record],
+    rows: Sequence[TextRow],
     start: int,
     body: _Body,
     prose: Sequence[bool],
@@ -258,7 +258,7 @@ def _header(
     return max(candidates[-2:], key=merit)
 
 
-def _names(header: Record, data: Sequence[Record], delimiter: str) -> list[str]:
+def _names(header: TextRow, data: Sequence[TextRow], delimiter: str) -> list[str]:
     names = header.cells[: header.reach]
     reach = Counter(row.reach for row in data).most_common(1)[0][0]
     if names[0].startswith("# ") or (names[0] == "#" and delimiter == " " and len(names) > reach):
@@ -268,7 +268,7 @@ def _names(header: Record, data: Sequence[Record], delimiter: str) -> list[str]:
     return names + [""] * (reach - len(names)) if len(header.cells) >= reach and not trailing else names
 
 
-def _lacks_corner(names: Sequence[str], data: Sequence[Record], quoted: bool) -> bool:
+def _lacks_corner(names: Sequence[str], data: Sequence[TextRow], quoted: bool) -> bool:
     """Whether the header is one cell short because each row starts with its name, as R writes them."""
     reach = Counter(row.reach for row in data).most_common(1)[0][0]
     firsts = [row.cells[0] for row in data]

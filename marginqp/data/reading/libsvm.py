@@ -27,7 +27,7 @@ _PAIR = re.compile(r"([0-9]+):([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9
 
 
 @dataclass
-class _Rows:
+class _ParsedLines:
     lines: list[int] = field(default_factory=list)
     labels: list[bytes] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
@@ -36,7 +36,7 @@ class _Rows:
 def read_libsvm(text: bytes, options: Options, precedent: Precedent) -> Sheet:
     if precedent.kernel:
         text = re.sub(rb"0:\?(?<!\S0:\?)", b"0:0", text)  # LIBSVM's manual writes a test row's serial so
-    rows, skipped = _Rows(), _title_lines(text, options)
+    rows, skipped = _ParsedLines(), _title_lines(text, options)
     parts = [_pairs(block, rows) for block in _blocks(text, rows, max(skipped, default=options.skip or 0))]
     if not rows.lines:
         raise InputError("It has no rows. Check that the export succeeded.")
@@ -88,7 +88,7 @@ def _title_lines(text: bytes, options: Options) -> list[int]:
     return []
 
 
-def _blocks(text: bytes, rows: _Rows, skip: int) -> Iterator[list[bytes]]:
+def _blocks(text: bytes, rows: _ParsedLines, skip: int) -> Iterator[list[bytes]]:
     """The pairs of each line, a few megabytes at a time. Adds each line's other facts to `rows`."""
     stream, done = io.BytesIO(text), 0
     while lines := stream.readlines(_BLOCK_BYTES):
@@ -111,7 +111,7 @@ def _blocks(text: bytes, rows: _Rows, skip: int) -> Iterator[list[bytes]]:
         yield block
 
 
-def _pairs(block: list[bytes], rows: _Rows) -> tuple[Any, Any]:
+def _pairs(block: list[bytes], rows: _ParsedLines) -> tuple[Any, Any]:
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(b"\n".join([b"index:value", *block, b""]).translate(_ONE_PAIR_A_LINE)),
@@ -129,7 +129,7 @@ def _pairs(block: list[bytes], rows: _Rows) -> tuple[Any, Any]:
     return indices, values
 
 
-def _refuse(block: list[bytes], rows: _Rows) -> NoReturn:
+def _refuse(block: list[bytes], rows: _ParsedLines) -> NoReturn:
     for line, pairs in zip(rows.lines[-len(block) :], block, strict=True):
         for word in re.findall(r"[^ \t\n]+", pairs.decode()):
             where = f"Line {line} has {listed([repr(word)])}"

@@ -20,7 +20,7 @@ from marginqp.data.reading.roles import choose_class_label, choose_label, could_
 from marginqp.data.reading.sheet import Column, Sheet, listed
 from marginqp.data.reading.side_data import side_columns, side_data
 from marginqp.data.reading.targets import choose_target, named_targets, require_numbers
-from marginqp.data.schema import Feature, Schema, Selection, SideField, Source
+from marginqp.data.schema import Feature, Schema, Selection, SideField, SourceFile
 
 
 def read(
@@ -164,7 +164,7 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
         extra=tuple(SideField(column.name, column.position, key) for key, column in side),
     )
     notes = tuple(sheet.notes)
-    data.source = Source(path.resolve(), schema, notes, options.encoding, sheet.decimal, options.header)
+    data.source = SourceFile(path.resolve(), schema, notes, options.encoding, sheet.decimal, options.header)
     return data
 
 

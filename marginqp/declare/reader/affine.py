@@ -23,7 +23,7 @@ class Unreadable(Exception):
 
 
 @dataclass(eq=False)
-class Source:
+class Unknowns:
     """A vector of unknowns: a variable, the scores f, or a combination of the rows."""
 
     name: str
@@ -34,10 +34,10 @@ class Source:
     coefficients: "Affine | None" = None
 
 
-class Part(NamedTuple):
+class LinearPart(NamedTuple):
     """factor * (matrix @ source), or factor * source[entries]. With neither, factor * source."""
 
-    source: Source
+    source: Unknowns
     factor: Any = 1.0
     entries: Index | None = None
     matrix: Matrix | None = None
@@ -53,7 +53,7 @@ class Part(NamedTuple):
             return self.entries
         return np.arange(size) if self.source.size > 1 else np.zeros(size, dtype=np.intp)
 
-    def same_map(self, other: "Part") -> bool:
+    def same_map(self, other: "LinearPart") -> bool:
         if self.source is not other.source or not equal(self.entries, other.entries):
             return False
         both_dense = is_dense(self.matrix) and is_dense(other.matrix)
@@ -83,18 +83,18 @@ class Affine:
 
     size: int
     constant: Any = 0.0
-    parts: tuple[Part, ...] = ()
+    parts: tuple[LinearPart, ...] = ()
     #: At most this much rounding has gone into the constant. Infinite if a factor may have lost its digits.
     blur: float = 0.0
 
     @classmethod
-    def of(cls, source: Source) -> "Affine":
-        return cls(source.size, 0.0, (Part(source),))
+    def of(cls, source: Unknowns) -> "Affine":
+        return cls(source.size, 0.0, (LinearPart(source),))
 
-    def holds(self, source: Source | None) -> bool:
+    def holds(self, source: Unknowns | None) -> bool:
         return any(part.source is source for part in self.parts)
 
-    def split(self, source: Source) -> tuple[list[Part], "Affine"]:
+    def split(self, source: Unknowns) -> tuple[list[LinearPart], "Affine"]:
         """The parts in this source, and the rest."""
         others = tuple(part for part in self.parts if part.source is not source)
         return [p for p in self.parts if p.source is source], Affine(
@@ -126,14 +126,14 @@ class Affine:
         return self.plus(other.times(-1.0))
 
     def times(self, factor: Any) -> "Affine":
-        parts = tuple(Part(p.source, p.factor * factor, p.entries, p.matrix) for p in self.parts)
+        parts = tuple(LinearPart(p.source, p.factor * factor, p.entries, p.matrix) for p in self.parts)
         return self._scaled(self.constant * factor, parts, factor)
 
     def over(self, divisor: Any) -> "Affine":
-        parts = tuple(Part(p.source, p.factor / divisor, p.entries, p.matrix) for p in self.parts)
+        parts = tuple(LinearPart(p.source, p.factor / divisor, p.entries, p.matrix) for p in self.parts)
         return self._scaled(self.constant / divisor, parts, 1 / divisor)
 
-    def _scaled(self, constant: Any, parts: tuple[Part, ...], factor: Any) -> "Affine":
+    def _scaled(self, constant: Any, parts: tuple[LinearPart, ...], factor: Any) -> "Affine":
         blur = self.blur and self.blur * _largest(factor)
         if some(self.constant) and some(np.abs(np.frexp(factor)[0]) > 0.5):  # a power of two is exact
             blur += EPS / 2 * _largest(constant)
@@ -151,13 +151,13 @@ class Affine:
             if not some(factor):
                 continue
             if part.matrix is not None:
-                parts.append(Part(part.source, factor, matrix=part.matrix[entries]))
+                parts.append(LinearPart(part.source, factor, matrix=part.matrix[entries]))
             elif part.source.size == 1:
-                parts.append(Part(part.source, factor))
+                parts.append(LinearPart(part.source, factor))
             else:
                 index = entries if part.entries is None else part.entries[entries]
                 whole = len(index) == part.source.size and (index == np.arange(len(index))).all()
-                parts.append(Part(part.source, factor, None if whole else index))
+                parts.append(LinearPart(part.source, factor, None if whole else index))
         return Affine(len(entries), entries_at(self.constant, entries), tuple(parts), self.blur)
 
     def after(self, matrix: Matrix) -> "Affine":
@@ -167,19 +167,19 @@ class Affine:
             if part.source.size == 1 and part.entrywise:
                 factor = matrix @ spread(part.factor, self.size)
                 if some(factor) or not _cancels_exactly(matrix, part.factor):
-                    parts.append(Part(part.source, factor))
+                    parts.append(LinearPart(part.source, factor))
             elif part.entrywise and not is_array(part.factor):
-                parts.append(Part(part.source, part.factor, matrix=matrix))
+                parts.append(LinearPart(part.source, part.factor, matrix=matrix))
             elif part.entrywise and is_dense(matrix):
-                parts.append(Part(part.source, matrix=matrix * part.factor))
+                parts.append(LinearPart(part.source, matrix=matrix * part.factor))
             elif part.matrix is not None and is_dense(part.matrix):
                 parts.append(
-                    Part(part.source, matrix=matrix @ (part.matrix * np.reshape(part.factor, (-1, 1))))
+                    LinearPart(part.source, matrix=matrix @ (part.matrix * np.reshape(part.factor, (-1, 1))))
                 )
             else:
                 rows, columns, values = part.triplets(self.size)
                 own = sp.csr_array((values, (rows, columns)), shape=(self.size, part.source.size))
-                parts.append(Part(part.source, matrix=matrix @ own))
+                parts.append(LinearPart(part.source, matrix=matrix @ own))
         constant = matrix @ spread(self.constant, self.size) if some(self.constant) else 0.0
         blur = self.blur and self.blur * _largest(abs(matrix).sum(axis=1))
         return Affine(matrix.shape[0], constant, tuple(parts), blur)
@@ -188,7 +188,7 @@ class Affine:
         """weights.self"""
         return self.times(weights) if self.size == 1 else self.after(spread(weights, self.size)[None, :])
 
-    def substituted(self, source: Source, value: "Affine") -> "Affine":
+    def substituted(self, source: Unknowns, value: "Affine") -> "Affine":
         parts, result = self.split(source)
         for part in parts:
             whole = part.entries is None and (part.matrix is not None or value.size == self.size)
@@ -198,7 +198,7 @@ class Affine:
             )
         return result
 
-    def slopes(self, source: Source) -> Vector:
+    def slopes(self, source: Unknowns) -> Vector:
         """The gradient in one source, of a function that has one entry."""
         total = np.zeros(source.size)
         for part in self.split(source)[0]:
@@ -225,7 +225,7 @@ class Affine:
                 return None
         return ratio
 
-    def value(self, values: Mapping[Source, Vector]) -> Vector:
+    def value(self, values: Mapping[Unknowns, Vector]) -> Vector:
         return spread(
             sum((part.applied(values[part.source]) for part in self.parts), self.constant), self.size
         )
@@ -273,5 +273,5 @@ def equal(a: Any, b: Any) -> bool:
     return (np.shape(a) == np.shape(b) or not is_array(a) or not is_array(b)) and bool(every(a == b))
 
 
-def sources_of(affines: Iterable[Affine]) -> list[Source]:
+def sources_of(affines: Iterable[Affine]) -> list[Unknowns]:
     return list(dict.fromkeys(part.source for affine in affines for part in affine.parts))

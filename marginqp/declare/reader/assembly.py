@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import EPS, Dense, Index, Vector
 from marginqp.declare.reader.affine import Unreadable, equal, every, some, spread
-from marginqp.declare.reader.envelope import Term
+from marginqp.declare.reader.envelope import LossTerm
 from marginqp.problem.losses import Loss, Quadratic, Smooth, Stack
 
 #: Each free scalar is an equality of the dual, which the solvers hold in a dense matrix.
@@ -18,7 +18,7 @@ Triplets = tuple[Index, Index, Vector]
 
 
 @dataclass
-class Draft:
+class CompositeDraft:
     """Blocks of terms in the order that they were met. Rows of the triplets count terms."""
 
     losses: list[Quadratic | Smooth] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Assembled:
     stretch: Any
 
 
-def assemble(draft: Draft, y: Vector, width: int, scalars: int, node: Any) -> Assembled:
+def assemble(draft: CompositeDraft, y: Vector, width: int, scalars: int, node: Any) -> Assembled:
     size = draft.size
     A = _matrix(draft.A, size, len(y))
     G = _matrix(draft.G, size, width) if draft.G else None
@@ -147,20 +147,20 @@ def _require_sound(loss: Loss, level: Vector, A: Any, G: Any, E: Dense, node: An
             raise Unreadable(node, "has free variables, or equalities, that depend on each other")
 
 
-def merged(terms: list[Term]) -> list[Term]:
+def merged(terms: list[LossTerm]) -> list[LossTerm]:
     """With terms of one argument made one, where their sum is in the table."""
-    result: list[Term] = []
+    result: list[LossTerm] = []
     for term in terms:
         for at, earlier in enumerate(result):
             if (loss := _sum(earlier, term)) is not None:
-                result[at] = Term(loss, earlier.argument, earlier.node)
+                result[at] = LossTerm(loss, earlier.argument, earlier.node)
                 break
         else:
             result.append(term)
     return result
 
 
-def _sum(first: Term, second: Term) -> Quadratic | None:
+def _sum(first: LossTerm, second: LossTerm) -> Quadratic | None:
     own, other = first.loss, second.loss
     if not (isinstance(own, Quadratic) and isinstance(other, Quadratic)):
         return None

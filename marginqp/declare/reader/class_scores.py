@@ -15,7 +15,7 @@ from marginqp.declare.model import Symbols
 from marginqp.declare.reader.translation import ROUNDING, SPARSE_COLUMNS, Declare, affine_sums
 
 
-class _Run:
+class _ClassEvaluation:
     """The declaration on one sample, as the entries of its largest affine expressions."""
 
     def __init__(self, declare: Declare, rows: Sample) -> None:
@@ -45,7 +45,7 @@ def scores_are_plain(declare: Declare, sample: Sample) -> bool:
     """False if the declaration changes the rows of `m.X` before it adds `m.b`, or adds its own intercepts."""
     rows, k, random = sample.base, sample.copies, np.random.default_rng(0)
     rows = rows.uncentred() if rows.linear else rows
-    run, b = _Run(declare, rows), random.uniform(1, 2, k)
+    run, b = _ClassEvaluation(declare, rows), random.uniform(1, 2, k)
     zero = np.zeros((rows.data.d, k))
     origin = run.at(zero, 0 * b)
 
@@ -84,10 +84,10 @@ def scores_are_plain(declare: Declare, sample: Sample) -> bool:
     return bool(np.abs(E @ np.linalg.lstsq(E, wanted)[0] - wanted).max() > 1e-6 * np.abs(wanted).max())
 
 
-def _on(declare: Declare, rows: Sample, X: Matrix, like: _Run) -> _Run | None:
+def _on(declare: Declare, rows: Sample, X: Matrix, like: _ClassEvaluation) -> _ClassEvaluation | None:
     """None if the declaration branches on the data."""
     try:
-        run = _Run(declare, replace(rows, X=X))
+        run = _ClassEvaluation(declare, replace(rows, X=X))
     except (InputError, ValueError):
         return None
     return run if [shape for _, shape in run.sums] == [shape for _, shape in like.sums] else None

@@ -14,15 +14,15 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
 from marginqp.core.errors import require_memory
-from marginqp.declare.reader.affine import Affine, Part, Source, Unreadable, sources_of, spread
+from marginqp.declare.reader.affine import Affine, LinearPart, Unknowns, Unreadable, sources_of, spread
 from marginqp.declare.reader.dual import Owners, read_dual
-from marginqp.declare.reader.envelope import Shared, Term
+from marginqp.declare.reader.envelope import LossTerm, SharedMaximum
 from marginqp.declare.reader.primal import Side, read_primal
 from marginqp.declare.reader.slacks import Recipe, eliminate_slacks, is_constraint, substitute
 from marginqp.declare.reader.terms import Terms
 from marginqp.problem.losses import HINGE, Budgeted, Quadratic
 
-Matrices = dict[Source, sp.csr_array]
+Matrices = dict[Unknowns, sp.csr_array]
 
 
 def read_classes(terms: Terms, objective: Any) -> tuple[list[Recipe], Side, Owners | None]:
@@ -58,7 +58,7 @@ def _require_sharp(terms: Terms) -> None:
 
 def _matrices(affines: list[Affine]) -> Matrices:
     """The matrix of each source in these functions, one below the other, with no zeros stored."""
-    firsts, found = np.cumsum([0, *(affine.size for affine in affines)]), dict[Source, list[Any]]()
+    firsts, found = np.cumsum([0, *(affine.size for affine in affines)]), dict[Unknowns, list[Any]]()
     for affine, first in zip(affines, firsts, strict=False):
         for part in affine.parts:
             rows, columns, values = part.triplets(affine.size)
@@ -77,18 +77,18 @@ def _counts(matrices: Matrices, size: int) -> Index:
 
 
 def _with_matrices(affine: Affine, matrices: Matrices) -> Affine:
-    return replace(affine, parts=tuple(Part(s, matrix=M) for s, M in matrices.items() if M.nnz))
+    return replace(affine, parts=tuple(LinearPart(s, matrix=M) for s, M in matrices.items() if M.nnz))
 
 
-def _picked(source: Source, matrix: sp.csr_array) -> Part:
+def _picked(source: Unknowns, matrix: sp.csr_array) -> LinearPart:
     """A matrix with at most one entry in each row, as a choice of the source's entries."""
     held, factor = np.diff(matrix.indptr) > 0, np.zeros(matrix.shape[0])
     entries = np.zeros(len(factor), dtype=np.intp)
     factor[held], entries[held] = matrix.data, matrix.indices
-    return Part(source, factor, entries)
+    return LinearPart(source, factor, entries)
 
 
-def _layers(term: Term, terms: Terms) -> list[Term]:
+def _layers(term: LossTerm, terms: Terms) -> list[LossTerm]:
     """A constraint, split so that a slack which serves all of a row's classes is once in each part."""
     expressions = terms.expressions
     shared = [expressions.scores, expressions.w, _intercepts(terms)]
@@ -108,12 +108,12 @@ def _layers(term: Term, terms: Terms) -> list[Term]:
     return [term.take(order[rank == layer]) for layer in range(rank.max() + 1)]
 
 
-def _intercepts(terms: Terms) -> Source | None:
+def _intercepts(terms: Terms) -> Unknowns | None:
     view = terms.expressions.model.view
     return terms.expressions.source(view.offsets) if view.intercept and view.uses("offsets") else None
 
 
-def _varying(term: Term, terms: Terms) -> list[Term]:
+def _varying(term: LossTerm, terms: Terms) -> list[LossTerm]:
     """The term without the entries in which everything cancels. Their losses join the constant."""
     matrices = _matrices([term.argument])
     moves = _counts(matrices, term.argument.size) > 0
@@ -135,7 +135,7 @@ def _under_budgets(terms: Terms) -> Index:
 
     The hinges become the first term. p_0 is a constant piece, or else one that holds the own class alone.
     """
-    shared = [term for term in terms.terms if isinstance(term.loss, Shared)]
+    shared = [term for term in terms.terms if isinstance(term.loss, SharedMaximum)]
     if not shared:
         return np.zeros(0, dtype=np.intp)
     expressions, arguments = terms.expressions, [term.argument for term in shared]
@@ -164,8 +164,8 @@ def _under_budgets(terms: Terms) -> Index:
     if (argument.constant[~moves] > 0).any() or not moves.any():
         raise Unreadable(node, "is the largest of pieces that are parallel")
     kept = order[moves[order]]
-    hinges = Term(HINGE.times(weight), _with_matrices(argument, matrices), node).take(kept)
-    terms.terms = [hinges, *(term for term in terms.terms if not isinstance(term.loss, Shared))]
+    hinges = LossTerm(HINGE.times(weight), _with_matrices(argument, matrices), node).take(kept)
+    terms.terms = [hinges, *(term for term in terms.terms if not isinstance(term.loss, SharedMaximum))]
     return group[kept]
 
 
@@ -178,7 +178,7 @@ def _add_slopes(terms: Terms, matrices: Matrices, weights: Vector) -> None:
         slopes[np.abs(slopes) <= noise] = 0
         rest = terms.linear.split(source)[1]
         terms.linear = replace(
-            rest, parts=rest.parts + (Part(source, matrix=slopes[None, :]),) * slopes.any().item()
+            rest, parts=rest.parts + (LinearPart(source, matrix=slopes[None, :]),) * slopes.any().item()
         )
 
 
@@ -189,7 +189,7 @@ def _without_common_shift(terms: Terms) -> list[Recipe]:
     """
     if (b := _intercepts(terms)) is None or terms.linear.slopes(b).any():
         return []
-    ones, gauge, gauges = {b: np.ones(b.size)}, np.ones(b.size), list[Term]()
+    ones, gauge, gauges = {b: np.ones(b.size)}, np.ones(b.size), list[LossTerm]()
     for term in terms.terms:
         own = Affine(term.argument.size, 0.0, tuple(term.argument.split(b)[0]))
         if own.value(ones).any():
@@ -200,11 +200,15 @@ def _without_common_shift(terms: Terms) -> list[Recipe]:
                 return []
             gauge, gauges = own.slopes(b), [term]
     terms.terms = [term for term in terms.terms if term not in gauges]
-    free, later = Source("b", b.size - 1, b.node), np.eye(b.size)[:, 1:]
-    substitute(terms, b, Affine(b.size, 0.0, (Part(free, matrix=sp.csr_array(later)),)))
+    free, later = Unknowns("b", b.size - 1, b.node), np.eye(b.size)[:, 1:]
+    substitute(terms, b, Affine(b.size, 0.0, (LinearPart(free, matrix=sp.csr_array(later)),)))
     terms.linear = terms.linear.split(free)[1]
-    terms.defined.insert(0, (free, [Affine(free.size, 0.0, (Part(b, matrix=later.T - np.eye(1, b.size)),))]))
-    return [(b, None, 1.0, [Affine(b.size, 0.0, (Part(free, matrix=later - gauge[1:] / gauge.sum()),))])]
+    terms.defined.insert(
+        0, (free, [Affine(free.size, 0.0, (LinearPart(b, matrix=later.T - np.eye(1, b.size)),))])
+    )
+    return [
+        (b, None, 1.0, [Affine(b.size, 0.0, (LinearPart(free, matrix=later - gauge[1:] / gauge.sum()),))])
+    ]
 
 
 def _budgeted(side: Side, group: Index, objective: Any) -> Side:
@@ -222,7 +226,7 @@ def _budgeted(side: Side, group: Index, objective: Any) -> Side:
 
 def _dual(terms: Terms, objective: Any) -> tuple[list[Recipe], Side, Owners]:
     recipes = eliminate_slacks(terms) + _without_row_sums(terms)
-    sample, sums, others = terms.expressions.model.sample, list[Term](), list[Term]()
+    sample, sums, others = terms.expressions.model.sample, list[LossTerm](), list[LossTerm]()
     for combination in terms.expressions.combinations:
         assert combination.coefficients is not None
         combination.coefficients = _with_matrices(
@@ -256,7 +260,7 @@ def _dual(terms: Terms, objective: Any) -> tuple[list[Recipe], Side, Owners]:
     return recipes, _with_sums(side, owners, sums[0], objective) if sums else side, owners
 
 
-def _once_each(bounds: Term) -> list[Term]:
+def _once_each(bounds: LossTerm) -> list[LossTerm]:
     """Bounds, split so that no term holds an entry twice, as happens with two classes."""
     entries: Any = bounds.argument.parts[0].entries
     if np.bincount(entries).max() == 1:
@@ -278,15 +282,15 @@ def _without_row_sums(terms: Terms) -> list[Recipe]:
         if matrix.nnz != sample.n or (matrix.col % n != matrix.row).any() or np.ptp(matrix.data):
             continue
         rest, places = np.flatnonzero(~own), sample.labels * n + np.arange(n)
-        free, level = Source(source.name, len(rest), source.node), np.zeros(sample.n)
+        free, level = Unknowns(source.name, len(rest), source.node), np.zeros(sample.n)
         level[places] = term.argument.over(-matrix.data[0]).constant
         where = np.append(rest, places[rest % n]), np.tile(np.arange(len(rest)), 2)
         whole = sp.csr_array((np.repeat([1.0, -1.0], len(rest)), where), shape=(sample.n, len(rest)))
-        value = Affine(sample.n, level, (Part(free, matrix=whole),), term.argument.blur)
+        value = Affine(sample.n, level, (LinearPart(free, matrix=whole),), term.argument.blur)
         terms.terms.remove(term)
         substitute(terms, source, value)
         terms.constants += np.abs(terms.linear.constant).sum()
-        terms.defined.insert(0, (free, [Affine(free.size, 0.0, (Part(source, 1.0, rest),))]))
+        terms.defined.insert(0, (free, [Affine(free.size, 0.0, (LinearPart(source, 1.0, rest),))]))
         return [(source, None, 1.0, [value])]
     return []
 
@@ -302,7 +306,7 @@ def _not_negative(side: Side, owners: Owners) -> tuple[Side, Owners]:
     return replace(side, assembled=turned), replace(owners, unit=owners.unit * sign)
 
 
-def _with_sums(side: Side, owners: Owners, sums: Term, objective: Any) -> Side:
+def _with_sums(side: Side, owners: Owners, sums: LossTerm, objective: Any) -> Side:
     """With a limit on each row's sum of multipliers as a budget."""
     loss, part = side.assembled.loss, sums.argument.parts[0]
     refusal = Unreadable(sums.node, "couples the multipliers")

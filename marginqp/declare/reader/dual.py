@@ -15,7 +15,7 @@ from marginqp.data.kinds import Kind
 from marginqp.declare import internals as atoms
 from marginqp.declare.reader.affine import (
     Affine,
-    Source,
+    Unknowns,
     Unreadable,
     every,
     is_array,
@@ -23,11 +23,11 @@ from marginqp.declare.reader.affine import (
     sources_of,
     spread,
 )
-from marginqp.declare.reader.assembly import MOST_SCALARS, Draft, Triplets, assemble, merged
-from marginqp.declare.reader.envelope import Term
+from marginqp.declare.reader.assembly import MOST_SCALARS, CompositeDraft, Triplets, assemble, merged
+from marginqp.declare.reader.envelope import LossTerm
 from marginqp.declare.reader.expressions import scaling_of
 from marginqp.declare.reader.primal import Side, end_to_end, is_square
-from marginqp.declare.reader.terms import Entropy, Terms
+from marginqp.declare.reader.terms import EntropyTerm, Terms
 from marginqp.problem.losses import AT_MOST_ZERO, Exponential, Logistic, Quadratic, Smooth
 
 
@@ -53,7 +53,7 @@ class _Conjugates:
         self.slope, self.curvature = np.zeros((2, size)), np.zeros((2, size))
         self.constant = 0.0
 
-    def add(self, term: Term, entries: Any) -> None:
+    def add(self, term: LossTerm, entries: Any) -> None:
         factor = term.argument.parts[0].factor
         loss, centre = term.loss.of_multiple(factor), -term.argument.constant / factor
         left, right = np.isinf(loss.lower), np.isinf(loss.upper)
@@ -94,7 +94,7 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
     places = end_to_end(variables)
     size = sum(source.size for source in variables)
 
-    conjugates, entropies, coupling = _Conjugates(size), dict[Source, list[Term]](), []
+    conjugates, entropies, coupling = _Conjugates(size), dict[Unknowns, list[LossTerm]](), []
     for source in variables:
         conjugates.slope[:, places[source]] = read.linear.slopes(source)
     for term in terms:
@@ -103,7 +103,7 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
             coupling.append(term)
         elif isinstance(term.loss, Quadratic):
             conjugates.add(term, entries)
-        elif isinstance(term.loss, Entropy) and isinstance(entries, slice):
+        elif isinstance(term.loss, EntropyTerm) and isinstance(entries, slice):
             entropies.setdefault(term.argument.parts[0].source, []).append(term)
         else:
             raise Unreadable(term.node, "is not the conjugate of a loss in the table")
@@ -137,7 +137,7 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
     stretch = curvature / (model.stated_unit or factor)
     scale = curvature / stretch**2
 
-    draft, owners = Draft(), list[tuple[Index, Any, float]]()
+    draft, owners = CompositeDraft(), list[tuple[Index, Any, float]]()
     boxed = np.ones(size, dtype=bool)
     for source, (loss, unit, gain) in curves.items():
         entries = np.arange(size)[places[source]]
@@ -219,7 +219,7 @@ def _outer_factor(node: Any) -> float:
     return abs(factor if divisor is None else 1 / divisor) * _outer_factor(arg)
 
 
-def _gram_form(read: Terms, objective: Any) -> tuple[float, Affine, Affine, list[Term]]:
+def _gram_form(read: Terms, objective: Any) -> tuple[float, Affine, Affine, list[LossTerm]]:
     """The weight of |sum_i c_i phi(x_i) + v|^2 / 2, c, v, and the other terms."""
     terms = merged(read.terms)
     squares = [term for term in terms if any(part.source.coefficients for part in term.argument.parts)]
@@ -243,7 +243,7 @@ def _gram_form(read: Terms, objective: Any) -> tuple[float, Affine, Affine, list
     return curvature, in_rows, in_features.over(unit), others
 
 
-def _own_entries(term: Term, places: dict[Source, slice]) -> Index | slice | None:
+def _own_entries(term: LossTerm, places: dict[Unknowns, slice]) -> Index | slice | None:
     """The entries of the variables that a term holds, if it holds each alone and once."""
     (part, *others), size = term.argument.parts or [None], term.argument.size
     if part is None or others or part.matrix is not None or not every(part.factor):
@@ -262,7 +262,7 @@ def _halves(conjugates: _Conjugates, boxed: Any) -> list[tuple[Index, float, Any
     return [half for half in found if len(half[0])]
 
 
-def _curve(terms: list[Term], conjugates: _Conjugates, place: slice) -> tuple[Smooth, Any, Any]:
+def _curve(terms: list[LossTerm], conjugates: _Conjugates, place: slice) -> tuple[Smooth, Any, Any]:
     """The smooth loss whose conjugate is these entropies of one variable v.
 
     Returns the loss, its multiplier over v, and what the entropies add to the gain of v.
@@ -293,7 +293,7 @@ def _curve(terms: list[Term], conjugates: _Conjugates, place: slice) -> tuple[Sm
     return Smooth(Exponential(), near.loss.weight), unit, -unit
 
 
-def _scalar_losses(coupling: list[Term], scale: float, draft: Draft) -> Vector:
+def _scalar_losses(coupling: list[LossTerm], scale: float, draft: CompositeDraft) -> Vector:
     """Add the bounds and the squares of the free scalars as terms, and return the scalars' costs."""
     if not coupling:
         return np.zeros(0)
@@ -316,7 +316,7 @@ def _scalar_losses(coupling: list[Term], scale: float, draft: Draft) -> Vector:
     return 0.0 - constant
 
 
-def _triplets(affine: Affine, places: dict[Source, slice], first: int = 0) -> Triplets:
+def _triplets(affine: Affine, places: dict[Unknowns, slice], first: int = 0) -> Triplets:
     """Its matrix over all the variables, with rows counted from `first`."""
     found = [(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0))]
     for part in affine.parts:
@@ -327,7 +327,7 @@ def _triplets(affine: Affine, places: dict[Source, slice], first: int = 0) -> Tr
     return rows, columns, values
 
 
-def _stacked(affines: list[Affine], places: dict[Source, slice]) -> Triplets:
+def _stacked(affines: list[Affine], places: dict[Unknowns, slice]) -> Triplets:
     firsts = np.cumsum([0, *(affine.size for affine in affines)])
     found = [
         _triplets(affine, places, first) for affine, first in zip([*affines, Affine(0)], firsts, strict=True)

@@ -15,32 +15,32 @@ LINEAR = Quadratic(1.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Shared:
+class SharedMaximum:
     """weight * max(pieces), as the loss of each piece. The pieces of one maximum have one `maximum`."""
 
     maximum: object
     weight: Any = 1.0
 
-    def times(self, weight: Any) -> "Shared":
-        return Shared(self.maximum, self.weight * weight)
+    def times(self, weight: Any) -> "SharedMaximum":
+        return SharedMaximum(self.maximum, self.weight * weight)
 
-    def take(self, entries: Any) -> "Shared":
-        return Shared(self.maximum, entries_at(self.weight, entries))
+    def take(self, entries: Any) -> "SharedMaximum":
+        return SharedMaximum(self.maximum, entries_at(self.weight, entries))
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class LossTerm:
     """sum_r loss_r(argument_r), and the expression or constraint that it came from."""
 
     loss: Any
     argument: Affine
     node: Any
 
-    def take(self, entries: Any) -> "Term":
-        return Term(self.loss.take(entries), self.argument.take(entries), self.node)
+    def take(self, entries: Any) -> "LossTerm":
+        return LossTerm(self.loss.take(entries), self.argument.take(entries), self.node)
 
 
-def weighted(term: Term, weights: Any) -> list[Term]:
+def weighted(term: LossTerm, weights: Any) -> list[LossTerm]:
     """Without the entries of weight 0."""
     if not every(weights):
         if not some(weights):
@@ -50,34 +50,34 @@ def weighted(term: Term, weights: Any) -> list[Term]:
     return [replace(term, loss=term.loss.times(weights))]
 
 
-def largest(pieces: list[Affine], node: Any, classes: bool = False) -> list[Term]:
+def largest(pieces: list[Affine], node: Any, classes: bool = False) -> list[LossTerm]:
     """max(pieces). With many `classes` the pieces may be any functions."""
     floor, varying = _apart(pieces)
     if floor is None and len(varying) == 1:
-        return [Term(LINEAR, varying[0], node)]
+        return [LossTerm(LINEAR, varying[0], node)]
     if floor is not None:
         lowered = [replace(piece, constant=piece.constant - floor) for piece in varying]
         if _exclusive(lowered):
-            constant = [Term(LINEAR, Affine(pieces[0].size, floor), node)] if some(floor) else []
-            return constant + [Term(HINGE, piece, node) for piece in lowered]
+            constant = [LossTerm(LINEAR, Affine(pieces[0].size, floor), node)] if some(floor) else []
+            return constant + [LossTerm(HINGE, piece, node) for piece in lowered]
     for reference in varying:
         ratios = [piece.ratio_to(reference) for piece in pieces]
         if all(ratio is not None for ratio in ratios):
             return _envelope(ratios, [piece.constant for piece in pieces], reference, node)
     if classes:
-        shared = Shared(object())
-        return [Term(shared, piece, node) for piece in pieces]
+        shared = SharedMaximum(object())
+        return [LossTerm(shared, piece, node) for piece in pieces]
     if floor is None and len(varying) == 2:
-        return [Term(LINEAR, varying[1], node), Term(HINGE, varying[0].minus(varying[1]), node)]
+        return [LossTerm(LINEAR, varying[1], node), LossTerm(HINGE, varying[0].minus(varying[1]), node)]
     raise Unreadable(node, "is the largest of several pieces that are not functions of one number")
 
 
-def of_largest(loss: Quadratic | Smooth, pieces: list[Affine], node: Any) -> list[Term]:
+def of_largest(loss: Quadratic | Smooth, pieces: list[Affine], node: Any) -> list[LossTerm]:
     """loss(max(0, pieces)), for a loss that is 0 at 0 and below."""
     floor, varying = _apart(pieces)
     if (floor is not None and some(floor > 0)) or not _exclusive(varying):
         raise Unreadable(node, "is a curved loss of pieces that overlap")
-    return [Term(loss, piece, node) for piece in varying]
+    return [LossTerm(loss, piece, node) for piece in varying]
 
 
 def _apart(pieces: list[Affine]) -> tuple[Any, list[Affine]]:
@@ -94,7 +94,7 @@ def _exclusive(pieces: list[Affine]) -> bool:
     return ratio is not None and bool(every((ratio < 0) & (pieces[0].constant <= ratio * pieces[1].constant)))
 
 
-def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: Any) -> list[Term]:
+def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: Any) -> list[LossTerm]:
     """max(ratio * t + constant), with a term for each kink. t is `reference` less its constant."""
     size = reference.size
     slopes, heights = (np.array([spread(value, size) for value in values]) for values in (ratios, constants))
@@ -116,11 +116,11 @@ def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: 
         following = np.where(found, np.where(crossings == kink, slopes, -math.inf).max(axis=0), slope)
         shared = np.clip(anchor, slope, following) - carried
         loss = Quadratic(slope - shared, following - shared)
-        term = Term(loss, replace(reference, constant=-np.where(found, kink, 0.0)), node)
+        term = LossTerm(loss, replace(reference, constant=-np.where(found, kink, 0.0)), node)
         constant = constant - loss.value(term.argument.constant)
         terms.append(term if found.all() else term.take(np.flatnonzero(found)))
         slope, carried = following, 0 * anchor
         height = np.where(slopes == slope, heights, -math.inf).max(axis=0)
     # What is left at t = 0 is a constant, or the rounding of one that is 0.
     constant[np.abs(constant) <= 1e-15 * np.abs(heights).max(axis=0)] = 0
-    return terms + ([Term(LINEAR, Affine(size, constant), node)] if constant.any() else [])
+    return terms + ([LossTerm(LINEAR, Affine(size, constant), node)] if constant.any() else [])

@@ -11,28 +11,28 @@ import scipy.sparse as sp
 from marginqp.core.arrays import Index, Matrix, Vector, dense, is_dense, scale_rows
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
-from marginqp.declare.reader.affine import Affine, Part, Source, Unreadable, equal, is_array, some
+from marginqp.declare.reader.affine import Affine, LinearPart, Unknowns, Unreadable, equal, is_array, some
 
 
 class Expressions:
     """Reads the expressions of one declaration. `on_scalar` hears of each scalar that it has to bring in."""
 
-    def __init__(self, model: Symbols, on_scalar: Callable[[Source, Affine], None]) -> None:
+    def __init__(self, model: Symbols, on_scalar: Callable[[Unknowns, Affine], None]) -> None:
         self.model, self.on_scalar = model, on_scalar
-        self.scores = Source("scores", model.n)
+        self.scores = Unknowns("scores", model.n)
         #: By the id of the CVXPY variable.
-        self.variables: dict[int, Source] = {}
-        self.combinations: list[Source] = []
+        self.variables: dict[int, Unknowns] = {}
+        self.combinations: list[Unknowns] = []
         self._known: dict[int, Affine] = {}
-        self._scalars: dict[Affine, Source] = {}
+        self._scalars: dict[Affine, Unknowns] = {}
 
-    def source(self, variable: cp.Variable) -> Source:
+    def source(self, variable: cp.Variable) -> Unknowns:
         if variable.id not in self.variables:
-            self.variables[variable.id] = Source(variable.name(), variable.size, variable)
+            self.variables[variable.id] = Unknowns(variable.name(), variable.size, variable)
         return self.variables[variable.id]
 
     @property
-    def w(self) -> Source | None:
+    def w(self) -> Unknowns | None:
         return self.source(self.model.w) if self.model.uses("w") else None
 
     def affine(self, node: Any) -> Affine:
@@ -50,11 +50,11 @@ class Expressions:
         if any(part.matrix is not None for part in affine.parts):
             # Copying a mean into every row would take n^2 numbers, so it gets a scalar of its own.
             if affine not in self._scalars:
-                self._scalars[affine] = Source("a sum", 1, node)
+                self._scalars[affine] = Unknowns("a sum", 1, node)
                 self.on_scalar(self._scalars[affine], affine)
-            return Affine(size, 0.0, (Part(self._scalars[affine]),))
+            return Affine(size, 0.0, (LinearPart(self._scalars[affine]),))
         if all(part.source.size == 1 for part in affine.parts):
-            parts = tuple(Part(part.source, np.asarray(part.factor).item()) for part in affine.parts)
+            parts = tuple(LinearPart(part.source, np.asarray(part.factor).item()) for part in affine.parts)
             return Affine(size, np.asarray(affine.constant).item(), parts, affine.blur)
         return affine.take(np.zeros(size, dtype=np.intp))
 
@@ -96,14 +96,14 @@ class Expressions:
         model = self.model
         if variable is model.leaf("margins"):
             sources = [self.scores, self.source(model.b)] if model.intercept else [self.scores]
-            return Affine(model.n, 0.0, tuple(Part(source, model.y) for source in sources))
+            return Affine(model.n, 0.0, tuple(LinearPart(source, model.y) for source in sources))
         for argument, combination in model.combinations:
             if variable is combination:
                 return self._combination(self.affine(argument).times(model.y), variable)
         return Affine.of(self.source(variable))
 
     def _combination(self, coefficients: Affine, node: Any) -> Affine:
-        self.combinations.append(Source("combination", node.size, node, coefficients))
+        self.combinations.append(Unknowns("combination", node.size, node, coefficients))
         return Affine.of(self.combinations[-1])
 
     def _product(self, node: Any) -> Affine:
@@ -116,7 +116,7 @@ class Expressions:
             of_w = whole and inner.parts[0].source is self.w and not some(inner.constant)
             if of_w and (found := rows_of_data(matrix, model.X, model.y)) is not None:
                 return Affine(
-                    node.size, 0.0, (Part(self.scores, found[1] * inner.parts[0].factor, found[0]),)
+                    node.size, 0.0, (LinearPart(self.scores, found[1] * inner.parts[0].factor, found[0]),)
                 )
             if (
                 not of_w
@@ -154,7 +154,9 @@ class Expressions:
         classes = part.columns(size)[::d, None] // d
         if not equal(part.columns(size), (classes * d + np.arange(d)).ravel()):
             return None
-        return Affine(node.size, 0.0, (Part(self.scores, part.factor, (classes * n + np.arange(n)).ravel()),))
+        return Affine(
+            node.size, 0.0, (LinearPart(self.scores, part.factor, (classes * n + np.arange(n)).ravel()),)
+        )
 
 
 def rows_of_data(matrix: Matrix, X: Matrix, y: Vector) -> tuple[Index | None, Any] | None:

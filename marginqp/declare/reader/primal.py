@@ -8,8 +8,8 @@ import numpy as np
 from marginqp.core.arrays import EPS, Vector
 from marginqp.declare.reader.affine import (
     Affine,
-    Part,
-    Source,
+    LinearPart,
+    Unknowns,
     Unreadable,
     every,
     is_array,
@@ -17,10 +17,10 @@ from marginqp.declare.reader.affine import (
     sources_of,
     spread,
 )
-from marginqp.declare.reader.assembly import MOST_SCALARS, Assembled, Draft, assemble, merged
-from marginqp.declare.reader.envelope import LINEAR, Term
+from marginqp.declare.reader.assembly import MOST_SCALARS, Assembled, CompositeDraft, assemble, merged
+from marginqp.declare.reader.envelope import LINEAR, LossTerm
 from marginqp.declare.reader.slacks import is_constraint
-from marginqp.declare.reader.terms import Entropy, Terms
+from marginqp.declare.reader.terms import EntropyTerm, Terms
 from marginqp.problem.composite import Penalty
 from marginqp.problem.losses import Quadratic
 
@@ -35,16 +35,16 @@ class Side:
     constant: float
     penalty: Penalty = Penalty.RIDGE
     #: Where theta holds each variable of a primal, or the multipliers' owners count each of a dual.
-    places: dict[Source, slice] = field(default_factory=dict)
+    places: dict[Unknowns, slice] = field(default_factory=dict)
     #: Under a norm ball: its radius, and the scalar that was held at +-1 in place of |w|.
     radius: float = 0.0
-    held: dict[Source, Vector] = field(default_factory=dict)
+    held: dict[Unknowns, Vector] = field(default_factory=dict)
 
 
 def read_primal(read: Terms, objective: Any) -> Side:
     w, scores = read.expressions.w, read.expressions.scores
     terms, linear = _varying(merged(read.terms), read.linear)
-    if entropy := next((term for term in terms if isinstance(term.loss, Entropy)), None):
+    if entropy := next((term for term in terms if isinstance(term.loss, EntropyTerm)), None):
         raise Unreadable(entropy.node, "is an entropy, which only a dual has")
     weight, terms, linear = _ridge(terms, linear, w)
     penalty, scale, radius, held = Penalty.RIDGE, weight, 0.0, {}
@@ -72,7 +72,7 @@ def read_primal(read: Terms, objective: Any) -> Side:
     terms, linear = _folded(read, terms, linear)
     # What is still linear in w is one more term, whose multiplier cannot move.
     in_w = tuple(part for part in linear.parts if part.source in (w, scores))
-    terms += [Term(LINEAR, Affine(1, 0.0, in_w), objective)] * bool(in_w)
+    terms += [LossTerm(LINEAR, Affine(1, 0.0, in_w), objective)] * bool(in_w)
     if not any(term.argument.holds(scores) or term.argument.holds(w) for term in terms):
         raise Unreadable(objective, "has no loss that depends on w")
     scalars = [s for s in sources_of([*(term.argument for term in terms), linear]) if s not in (w, scores)]
@@ -85,7 +85,7 @@ def read_primal(read: Terms, objective: Any) -> Side:
                 widest.node, "is no slack of its own row alone, and has too many entries to be free"
             )
 
-    draft = Draft()
+    draft = CompositeDraft()
     for term in terms:
         size = term.argument.size
         first = draft.add(
@@ -104,14 +104,14 @@ def read_primal(read: Terms, objective: Any) -> Side:
     return Side(assembled, cost, read.sense * scale, constant, penalty, places, radius, held)
 
 
-def end_to_end(sources: list[Source]) -> dict[Source, slice]:
+def end_to_end(sources: list[Unknowns]) -> dict[Unknowns, slice]:
     places, start = {}, 0
     for source in sources:
         places[source], start = slice(start, start + source.size), start + source.size
     return places
 
 
-def _varying(terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
+def _varying(terms: list[LossTerm], linear: Affine) -> tuple[list[LossTerm], Affine]:
     """The terms without their entries that are constant, which join `linear`."""
     kept = []
     for term in terms:
@@ -123,7 +123,7 @@ def _varying(terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
         for part in parts:
             moves |= part.factor != 0
         still = term.take(np.flatnonzero(~moves))
-        if isinstance(term.loss, Entropy):
+        if isinstance(term.loss, EntropyTerm):
             raise Unreadable(term.node, "is an entropy of a constant")
         value = float(np.sum(still.loss.value(spread(still.argument.constant, still.argument.size))))
         if not np.isfinite(value):
@@ -133,7 +133,7 @@ def _varying(terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
     return kept, linear
 
 
-def _folded(read: Terms, terms: list[Term], linear: Affine) -> tuple[list[Term], Affine]:
+def _folded(read: Terms, terms: list[LossTerm], linear: Affine) -> tuple[list[LossTerm], Affine]:
     """With what is linear in the scores added to a loss of each row, as in (|s| + s) / 2, the hinge."""
     scores = read.expressions.scores
     for at, term in enumerate(terms if linear.holds(scores) else ()):
@@ -157,7 +157,7 @@ def _folded(read: Terms, terms: list[Term], linear: Affine) -> tuple[list[Term],
         kept = tuple(
             p for p in left.parts if p.source not in noise or abs(left.slopes(p.source)[0]) > noise[p.source]
         )
-        return [*terms[:at], Term(folded, moved, term.node), *terms[at + 1 :]], replace(left, parts=kept)
+        return [*terms[:at], LossTerm(folded, moved, term.node), *terms[at + 1 :]], replace(left, parts=kept)
     return terms, linear
 
 
@@ -166,14 +166,14 @@ def _cancelled(a: Any, b: Any) -> Any:
     return np.where(np.abs(a + b) <= 2 * EPS * np.abs(b), 0.0, a + b)
 
 
-def is_square(term: Term) -> bool:
+def is_square(term: LossTerm) -> bool:
     loss = term.loss
     return isinstance(loss, Quadratic) and bool(
         every((loss.upper == np.inf) & (loss.lower == -np.inf) & (loss.ridge > 0))
     )
 
 
-def _ridge(terms: list[Term], linear: Affine, w: Source | None) -> tuple[float, list[Term], Affine]:
+def _ridge(terms: list[LossTerm], linear: Affine, w: Unknowns | None) -> tuple[float, list[LossTerm], Affine]:
     """The largest multiple of |w|^2 / 2 that the squares of w's entries hold, and what is left."""
     curvature: Any = 0.0
     others = []
@@ -193,5 +193,5 @@ def _ridge(terms: list[Term], linear: Affine, w: Source | None) -> tuple[float, 
     weight = float(np.min(curvature))
     if w is not None and len(more := np.flatnonzero(curvature - weight > 4 * EPS * weight)):
         rest = Quadratic(-np.inf, np.inf, 1 / (curvature[more] - weight))
-        others.append(Term(rest, Affine(len(more), 0.0, (Part(w, 1.0, more),)), w.node))
+        others.append(LossTerm(rest, Affine(len(more), 0.0, (LinearPart(w, 1.0, more),)), w.node))
     return weight, others, linear

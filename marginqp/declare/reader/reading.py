@@ -16,7 +16,7 @@ from marginqp.data.stacked import Stacked
 from marginqp.declare.convexity import text_of
 from marginqp.declare.internals import value_at
 from marginqp.declare.model import Symbols
-from marginqp.declare.reader.affine import Source, Unreadable
+from marginqp.declare.reader.affine import Unknowns, Unreadable
 from marginqp.declare.reader.classes import class_offsets, read_classes
 from marginqp.declare.reader.dual import Owners, read_dual
 from marginqp.declare.reader.intercept import absorbing_direction, intercept_weights
@@ -28,7 +28,7 @@ from marginqp.problem.classes import Rivals
 from marginqp.problem.composite import Composite, Penalty
 from marginqp.problem.losses import Budgeted
 
-Values = dict[Source, Vector]
+Values = dict[Unknowns, Vector]
 
 
 def read(problem: cp.Problem, model: Symbols, declare: Declare) -> "Reading | str":

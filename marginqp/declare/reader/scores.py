@@ -11,7 +11,7 @@ from marginqp.core.arrays import Vector
 from marginqp.data.kinds import Kind
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
-from marginqp.declare.reader.affine import Affine, Source, Unreadable, some, sources_of, spread
+from marginqp.declare.reader.affine import Affine, Unknowns, Unreadable, some, sources_of, spread
 from marginqp.declare.reader.assembly import MOST_SCALARS
 from marginqp.declare.reader.expressions import Expressions
 from marginqp.declare.reader.intercept import intercept_weights
@@ -25,7 +25,7 @@ def primal_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
     """b as weights on `m.b` and on the declaration's own variables. None if there is no classifier."""
     with atoms.CVXPY_LOCK:
         problem = declare(model)
-    sums: dict[Source, Affine] = {}
+    sums: dict[Unknowns, Affine] = {}
     expressions = Expressions(model, sums.__setitem__)
     found: list[Affine] = []
     for addends, shape in affine_sums(problem.objective.expr, problem.constraints):
@@ -75,13 +75,13 @@ def primal_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
     return result if held or not result[0].any() else None
 
 
-def _cancels(b: Source, found: list[Affine], sums: dict[Source, Affine]) -> bool:
+def _cancels(b: Unknowns, found: list[Affine], sums: dict[Unknowns, Affine]) -> bool:
     """Whether a step in b moves each sum by no more than rounding, against a random step in the others."""
     random, sources = np.random.default_rng(0), sources_of([*found, *sums.values()])
     along_b = {source: np.full(source.size, float(source is b)) for source in sources}
     others = {source: random.normal(size=source.size) * (source is not b) for source in sources}
 
-    def moves(step: dict[Source, Vector]) -> list[float]:
+    def moves(step: dict[Unknowns, Vector]) -> list[float]:
         for scalar, affine in sums.items():
             step[scalar] = replace(affine, constant=0.0).value(step)
         return [np.abs(replace(affine, constant=0.0).value(step)).max(initial=0.0) for affine in found]

@@ -8,7 +8,7 @@ import numpy as np
 from marginqp.core.arrays import Index, Vector
 from marginqp.declare.reader.affine import (
     Affine,
-    Source,
+    Unknowns,
     Unreadable,
     every,
     is_array,
@@ -16,12 +16,12 @@ from marginqp.declare.reader.affine import (
     sources_of,
     spread,
 )
-from marginqp.declare.reader.envelope import Term, largest, of_largest
+from marginqp.declare.reader.envelope import LossTerm, largest, of_largest
 from marginqp.declare.reader.terms import Terms
-from marginqp.problem.losses import AT_MOST_ZERO, Power, Quadratic, Smooth
+from marginqp.problem.losses import AT_MOST_ZERO, PositivePower, Quadratic, Smooth
 
 #: (the variable, which entries, their sign, pieces): sign * variable[entries] = max(pieces) at an optimum.
-Recipe = tuple[Source, Index | None, float, list[Affine]]
+Recipe = tuple[Unknowns, Index | None, float, list[Affine]]
 
 
 def eliminate_slacks(terms: Terms) -> list[Recipe]:
@@ -43,7 +43,7 @@ def eliminate_slacks(terms: Terms) -> list[Recipe]:
     return recipes
 
 
-def is_constraint(term: Term) -> bool:
+def is_constraint(term: LossTerm) -> bool:
     loss = term.loss
     return (
         isinstance(loss, Quadratic)
@@ -53,7 +53,7 @@ def is_constraint(term: Term) -> bool:
     )
 
 
-def _definition(terms: Terms, source: Source) -> Affine | None:
+def _definition(terms: Terms, source: Unknowns) -> Affine | None:
     """The value that an equality gives each entry of a variable. That equality is removed."""
     for term in terms.terms:
         if is_constraint(term) and term.loss.lower < 0 and term.argument.size == source.size:
@@ -66,7 +66,7 @@ def _definition(terms: Terms, source: Source) -> Affine | None:
     return None
 
 
-def substitute(terms: Terms, source: Source, value: Affine) -> None:
+def substitute(terms: Terms, source: Unknowns, value: Affine) -> None:
     terms.linear = terms.linear.substituted(source, value)
     terms.terms = [replace(each, argument=each.argument.substituted(source, value)) for each in terms.terms]
     terms.norms = [replace(each, argument=each.argument.substituted(source, value)) for each in terms.norms]
@@ -75,14 +75,14 @@ def substitute(terms: Terms, source: Source, value: Affine) -> None:
         combination.coefficients = combination.coefficients.substituted(source, value)
 
 
-def _minimised(terms: Terms, slack: Source) -> list[Recipe]:
+def _minimised(terms: Terms, slack: Unknowns) -> list[Recipe]:
     """Replace the terms that hold a slack by their least value over it. Nothing changes if it is no slack."""
     own = [term for term in terms.terms if term.argument.holds(slack)]
     if not own or any(norm.argument.holds(slack) for norm in terms.norms):
         return []
     # Where each entry of the slack stands in each term, or -1.
     places = np.full((len(own), slack.size), -1)
-    rest: list[Term] = []
+    rest: list[LossTerm] = []
     for place, term in zip(places, own, strict=True):
         parts, size = term.argument.split(slack)[0], term.argument.size
         if len(parts) > 1 or parts[0].matrix is not None:
@@ -114,7 +114,7 @@ def _minimised(terms: Terms, slack: Source) -> list[Recipe]:
     return recipes
 
 
-def _aligned(term: Term, slack: Source) -> bool:
+def _aligned(term: LossTerm, slack: Unknowns) -> bool:
     return term.argument.size == slack.size and term.argument.split(slack)[0][0].entries is None
 
 
@@ -127,8 +127,8 @@ def _alike(places: Any, prices: Vector) -> list[Index | None]:
 
 
 def _least(
-    rows: list[Term], slack: Source, prices: Vector, classes: bool
-) -> tuple[float, list[Affine], list[tuple[list[Term], Any]]]:
+    rows: list[LossTerm], slack: Unknowns, prices: Vector, classes: bool
+) -> tuple[float, list[Affine], list[tuple[list[LossTerm], Any]]]:
     """For terms whose entry r holds the slack's entry r: its sign, its pieces, and weighted terms."""
     size, node = len(prices), slack.node
     floors: dict[float, list[Affine]] = {1.0: [], -1.0: []}  # sign * slack is at least each of floors[sign]
@@ -160,21 +160,21 @@ def _least(
         pieces = pieces if stopped else [*pieces, Affine(size)]
     if not pieces:
         raise Unreadable(node, "has no least value")
-    found: list[tuple[list[Term], Any]] = []
+    found: list[tuple[list[LossTerm], Any]] = []
     if prices.any():
         found.append((largest(pieces, node, classes), sign * prices))
     for loss, factor in costs:
         found.append((_rising(loss, sign * factor, pieces, node), 1.0))
     for ceiling in ceilings:
-        found.append(([Term(AT_MOST_ZERO, piece.minus(ceiling), node) for piece in pieces], 1.0))
+        found.append(([LossTerm(AT_MOST_ZERO, piece.minus(ceiling), node) for piece in pieces], 1.0))
     return sign, pieces, found
 
 
-def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[Term]:
+def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[LossTerm]:
     """loss(factor * t) at t = max(pieces), which is not negative."""
-    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and every(factor > 0):
+    if isinstance(loss, Smooth) and isinstance(loss.curve, PositivePower) and every(factor > 0):
         return of_largest(loss, [piece.times(factor) for piece in pieces], node)
-    if isinstance(loss, Smooth) and isinstance(loss.curve, Power) and every(factor < 0):
+    if isinstance(loss, Smooth) and isinstance(loss.curve, PositivePower) and every(factor < 0):
         return []
     if not isinstance(loss, Quadratic) or some((loss.lower > 0) | (loss.upper < 0)):
         raise Unreadable(node, "has a cost that is not least at 0")
@@ -184,7 +184,7 @@ def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[Ter
     return of_largest(replace(loss, lower=0.0), pieces, node)
 
 
-def slack_values(recipes: list[Recipe], values: dict[Source, Vector]) -> None:
+def slack_values(recipes: list[Recipe], values: dict[Unknowns, Vector]) -> None:
     """Add the eliminated variables to `values`."""
     for source, entries, sign, pieces in reversed(recipes):
         best = sign * np.max([piece.value(values) for piece in pieces], axis=0)

@@ -20,7 +20,7 @@ from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.affine import (
     Affine,
-    Source,
+    Unknowns,
     Unreadable,
     every,
     is_array,
@@ -28,7 +28,7 @@ from marginqp.declare.reader.affine import (
     sources_of,
     spread,
 )
-from marginqp.declare.reader.envelope import LINEAR, Term, largest, of_largest, weighted
+from marginqp.declare.reader.envelope import LINEAR, LossTerm, largest, of_largest, weighted
 from marginqp.declare.reader.expressions import (
     Expressions,
     arrangement,
@@ -45,7 +45,7 @@ from marginqp.problem.losses import (
     ZERO,
     Exponential,
     Logistic,
-    Power,
+    PositivePower,
     Quadratic,
     Smooth,
     entries_at,
@@ -58,20 +58,20 @@ _REDUCTIONS = {cp.max: (1.0,), cp.min: (-1.0,), cp.norm_inf: (1.0, -1.0)}
 
 
 @dataclass(frozen=True, eq=False)
-class Entropy:
+class EntropyTerm:
     """weight * s log(s): the conjugate of a smooth loss, which only a dual holds."""
 
     weight: Any = 1.0
 
-    def times(self, weight: Any) -> "Entropy":
-        return Entropy(self.weight * weight)
+    def times(self, weight: Any) -> "EntropyTerm":
+        return EntropyTerm(self.weight * weight)
 
-    def take(self, entries: Any) -> "Entropy":
-        return Entropy(entries_at(self.weight, entries))
+    def take(self, entries: Any) -> "EntropyTerm":
+        return EntropyTerm(entries_at(self.weight, entries))
 
 
 @dataclass(frozen=True, eq=False)
-class Norm:
+class NormTerm:
     """weight * |argument| in the objective, or the constraint |argument| <= radius."""
 
     argument: Affine
@@ -88,18 +88,18 @@ class Terms:
         self.problem, self.expressions = problem, Expressions(model, partial(Terms._tie, weakref.proxy(self)))
         self.sense = 1.0 if isinstance(problem.objective, cp.Minimize) else -1.0
         self.classes = model.sample.copies > 1
-        self.terms: list[Term] = []
-        self.norms: list[Norm] = []
+        self.terms: list[LossTerm] = []
+        self.norms: list[NormTerm] = []
         self.linear = Affine(1)
         #: The magnitudes that were added up in the constant of `linear`.
         self.constants = 0.0
         #: Unknowns that are the largest of some pieces at an optimum. Each may hold those after it.
         #: One with several entries equals its one piece.
-        self.defined: list[tuple[Source, list[Affine]]] = []
+        self.defined: list[tuple[Unknowns, list[Affine]]] = []
         #: The scalars that the reading brought in, which are no variables of the user's.
-        self.auxiliary: list[Source] = []
+        self.auxiliary: list[Unknowns] = []
         #: Slacks that equal a CVXPY expression at an optimum.
-        self.epigraphs: list[tuple[Source, Any]] = []
+        self.epigraphs: list[tuple[Unknowns, Any]] = []
         self._add(problem.objective.expr, self.sense)
         curved = [constraint for constraint in problem.constraints if not self._constrain(constraint)]
         for constraint in curved:
@@ -110,11 +110,11 @@ class Terms:
         for source in list(self.expressions.variables.values()):
             self._attributes(source)
 
-    def held(self) -> list[Source]:
+    def held(self) -> list[Unknowns]:
         """The unknowns that some term or norm holds."""
         return sources_of([term.argument for term in self.terms] + [norm.argument for norm in self.norms])
 
-    def include(self, terms: list[Term], weights: Any) -> None:
+    def include(self, terms: list[LossTerm], weights: Any) -> None:
         for term in terms:
             if term.loss is LINEAR:
                 self.linear = self.linear.plus(term.argument.weighted_sum(weights))
@@ -127,15 +127,15 @@ class Terms:
             else:
                 self.terms += weighted(term, weights)
 
-    def _tie(self, scalar: Source, value: Affine) -> None:
+    def _tie(self, scalar: Unknowns, value: Affine) -> None:
         self.auxiliary.append(scalar)
         self.defined.insert(0, (scalar, [value]))
-        self.terms.append(Term(ZERO, value.minus(Affine.of(scalar)), scalar.node))
+        self.terms.append(LossTerm(ZERO, value.minus(Affine.of(scalar)), scalar.node))
 
     def _add(self, node: Any, weights: Any) -> None:
         """Add sum_r weights_r node_r."""
         if node.is_affine():
-            self.include([Term(LINEAR, self.expressions.affine(node), node)], weights)
+            self.include([LossTerm(LINEAR, self.expressions.affine(node), node)], weights)
         elif isinstance(node, atoms.AddExpression | atoms.Promote):
             for arg in node.args:
                 self._add(arg, _gathered(weights, arg, node))
@@ -175,16 +175,16 @@ class Terms:
         elif isinstance(node, atoms.Power) and (p := float(node.p.value)) > 1:
             if node.domain and not arg.is_nonneg():
                 raise Unreadable(node, "is defined only where its argument is not negative")
-            self._even(Smooth(Power(p), p), arg, weights, node)
+            self._even(Smooth(PositivePower(p), p), arg, weights, node)
         elif isinstance(node, cp.logistic | cp.exp):
             loss = Smooth(Logistic() if isinstance(node, cp.logistic) else Exponential())
-            self.include([Term(loss, self._affine(arg, node), node)], weights)
+            self.include([LossTerm(loss, self._affine(arg, node), node)], weights)
         elif isinstance(node, cp.entr | cp.rel_entr | cp.kl_div):
             self._entropy(node, weights)
         elif _is_length(node) and (
             atoms.is_euclidean_norm(node) or _is_only_curve(node, self.problem.objective.expr)
         ):
-            self.norms += [Norm(self._affine(arg, node), node, weights)] if weights else []
+            self.norms += [NormTerm(self._affine(arg, node), node, weights)] if weights else []
         elif isinstance(node, cp.norm1):
             self.include(largest(self._magnitude(arg), node), _scattered(weights, node))
         else:
@@ -203,7 +203,7 @@ class Terms:
         if not isinstance(loss, Quadratic):
             self.include(of_largest(loss, self._magnitude(arg), node), weights)
         elif arg.is_affine():
-            self.include([Term(loss, self.expressions.affine(arg), node)], weights)
+            self.include([LossTerm(loss, self.expressions.affine(arg), node)], weights)
         else:
             self.include(of_largest(replace(loss, lower=0.0), self._magnitude(arg), node), weights)
 
@@ -212,11 +212,11 @@ class Terms:
         x = self.expressions.broadcast(self._affine(node.args[0], node), node.args[0], node.shape)
         if not every(weights) or not all(arg.is_constant() for arg in node.args[1:]):
             raise Unreadable(node, "is no entropy of one multiplier")
-        self.include([Term(Entropy(), x, node)], -weights if isinstance(node, cp.entr) else weights)
+        self.include([LossTerm(EntropyTerm(), x, node)], -weights if isinstance(node, cp.entr) else weights)
         if not isinstance(node, cp.entr):
             c, whole = constant(node.args[1], node.shape), float(isinstance(node, cp.kl_div))
             rest = x.times(-np.log(c) - whole).plus(Affine(x.size, whole * c))
-            self.include([Term(LINEAR, rest, node)], weights)
+            self.include([LossTerm(LINEAR, rest, node)], weights)
 
     def _magnitude(self, arg: Any) -> list[Affine]:
         """The pieces of |arg|. An argument that is not affine has one sign."""
@@ -269,12 +269,12 @@ class Terms:
             if len(layers) > max(_MOST_PIECES, self.expressions.model.sample.copies + 1):
                 raise Unreadable(node, "is the largest of too many pieces")
             return [piece.take(layer) for piece in entries for layer in layers]
-        bound = Source("a maximum", 1, node)
+        bound = Unknowns("a maximum", 1, node)
         self.auxiliary.append(bound)
         self.defined.insert(0, (bound, entries))
         for piece in entries:
             above = self.expressions.broadcast(Affine.of(bound), node, (piece.size,))
-            self.terms.append(Term(AT_MOST_ZERO, piece.minus(above), node))
+            self.terms.append(LossTerm(AT_MOST_ZERO, piece.minus(above), node))
         return [Affine.of(bound)]
 
     def _constrain(self, constraint: Any) -> bool:
@@ -320,9 +320,9 @@ class Terms:
     def _indicator(self, loss: Quadratic, argument: Affine, node: Any) -> None:
         binding = argument.constant > -math.inf  # an infinite bound holds nothing
         if every(binding):
-            self.terms.append(Term(loss, argument, node))
+            self.terms.append(LossTerm(loss, argument, node))
         elif some(binding):
-            self.terms.append(Term(loss, argument.take(np.flatnonzero(binding)), node))
+            self.terms.append(LossTerm(loss, argument.take(np.flatnonzero(binding)), node))
 
     def _ball(self, constraint: Any) -> bool:
         small, large = atoms.sides_of(constraint)  # type: ignore[misc]
@@ -336,7 +336,7 @@ class Terms:
         if not 0 < radius < math.inf:
             raise Unreadable(constraint, "is a ball with no inside")
         radius = math.sqrt(radius) if squared else radius
-        self.norms.append(Norm(self._affine(small.args[0], small), constraint, radius=radius))
+        self.norms.append(NormTerm(self._affine(small.args[0], small), constraint, radius=radius))
         return True
 
     def _epigraph(self, constraint: Any) -> None:
@@ -355,7 +355,7 @@ class Terms:
         self._add(small, prices)
         self.epigraphs.append((slack, small))
 
-    def _attributes(self, source: Source) -> None:
+    def _attributes(self, source: Unknowns) -> None:
         variable = source.node
         given = atoms.attributes_of(variable)
         if given - {"nonneg", "pos", "nonpos", "neg", "bounds"}:

@@ -50,7 +50,7 @@ def _sums_in(node: Any, sides: tuple[Any, ...] | None = None) -> list[Sum]:
     return [*(each for arg in inner for each in _sums_in(arg)), (own, node.shape)]
 
 
-class _Run:
+class _Evaluation:
     """The declaration on one X. A vector that an equality defines, as in f == X @ w, stands for its value."""
 
     def __init__(self, declare: Declare, like: Symbols, X: Matrix) -> None:
@@ -114,7 +114,7 @@ def _shares(declare: Declare, model: Symbols) -> list[Vector] | None:
     sizes = np.where((sizes := column_sizes(X)) > 0, sizes, 1.0)
     step = sizes * (np.arange(len(sizes)) < (len(sizes) if is_dense(X) else SPARSE_COLUMNS))
     try:
-        run, moved, doubled = (_Run(declare, model, each) for each in (X, shifted(X, -step), 2 * X))
+        run, moved, doubled = (_Evaluation(declare, model, each) for each in (X, shifted(X, -step), 2 * X))
         # How much of a score each entry holds, by two different w.
         rates = [(moved.in_w(seed, sizes) - run.in_w(seed, sizes)) / (step @ run.w) for seed in (0, 1)]
         plain, twice = run.in_w(0, sizes), doubled.in_w(0, sizes)

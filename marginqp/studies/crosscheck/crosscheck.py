@@ -59,7 +59,7 @@ def crosscheck(
     ]
     tasks = [problem.on(data) for problem in problems]
     kinds = kinds_of(tasks)
-    grid = _Grid(request, rationed=backends is None)
+    grid = _Solves(request, rationed=backends is None)
     if backends is None:
         grid.confirm(tasks, kinds, *chosen)
     else:
@@ -67,7 +67,7 @@ def crosscheck(
 
     def solve_again(formulation: Any, like: Cell) -> Cell:
         backend = next(backend for backend in chosen if like.backend.split(" (")[0] == backend.name)
-        return _Grid(request, rationed=backends is None).solve(formulation.on(data), backend, like.backend)
+        return _Solves(request, rationed=backends is None).solve(formulation.on(data), backend, like.backend)
 
     return CrossCheck(problems, grid.cells, list(identities(problems, kinds, grid.cells, tol, solve_again)))
 
@@ -79,7 +79,7 @@ def _listed(values: Any, what: str) -> list[Any]:
     return values
 
 
-class _Grid:
+class _Solves:
     def __init__(self, request: Request, rationed: bool) -> None:
         self.request, self.rationed = request, rationed
         self.cells: list[Cell] = []

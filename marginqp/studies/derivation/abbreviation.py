@@ -9,7 +9,7 @@ from marginqp.studies.derivation.algebra import ROWS, Expr, X
 from marginqp.studies.derivation.arrangement import Chain
 from marginqp.studies.derivation.lagrange import Duality
 from marginqp.studies.derivation.notation import TEXT
-from marginqp.studies.derivation.page import Block, Line, Sentence, Step, Terms, say
+from marginqp.studies.derivation.page import Block, Line, OrderedSum, Sentence, Step, say
 from marginqp.studies.derivation.statement import Namer, is_vector
 
 #: Characters of plain text. The Gram form holds the weights twice, and must fit on a line.
@@ -45,8 +45,8 @@ def abbreviated(steps: list[Step], duality: Duality) -> list[Step]:
             return replace(given, parts=tuple(map(shorter, given.parts)))
         return [replace(line, formula=formula(line.formula)) for line in given]
 
-    def formula(given: Terms | Chain) -> Terms | Chain:
-        if isinstance(given, Terms):
+    def formula(given: OrderedSum | Chain) -> OrderedSum | Chain:
+        if isinstance(given, OrderedSum):
             return replace(given, terms=[shorter(term) for term in given.terms])
         return Chain(tuple(map(shorter, given.items)))
 
@@ -54,7 +54,7 @@ def abbreviated(steps: list[Step], duality: Duality) -> list[Step]:
     if (first := next((k for k, step in enumerate(changed) if step != steps[2 + k]), None)) is None:
         return steps
     terms = sorted(Add.make_args(weights), key=lambda term: len(TEXT.of(term)))
-    formula_of_letter = Chain((letter, "=", weights)) if many else Terms(terms)
+    formula_of_letter = Chain((letter, "=", weights)) if many else OrderedSum(terms)
     definition: list[Block] = [
         say("Here" if many else "Here {} stands for", letter),
         [Line(None, formula_of_letter)],

@@ -17,7 +17,7 @@ class Score(sympy.Function):
     """Score(w.x_i, b) is their sum, kept in one piece."""
 
 
-class Kernel(sympy.Function):
+class KernelValue(sympy.Function):
     """Kernel(x_i, x)"""
 
 
@@ -135,7 +135,7 @@ def fraction(term: Expr) -> tuple[list[Expr], list[Expr], list[Expr]]:
         return not f.is_number, f.is_Add, bool(al.axes(f)), f == Y, sympy.default_sort_key(f)
 
     def place(f: Expr) -> Any:
-        last = al.is_point(f) or isinstance(f, Kernel)
+        last = al.is_point(f) or isinstance(f, KernelValue)
         return last, not isinstance(f, Name), f.is_Add, sympy.default_sort_key(f)
 
     rest.sort(key=place)

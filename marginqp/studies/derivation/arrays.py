@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import dense
 from marginqp.studies.derivation import algebra as al
-from marginqp.studies.derivation.algebra import COLUMNS, OTHERS, ROWS, Name, Source
+from marginqp.studies.derivation.algebra import COLUMNS, OTHERS, ROWS, ArrayOrigin, Name
 from marginqp.studies.derivation.traced import Tape, Traced
 from marginqp.studies.derivation.values import placed
 
@@ -21,7 +21,7 @@ MODEL_CODE |= {al.SIZES[ROWS]: "m.n", al.SIZES[COLUMNS]: "m.d", al.SIZES[al.CLAS
 MODEL_CODE |= {al.LABEL: "m.y", al.NUMBER: "np.arange(m.k)", al.OWN: "m.indicator"}
 
 
-class Shape(NamedTuple):
+class ArrayShape(NamedTuple):
     """What each dimension of an array runs over, and whether test values for it may be negative."""
 
     layout: str = ROWS
@@ -37,7 +37,7 @@ class Shape(NamedTuple):
 
 
 #: By key. Side data that is not listed is one number for each row, and None marks what is not numbers.
-SideShapes = Mapping[str, Shape | None]
+SideShapes = Mapping[str, ArrayShape | None]
 
 
 class DrawnSideData(dict[str, Any]):
@@ -46,14 +46,14 @@ class DrawnSideData(dict[str, Any]):
     def __init__(self, shapes: SideShapes, random: np.random.Generator, sizes: Mapping[str, int]) -> None:
         self.shapes, self.random, self.sizes = shapes, random, sizes
 
-    def shape(self, key: str) -> Shape:
-        return self.shapes.get(key) or Shape()
+    def shape(self, key: str) -> ArrayShape:
+        return self.shapes.get(key) or ArrayShape()
 
     def __missing__(self, key: str) -> Any:
         return self.setdefault(key, self.shape(key).drawn(self.random, self.sizes))
 
 
-class Arrays:
+class ArraySymbols:
     """Gives each further array of one run its symbol. As `m.extra`, it gives the side data."""
 
     def __init__(
@@ -61,9 +61,9 @@ class Arrays:
     ) -> None:
         self.tape, self.numbers, self.side = tape, values, side
         self.taken = {*taken, *_RESERVED.split(), *["c", "k"] * (al.CLASS in tape.sizes)}
-        self.symbols: dict[Source, Name] = {}
+        self.symbols: dict[ArrayOrigin, Name] = {}
 
-    def traced(self, value: Any, name: str, role: str, source: Source) -> Traced:
+    def traced(self, value: Any, name: str, role: str, source: ArrayOrigin) -> Traced:
         if source not in self.symbols:
             usable = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
             name = name if usable else "z"
@@ -76,7 +76,7 @@ class Arrays:
     def __getitem__(self, key: str) -> Traced:
         if key in self.side.shapes and self.side.shapes[key] is None:
             self.tape.refusals.append(f"m.extra[{key!r}] is not a vector or a matrix of numbers")
-        source = Source(f"m.extra[{key!r}].astype(float)", self.side.shape(key).layout, key=key)
+        source = ArrayOrigin(f"m.extra[{key!r}].astype(float)", self.side.shape(key).layout, key=key)
         return self.traced(self.side[key], str(key), "side data", source)
 
     def _surveyed(self, *args: Any) -> Any:
@@ -95,7 +95,7 @@ class Arrays:
         elif given.value.shape != tuple(self.tape.sizes[axis] for axis in twin.source.layout):
             self.tape.refusals.append(f"it takes only some rows of {twin} as further points")
         else:
-            source = Source(twin.source.code, twin.source.layout, inputs=(twin,))
+            source = ArrayOrigin(twin.source.code, twin.source.layout, inputs=(twin,))
             return self.traced(features, twin.name.lower(), "points", source)
         return features
 
@@ -122,7 +122,7 @@ class Arrays:
             keys = [""] * len(args) + [f"{key}=" for key in options]
             code = f"{name}({', '.join(key + str(each) for key, each in zip(keys, codes, strict=True))})"
             inputs = tuple(arg.twin if isinstance(arg, Traced) else arg for arg in given)
-            source = Source(code, layout, function=function, inputs=inputs, keywords=tuple(options))
+            source = ArrayOrigin(code, layout, function=function, inputs=inputs, keywords=tuple(options))
             return self.traced(dense(value), name[0].upper(), "computed", source)
 
         return call

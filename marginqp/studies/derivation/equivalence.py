@@ -24,7 +24,7 @@ _MOST_MIRRORED = 3
 
 
 @dataclass(frozen=True)
-class _Dual:
+class _DualSide:
     """A declared dual, or the dual of a declared primal, whose w is then a function of sum alpha y x."""
 
     statement: Statement
@@ -39,7 +39,7 @@ class _Dual:
     unsigned: tuple[Name, ...] = ()
 
     @classmethod
-    def of(cls, found: Trace) -> "_Dual":
+    def of(cls, found: Trace) -> "_DualSide":
         if found.statement.is_dual:
             return cls(completed(Simplifier(with_entropies(found.statement)).run()), True, S.One, True)
         duality = dualized(found)
@@ -52,12 +52,12 @@ class _Dual:
             unit = al.ratio(part_with(pulls[b], lambda monomial: monomial in al.split(scores)), scores)
         return cls(completed(duality.dual), False, unit, not duality.assumed, duality.formulas["row weights"])
 
-    def merged(self) -> "_Dual":
+    def merged(self) -> "_DualSide":
         """With one multiplier of either sign for each pair that enters by its difference."""
         statement, made = merged(self.statement, self.weights)
         return replace(self, statement=statement, unsigned=tuple(made) if self.declared else ())
 
-    def mirrored(self) -> Iterator["_Dual"]:
+    def mirrored(self) -> Iterator["_DualSide"]:
         """With each choice of sign for the multipliers whose sign does not decide that of w."""
         statement = self.statement
         free = [
@@ -71,7 +71,7 @@ class _Dual:
             for chosen in itertools.combinations(free, count):
                 yield replace(self, statement=completed(statement.changed({u: -u for u in chosen})))
 
-    def spellings(self, other: "_Dual") -> Iterator[Statement]:
+    def spellings(self, other: "_DualSide") -> Iterator[Statement]:
         """A declared dual may scale its multipliers, or put the labels in them."""
         yield self.statement
         if self.declared and len(own := self.statement.combined_variables) == 1:
@@ -110,7 +110,7 @@ def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
     if right.kind == Kind.MULTICLASS:
         return classes.compared(right, given, primals)
     try:
-        one, other = _Dual.of(right), _Dual.of(given)
+        one, other = _DualSide.of(right), _DualSide.of(given)
     except Underivable:
         return False, differences(*primals) if primals else []
     agree = _agree(one, other) or _agree_as_primals(one, other, given)
@@ -157,15 +157,15 @@ def _same_axes(one: Trace, other: Trace) -> bool:
     return all(first[axis] == second[axis] for axis in first.keys() & second.keys())
 
 
-def _agree(one: _Dual, other: _Dual) -> bool:
+def _agree(one: _DualSide, other: _DualSide) -> bool:
     return any(same(one.statement, spelling) for spelling in other.spellings(one))
 
 
-def _agree_as_primals(one: _Dual, other: _Dual, given: Trace) -> bool:
+def _agree_as_primals(one: _DualSide, other: _DualSide, given: Trace) -> bool:
     """The dual of a dual's primal is the same problem, in the form that we would have given it."""
     with suppress(Underivable):
         if other.declared and len(other.statement.variables) != len(one.statement.variables):
             primal = dualized(given)
-            again = _Dual.of(replace(given, statement=primal.dual))
+            again = _DualSide.of(replace(given, statement=primal.dual))
             return again.certain and not primal.assumed and same(one.statement, again.statement)
     return False

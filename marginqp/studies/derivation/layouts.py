@@ -12,7 +12,7 @@ from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Family
 from marginqp.studies.derivation.algebra import CLASS, COLUMNS, OTHERS, ROWS, Underivable
-from marginqp.studies.derivation.arrays import Shape, SideShapes
+from marginqp.studies.derivation.arrays import ArrayShape, SideShapes
 from marginqp.studies.derivation.traced import BY_CLASSES
 from marginqp.studies.derivation.tracing import Open, is_array, runs
 
@@ -50,10 +50,10 @@ def laid_out(
         opens = {
             name: s.laid_out("".join(itertools.islice(axes, len(s.shape)))) for name, s in arrays.items()
         }
-        side: dict[str, Shape | None] = dict.fromkeys(extra)
+        side: dict[str, ArrayShape | None] = dict.fromkeys(extra)
         for key, array in numeric.items():
             layout = ROWS + "".join(itertools.islice(axes, array.ndim - 1))
-            side[key] = Shape(layout, bool(array.min() < 0), array.ndim == 1 and array.dtype.kind != "f")
+            side[key] = ArrayShape(layout, bool(array.min() < 0), array.ndim == 1 and array.dtype.kind != "f")
         layouts = [s.symbol.layout for s in opens.values()] + [s.layout for s in side.values() if s]
         if any(len(set(layout)) < len(layout) and layout != BY_CLASSES for layout in layouts):
             continue

@@ -12,7 +12,7 @@ from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, Y
 from marginqp.studies.derivation.arrangement import (
     POINT,
     Chain,
-    Kernel,
+    KernelValue,
     Score,
     arranged,
     fraction,
@@ -157,7 +157,7 @@ class Text:
             return self._over_classes(e, *place)
         if isinstance(e, Score):
             return f"{self._sum(e.args[0], *place)} + {self._sum(e.args[1], *place)}"
-        if isinstance(e, Kernel):
+        if isinstance(e, KernelValue):
             return self._inner(self.name("x", row), "x")
         if isinstance(e, al.RowSum):
             index = {"i": "k", "k": "l"}.get(row, "l") if busy else row

@@ -28,7 +28,7 @@ def say(words: str, *parts: Any) -> Sentence:
 
 
 @dataclass(frozen=True)
-class Terms:
+class OrderedSum:
     """A sum that is written in this order, after `lead`."""
 
     terms: Sequence[Expr]
@@ -40,7 +40,7 @@ class Line:
     """A line of a display: words on the left, mathematics, and a remark on the right."""
 
     label: Sentence | None
-    formula: Terms | Chain
+    formula: OrderedSum | Chain
     remark: Sentence | None = None
     #: Whether to say that it holds in every row, where it runs over them.
     every_row: bool = True
@@ -80,7 +80,7 @@ class Writer:
     def sentence(self, sentence: Sentence | None) -> str:
         return "" if sentence is None else sentence.words.format(*map(self.inline, sentence.parts))
 
-    def pieces(self, formula: Terms | Chain) -> list[str]:
+    def pieces(self, formula: OrderedSum | Chain) -> list[str]:
         """The lines of a formula."""
         if isinstance(formula, Chain):
             return [self.notation.of(formula)]

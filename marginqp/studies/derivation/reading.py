@@ -40,7 +40,7 @@ _ENTRYWISE: dict[Any, Any] = {
 _DEFAULT_NAMES = {ROWS: "xi eta zeta", COLUMNS: "u v", "": "t rho r"} | dict.fromkeys(al.OTHERS, "v beta")
 
 
-class Reader:
+class StatementReader:
     def __init__(self, problem: cp.Problem, model: Symbols, tape: Tape, parameters: Iterable[str]) -> None:
         self.problem, self.model, self.tape = problem, model, tape
         #: The numbers that have no twin, each with the expression that holds it.

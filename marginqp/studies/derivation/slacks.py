@@ -16,7 +16,7 @@ _ARGUMENTS = {ROWS: "z e", COLUMNS: "v z", "": "z r"} | dict.fromkeys(al.OTHERS,
 
 def with_slacks(statement: Statement, namer: Namer, signs: Signs) -> Statement:
     """The same problem. What is not linear in it is a square, a norm or a curve of one variable."""
-    return _Slacks(plainer_constraints(with_entropies(statement)), namer, signs).result
+    return _SlackForm(plainer_constraints(with_entropies(statement)), namer, signs).result
 
 
 def with_entropies(statement: Statement) -> Statement:
@@ -32,7 +32,7 @@ def with_entropies(statement: Statement) -> Statement:
     return replace(statement, objective=al.rebuilt(statement.objective, {found[0]: both, found[1]: 0}))
 
 
-class _Slacks:
+class _SlackForm:
     def __init__(self, statement: Statement, namer: Namer, signs: Signs) -> None:
         self.namer, self.signs = namer, signs
         self.order, self.constraints = list(statement.order), list[Constraint]()

@@ -14,14 +14,14 @@ from sympy import S
 from marginqp.declare.model import Symbols
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS
-from marginqp.studies.derivation.arrays import Arrays
-from marginqp.studies.derivation.traced import CLASS_IDENTITY, Count, Tape, Traced
+from marginqp.studies.derivation.arrays import ArraySymbols
+from marginqp.studies.derivation.traced import CLASS_IDENTITY, Tape, Traced, TracedCount
 
 
 class TracedModel:
     """The model, with each of its arrays and sizes traced."""
 
-    def __init__(self, model: Symbols, tape: Tape, arrays: Arrays) -> None:
+    def __init__(self, model: Symbols, tape: Tape, arrays: ArraySymbols) -> None:
         self._model, self._tape, self.extra = model, tape, arrays
 
     def scores_at(self, points: Any) -> cp.Expression:
@@ -70,7 +70,7 @@ class TracedModel:
         return value
 
 
-def on_traced_classes(declare: Callable[..., Any], tape: Tape, arrays: Arrays) -> Callable[..., Any]:
+def on_traced_classes(declare: Callable[..., Any], tape: Tape, arrays: ArraySymbols) -> Callable[..., Any]:
     """The declaration for many classes, as one that traces the model that it is given."""
 
     @functools.wraps(declare)
@@ -84,7 +84,7 @@ def on_traced_classes(declare: Callable[..., Any], tape: Tape, arrays: Arrays) -
 
 
 def _filled(size: Any, value: Any) -> Any:
-    if not isinstance(size, Count) or size.twin not in al.SIZES.values():
+    if not isinstance(size, TracedCount) or size.twin not in al.SIZES.values():
         return np.full(size, value)
     return size.tape.traced(np.ones(size.value), S.One) * value
 
@@ -128,7 +128,7 @@ def _with_plain_shape(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _stand_in(item: Any, many: bool) -> Any:
     if item is math or item is np or (many and item is cp):
-        return _Module(item, many)
+        return _TracedModule(item, many)
     if many and any(item is function for function in (cp.Variable, cp.reshape, np.ones, np.zeros)):
         return _with_plain_shape(_stand_in(item, False))
     if not any(item is function for function in _STAND_INS):
@@ -141,7 +141,7 @@ def _stand_in(item: Any, many: bool) -> Any:
     return call
 
 
-class _Module:
+class _TracedModule:
     def __init__(self, module: ModuleType, many: bool) -> None:
         self._module, self._many = module, many
 
@@ -149,7 +149,7 @@ class _Module:
         return _stand_in(getattr(self._module, name), self._many)
 
 
-def with_stand_ins(function: Callable[..., Any], arrays: Arrays) -> Any:
+def with_stand_ins(function: Callable[..., Any], arrays: ArraySymbols) -> Any:
     """A copy whose globals hold the stand-ins. No module is changed, so other threads see nothing."""
     many = al.CLASS in arrays.tape.sizes
     scope = {name: _stand_in(item, many) for name, item in {"len": len, **function.__globals__}.items()}

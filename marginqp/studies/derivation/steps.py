@@ -12,7 +12,7 @@ from marginqp.studies.derivation.algebra import ROWS, Expr, Name, X, Y
 from marginqp.studies.derivation.arrangement import (
     POINT,
     Chain,
-    Kernel,
+    KernelValue,
     Score,
     arranged,
     chain,
@@ -23,7 +23,7 @@ from marginqp.studies.derivation.arrangement import (
 )
 from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import Duality, Stationarity
-from marginqp.studies.derivation.page import Block, Line, Step, Terms, say
+from marginqp.studies.derivation.page import Block, Line, OrderedSum, Step, say
 from marginqp.studies.derivation.simplify import with_domains
 from marginqp.studies.derivation.statement import Constraint, Statement, domains
 from marginqp.studies.derivation.tracing import Open, Trace
@@ -61,7 +61,7 @@ def _spoken(names: list[Name]) -> list[tuple[Name]]:
 
 def problem(statement: Statement) -> list[Line]:
     verb = "minimise" if statement.sense > 0 else "maximise"
-    lines = [Line(say(verb), Terms(_terms(statement.objective, statement.b)))]
+    lines = [Line(say(verb), OrderedSum(_terms(statement.objective, statement.b)))]
     for place, formula in enumerate(chains(statement.constraints, statement.b)):
         lines.append(Line(None if place else say("subject to"), formula))
     return lines
@@ -153,7 +153,7 @@ def _lagrangian(duality: Duality) -> Iterator[Block]:
         if primal.sense > 0
         else "To maximise is to minimise the negative, whose Lagrangian is"
     )
-    yield [Line(None, Terms(terms, "L ="))]
+    yield [Line(None, OrderedSum(terms, "L ="))]
 
 
 def _conditions(step: Stationarity) -> list[Chain]:
@@ -328,10 +328,10 @@ def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
         weights, rest = al.combination_in(formula)
         if rest == 0:
             scale = Mul(*(f for f in Mul.make_args(weights) if not al.axes(f)))
-            score = scale * al.RowSum(Mul(weights / scale, Kernel(X, POINT)))
+            score = scale * al.RowSum(Mul(weights / scale, KernelValue(X, POINT)))
     yield say(_DECISIONS.get(found.kind, "A point {} gets the sign of"), POINT)
     lead = "f_c(x) =" if found.kind == Kind.MULTICLASS else "f(x) ="
-    yield [Line(None, Terms([score, *(_terms(offset, None) if offset != 0 else [])], lead))]
+    yield [Line(None, OrderedSum([score, *(_terms(offset, None) if offset != 0 else [])], lead))]
 
 
 def _w(duality: Duality, w: Name) -> Expr | None:

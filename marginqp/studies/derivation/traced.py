@@ -96,7 +96,7 @@ class Tape:
         # Two formulas with one value at random data are one formula, unless a function is hidden in them.
         if known != twin and any(name.role == "computed" for e in (known, twin) for name in al.arrays_in(e)):
             self.refusals.append(f"on test data {twin} cannot be told from {known}")
-        kind = Traced if np.ndim(value) else Count if np.asarray(value).dtype.kind == "i" else Number
+        kind = Traced if np.ndim(value) else TracedCount if np.asarray(value).dtype.kind == "i" else Number
         return kind(self, value, twin)
 
     def twin_of(self, value: Any) -> Expr | None:
@@ -294,13 +294,13 @@ class Number(Traced):
     pass
 
 
-class Count(Number):
+class TracedCount(Number):
     def __index__(self) -> int:
         return int(plain(self))
 
 
 numbers.Real.register(Number)
-numbers.Integral.register(Count)
+numbers.Integral.register(TracedCount)
 
 
 def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
@@ -354,7 +354,7 @@ def rows_at_labels(matrix: Expr) -> Expr | None:
         return al.OWN
     if not (isinstance(matrix, Name) and matrix.layout == BY_CLASSES):
         return None
-    source = al.Source(f"np.asarray({matrix.name})[m.y]", ROWS + al.CLASS, inputs=(matrix,))
+    source = al.ArrayOrigin(f"np.asarray({matrix.name})[m.y]", ROWS + al.CLASS, inputs=(matrix,))
     return Name(matrix.name, "by label", al.TABLE, source=source)
 
 

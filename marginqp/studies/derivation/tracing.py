@@ -25,10 +25,19 @@ from marginqp.declare.model import Symbols
 from marginqp.declare.parameters import Range
 from marginqp.results.prediction import Rule
 from marginqp.studies.derivation import algebra as al
-from marginqp.studies.derivation.algebra import CLASS, COLUMNS, OTHERS, ROWS, Expr, Name, Source, Underivable
-from marginqp.studies.derivation.arrays import Arrays, DrawnSideData, Shape, SideShapes
+from marginqp.studies.derivation.algebra import (
+    CLASS,
+    COLUMNS,
+    OTHERS,
+    ROWS,
+    ArrayOrigin,
+    Expr,
+    Name,
+    Underivable,
+)
+from marginqp.studies.derivation.arrays import ArrayShape, ArraySymbols, DrawnSideData, SideShapes
 from marginqp.studies.derivation.classes.reading import ClassReader, class_values, parameter_values
-from marginqp.studies.derivation.reading import Reader
+from marginqp.studies.derivation.reading import StatementReader
 from marginqp.studies.derivation.stand_ins import TracedModel, on_traced_classes, with_stand_ins
 from marginqp.studies.derivation.statement import Statement
 from marginqp.studies.derivation.traced import Tape
@@ -81,7 +90,7 @@ class Open:
         """The array, with its dimensions on these axes."""
         name, facts = self.symbol.name, {"positive": True} if self.symbol.is_positive else {}
         code = {ROWS: f"m.per_row({name})", CLASS: f"np.asarray({name})"}.get(layout[0], str(name))
-        source = Source(code, layout)
+        source = ArrayOrigin(code, layout)
         return replace(self, symbol=Name(name, "parameter", "".join(sorted(layout)), (), source, **facts))
 
     @property
@@ -96,7 +105,7 @@ class Open:
         if len(self.shape) == 1:
             return random.uniform(0.5, 1.5, sizes[self.symbol.over])
         if self.shape:
-            return Shape(self.symbol.layout, self.signed).drawn(random, sizes)
+            return ArrayShape(self.symbol.layout, self.signed).drawn(random, sizes)
         low, high = map(float, self.symbol.ends[:2])
         return self.near - min(self.near - low, high - self.near, abs(self.near) or 1) * random.uniform(
             0.1, 0.3
@@ -197,10 +206,10 @@ def _trial(
     data = data.standardized(Scaling.of(np.random.default_rng(d).normal(size=(n, d)), data.weights))
     numbers = {name: s.drawn(random, sizes) if isinstance(s, Open) else s for name, s in settings.items()}
     extra, sample = DrawnSideData(side, random, sizes), Sample.of(data, Linear(), intercept)
-    return _Trial(Stacked(sample) if CLASS in sizes else sample, family.name, extra), extra, numbers
+    return _DrawingModel(Stacked(sample) if CLASS in sizes else sample, family.name, extra), extra, numbers
 
 
-class _Trial(Symbols):
+class _DrawingModel(Symbols):
     """A model whose side data is drawn as it is asked for."""
 
     def __init__(self, sample: Sample, name: str, extra: DrawnSideData) -> None:
@@ -208,7 +217,7 @@ class _Trial(Symbols):
         self.extra = extra
 
     def of_rows(self) -> Symbols:
-        return _Trial(self.sample.base, self.name, self.extra)  # type: ignore[arg-type]
+        return _DrawingModel(self.sample.base, self.name, self.extra)  # type: ignore[arg-type]
 
 
 def runs(family: Family, settings: Mapping[str, Any], intercept: bool, side: SideShapes) -> bool:
@@ -226,7 +235,7 @@ def runs(family: Family, settings: Mapping[str, Any], intercept: bool, side: Sid
 
 def _run(
     family: Family, settings: Mapping[str, Any], intercept: bool, side: SideShapes, run: tuple[int, ...]
-) -> tuple[Trace, Reader]:
+) -> tuple[Trace, StatementReader]:
     plain_model, extra, numbers = _trial(family, settings, intercept, side, run)
     model = Symbols(plain_model.sample, family.name)
     rows, many = model.sample.base, family.kind == Kind.MULTICLASS
@@ -239,7 +248,7 @@ def _run(
             parameters[name] = tape.traced(numbers[name], setting.symbol)
             values |= parameter_values(setting.symbol, numbers[name], rows.data)
             tape.guessed |= {setting.symbol} if setting.guessed else set()
-    arrays = Arrays(tape, values, extra, [*settings, *family.declare.__code__.co_names])
+    arrays = ArraySymbols(tape, values, extra, [*settings, *family.declare.__code__.co_names])
     declare = with_stand_ins(family.declare, arrays)
     given: Any = model if many else TracedModel(model, tape, arrays)
     declare = on_traced_classes(declare, tape, arrays) if many else declare
@@ -263,7 +272,7 @@ def _run(
     if tape.refusals:
         raise Underivable(tape.refusals[0])
     taken = [*settings, *(name.name for name in arrays.symbols.values())]
-    reading = ClassReader if many else Reader
+    reading = ClassReader if many else StatementReader
     reader = reading(problem, model, tape, taken)
     statement = reader.statement()
     if reading(plain_problem, plain_model, tape, taken).statement() != statement:

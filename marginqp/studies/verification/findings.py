@@ -8,19 +8,19 @@ from typing import Any
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.studies.verification.counterexample import Counterexample, as_code
-from marginqp.studies.verification.trial import Verdict
+from marginqp.studies.verification.trial import Agreement
 
 _NAMED = 6
 
 
 @dataclass(frozen=True)
-class Trial:
+class TriedInstance:
     """One instance at one setting of the parameters."""
 
     kind: str
     parameters: Mapping[str, Any]
     data: Dataset
-    verdict: Verdict
+    verdict: Agreement
 
     def __repr__(self) -> str:
         given = {k: v for k, v in self.parameters.items() if v is not None and not getattr(v, "ndim", 0)}
@@ -53,7 +53,7 @@ class Verification(Tabular):
     """
 
     names: tuple[str, str]
-    trials: Sequence[Trial]
+    trials: Sequence[TriedInstance]
     counterexample: Counterexample | None
     never_binding: list[str]
     proved: bool
@@ -70,41 +70,41 @@ class Verification(Tabular):
         """The values of each parameter on the instances that were solved."""
         values: dict[str, dict[str, Any]] = {}
         for trial in self.trials:
-            for name, value in trial.parameters.items() if trial.verdict != Verdict.REFUSED else ():
+            for name, value in trial.parameters.items() if trial.verdict != Agreement.REFUSED else ():
                 values.setdefault(name, {})[repr(value)] = value
         return {name: list(each.values()) for name, each in values.items()}
 
     @property
-    def zero_w(self) -> list[Trial]:
+    def zero_w(self) -> list[TriedInstance]:
         """The instances whose optimum has w = 0, where nearly any two models agree."""
-        return self._with(Verdict.ZERO_W)
+        return self._with(Agreement.ZERO_W)
 
     @property
-    def unsettled(self) -> list[Trial]:
+    def unsettled(self) -> list[TriedInstance]:
         """The instances that could not be solved accurately. They are no evidence either way."""
-        return self._with(Verdict.UNSETTLED, Verdict.SUSPECT)
+        return self._with(Agreement.UNSETTLED, Agreement.SUSPECT)
 
     @property
     def passed(self) -> bool:
         """No difference, certified or not; some optima that agree; most instances settled."""
         return self.counterexample is None and self.same_classifier is not False and not self._shortfall()
 
-    def _with(self, *verdicts: Verdict) -> list[Trial]:
+    def _with(self, *verdicts: Agreement) -> list[TriedInstance]:
         return [trial for trial in self.trials if trial.verdict in verdicts]
 
     def _shortfall(self) -> str:
-        if suspects := self._with(Verdict.SUSPECT):
+        if suspects := self._with(Agreement.SUSPECT):
             return f"the solver's optima differ on {suspects[0]}, but cannot be certified. Try milder values"
         if self.cut_short:
             return "the time ran out before every setting was tried on each kind of data. Allow more time"
-        solved = [trial for trial in self.trials if trial.verdict != Verdict.REFUSED]
+        solved = [trial for trial in self.trials if trial.verdict != Agreement.REFUSED]
         if solved and 2 * len(self.unsettled) >= len(solved):
             share = f"{len(self.unsettled)} of {len(solved)}"
             return f"{share} instances were not solved accurately. Try milder values"
-        settled = {id(trial.parameters) for trial in solved if trial.verdict != Verdict.UNSETTLED}
+        settled = {id(trial.parameters) for trial in solved if trial.verdict != Agreement.UNSETTLED}
         if blind := [trial for trial in solved if id(trial.parameters) not in settled]:
             return f"no instance was solved accurately at the setting of {blind[0]}. Try milder values"
-        compared = self._with(Verdict.AGREE, Verdict.ZERO_W, Verdict.RELATED)
+        compared = self._with(Agreement.AGREE, Agreement.ZERO_W, Agreement.RELATED)
         return "" if compared else "no instance had an optimum to compare"
 
     def summary(self) -> str:
@@ -120,17 +120,17 @@ class Verification(Tabular):
             return f"Not the same classifier: in symbols, {self.differences[0]}."
         if shortfall := self._shortfall():
             return f"Inconclusive: {shortfall}."
-        count = len(self.trials) - len(self._with(Verdict.REFUSED))
+        count = len(self.trials) - len(self._with(Agreement.REFUSED))
         if self.relation is not None:
             return f"Passed: the same classifier on {count} instances, with related objectives: {related}."
-        if not (agreed := len(self._with(Verdict.AGREE))):
+        if not (agreed := len(self._with(Agreement.AGREE))):
             return "Passed, but the pass is empty: w = 0 wherever there was an optimum. Try other parameters."
         passed = f"Passed: no difference on {count} instances, {agreed} of them with w not 0."
         return passed + " Only the optima were compared, and no classifier." * (self.same_classifier is None)
 
     def tables(self) -> list[Table]:
         counts = Counter((trial.kind, trial.verdict) for trial in self.trials)
-        shown = [verdict for verdict in Verdict if verdict == Verdict.AGREE or self._with(verdict)]
+        shown = [verdict for verdict in Agreement if verdict == Agreement.AGREE or self._with(verdict)]
         kinds = dict.fromkeys(trial.kind for trial in self.trials)
         rows = [(kind, *(counts[kind, verdict] for verdict in shown)) for kind in kinds]
         tried = [f"{name} = {', '.join(map(_shown, values))}" for name, values in self.tried.items()]
@@ -140,7 +140,7 @@ class Verification(Tabular):
         for title, trials in (
             ("w = 0 on", empty),
             ("No evidence either way from", self.unsettled),
-            ("A declaration refused the values that were guessed on", self._with(Verdict.REFUSED)),
+            ("A declaration refused the values that were guessed on", self._with(Agreement.REFUSED)),
         ):
             names = list(dict.fromkeys(map(repr, trials)))
             more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""

@@ -23,7 +23,7 @@ _MOST_CHOSEN = 27
 
 
 @dataclass(frozen=True)
-class Grid:
+class ParameterGrid:
     """The values to try. Two names in `ties` are one parameter: the key takes the values of the other."""
 
     given: Mapping[str, list[Any]]
@@ -53,7 +53,9 @@ class _Parameter:
     numeric: bool
 
 
-def grid_of(a: Any, b: Any, grid: Mapping[str, Any], rows: Collection[int], widths: Collection[int]) -> Grid:
+def grid_of(
+    a: Any, b: Any, grid: Mapping[str, Any], rows: Collection[int], widths: Collection[int]
+) -> ParameterGrid:
     """The user's values, and three for each numeric parameter that they leave out.
 
     `rows` and `widths` are the sizes of the user's data, by which a vector is told from a list of values.
@@ -66,7 +68,7 @@ def grid_of(a: Any, b: Any, grid: Mapping[str, Any], rows: Collection[int], widt
         given[name] = _listed(name, values, [side[name] for side in sides if name in side], rows, widths)
     bound = [side for side in (a, b) if isinstance(side, Formulation)]
     if len(bound) == 2:
-        return Grid(given, {}, {}, {})
+        return ParameterGrid(given, {}, {}, {})
     if bound:  # the other one follows it
         fixed = {**bound[0].parameters, "kernel": bound[0].kernel, "intercept": bound[0].intercept}
         given = {name: [value] for name, value in fixed.items() if value is not None} | given
@@ -81,7 +83,7 @@ def grid_of(a: Any, b: Any, grid: Mapping[str, Any], rows: Collection[int], widt
             chosen[name] = values
             if twins or not any(holder.allowed for holder in holders):
                 guesses[name] = [v for v in values[1:] if all(v != holder.default for holder in holders)]
-    return Grid(given, chosen, ties, guesses)
+    return ParameterGrid(given, chosen, ties, guesses)
 
 
 def _is_number(value: Any) -> bool:

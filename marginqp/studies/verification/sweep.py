@@ -15,12 +15,12 @@ from marginqp.data.sample import Sample
 from marginqp.studies.answers import declares_dual
 from marginqp.studies.verification.classifiers import Contrast, Likeness
 from marginqp.studies.verification.counterexample import Counterexample, of_classifiers, of_optima
-from marginqp.studies.verification.findings import Trial
-from marginqp.studies.verification.grid import Grid
+from marginqp.studies.verification.findings import TriedInstance
+from marginqp.studies.verification.grid import ParameterGrid
 from marginqp.studies.verification.instances import WEIGHTED, Maker
 from marginqp.studies.verification.relation import Relation, candidates, in_words
 from marginqp.studies.verification.shrinking import Freedom
-from marginqp.studies.verification.trial import Optimum, Pair, Verdict, unweighted
+from marginqp.studies.verification.trial import Agreement, Optimum, Pair, unweighted
 
 
 class Instance(NamedTuple):
@@ -61,9 +61,9 @@ class _Seen(NamedTuple):
 class Sweep:
     """What the instances have shown so far."""
 
-    grid: Grid
+    grid: ParameterGrid
     freedom: Freedom
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[TriedInstance] = field(default_factory=list)
     counterexample: Counterexample | None = None
     differences: list[str] = field(default_factory=list)
     #: The second optimum as a formula in the first, v, where the classifiers agree and the optima do not.
@@ -117,22 +117,22 @@ class Sweep:
         except InputError:
             if not self.grid.is_guess(pair.setting):
                 raise
-            self.trials.append(Trial(kind, pair.setting, data, Verdict.REFUSED))
+            self.trials.append(TriedInstance(kind, pair.setting, data, Agreement.REFUSED))
             return
         contrast = pair.contrast(data)
         self._seen.append(_Seen(pair, data, optima, contrast))
         alike = contrast.likeness in (Likeness.SAME, Likeness.SCALED, Likeness.NONE)
         if alike and pair.objective is None and pair.apart(*optima):
-            verdict = Verdict.RELATED  # unless no one rule fits them all, which is known only at the end
+            verdict = Agreement.RELATED  # unless no one rule fits them all, which is known only at the end
         else:
             verdict = pair.verdict(data, *optima)
-        if verdict == Verdict.DIFFER:
+        if verdict == Agreement.DIFFER:
             self.counterexample = of_optima(pair, data, self.freedom)
             self.differences += [contrast.sentence()] if contrast.likeness == Likeness.NEGATED else []
         elif contrast.differs:
-            verdict = Verdict.DIFFER
+            verdict = Agreement.DIFFER
             self._refute(self._seen[-1])
-        self.trials.append(Trial(kind, pair.setting, data, verdict))
+        self.trials.append(TriedInstance(kind, pair.setting, data, verdict))
         for formulation, optimum in zip((pair.a, pair.b), optima, strict=True):
             for constraint, binding in optimum.binding.items():
                 name = f"{formulation.name}: {constraint}"
@@ -148,7 +148,7 @@ class Sweep:
         if not self._seen or self._seen[0].pair.objective is not None:
             return
         pair, data = self._seen[0][:2]
-        rules = self._rules() if any(trial.verdict == Verdict.RELATED for trial in self.trials) else []
+        rules = self._rules() if any(trial.verdict == Agreement.RELATED for trial in self.trials) else []
         if rules:
             self.relation = in_words([(pair.setting, rule) for pair, rule in rules])
         # A primal may be in any units, but a dual must have its primal's optimum, up to its sign.
@@ -186,10 +186,10 @@ class Sweep:
         """Optima that differ for no good reason go to the certificates, as any other difference does."""
         optima = {(id(seen.pair.setting), seen.data): seen for seen in self._seen}
         for k, trial in enumerate(self.trials):
-            if trial.verdict == Verdict.RELATED:
+            if trial.verdict == Agreement.RELATED:
                 seen = optima[id(trial.parameters), trial.data]
                 self.trials[k] = replace(trial, verdict=seen.pair.verdict(seen.data, *seen.optima))
-                if self.trials[k].verdict == Verdict.DIFFER:
+                if self.trials[k].verdict == Agreement.DIFFER:
                     self.counterexample = of_optima(seen.pair, seen.data, self.freedom)
                     return
         self.relation = None

@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.backends.base import Request
-from marginqp.backends.declared import Declared
+from marginqp.backends.declared import DeclaredProblem
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.settings import SETTINGS
 from marginqp.core.arrays import Vector
@@ -41,7 +41,7 @@ _LEAST_SECONDS = 1.0
 _WITNESSES = ("clarabel", "scs")
 
 
-class Verdict(StrEnum):
+class Agreement(StrEnum):
     AGREE = "agree"
     RELATED = "same classifier"
     ZERO_W = "agree at w = 0"
@@ -127,19 +127,19 @@ class Pair:
                 return True
         return False
 
-    def verdict(self, data: Dataset, first: Optimum, second: Optimum) -> Verdict:
+    def verdict(self, data: Dataset, first: Optimum, second: Optimum) -> Agreement:
         """What a glance shows. A difference, or an inaccurate solve, goes to the certificates."""
         if self.apart(first, second) or not (first.known and second.known):
             plain = self.apart(first, second, PLAINLY)
             first, second = self.certified(data)
             if self.apart(first, second):
-                return Verdict.DIFFER
+                return Agreement.DIFFER
             if not (first.known and second.known):
-                return Verdict.SUSPECT if plain else Verdict.UNSETTLED
+                return Agreement.SUSPECT if plain else Agreement.UNSETTLED
         if first.status != cp.OPTIMAL or second.status != cp.OPTIMAL:
-            return Verdict.NO_OPTIMUM
+            return Agreement.NO_OPTIMUM
         w = first.w if first.w is not None else second.w
-        return Verdict.ZERO_W if w is not None and np.abs(w).max() < 1e-5 else Verdict.AGREE
+        return Agreement.ZERO_W if w is not None and np.abs(w).max() < 1e-5 else Agreement.AGREE
 
 
 def unweighted(data: Dataset) -> Dataset:
@@ -162,7 +162,7 @@ def _as_written(formulation: Formulation, data: Dataset) -> Task:
 
 def _glance(formulation: Formulation, data: Dataset, deadline: float) -> Optimum:
     with blamed_on(formulation.family.declare, f"{formulation}, on {data.n} x {data.d} data,"):
-        declared = Declared.plain(_as_written(formulation, data))
+        declared = DeclaredProblem.plain(_as_written(formulation, data))
     problem, model = declared.problem, declared.model
     options = dict.fromkeys(SETTINGS["clarabel"].tolerances, 1e-10)
     options["time_limit"] = max(deadline - time.perf_counter(), _LEAST_SECONDS)

@@ -15,7 +15,7 @@ from marginqp.declare.parameters import Range
 from marginqp.studies.derivation.differences import W_NEGATED
 from marginqp.studies.verification import symbolic
 from marginqp.studies.verification.findings import Verification
-from marginqp.studies.verification.grid import Grid, at, grid_of, parameter_names
+from marginqp.studies.verification.grid import ParameterGrid, at, grid_of, parameter_names
 from marginqp.studies.verification.instances import WEIGHTED, makers, plain
 from marginqp.studies.verification.shrinking import Freedom
 from marginqp.studies.verification.sweep import Sweep, instances_of
@@ -154,7 +154,7 @@ def _check(
         Range(0, math.inf, "(]").check("time_limit", time_limit)
 
 
-def _pairs(a: Any, b: Any, grid: Grid, objective: Any, deadline: float) -> Iterator[Pair]:
+def _pairs(a: Any, b: Any, grid: ParameterGrid, objective: Any, deadline: float) -> Iterator[Pair]:
     for setting in grid.settings():
         try:
             yield Pair(at(a, setting), at(b, setting), setting, objective, deadline)

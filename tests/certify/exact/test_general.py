@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 from fractions import Fraction
-from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -15,10 +14,11 @@ import marginqp as mq
 from marginqp import formulations as catalogue
 from marginqp.certify.exact import checker
 from marginqp.formulations import hulls, l1, nu_svm, nu_svm_dual, pinball
-from tests.cases import case_data
 from tests.certify.exact.programs import outside_value, random_problem, unsolved
+from tests.support import STORED
+from tests.support.cases import case_data
 
-STORED = Path(__file__).parents[2] / "stored" / "proof-v2.json"
+VERSION_2 = STORED / "proof-v2.json"
 TEXTBOOK = case_data("textbook")
 Y = np.resize([-1, 1], 16)
 CLOUD = mq.Dataset(
@@ -243,9 +243,9 @@ def test_what_is_no_qp_is_refused(constraint, why):
 
 def test_the_stored_proof_holds_alone(tmp_path):
     (tmp_path / "data.csv").write_text("0.1,2.5,1\n1.5,3,1\n2,2.2,1\n0.5,0.5,-1\n2.5,1/3,-1\n1.2,1.1,-1\n")
-    command = [sys.executable, "-E", "-S", checker.__file__, STORED, tmp_path / "data.csv"]
+    command = [sys.executable, "-E", "-S", checker.__file__, VERSION_2, tmp_path / "data.csv"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "on decimals" in done.stdout
     X = [[0.1, 2.5], [1.5, 3], [2, 2.2], [0.5, 0.5], [2.5, Fraction(1, 3)], [1.2, 1.1]]
     data = mq.Dataset(X, [1, 1, 1, -1, -1, -1])
-    assert mq.recheck(STORED, data) and not mq.recheck(STORED, mq.Dataset(data.X, data.y))
+    assert mq.recheck(VERSION_2, data) and not mq.recheck(VERSION_2, mq.Dataset(data.X, data.y))

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,10 +16,11 @@ import marginqp as mq
 from marginqp.certify.exact import checker, spaces
 from marginqp.certify.exact.arithmetic import as_integers, fraction, rational, root_bounds
 from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, robust, soft_margin
-from tests.cases import CASES, case_data, case_formulations, data_file
 from tests.certify.exact.programs import unsolved
+from tests.support import STORED
+from tests.support.cases import CASES, case_data, case_formulations, data_file
 
-STORED = Path(__file__).parents[2] / "fixtures" / "proof_v1.json"
+VERSION_1 = STORED / "proof-v1.json"
 TEXTBOOK = "3,4,1\n2,2,1\n4,4,1\n1,4,1\n2,1,-1\n4,3,-1\n4,1,-1\n"
 XOR = mq.Dataset([[1, 1], [-1, -1], [1, -1], [-1, 1]], [1, 1, -1, -1])
 
@@ -325,12 +325,12 @@ def test_an_enclosure_cannot_pass_as_exact():
     "damage", [{"alpha": {"99": "1"}}, {"b": "1e999999999"}, {"b": "1/0"}, {"w": 3}, {"b": 1}]
 )
 def test_a_damaged_proof_is_rejected(damage):
-    assert not mq.recheck(json.loads(STORED.read_text()) | damage, case_data("textbook")).passed
+    assert not mq.recheck(json.loads(VERSION_1.read_text()) | damage, case_data("textbook")).passed
 
 
 def test_the_stored_proof_opens_and_a_later_version_is_refused():
-    assert mq.recheck(STORED, case_data("textbook")).passed
-    later = json.loads(STORED.read_text()) | {"version": 3}
+    assert mq.recheck(VERSION_1, case_data("textbook")).passed
+    later = json.loads(VERSION_1.read_text()) | {"version": 3}
     with pytest.raises(mq.InputError, match="Upgrade"):
         mq.recheck(later, case_data("textbook"))
 
@@ -348,7 +348,7 @@ def test_the_checker_runs_alone(tmp_path):
     def run(text, *more):
         (tmp_path / "data").write_text(text)
         # Without site-packages, and from its own folder, where no module may shadow the standard library.
-        command = [sys.executable, "-E", "-S", checker.__file__, STORED, tmp_path / "data", *more]
+        command = [sys.executable, "-E", "-S", checker.__file__, VERSION_1, tmp_path / "data", *more]
         done = subprocess.run(command, capture_output=True, text=True)
         return done.returncode, done.stdout + done.stderr
 

@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 
-from tests.classes.spellings import many, minimise
+from tests.support.class_spellings import many, minimise
 
 COSTS = [[0, 1, 2], [3, 0, 1], [0.5, 2, 0]]
 

@@ -10,9 +10,9 @@ import marginqp as mq
 from marginqp.cli import main
 from marginqp.formulations import crammer_singer, crammer_singer_dual, weston_watkins, weston_watkins_dual
 from marginqp.studies.verification.symbolic import compare
-from tests.classes import spellings
-from tests.classes.spellings import many, minimise
 from tests.studies.derivation import classes
+from tests.support import class_spellings as spellings
+from tests.support.class_spellings import many, minimise
 
 _RANDOM = np.random.default_rng(5)
 _Y = np.arange(17) % 3

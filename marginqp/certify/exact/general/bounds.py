@@ -7,7 +7,7 @@ from typing import Any
 from flint import arb, fmpq
 
 from marginqp.certify.exact.arithmetic import BITS, ONE, ZERO, Rational, end_of, precision
-from marginqp.certify.exact.general.problem import OnData, Point, Term, combined
+from marginqp.certify.exact.general.problem import ExactPoint, OnData, RationalTerm, combined
 from marginqp.certify.exact.objective import Bound
 
 #: exp of more than this is not worth writing out as a fraction.
@@ -19,9 +19,9 @@ class Evidence:
     """Any of a dual and a primal point, and of rays along which either improves without end."""
 
     multipliers: list[Rational] | None = None
-    point: Point | None = None
+    point: ExactPoint | None = None
     dual_ray: list[Rational] | None = None
-    primal_ray: Point | None = None
+    primal_ray: ExactPoint | None = None
     note: str = ""
 
 
@@ -43,7 +43,7 @@ def bounds(problem: OnData, evidence: Evidence) -> tuple[Bound, Bound]:
     return lower, upper
 
 
-def loss(term: Term, s: Rational) -> Bound:
+def loss(term: RationalTerm, s: Rational) -> Bound:
     """Of a term with no curve."""
     a = term.clipped(s / term.ridge) if term.ridge else term.upper if s > 0 else term.lower if s < 0 else ZERO
     return math.inf if a is None else a * (s - term.ridge * a / 2)
@@ -70,7 +70,7 @@ def _conjugate(name: str, a: Rational) -> Any:
     return _curve(f"power {p / (p - 1)}", a)
 
 
-def primal_value(problem: OnData, point: Point) -> Bound:
+def primal_value(problem: OnData, point: ExactPoint) -> Bound:
     program, space = problem.program, problem.space
     total = space.squared_norm(point.w) / 2 if program.penalised else ZERO
     total += sum(price * value for price, value in zip(program.cost, point.theta, strict=True))
@@ -115,7 +115,7 @@ def _is_dual_ray(problem: OnData, ray: list[Rational]) -> bool:
     return not moves and sum(a * term.level for a, term in pairs) > 0
 
 
-def _is_primal_ray(problem: OnData, ray: Point) -> bool:
+def _is_primal_ray(problem: OnData, ray: ExactPoint) -> bool:
     program = problem.program
     if problem.space.squared_norm(ray.w) and (program.penalised or problem.space.error):
         return False
@@ -129,7 +129,7 @@ def _is_primal_ray(problem: OnData, ray: Point) -> bool:
     return bool(slope < 0)
 
 
-def box(term: Term) -> tuple[Rational | None, Rational | None]:
+def box(term: RationalTerm) -> tuple[Rational | None, Rational | None]:
     """The range of the loss's slope."""
     return (
         (ZERO, term.weight if term.curve == "logistic" else None) if term.curve else (term.lower, term.upper)

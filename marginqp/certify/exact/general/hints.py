@@ -10,7 +10,7 @@ from flint import fmpq
 
 from marginqp.certify.exact.arithmetic import Sparse
 from marginqp.certify.exact.general.bounds import box
-from marginqp.certify.exact.general.problem import Program
+from marginqp.certify.exact.general.problem import RationalProgram
 from marginqp.core.arrays import Vector
 from marginqp.data.stacked import as_written
 from marginqp.declare.internals import CVXPY_LOCK, Compiled
@@ -37,7 +37,7 @@ def _matrix(vectors: list[Sparse], width: int) -> Any:
 class Floats:
     """A program, rounded."""
 
-    def __init__(self, program: Program, solution: Solution) -> None:
+    def __init__(self, program: RationalProgram, solution: Solution) -> None:
         self.program, self.solution, self.sample = program, solution, as_written(solution.sample)
         terms, sample = program.terms, self.sample
         self.A, self.E = (

@@ -11,7 +11,7 @@ from typing import Any
 from flint import fmpq_mat, nmod_mat
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse
-from marginqp.certify.exact.general.problem import OnData, Term, combined, dot
+from marginqp.certify.exact.general.problem import OnData, RationalTerm, combined, dot
 from marginqp.certify.exact.pivoting import PRIME, GaveUpError, UnboundedError, require_small
 from marginqp.core.progress import report
 
@@ -46,7 +46,7 @@ class Pivoting:
     def __init__(
         self,
         problem: OnData,
-        terms: list[Term],
+        terms: list[RationalTerm],
         cost: list[Rational],
         start: list[Rational],
         time_limit: float,
@@ -57,7 +57,7 @@ class Pivoting:
         if len(cost) > _MOST_SCALARS:
             raise GaveUpError(f"there are {len(cost):,} free scalars, and the limit is {_MOST_SCALARS:,}")
         # Terms that are 0 everywhere complete a basis where the others do not span theta.
-        self.terms = terms + [Term(ZERO, {}, {}, {j: ONE}, ZERO, ZERO) for j in self.scalars]
+        self.terms = terms + [RationalTerm(ZERO, {}, {}, {j: ONE}, ZERO, ZERO) for j in self.scalars]
         self.a = start + [ZERO] * len(cost)
         self.basis: list[int] = []
         #: The last multipliers that met the equalities, or None.
@@ -72,8 +72,8 @@ class Pivoting:
         held = ((-a, term.scalars) for a, term in zip(self.a, self.terms, strict=True))
         if lacking := combined([(1, dict(enumerate(self.cost))), *held]):
             terms, self.basis = self.terms, []
-            self.terms = [Term(ZERO, {}, {}, term.scalars, term.lower, term.upper) for term in terms]
-            self.terms.append(Term(-ONE, {}, {}, lacking, ZERO, ONE))
+            self.terms = [RationalTerm(ZERO, {}, {}, term.scalars, term.lower, term.upper) for term in terms]
+            self.terms.append(RationalTerm(-ONE, {}, {}, lacking, ZERO, ONE))
             self.a.append(ONE)
             self._span_scalars(order)
             theta = self._descend(until_zero=len(terms))

@@ -23,7 +23,7 @@ from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
 
 
-class Term(NamedTuple):
+class RationalTerm(NamedTuple):
     """The largest a s - ridge a^2 / 2 over lower <= a <= upper (None is no bound), or weight * curve(s)."""
 
     level: Rational
@@ -50,10 +50,10 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class RationalProgram:
     """Rows are counted among those of positive weight."""
 
-    terms: list[Term]
+    terms: list[RationalTerm]
     cost: list[Rational]
     penalised: bool
     kernel: ExactKernel
@@ -92,7 +92,7 @@ class Program:
         return f"{'|w|^2/2 and ' * self.penalised}{size}{self.objective}, kernel {self.kernel}"
 
 
-class Point(NamedTuple):
+class ExactPoint(NamedTuple):
     """w is a direction of the space."""
 
     w: Scaled
@@ -123,7 +123,7 @@ def stacked_rows(data: Dataset) -> Index:
 class OnData:
     """A program with the data's inner products."""
 
-    def __init__(self, program: Program, data: Dataset, numbers: Numbers) -> None:
+    def __init__(self, program: RationalProgram, data: Dataset, numbers: Numbers) -> None:
         self.program, self.data, self.numbers = program, data, numbers
         #: Row numbers of the input. With many classes, row i stands for class c as the number c n + i.
         self.rows, self.copies, rows = stacked_rows(data), copies_of(data), np.flatnonzero(data.weights)
@@ -132,14 +132,14 @@ class OnData:
         if self.copies > 1:
             self.space = stacked_space(self.space, self.copies, data.d)
 
-    def direction(self, pairs: Iterable[tuple[Rational, Term]]) -> Scaled:
+    def direction(self, pairs: Iterable[tuple[Rational, RationalTerm]]) -> Scaled:
         """sum_k a_k v_k"""
         pairs = list(pairs)
         w = self.space.direction(Scaled.of(combined((a, term.rows) for a, term in pairs)))
         extra = combined((a, term.features) for a, term in pairs)
         return Scaled.of(combined([(1, w.rationals()), (1, extra)])) if extra else w
 
-    def products(self, w: Scaled, terms: Iterable[Term]) -> list[Rational]:
+    def products(self, w: Scaled, terms: Iterable[RationalTerm]) -> list[Rational]:
         """v_k.w for each term, to within the space's error."""
         scores, factor, _ = self.space.scores(w)
         return [
@@ -148,6 +148,6 @@ class OnData:
             for term in terms
         ]
 
-    def shortfalls(self, point: Point, terms: list[Term]) -> list[Rational]:
+    def shortfalls(self, point: ExactPoint, terms: list[RationalTerm]) -> list[Rational]:
         pairs = zip(terms, self.products(point.w, terms), strict=True)
         return [term.level - product - dot(term.scalars, point.theta) for term, product in pairs]

@@ -11,7 +11,7 @@ import numpy as np
 from marginqp.certify.exact import document
 from marginqp.certify.exact.arithmetic import ZERO, Sparse, as_text, fraction, rational
 from marginqp.certify.exact.general.bounds import Evidence, bounds
-from marginqp.certify.exact.general.problem import OnData, Point, combined, dot
+from marginqp.certify.exact.general.problem import ExactPoint, OnData, combined, dot
 from marginqp.certify.exact.objective import Bound
 from marginqp.certify.exact.proof import Proof
 
@@ -69,7 +69,7 @@ class GeneralProof(Proof):
         low, high = max(falls), min(rises)
         self._reach, theta = ((low - high) / 2, (high - low) / 2), list(point.theta)
         theta[j] += (low + high) / 2 / unit
-        return replace(evidence, point=Point(point.w, theta))
+        return replace(evidence, point=ExactPoint(point.w, theta))
 
     @cached_property
     def shortfalls(self) -> list[Any]:

@@ -9,7 +9,7 @@ from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Spars
 from marginqp.certify.exact.general.bounds import Evidence, bounds, box
 from marginqp.certify.exact.general.hints import Floats, Hint, slope_and_curvature
 from marginqp.certify.exact.general.pivoting import InfeasibleError, Pivoting
-from marginqp.certify.exact.general.problem import OnData, Point, Term, combined
+from marginqp.certify.exact.general.problem import ExactPoint, OnData, RationalTerm, combined
 from marginqp.certify.exact.pivoting import GaveUpError, UnboundedError
 from marginqp.results.solution import Solution
 
@@ -33,11 +33,11 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
     )
     terms, cost, columns = _pivoted(problem, hint)
 
-    def point(a: list[Rational], theta: list[Rational]) -> Point:
+    def point(a: list[Rational], theta: list[Rational]) -> ExactPoint:
         if program.penalised:
-            return Point(problem.direction(zip(a, terms, strict=True)), theta)
+            return ExactPoint(problem.direction(zip(a, terms, strict=True)), theta)
         count = len(program.cost)
-        return Point(Scaled.of(dict(zip(columns, theta[count:], strict=True))), theta[:count])
+        return ExactPoint(Scaled.of(dict(zip(columns, theta[count:], strict=True))), theta[:count])
 
     given = Evidence(point=hint and _given_point(problem, hint))
     pivoting = None
@@ -74,7 +74,7 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
     return found if program.rational else _better(problem, found, given)
 
 
-def _cone(term: Term, end: Rational | None) -> Rational | None:
+def _cone(term: RationalTerm, end: Rational | None) -> Rational | None:
     return None if end is None and not term.ridge else ZERO
 
 
@@ -96,9 +96,9 @@ def _better(problem: OnData, found: Evidence, given: Evidence) -> Evidence:
     )
 
 
-def _given_point(problem: OnData, hint: Hint) -> Point:
+def _given_point(problem: OnData, hint: Hint) -> ExactPoint:
     w = {j: rational(hint.w[j]) for j in np.flatnonzero(hint.w).tolist()}
-    return Point(Scaled.of(w), list(map(rational, hint.theta)))
+    return ExactPoint(Scaled.of(w), list(map(rational, hint.theta)))
 
 
 def _start(floats: Floats, hint: Hint | None) -> tuple[list[Rational], list[int]]:
@@ -126,7 +126,7 @@ def _start(floats: Floats, hint: Hint | None) -> tuple[list[Rational], list[int]
     return start, np.argsort(np.where(bound, pressure, -room), kind="stable").tolist()
 
 
-def _pivoted(problem: OnData, hint: Hint | None) -> tuple[list[Term], list[Rational], list[int]]:
+def _pivoted(problem: OnData, hint: Hint | None) -> tuple[list[RationalTerm], list[Rational], list[int]]:
     """The QP that the pivots solve, and the entries of w that have become scalars of it."""
     program, space = problem.program, problem.space
     shortfalls = np.zeros(len(program.terms)) if hint is None else hint.shortfalls
@@ -158,15 +158,15 @@ def _pivoted(problem: OnData, hint: Hint | None) -> tuple[list[Term], list[Ratio
     return flat, program.cost + [ZERO] * len(columns), columns
 
 
-def _quadratic(term: Term, s: float) -> Term:
+def _quadratic(term: RationalTerm, s: float) -> RationalTerm:
     """A curve's second-order model at s. One Newton step gives points that are exactly feasible."""
     slope, curvature = slope_and_curvature(term.curve, s)
     ridge = 1 / rational(np.float32(min(max(curvature * float(term.weight), 1e-30), 1e30)))
     level = term.level + rational(slope * float(term.weight * ridge) - s)
-    return Term(level, term.rows, term.features, term.scalars, *box(term), ridge)
+    return RationalTerm(level, term.rows, term.features, term.scalars, *box(term), ridge)
 
 
-def _tightened(term: Term) -> Term:
+def _tightened(term: RationalTerm) -> RationalTerm:
     if term.ridge or not term.rows or (term.lower is None) == (term.upper is None):
         return term
     return term._replace(level=term.level + (_CUSHION if term.upper is None else -_CUSHION))

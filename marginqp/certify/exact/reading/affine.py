@@ -30,7 +30,7 @@ def totals(places: Index, values: Exact, size: int) -> Exact:
     return result
 
 
-class Affine(NamedTuple):
+class RationalAffine(NamedTuple):
     """constant + M z, with M as triplets. Entries are in Fortran order."""
 
     constant: Exact
@@ -39,15 +39,15 @@ class Affine(NamedTuple):
     values: Exact
 
     @classmethod
-    def fixed(cls, constant: Exact) -> "Affine":
+    def fixed(cls, constant: Exact) -> "RationalAffine":
         return cls(constant, np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), filled(0))
 
     @classmethod
-    def unknowns(cls, columns: Index) -> "Affine":
+    def unknowns(cls, columns: Index) -> "RationalAffine":
         return cls(filled(len(columns)), np.arange(len(columns)), columns, filled(len(columns), 1))
 
     @classmethod
-    def stacked(cls, parts: Sequence["Affine"]) -> "Affine":
+    def stacked(cls, parts: Sequence["RationalAffine"]) -> "RationalAffine":
         starts = np.cumsum([0, *(part.size for part in parts)])
         moved = [part._replace(rows=part.rows + start) for part, start in zip(parts, starts, strict=False)]
         return cls(*map(np.concatenate, zip(cls.fixed(filled(0)), *moved, strict=True)))
@@ -56,41 +56,43 @@ class Affine(NamedTuple):
     def size(self) -> int:
         return len(self.constant)
 
-    def plus(self, other: "Affine") -> "Affine":
+    def plus(self, other: "RationalAffine") -> "RationalAffine":
         triplets = map(np.concatenate, zip(self[1:], other[1:], strict=True))
-        return Affine(self.constant + other.constant, *triplets)
+        return RationalAffine(self.constant + other.constant, *triplets)
 
-    def minus(self, other: "Affine") -> "Affine":
+    def minus(self, other: "RationalAffine") -> "RationalAffine":
         return self.plus(other.negated())
 
-    def negated(self) -> "Affine":
+    def negated(self) -> "RationalAffine":
         return self._replace(constant=-self.constant, values=-self.values)
 
-    def times(self, factors: Exact) -> "Affine":
+    def times(self, factors: Exact) -> "RationalAffine":
         """Entry by entry."""
         constant = self.constant * factors if self.constant.any() else self.constant
         return self._replace(constant=constant, values=self.values * factors[self.rows])
 
-    def take(self, entries: Index) -> "Affine":
+    def take(self, entries: Index) -> "RationalAffine":
         order = np.argsort(self.rows, kind="stable")
         counts = np.bincount(self.rows, minlength=self.size)
         lengths = counts[entries]
         rows = np.repeat(np.arange(len(entries)), lengths)
         offsets = (np.cumsum(counts) - counts)[entries] - (np.cumsum(lengths) - lengths)
         chosen = order[np.arange(len(rows)) + offsets[rows]]
-        return Affine(self.constant[entries], rows, self.columns[chosen], self.values[chosen])
+        return RationalAffine(self.constant[entries], rows, self.columns[chosen], self.values[chosen])
 
-    def only(self, kept: Any) -> "Affine":
+    def only(self, kept: Any) -> "RationalAffine":
         """With some of the triplets."""
-        return Affine(self.constant, self.rows[kept], self.columns[kept], self.values[kept])
+        return RationalAffine(self.constant, self.rows[kept], self.columns[kept], self.values[kept])
 
-    def summed(self, places: Index, size: int) -> "Affine":
+    def summed(self, places: Index, size: int) -> "RationalAffine":
         """Entry r is added into entry places[r] of the result."""
-        return Affine(totals(places, self.constant, size), places[self.rows], self.columns, self.values)
+        return RationalAffine(
+            totals(places, self.constant, size), places[self.rows], self.columns, self.values
+        )
 
-    def compact(self) -> "Affine":
+    def compact(self) -> "RationalAffine":
         """With one triplet for each coefficient that is not 0, in the order of the rows."""
         width = int(self.columns.max(initial=0)) + 1
         keys, places = np.unique(self.rows * width + self.columns, return_inverse=True)
         values = totals(places, self.values, len(keys))
-        return Affine(self.constant, keys // width, keys % width, values).only(values.astype(bool))
+        return RationalAffine(self.constant, keys // width, keys % width, values).only(values.astype(bool))

@@ -10,13 +10,13 @@ import scipy.sparse as sp
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Sparse, rational
 from marginqp.certify.exact.decimals import Numbers, all_typed, checked_choice, given_numbers, given_weights
-from marginqp.certify.exact.general.problem import Program, Term
+from marginqp.certify.exact.general.problem import RationalProgram, RationalTerm
 from marginqp.certify.exact.objective import Objective
-from marginqp.certify.exact.problem import Statement
+from marginqp.certify.exact.problem import TextbookProblem
 from marginqp.certify.exact.reading import reduction, tracing
-from marginqp.certify.exact.reading.affine import Affine, filled, quotient
-from marginqp.certify.exact.reading.form import ENTROPY, Form, NotCoveredError
-from marginqp.certify.exact.reading.terms import Reader
+from marginqp.certify.exact.reading.affine import RationalAffine, filled, quotient
+from marginqp.certify.exact.reading.form import ENTROPY, NotCoveredError, RationalForm
+from marginqp.certify.exact.reading.terms import RationalReader
 from marginqp.certify.exact.spaces import ExactKernel
 from marginqp.core.arrays import entries
 from marginqp.core.errors import InputError
@@ -28,16 +28,16 @@ from marginqp.results.solution import Solution
 
 
 @dataclass(frozen=True)
-class Declared:
-    """`problem` is a `Statement` where it has the textbook's shape, whatever it was called."""
+class ExactReading:
+    """`problem` is a `TextbookProblem` where it has the textbook's shape, whatever it was called."""
 
-    problem: Statement | Program
+    problem: TextbookProblem | RationalProgram
     numbers: Numbers
     #: What a reader must know about constants that could not be followed exactly.
     caveat: str
 
 
-def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove") -> Declared:
+def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove") -> ExactReading:
     if not isinstance(solution, Solution) or solution.formulation is None:
         raise InputError(f"{refusal} a {type(solution).__name__}. Give the result of mq.solve.")
     checked_choice(decimal)
@@ -50,11 +50,11 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
     composite = solution.composite if solution.form else formulation.on(solution.data).composite
     given = [*given_numbers(solution.data, sample.kernel), *map(_floats_in, formulation.parameters.values())]
     given += [solution.data.y, *map(_floats_in, solution.data.extra.values())]
-    trace = tracing.Trace(Numbers(all(map(all_typed, given)) if decimal is None else bool(decimal)))
+    trace = tracing.ExactTrace(Numbers(all(map(all_typed, given)) if decimal is None else bool(decimal)))
     problem, model, traced = tracing.run(formulation, sample, trace)
     try:
         with CVXPY_LOCK:
-            reader = Reader(
+            reader = RationalReader(
                 problem, model, trace, composite is not None and composite.penalty != Penalty.RIDGE
             )
         if decimal is None and trace.numbers.decimal and trace.unfollowed:
@@ -69,7 +69,7 @@ def read(solution: Solution, decimal: bool | None, refusal: str = "Cannot prove"
     if trace.unfollowed or not traced:
         example = f", such as {trace.unfollowed!r}," if trace.unfollowed else ""
         caveat = f"Constants that could not be traced{example} are taken as CVXPY got them."
-    return Declared(found, trace.numbers, caveat)
+    return ExactReading(found, trace.numbers, caveat)
 
 
 def _floats_in(parameter: Any) -> Any:
@@ -80,7 +80,9 @@ def _floats_in(parameter: Any) -> Any:
     return np.array([value for value in listed if isinstance(value, float)])
 
 
-def _standard(reader: Reader, solution: Solution, composite: Composite | None) -> Statement | Program:
+def _standard(
+    reader: RationalReader, solution: Solution, composite: Composite | None
+) -> TextbookProblem | RationalProgram:
     form, sample, sense = reader.form, reader.model.sample, reader.sense
     singles = [columns[0] for _, columns in reader.variables.values() if len(columns) == 1]
     declares_dual = reader.combination is not None
@@ -112,7 +114,7 @@ def _standard(reader: Reader, solution: Solution, composite: Composite | None) -
     )
 
 
-def _stretch(form: Form, composite: Composite | None, y: Any) -> None:
+def _stretch(form: RationalForm, composite: Composite | None, y: Any) -> None:
     """A dual fixes w only up to a factor. Take the one that the solution has; any is a sound substitution."""
     if not form.ridge:
         return
@@ -141,7 +143,7 @@ def _stretch(form: Form, composite: Composite | None, y: Any) -> None:
         form.ridge *= t * t
 
 
-def _without_length(form: Form, length: int, sense: int) -> Objective:
+def _without_length(form: RationalForm, length: int, sense: int) -> Objective:
     """Under constraints alone, the least |w| and the widest margin are both had from the least |w|^2 / 2."""
     s, losses = form.s, form.losses
     priced, ball = np.flatnonzero(form.cost.astype(bool)), s.rows[s.columns == length]
@@ -167,7 +169,7 @@ def _without_length(form: Form, length: int, sense: int) -> Objective:
     return Objective(-sense * abs(price) * radius, sense * form.constant, maximin=True)
 
 
-def _normalise(form: Form) -> None:
+def _normalise(form: RationalForm) -> None:
     """Make the ridge 0 or 1, and drop the terms that hold nothing and cost nothing."""
     if form.ridge not in (0, 1):
         losses, inverse = form.losses, 1 / form.ridge
@@ -180,7 +182,7 @@ def _normalise(form: Form) -> None:
         form.drop(empty & ~form.s.constant.astype(bool) & ~form.losses.smooth)
 
 
-def _in_margin_units(form: Form, y: Any) -> Affine:
+def _in_margin_units(form: RationalForm, y: Any) -> RationalAffine:
     """Scale each term that holds one row alone to level - y_i f_i - ..., and return those rows' triplets."""
     s = form.s
     single = np.bincount(s.rows[s.columns < form.first_scalar], minlength=s.size) == 1
@@ -194,8 +196,8 @@ def _in_margin_units(form: Form, y: Any) -> Affine:
 
 
 def _textbook(
-    form: Form, y: Any, weights: Any, kernel: ExactKernel, objective: Objective
-) -> Statement | None:
+    form: RationalForm, y: Any, weights: Any, kernel: ExactKernel, objective: Objective
+) -> TextbookProblem | None:
     """The statement, if each row has one hinge, constraint or logistic loss of its margin, and b is free."""
     rows = _in_margin_units(form, y)
     s, losses, n = form.s, form.losses, form.n
@@ -217,13 +219,13 @@ def _textbook(
     ):
         loss, caps = "hinge", losses.upper
         if not losses.has_upper.any():
-            return Statement(None, kernel, bool(len(b.rows)), loss, objective)
+            return TextbookProblem(None, kernel, bool(len(b.rows)), loss, objective)
     else:
         return None
     prices = quotient(caps, weights[row])
     if not (prices[0] > 0 and _uniform(prices)):
         return None
-    return Statement(prices[0] * ONE, kernel, bool(len(b.rows)), loss, objective)
+    return TextbookProblem(prices[0] * ONE, kernel, bool(len(b.rows)), loss, objective)
 
 
 def _uniform(values: Any) -> bool:
@@ -231,8 +233,8 @@ def _uniform(values: Any) -> bool:
 
 
 def _program(
-    form: Form, reader: Reader, kernel: ExactKernel, objective: Objective, declares_dual: bool
-) -> Program:
+    form: RationalForm, reader: RationalReader, kernel: ExactKernel, objective: Objective, declares_dual: bool
+) -> RationalProgram:
     s, losses, n, first = form.s, form.losses, form.n, form.first_scalar
     used = first + np.flatnonzero((form.uses > 0)[first:] | form.cost[first:].astype(bool))
     place = {column: j for j, column in enumerate(used.tolist())}
@@ -244,10 +246,12 @@ def _program(
     upper = np.where(losses.has_upper, losses.upper * ONE, None)
     columns = lower, upper, losses.ridge * ONE, losses.curve, losses.weight * ONE
     terms = [
-        Term(level, *part, *loss)
+        RationalTerm(level, *part, *loss)
         for level, part, *loss in zip(s.constant * ONE, parts, *columns, strict=True)
     ]
-    program = Program(terms, list(form.cost[used] * ONE), bool(form.ridge), kernel, objective, declares_dual)
+    program = RationalProgram(
+        terms, list(form.cost[used] * ONE), bool(form.ridge), kernel, objective, declares_dual
+    )
 
     # Where each entry of a user's variable is found: among the scalars, or in a dual among the multipliers.
     found: dict[int, tuple[int, Rational]] = {column: (j, ONE) for column, j in place.items()}
@@ -267,7 +271,7 @@ def _program(
     return replace(program, variables=variables, intercept=intercept)
 
 
-def _intercept(program: Program, reader: Reader, own: set[int]) -> Sparse | None:
+def _intercept(program: RationalProgram, reader: RationalReader, own: set[int]) -> Sparse | None:
     """b as a combination of the scalars, by the rule that solutions follow."""
     single = [term for term in program.terms if term.row is not None]
     uses = np.bincount([j for term in single for j in term.scalars], minlength=len(program.cost))

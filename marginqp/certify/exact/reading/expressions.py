@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.certify.exact.reading.affine import Affine, Exact, filled, quotient
+from marginqp.certify.exact.reading.affine import Exact, RationalAffine, filled, quotient
 from marginqp.certify.exact.reading.form import Losses, NotCoveredError
-from marginqp.certify.exact.reading.rows import Rows
-from marginqp.certify.exact.reading.tracing import Trace
+from marginqp.certify.exact.reading.rows import DataProducts
+from marginqp.certify.exact.reading.tracing import ExactTrace
 from marginqp.core.arrays import Index, dense
 from marginqp.declare import internals as atoms
 from marginqp.declare.convexity import text_of
@@ -27,31 +27,31 @@ def refused(node: Any, why: str) -> NotCoveredError:
     return NotCoveredError(f"{text_of(node)} {why}")
 
 
-class Expressions(ABC):
+class RationalExpressions(ABC):
     """The unknowns are numbered as in a `Form`."""
 
-    def __init__(self, problem: cp.Problem, model: Symbols, trace: Trace) -> None:
-        self.model, self.trace, self._rows = model, trace, Rows(model, trace)
+    def __init__(self, problem: cp.Problem, model: Symbols, trace: ExactTrace) -> None:
+        self.model, self.trace, self._rows = model, trace, DataProducts(model, trace)
         self.n, self.width = int(model.n), model.width
         self.count = self.n + self.width
         self.y = trace.numbers.many(model.sample.y)
         #: Each variable with its entries' columns, by its id.
         self.variables: dict[int, tuple[cp.Variable, Index]] = {}
         #: The c of sum_i c_i phi(x_i), in a declared dual. That sum then has the columns of w.
-        self.combination: Affine | None = None
+        self.combination: RationalAffine | None = None
         self._dual = self._rows.dual_combination(problem)
-        self._known: dict[int, tuple[Any, Affine]] = {}
-        self._blocks: list[tuple[Affine, Losses]] = []
+        self._known: dict[int, tuple[Any, RationalAffine]] = {}
+        self._blocks: list[tuple[RationalAffine, Losses]] = []
 
     @abstractmethod
-    def _atom(self, node: Any) -> Affine:
+    def _atom(self, node: Any) -> RationalAffine:
         """What stands for an atom that is not affine."""
 
     def _new(self, size: int) -> Index:
         self.count += size
         return np.arange(self.count - size, self.count)
 
-    def _require(self, s: Affine, equal: bool = False) -> None:
+    def _require(self, s: RationalAffine, equal: bool = False) -> None:
         """s <= 0, or s = 0."""
         self._blocks.append((s, Losses.of(s.size, None if equal else 0)))
 
@@ -74,18 +74,18 @@ class Expressions(ABC):
             s if binding.all() else s.take(np.flatnonzero(binding)), isinstance(constraint, atoms.EQUALITIES)
         )
 
-    def value(self, node: Any) -> Affine:
+    def value(self, node: Any) -> RationalAffine:
         if id(node) not in self._known:  # the node is kept, so that its id is not given to another
             self._known[id(node)] = node, self._read(node)
         return self._known[id(node)][1]
 
-    def _filled(self, arg: Any, shape: tuple[int, ...]) -> Affine:
+    def _filled(self, arg: Any, shape: tuple[int, ...]) -> RationalAffine:
         """Broadcast to a shape."""
         affine, size = self.value(arg), int(np.prod(shape))
         if affine.size == size:
             return affine
         if affine.size == 1 and len(affine.rows) > 2 and len(affine.rows) * size > _MOST_COPIED:
-            own = Affine.unknowns(self._new(1))
+            own = RationalAffine.unknowns(self._new(1))
             self._require(affine.minus(own), equal=True)
             affine = own
         return affine.take(flat(np.broadcast_to(numbered(arg), shape)))
@@ -93,19 +93,19 @@ class Expressions(ABC):
     def _numbers(self, node: Any, shape: tuple[int, ...]) -> Exact:
         return self._filled(node, shape).constant
 
-    def _read(self, node: Any) -> Affine:
+    def _read(self, node: Any) -> RationalAffine:
         if node.is_complex():
             raise refused(node, "is complex")
         if self._dual and node is self._dual[0]:
             self.combination = self.value(self._dual[1]).compact()
-            return Affine.unknowns(self.n + np.arange(node.size))
+            return RationalAffine.unknowns(self.n + np.arange(node.size))
         if isinstance(node, cp.Variable):
             return self._variable(node)
         if node.is_constant() and not (node.args and isinstance(node, atoms.AffAtom)):
             value = dense(node.value) if sp.issparse(node.value) else self.trace.value_of(node)
             if value is None or not np.isfinite(value).all():
                 raise refused(node, "has no finite value")
-            return Affine.fixed(flat(self.trace.exact(value)))
+            return RationalAffine.fixed(flat(self.trace.exact(value)))
         if isinstance(node, atoms.AddExpression):
             total, *others = (self._filled(arg, node.shape) for arg in node.args)
             for other in others:
@@ -126,7 +126,7 @@ class Expressions(ABC):
         if isinstance(node, atoms.Sum):
             return self.value(node.args[0]).summed(destinations(node), node.size)
         if isinstance(node, atoms.ARRANGING):
-            total = Affine.fixed(filled(node.size))
+            total = RationalAffine.fixed(filled(node.size))
             for arg, (entries, present) in zip(node.args, arrangement(node), strict=True):
                 places = np.flatnonzero(np.broadcast_to(present, node.size))
                 total = total.plus(self.value(arg).take(entries[places]).summed(places, node.size))
@@ -135,10 +135,10 @@ class Expressions(ABC):
             return self.value(node.args[0])
         return self._probed(node) if isinstance(node, atoms.AffAtom) else self._atom(node)
 
-    def _variable(self, variable: cp.Variable) -> Affine:
+    def _variable(self, variable: cp.Variable) -> RationalAffine:
         model = self.model
         if variable is model.leaf("margins"):
-            scores = Affine.unknowns(np.arange(self.n))
+            scores = RationalAffine.unknowns(np.arange(self.n))
             return (scores.plus(self._filled(model.b, (self.n,))) if model.intercept else scores).times(
                 self.y
             )
@@ -146,10 +146,10 @@ class Expressions(ABC):
             if variable is result:
                 return self._combined(self.value(argument).times(self.y), variable)
         if variable is model.leaf("w"):
-            return Affine.unknowns(self.n + np.arange(variable.size))
+            return RationalAffine.unknowns(self.n + np.arange(variable.size))
         columns = self._new(variable.size)
         self.variables[variable.id] = variable, columns
-        self._known[id(variable)] = variable, (entries := Affine.unknowns(columns))
+        self._known[id(variable)] = variable, (entries := RationalAffine.unknowns(columns))
         given = atoms.attributes_of(variable)
         if others := given - {"nonneg", "pos", "nonpos", "neg", "bounds", "symmetric"}:
             raise refused(variable, f"has the attribute {min(others)}")
@@ -164,7 +164,7 @@ class Expressions(ABC):
             self._constrain(constraint)
         return entries
 
-    def _combined(self, c: Affine, node: Any) -> Affine:
+    def _combined(self, c: RationalAffine, node: Any) -> RationalAffine:
         """sum_i c_i x_i written out, where it is not the one combination of a dual."""
         if not self.model.sample.linear:
             raise NotCoveredError("with a kernel, it must combine the rows once, and not hold w as well")
@@ -184,12 +184,12 @@ class Expressions(ABC):
             return self._triplets(node.value.reshape(shape))
         return self._triplets(self.value(node).constant.reshape(shape, order="F"))
 
-    def _product(self, node: Any) -> Affine:
+    def _product(self, node: Any) -> RationalAffine:
         left, right = node.args
         if max(left.ndim, right.ndim) > 2:
             raise refused(node, "multiplies arrays of more than two dimensions")
         if right is self.model.leaf("w") and (found := self._rows.of_matrix(left)) is not None:
-            return Affine.unknowns(found[0]).times(
+            return RationalAffine.unknowns(found[0]).times(
                 self.trace.numbers.many(found[1])
             )  # so a proof holds no copy of X
         height, copies = left.shape[0] if left.ndim == 2 else 1, right.shape[1] if right.ndim == 2 else 1
@@ -206,11 +206,11 @@ class Expressions(ABC):
         total = products.summed((i + height * j).ravel(), node.size)
         return total.compact() if len(products.rows) > products.size else total
 
-    def _probed(self, node: Any) -> Affine:
+    def _probed(self, node: Any) -> RationalAffine:
         """An atom such as cumsum or trace, whose coefficients are whole numbers."""
         varying = [k for k, arg in enumerate(node.args) if not arg.is_constant()]
         if not varying:
-            return Affine.fixed(flat(self.trace.exact(np.asarray(node.value))))
+            return RationalAffine.fixed(flat(self.trace.exact(np.asarray(node.value))))
         arg = node.args[varying[0]]
         if varying[1:] or arg.size > _MOST_PROBED:
             raise refused(node, "is an affine atom that a proof cannot read")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marginqp.certify.exact.arithmetic import ZERO, Rational
-from marginqp.certify.exact.reading.affine import Affine, Exact, filled, quotient, totals
+from marginqp.certify.exact.reading.affine import Exact, RationalAffine, filled, quotient, totals
 from marginqp.core.arrays import Index, Mask
 
 #: The conjugates of exp and of the logistic loss, which only a declared dual holds.
@@ -76,7 +76,7 @@ class Losses(NamedTuple):
 
 
 @dataclass
-class Form:
+class RationalForm:
     """minimise  ridge |w|^2 / 2 + sum_k loss_k(s_k) + cost.z + constant.
 
     The unknowns z are the n scores, then the `width` entries of w, then the scalars.
@@ -84,7 +84,7 @@ class Form:
 
     n: int
     width: int
-    s: Affine
+    s: RationalAffine
     losses: Losses
     cost: Exact
     constant: Rational = ZERO
@@ -104,8 +104,8 @@ class Form:
         """How many terms hold each unknown."""
         return np.bincount(self.s.columns, minlength=len(self.cost))
 
-    def add(self, blocks: Sequence[tuple[Affine, Losses]]) -> None:
-        self.s = Affine.stacked([self.s, *(s for s, _ in blocks)])
+    def add(self, blocks: Sequence[tuple[RationalAffine, Losses]]) -> None:
+        self.s = RationalAffine.stacked([self.s, *(s for s, _ in blocks)])
         self.losses = Losses(
             *map(np.concatenate, zip(self.losses, *(each for _, each in blocks), strict=True))
         )
@@ -122,5 +122,5 @@ class Form:
         self.constant += priced.constant.sum()
 
 
-def empty_form(n: int, width: int, cost: Exact) -> Form:
-    return Form(n, width, Affine.fixed(filled(0)), Losses.of(0), cost)
+def empty_form(n: int, width: int, cost: Exact) -> RationalForm:
+    return RationalForm(n, width, RationalAffine.fixed(filled(0)), Losses.of(0), cost)

@@ -1,21 +1,21 @@
-"""Exact rewritings of a `Form` that keep its optimum."""
+"""Exact rewritings of a `RationalForm` that keep its optimum."""
 
 import numpy as np
 
 from marginqp.certify.exact.arithmetic import ONE
-from marginqp.certify.exact.reading.affine import Affine, filled, quotient, totals
+from marginqp.certify.exact.reading.affine import RationalAffine, filled, quotient, totals
 from marginqp.certify.exact.reading.form import (
     BINARY_ENTROPY,
     ENTROPY,
-    Form,
     Losses,
     NotCoveredError,
+    RationalForm,
     empty_form,
 )
 from marginqp.core.arrays import Index, Mask
 
 
-def dual_of(form: Form, combination: Affine) -> Form:
+def dual_of(form: RationalForm, combination: RationalAffine) -> RationalForm:
     """The Fenchel dual of a declared dual, as a minimum: its optimum is minus that of `form`.
 
     In `form` the columns of w hold v = sum_i c_i phi(x_i), with c = `combination`. The multiplier of that
@@ -25,7 +25,7 @@ def dual_of(form: Form, combination: Affine) -> Form:
     in_v = np.arange(n, first)
     gram_only = form.ridge and not (form.uses[in_v].any() or form.cost[in_v].any())
     if form.ridge and not gram_only:
-        form.add([(Affine.unknowns(in_v), Losses.of(len(in_v), ridge=1 / form.ridge))])
+        form.add([(RationalAffine.unknowns(in_v), Losses.of(len(in_v), ridge=1 / form.ridge))])
     if form.losses.smooth.any():
         _pair_entropies(form)
     s, losses, c = form.s, form.losses, combination
@@ -33,7 +33,7 @@ def dual_of(form: Form, combination: Affine) -> Form:
     dual.constant, dual.ridge = -form.constant, 1 / form.ridge if gram_only else 0 * ONE
 
     owners = np.arange(first if gram_only else n, len(form.cost))
-    slopes = Affine(
+    slopes = RationalAffine(
         form.cost,
         np.concatenate([s.columns, c.columns, in_v]),
         np.concatenate([first + s.rows, c.rows, in_v]),
@@ -41,12 +41,14 @@ def dual_of(form: Form, combination: Affine) -> Form:
     ).take(owners)
     blocks = [(slopes.negated(), Losses.of(len(owners))._replace(owner=owners))]
 
-    def multipliers(terms: Mask) -> Affine:
-        return Affine.unknowns(first + np.flatnonzero(terms))
+    def multipliers(terms: Mask) -> RationalAffine:
+        return RationalAffine.unknowns(first + np.flatnonzero(terms))
 
     low, high, curved = losses.has_lower, losses.has_upper, losses.ridge.astype(bool)
-    blocks.append((Affine.fixed(losses.lower[low]).minus(multipliers(low)), Losses.of(low.sum(), 0)))
-    blocks.append((multipliers(high).minus(Affine.fixed(losses.upper[high])), Losses.of(high.sum(), 0)))
+    blocks.append((RationalAffine.fixed(losses.lower[low]).minus(multipliers(low)), Losses.of(low.sum(), 0)))
+    blocks.append(
+        (multipliers(high).minus(RationalAffine.fixed(losses.upper[high])), Losses.of(high.sum(), 0))
+    )
     blocks.append((multipliers(curved), Losses.of(curved.sum(), ridge=ONE / losses.ridge[curved])))
     for name in set(losses.curve[losses.smooth]):
         if name not in (ENTROPY, BINARY_ENTROPY):
@@ -63,7 +65,7 @@ def dual_of(form: Form, combination: Affine) -> Form:
     return dual
 
 
-def _pair_entropies(form: Form) -> None:
+def _pair_entropies(form: RationalForm) -> None:
     """s log s + (1 - s) log(1 - s) becomes one term. Bounds that an entropy's domain implies are dropped."""
     s, losses = form.s, form.losses
     alone = s.only(form.lengths[s.rows] == 1)
@@ -86,7 +88,7 @@ def _pair_entropies(form: Form) -> None:
     form.drop(dropped)
 
 
-def eliminate_slacks(form: Form, kept: Index) -> None:
+def eliminate_slacks(form: RationalForm, kept: Index) -> None:
     """Remove each scalar, but those in `kept`, that only one term of its own and one other term hold."""
     allowed = np.arange(len(form.cost)) >= form.first_scalar
     allowed[kept] = False
@@ -94,7 +96,7 @@ def eliminate_slacks(form: Form, kept: Index) -> None:
         pass
 
 
-def _held(form: Form, allowed: Mask, own: int) -> tuple[Index, Index]:
+def _held(form: RationalForm, allowed: Mask, own: int) -> tuple[Index, Index]:
     """For the unknowns with this many terms of their own and one other: those triplets, and the other one."""
     s = form.s
     alone = form.lengths[s.rows] == 1
@@ -106,7 +108,7 @@ def _held(form: Form, allowed: Mask, own: int) -> tuple[Index, Index]:
     ]
 
 
-def _eliminated(form: Form, allowed: Mask) -> bool:
+def _eliminated(form: RationalForm, allowed: Mask) -> bool:
     s, losses = form.s, form.losses
     mine, others = _held(form, allowed, 1)
     own = mine[:, 0]
@@ -133,7 +135,7 @@ def _eliminated(form: Form, allowed: Mask) -> bool:
     return bool(len(own))
 
 
-def _substitute(form: Form, own: Index, others: Index) -> None:
+def _substitute(form: RationalForm, own: Index, others: Index) -> None:
     """The other term is tight, which gives the unknown's value. The curve takes that term's place."""
     s, losses = form.s, form.losses
     o, k = s.rows[own], s.rows[others]
@@ -145,7 +147,7 @@ def _substitute(form: Form, own: Index, others: Index) -> None:
     losses.unit[k] *= factors[k]
 
 
-def _merge(form: Form, own: Index, others: Index) -> Mask:
+def _merge(form: RationalForm, own: Index, others: Index) -> Mask:
     """The unknown's slope must vanish, so its own term's multiplier is p + q a, where a is the other's."""
     s, losses = form.s, form.losses
     o, k = s.rows[own], s.rows[others]
@@ -169,7 +171,7 @@ def _merge(form: Form, own: Index, others: Index) -> Mask:
     return fits
 
 
-def _without_idle_bounds(form: Form, allowed: Mask) -> bool:
+def _without_idle_bounds(form: RationalForm, allowed: Mask) -> bool:
     """Drop xi >= 0 where a loss is least at xi = 0, and the one other term only pushes xi up."""
     s, losses = form.s, form.losses
     mine, other = _held(form, allowed, 2)
@@ -189,7 +191,7 @@ def _without_idle_bounds(form: Form, allowed: Mask) -> bool:
     return bool(idle.any())
 
 
-def gather_ridge(form: Form) -> None:
+def gather_ridge(form: RationalForm) -> None:
     """Move the largest multiple of |w|^2 / 2 that the squares of w's entries hold into `ridge`."""
     s, losses, n = form.s, form.losses, form.n
     square = losses.ridge.astype(bool) & ~(losses.has_lower | losses.has_upper) & (form.lengths == 1)
@@ -203,10 +205,12 @@ def gather_ridge(form: Form) -> None:
     form.ridge += (least := curvature.min())
     form.drop(squares.rows)
     more = np.flatnonzero(curvature > least)
-    form.add([(Affine.unknowns(n + more), Losses.of(len(more), ridge=ONE / (curvature[more] - least)))])
+    form.add(
+        [(RationalAffine.unknowns(n + more), Losses.of(len(more), ridge=ONE / (curvature[more] - least)))]
+    )
 
 
-def absorb_costs(form: Form) -> None:
+def absorb_costs(form: RationalForm) -> None:
     """Leave no cost on the scores or on w. It tilts a loss of that entry alone, or else is one more term."""
     first = form.first_scalar
     if not form.cost[:first].any():
@@ -223,5 +227,5 @@ def absorb_costs(form: Form) -> None:
     s.constant[k] += losses.ridge[k] * tilt
     form.constant -= (losses.ridge[k] * tilt * tilt).sum() * ONE / 2
     if len(left := np.flatnonzero(form.cost[:first].astype(bool))):
-        form.add([(Affine(filled(1), 0 * left, left, form.cost[left]), Losses.of(1, 1, 1))])
+        form.add([(RationalAffine(filled(1), 0 * left, left, form.cost[left]), Losses.of(1, 1, 1))])
         form.cost[left] = 0

@@ -6,15 +6,15 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.certify.exact.decimals import given_points
-from marginqp.certify.exact.reading.tracing import Trace
+from marginqp.certify.exact.reading.tracing import ExactTrace
 from marginqp.core.arrays import Index, Vector, dense
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.expressions import rows_of_data
 
 
-class Rows:
-    def __init__(self, model: Symbols, trace: Trace) -> None:
+class DataProducts:
+    def __init__(self, model: Symbols, trace: ExactTrace) -> None:
         self.model, self.trace = model, trace
 
     def points(self, rows: Any = slice(None)) -> Any:

@@ -1,4 +1,4 @@
-"""A declaration's expression tree as a `Form`.
+"""A declaration's expression tree as a `RationalForm`.
 
 A piecewise linear atom gets unknowns that bound it, which CVXPY's rules of convexity make sound. A curved
 atom gets an unknown that stands for its value, and becomes a term once its price in the objective is known.
@@ -13,20 +13,20 @@ import numpy as np
 from flint import fmpq
 
 from marginqp.certify.exact.arithmetic import ONE, Rational, rational
-from marginqp.certify.exact.reading.affine import Affine, Exact, filled, quotient, totals
-from marginqp.certify.exact.reading.expressions import Expressions, refused
-from marginqp.certify.exact.reading.form import ENTROPY, Form, Losses, NotCoveredError, empty_form
-from marginqp.certify.exact.reading.tracing import Trace
+from marginqp.certify.exact.reading.affine import Exact, RationalAffine, filled, quotient, totals
+from marginqp.certify.exact.reading.expressions import RationalExpressions, refused
+from marginqp.certify.exact.reading.form import ENTROPY, Losses, NotCoveredError, RationalForm, empty_form
+from marginqp.certify.exact.reading.tracing import ExactTrace
 from marginqp.core.arrays import Index
 from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.expressions import destinations
 
 
-class Reader(Expressions):
+class RationalReader(RationalExpressions):
     """`sense` times the declared objective is the objective of `form`."""
 
-    def __init__(self, problem: cp.Problem, model: Symbols, trace: Trace, lengths: bool) -> None:
+    def __init__(self, problem: cp.Problem, model: Symbols, trace: ExactTrace, lengths: bool) -> None:
         """With `lengths`, the Euclidean norm of w may be the objective, or be held in a ball."""
         super().__init__(problem, model, trace)
         self.lengths = lengths
@@ -41,7 +41,7 @@ class Reader(Expressions):
             self._constrain(constraint)
         self.form = self._priced(objective)
 
-    def _priced(self, objective: Affine) -> Form:
+    def _priced(self, objective: RationalAffine) -> RationalForm:
         form = empty_form(self.n, self.width, totals(objective.columns, objective.values, self.count))
         form.constant += objective.constant[0]
         form.add(self._blocks)
@@ -55,7 +55,7 @@ class Reader(Expressions):
         form.ridge = self._ridge
         return form
 
-    def _undo_epigraph(self, form: Form, node: Any, columns: Index) -> None:
+    def _undo_epigraph(self, form: RationalForm, node: Any, columns: Index) -> None:
         """A constraint on a curved atom is a price on it, if a slack with no other use takes it up."""
         s = form.s
         terms = np.unique(s.rows[np.isin(s.columns, columns)])
@@ -72,20 +72,20 @@ class Reader(Expressions):
         form.add_cost(terms, prices)
         form.drop(terms)
 
-    def _larger(self, first: Affine, second: Affine) -> Affine:
+    def _larger(self, first: RationalAffine, second: RationalAffine) -> RationalAffine:
         """max(p, q) = q + max(p - q, 0)"""
         if len(second.rows) > len(first.rows):
             first, second = second, first
-        excess = Affine.unknowns(self._new(first.size))
+        excess = RationalAffine.unknowns(self._new(first.size))
         self._require(excess.negated())
         self._require(first.minus(second).minus(excess))
         return second.plus(excess)
 
-    def _atom(self, node: Any) -> Affine:
+    def _atom(self, node: Any) -> RationalAffine:
         arg = node.args[0] if node.args else None
         if self.lengths and arg is self.model.leaf("w") and isinstance(node, atoms.Pnorm | cp.norm1):
             self.length = int(self._new(1)[0]) if self.length is None else self.length
-            return Affine.unknowns(np.array([self.length]))
+            return RationalAffine.unknowns(np.array([self.length]))
         if isinstance(node, cp.maximum | cp.minimum):
             signs = filled(node.size, 1 if isinstance(node, cp.maximum) else -1)
             largest, *others = (self._filled(each, node.shape).times(signs) for each in node.args)
@@ -100,7 +100,7 @@ class Reader(Expressions):
             return self.value(cp.rel_entr(*node.args) - node.args[0] + node.args[1])
         if (include := self._curve(node)) is not None:
             self._curved.append((node, columns := self._new(node.size), include))
-            return Affine.unknowns(columns)
+            return RationalAffine.unknowns(columns)
         piecewise = node.is_pwl() or isinstance(node, cp.max | cp.min | cp.norm_inf | cp.sum_largest)
         if piecewise and (defined := atoms.as_cones(node, list(node.args))) is not None:
             for constraint in defined[1]:
@@ -108,7 +108,7 @@ class Reader(Expressions):
             return self.value(defined[0])
         raise refused(node, "is not linear or quadratic, nor a smooth loss of one number")
 
-    def _magnitude(self, arg: Any) -> Affine:
+    def _magnitude(self, arg: Any) -> RationalAffine:
         """An argument that is not affine has one sign."""
         value = self.value(arg)
         if arg.is_affine():
@@ -164,14 +164,14 @@ class Reader(Expressions):
 
         return include
 
-    def _quadratic(self, s: Affine, prices: Exact, reach: Any = None) -> None:
+    def _quadratic(self, s: RationalAffine, prices: Exact, reach: Any = None) -> None:
         """price * s^2, with slopes of at most price * reach."""
         kept = np.flatnonzero(prices.astype(bool))
         upper = None if reach is None else prices[kept] * reach
         losses = Losses.of(len(kept), None if upper is None else -upper, upper, ONE / (2 * prices[kept]))
         self._blocks.append((s.take(kept), losses))
 
-    def _smooth(self, sides: list[Affine], curve: str, factor: Any) -> Callable[[Exact], None]:
+    def _smooth(self, sides: list[RationalAffine], curve: str, factor: Any) -> Callable[[Exact], None]:
         def include(prices: Exact) -> None:
             kept = np.flatnonzero(prices.astype(bool))
             if curve == ENTROPY and len(kept) < len(prices):

@@ -45,10 +45,10 @@ _FUNCTIONS: dict[Any, int] = {
 }
 
 
-class Traced(np.ndarray):
+class ExactArray(np.ndarray):
     """Floats, with the exact values that they round. A scalar is an array with no dimensions."""
 
-    owner: "Trace"
+    owner: "ExactTrace"
     #: None where the floats stand for themselves.
     twin: Any = None
     #: The floats that the twin goes with. They differ after a write through a view.
@@ -126,16 +126,18 @@ class Traced(np.ndarray):
     T = property(transpose)
 
 
-class Count(int):
+class ExactCount(int):
     """A whole number, such as `m.n`, whose quotients are traced."""
 
-    trace: "Trace"
+    trace: "ExactTrace"
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         whole = ufunc is not np.divide and all(
             np.asarray(_plain(each)).dtype.kind in "biu" for each in inputs
         )
-        given = [(int(x) if whole else self.trace.traced(x)) if isinstance(x, Count) else x for x in inputs]
+        given = [
+            (int(x) if whole else self.trace.traced(x)) if isinstance(x, ExactCount) else x for x in inputs
+        ]
         return getattr(ufunc, method)(*given, **options)
 
     def _combined(self, other: Any, operation: Callable[[Any, Any], Any]) -> Any:
@@ -146,8 +148,8 @@ class Count(int):
 
 for _name in ("add", "sub", "mul", "truediv"):
     _operation = getattr(operator, _name)
-    setattr(Count, f"__{_name}__", lambda a, b, on=_operation: a._combined(b, on))
-    setattr(Count, f"__r{_name}__", lambda a, b, on=_operation: a._combined(b, lambda x, z: on(z, x)))
+    setattr(ExactCount, f"__{_name}__", lambda a, b, on=_operation: a._combined(b, on))
+    setattr(ExactCount, f"__r{_name}__", lambda a, b, on=_operation: a._combined(b, lambda x, z: on(z, x)))
 
 
 def _holds_numbers(array: Any) -> bool:
@@ -157,29 +159,29 @@ def _holds_numbers(array: Any) -> bool:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_plain, value))
-    if isinstance(value, Fraction | Count):
+    if isinstance(value, Fraction | ExactCount):
         return float(value) if isinstance(value, Fraction) else int(value)
-    return value.view(np.ndarray) if isinstance(value, Traced) else value
+    return value.view(np.ndarray) if isinstance(value, ExactArray) else value
 
 
-class Trace:
+class ExactTrace:
     """The exact values of the numbers in one run of a declaration."""
 
     def __init__(self, numbers: Numbers) -> None:
         self.numbers = numbers
         #: Every traced array, by its id.
-        self._arrays: dict[int, Traced] = {}
+        self._arrays: dict[int, ExactArray] = {}
         #: The first constant that looks computed, and that could not be followed.
         self.unfollowed: float | None = None
         #: Whether a constant that equals a simple fraction, such as 1 / 3, is read as that.
         self.recognises = True
 
-    def traced(self, values: Any, twin: Any = None) -> Traced:
-        given = np.asarray(_plain(values) if twin is not None or isinstance(values, Count) else values)
+    def traced(self, values: Any, twin: Any = None) -> ExactArray:
+        given = np.asarray(_plain(values) if twin is not None or isinstance(values, ExactCount) else values)
         if twin is None and given.dtype == object:
             twin = self.numbers.many(given)
         # NumPy would skip one view when it names the base of another.
-        array = np.asarray(given, dtype=float).view(Traced).view(Traced)
+        array = np.asarray(given, dtype=float).view(ExactArray).view(ExactArray)
         array.seen, self._arrays[id(array)] = _plain(array).copy(), array
         array.owner, array.twin = self, None if twin is None else np.asarray(twin, dtype=object)
         return array
@@ -189,8 +191,8 @@ class Trace:
         source = self._arrays.get(id_of_source(node)) if isinstance(node, cp.Constant) else None
         return source if source is not None and np.array_equal(source.seen, node.value) else node.value
 
-    def count(self, value: int) -> Count:
-        count = Count(value)
+    def count(self, value: int) -> ExactCount:
+        count = ExactCount(value)
         count.trace = self
         return count
 
@@ -216,7 +218,7 @@ class Trace:
             return [self.exact(each) for each in value]
         if isinstance(value, Rational):
             return np.asarray(rational(value), dtype=object)
-        if isinstance(value, Traced) and value.intact:
+        if isinstance(value, ExactArray) and value.intact:
             return self.numbers.many(_plain(value)) if value.twin is None else value.twin
         values = np.asarray(value)
         if values.dtype == object or all_typed(values := values.astype(float)):
@@ -238,7 +240,7 @@ def _simple(value: float) -> Any:
 
 
 class _TracedSymbols(Symbols):
-    def __init__(self, sample: Sample, name: str, trace: Trace) -> None:
+    def __init__(self, sample: Sample, name: str, trace: ExactTrace) -> None:
         super().__init__(sample, name)
         self._trace, self.n, self.y = trace, trace.count(sample.n), trace.traced(sample.y)
 
@@ -264,7 +266,7 @@ class _TracedSymbols(Symbols):
         return self._trace.parameter(super().per_row(values))
 
 
-def run(formulation: Formulation, sample: Sample, trace: Trace) -> tuple[cp.Problem, Symbols, bool]:
+def run(formulation: Formulation, sample: Sample, trace: ExactTrace) -> tuple[cp.Problem, Symbols, bool]:
     """The declared problem, its model, and whether its arithmetic was traced.
 
     Code that tells a float from an array may fail on traced numbers or take another branch, so the problem

@@ -19,7 +19,7 @@ class Underivable(Exception):
     """The message names the expression, and says what keeps it from being derived."""
 
 
-class Source(NamedTuple):
+class ArrayOrigin(NamedTuple):
     """Where an array that is not the model's own comes from."""
 
     #: Its Python, and the axis of each of its dimensions.
@@ -46,7 +46,7 @@ class Name(sympy.Symbol):
     """
 
     __slots__ = ("ends", "over", "role", "source")
-    source: Source | None
+    source: ArrayOrigin | None
     role: str
     over: str
     ends: tuple[Any, ...]

@@ -15,7 +15,7 @@ from marginqp.declare.model import Symbols
 from marginqp.declare.reader.expressions import arrangement, numbered
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import CLASS, COLUMNS, OWN, ROWS, Expr, Name, Underivable, X
-from marginqp.studies.derivation.reading import Reader
+from marginqp.studies.derivation.reading import StatementReader
 from marginqp.studies.derivation.statement import Constraint, Statement
 from marginqp.studies.derivation.traced import BY_CLASSES, Tape, rows_at_labels
 from marginqp.studies.derivation.values import placed
@@ -53,7 +53,7 @@ def _mask_inside(e: Expr) -> Expr | None:
     return al.total(CLASS, e.args[0] / al.RIVAL / square * al.Square.of(masked))
 
 
-class ClassReader(Reader):
+class ClassReader(StatementReader):
     def __init__(self, problem: cp.Problem, model: Symbols, tape: Tape, parameters: Iterable[str]) -> None:
         self.view = model.view
         self.coefficients: list[Expr] = []

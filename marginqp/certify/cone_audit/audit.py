@@ -1,0 +1,297 @@
+"""The audit of a formulation that is solved as a cone program, made from its declaration."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marginqp.certify.cone_audit.bracket import Bracket, bracket, with_check
+from marginqp.certify.cone_audit.feature_space import KernelView
+from marginqp.certify.cone_audit.optimum import BoundSearch, OptimumBounds
+from marginqp.certify.cone_audit.planes import FittedPlane, dual_plane, middle_of, primal_plane
+from marginqp.certify.cone_audit.point import ConePoint
+from marginqp.certify.cone_audit.rays import find_witness
+from marginqp.certify.cone_audit.residuals import Residuals
+from marginqp.certify.repair.recovery import best_with, optimal_points
+from marginqp.certify.repair.slacks import Slacks
+from marginqp.core.arrays import Mask, Vector, column_sizes, ratios
+from marginqp.core.errors import TooLargeError
+from marginqp.core.threads import own_threads
+from marginqp.data.stacked import Stacked
+from marginqp.declare.conic.declaration import ConicCandidate
+from marginqp.declare.formulation import Task
+from marginqp.results.candidate import Candidate
+from marginqp.results.certificate import Certificate, Check
+from marginqp.results.classes import class_fields
+from marginqp.results.solution import Solution, Status
+
+_RECOVERED = "The multipliers were recovered by a solve."
+
+
+class ConeAudit:
+    """Audits the candidates of one task. Only a candidate that lacks multipliers costs a solve."""
+
+    def __init__(self, task: Task, tol: float, deadline: float) -> None:
+        self.task, self.sample, self.tol, self.deadline = task, task.sample, tol, deadline
+        #: The best bounds that any candidate has proved.
+        self._known = OptimumBounds()
+
+    def solution(self, candidate: Candidate, keep_b: bool = False) -> Solution:
+        """Unless `keep_b`, a certified b gives way to the middle of its interval."""
+        if why := self._malformed(candidate):
+            certificate = Certificate.unchecked(self.tol, why)
+            return Solution(status=Status.FAILED, certificate=certificate, sample=self.sample, message=why)
+        with np.errstate(all="ignore"), own_threads():
+            if isinstance(candidate, ConicCandidate) and self._fits(candidate):
+                result = self._lifted(candidate)
+            else:
+                result = self._completed(candidate)
+            lifted = self.task.lifted
+            plane = (
+                primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
+            )
+            if lifted.primal and not keep_b:
+                result, plane = self._centred(result, plane)
+            return self._described(result, plane, self._with_other_half(result, plane, candidate))
+
+    @cached_property
+    def without_optimum(self) -> Solution | None:
+        """The verdict `infeasible` or `unbounded`, if a witness is found and proved."""
+        if self._search.overdue():
+            return None
+        lifted = self.task.lifted
+        try:
+            lifted.program.require_memory()
+        except TooLargeError:  # the search is a solve by Clarabel
+            return None
+        witness = find_witness(self._search, self._known.upper.point, self._known.lower.point is not None)
+        if witness is None:
+            return None
+        return Solution(
+            status=Status(witness.verdict),
+            certificate=witness.certificate,
+            sample=self.sample,
+            message=witness.message,
+            witness=witness.named(lifted.variables),
+        )
+
+    def _centred(self, result: Bracket, plane: FittedPlane) -> tuple[Bracket, FittedPlane]:
+        weights, move = self.task.lifted.intercept, middle_of(*plane.interval, plane.b) - plane.b
+        if weights is None or not 0 < abs(move) < math.inf:
+            return result, plane
+        centred = self._bracket(result.point.x + move * weights / (weights @ weights), result.z, whole=False)
+        return (centred, replace(plane, b=plane.b + move)) if centred.certificate.passed else (result, plane)
+
+    def _malformed(self, candidate: Candidate) -> str:
+        nothing = candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
+        if not (candidate.has_point or candidate.variables):
+            return nothing
+        lifted = isinstance(candidate, ConicCandidate) and self._fits(candidate)
+        needed = self.task.lifted.place("w") or self.task.lifted.place("alpha") or slice(0)
+        # A dual's classifier is an answer too, and is held against the one that is recovered.
+        classifier = not self.task.lifted.primal and (candidate.w is not None or "w" in candidate.variables)
+        if (
+            not (lifted or classifier)
+            and not self._overwritten(np.zeros(self.task.lifted.program.size), candidate)[1][needed].all()
+        ):
+            return "The answer lacks " + ("w." if self.task.lifted.primal else "alpha.")
+        shapes = {"w": (self.sample.data.d,), "b": (), "alpha": (self.sample.n,)}
+        for name in (*shapes, *(("x", "z") if lifted else ())):
+            value = getattr(candidate, name)
+            if value is not None and np.shape(value) != shapes.get(name, np.shape(value)):
+                return f"The solver's {name} has shape {np.shape(value)}, not {shapes[name]}."
+            if value is not None and not np.abs(value).max(initial=0.0) < 1e150:
+                return "The solver's answer holds NaN or infinite values."
+        return ""
+
+    def _fits(self, candidate: ConicCandidate) -> bool:
+        program = self.task.lifted.program
+        return (candidate.x.shape, candidate.z.shape) == ((program.size,), program.rows.constant.shape)
+
+    def _overwritten(self, x: Vector, candidate: Candidate) -> tuple[Vector, Mask]:
+        """x with the candidate's own values, and where it has them."""
+        lifted, x = self.task.lifted, x.copy()
+        given = np.zeros(len(x), dtype=bool)
+        values: list[tuple[Any, Any]] = [(lifted.place("w"), candidate.w)]
+        values += [(lifted.place("offset"), candidate.b)] * isinstance(candidate, ConicCandidate)
+        values.append((lifted.place("alpha"), candidate.alpha))
+        if not isinstance(candidate, ConicCandidate):
+            named, normal = dict(candidate.variables), candidate.variables.get("w")
+            if "b" in named and normal is not None and lifted.model.moved and lifted.place("offset"):
+                named["b"] = self.sample.user_intercept(-normal, float(named["b"]))
+            variables = lifted.program.lowering.source_variables
+            values[:0] = [(lifted.program.place_of(v), named.get(v.name())) for v in variables]
+            if (w := lifted.place("w")) and np.asarray(candidate.alpha).shape == (self.sample.n,):
+                curvature = lifted.program.curvature[w]  # if it is all that w meets, alpha gives w
+                values[:0] = (
+                    [(w, lifted.model.combined(candidate.alpha) / curvature)] if curvature.all() else []
+                )
+        for place, value in values:
+            if place is not None and value is not None and np.size(value) == len(x[place]):
+                x[place], given[place] = np.ravel(value), True
+        if candidate.b is not None and not isinstance(candidate, ConicCandidate) and self._intercept.any():
+            weights = lifted.intercept
+            assert weights is not None
+            x[self._intercept], given[self._intercept] = 0.0, True
+            x += (candidate.b - lifted.intercept_at(x)) * weights / (weights @ weights)
+        return x, given
+
+    @cached_property
+    def _search(self) -> BoundSearch:
+        model, program = self.task.lifted.model, self.task.lifted.program
+        kernel = None if self.sample.linear else KernelView.of(model, program)
+        return BoundSearch(program, self.tol, self.deadline, kernel)
+
+    def _lifted(self, candidate: ConicCandidate) -> Bracket:
+        return self._bracket(self._overwritten(candidate.x, candidate)[0], candidate.z)
+
+    def _completed(self, candidate: Candidate) -> Bracket:
+        program = self.task.lifted.program
+        reference, z = self._reference
+        x, given = self._overwritten(reference, candidate)
+        if (self._extras & ~given & ~self._slacks.entries).any() or not given[self._intercept].all():
+            x = x if (best := best_with(program, x, given, self.deadline)) is None else best
+        result = self._bracket(x, z, whole=False)
+        note = f"{result.certificate.note} {_RECOVERED}".strip()
+        return replace(result, certificate=replace(result.certificate, note=note))
+
+    @cached_property
+    def _reference(self) -> tuple[Vector, Vector]:
+        program = self.task.lifted.program
+        best, least = (np.zeros(program.size), np.zeros(len(program.rows.constant))), math.inf
+        for point in optimal_points(program, self.deadline):
+            certificate = self._bracket(*point).certificate
+            if certificate.passed:
+                return point
+            if certificate.gap <= least:
+                best, least = point, certificate.gap
+        return best
+
+    def _bracket(self, given: Vector, z: Vector, whole: bool = True) -> Bracket:
+        """Bounds are sought from x only if it is `whole`, with values of its own for the atoms' variables."""
+        program, search = self.task.lifted.program, self._search
+        x = program.with_roots(self._slacks.tightened(np.clip(given, *program.box)))
+        residuals = Residuals(ConePoint(program, x, max(self.tol * self._cancellation, 1e-15)), z)
+        if whole:
+            self._known = self._known.best_with(search.bounds(residuals, given))
+        result = bracket(residuals, self._known, self.tol, search.obstacle)
+        if (place := self.task.lifted.place("alpha")) is not None:
+            moved = np.abs(x - given)[place]
+            outside = Check.over_rows(
+                moved.sum(), np.abs(given[place]).sum(), self.tol, moved, self.sample.rows
+            )
+            if not outside.passed:
+                return replace(
+                    result, certificate=with_check(result.certificate, "primal_feasibility", outside)
+                )
+        return result
+
+    @cached_property
+    def _cancellation(self) -> float:
+        """Features far from their origin swell the terms that residuals are measured against."""
+        sample = self.sample
+        if not self.task.lifted.far_from_origin:
+            return 1.0
+        spreads = column_sizes(sample.X)
+        return float((spreads / np.maximum(np.abs(sample.origin), spreads))[spreads > 0].min(initial=1.0))
+
+    @cached_property
+    def _intercept(self) -> Mask:
+        lifted = self.task.lifted
+        weights = lifted.intercept if lifted.primal else None
+        return np.zeros(lifted.program.size, dtype=bool) if weights is None else weights != 0
+
+    @cached_property
+    def _extras(self) -> Mask:
+        """The entries of the declaration's variables other than w, b and alpha."""
+        lifted = self.task.lifted
+        extras = np.zeros(lifted.program.size, dtype=bool)
+        for variable in lifted.program.lowering.source_variables:
+            extras[lifted.program.place_of(variable)] = True
+        for name in ("w", "offset", "alpha"):
+            extras[lifted.place(name) or slice(0)] = False
+        return extras
+
+    @cached_property
+    def _slacks(self) -> Slacks:
+        return Slacks(self.task.lifted.program, self._extras)
+
+    def _with_other_half(self, result: Bracket, plane: FittedPlane, candidate: Candidate) -> Certificate:
+        """Hold what the candidate gives beyond the declaration's own variables against what follows."""
+        certificate, root = self._with_rows(result), math.sqrt(self.tol)
+        pairs: list[tuple[str, Any, Any, float]] = [("alpha", candidate.alpha, plane.alpha, 0.0)]
+        if not self.task.lifted.primal:
+            nearest = (
+                None if candidate.b is None or plane.w is None else np.clip(candidate.b, *plane.interval)
+            )
+            w = candidate.w if self.sample.linear else candidate.variables.get("w")
+            pairs = [("w", w, plane.w, plane.w_floor), ("b", candidate.b, nearest, 1.0)]
+            if (b := candidate.variables.get("m.b")) is not None and plane.offsets is not None:
+                # Where the highest score wins, a shift of every intercept changes nothing.
+                shift = 0.0 if self.task.rule else np.mean(b - plane.offsets)
+                pairs.append(("b", b - shift, plane.offsets, 1.0))
+        for name, given, found, floor in pairs:
+            if given is not None and found is not None:
+                apart, size = float(np.linalg.norm(given - found)), float(np.linalg.norm(found)) + floor
+                check = Check(apart, size, root, note=f"the given {name} is not the one that was recovered")
+                if not check.passed:
+                    return with_check(certificate, "stationarity", check)
+        return certificate
+
+    def _with_rows(self, result: Bracket) -> Certificate:
+        """Name rows of the data wherever a constraint or variable has one entry for each."""
+        program, point, n = result.point.program, result.point, self.sample.n
+        blocks = [s for b, s in zip(program.blocks, program.spans, strict=True) if len(b.layout) == n]
+        w = self.task.lifted.place("w")
+        entries = [place for place in program.places.values() if place.stop - place.start == n and place != w]
+        shares = {
+            "primal_feasibility": (ratios(point.violations, point.row_scales), blocks),
+            "dual_feasibility": (result.residuals.outside, blocks),
+            "stationarity": (result.residuals.shares_by_entry(abs(point.objective)), entries),
+            "complementary_slackness": (result.residuals.products, blocks),
+        }
+        checks = dict(result.certificate.checks)
+        for name, (values, places) in shares.items():
+            by_row = sum((values[place].reshape(n, -1).sum(axis=1) for place in places), np.zeros(n))
+            check = checks[name]
+            if not (check.rows or math.isnan(check.residual)) and by_row.max() >= values.max(initial=0.0) > 0:
+                checks[name] = Check.over_rows(
+                    check.residual, check.scale, check.tolerance, by_row, self.sample.rows
+                )
+        return replace(result.certificate, checks=checks)
+
+    def _described(self, result: Bracket, plane: FittedPlane, certificate: Certificate) -> Solution:
+        sample = self.sample
+        solution = Solution(
+            status=Status.OPTIMAL if certificate.passed else Status.INACCURATE,
+            certificate=certificate,
+            sample=sample,
+            message="" if certificate.passed else certificate.summary(),
+            objective=result.point.program.sense * result.point.objective + 0.0,
+            alpha=None if plane.alpha is None else sample.spread(plane.alpha + 0.0),
+            variables=self.task.lifted.variables(result.point.x),
+        )
+        if isinstance(sample, Stacked) and plane.w is not None:
+            parts = plane.coefficients(sample), plane.offsets, plane.alpha, plane.margins(sample)
+            return replace(solution, **class_fields(sample, *parts), message=solution.message or plane.lack)
+        if plane.w is None or plane.lack:
+            w = sample.user_plane(plane.w, 0.0)[0] if sample.linear else None
+            function = None if plane.w is None else plane.classifier(sample)
+            return replace(
+                solution, w=w, without_intercept=function, message=f"{solution.message} {plane.lack}".strip()
+            )
+        margins, norm = plane.margins(sample), float(np.linalg.norm(plane.w))
+        w, b = sample.user_plane(plane.w + 0.0 if sample.linear else None, plane.b)
+        return replace(
+            solution,
+            w=w,
+            b=b,
+            b_interval=(b + (plane.interval[0] - plane.b), b + (plane.interval[1] - plane.b)),
+            slack=sample.spread(np.maximum(1 - margins, 0)),
+            margins=sample.spread(margins),
+            margin=1 / norm if norm else math.inf,
+            on_margin=sample.rows[np.abs(1 - margins) <= min(100 * self.tol, math.sqrt(self.tol))],
+            classifier=plane.classifier(sample),
+        )

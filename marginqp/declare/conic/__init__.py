@@ -1,0 +1,1 @@
+"""Any convex CVXPY problem as a cone program: affine rows that lie in cones."""

@@ -1,5 +1,0 @@
-"""The path of a formulation along one parameter, with cross-validation."""
-
-from marginqp.regularization.paths import Path, grid, path
-
-__all__ = ["Path", "grid", "path"]

@@ -1,0 +1,1 @@
+"""The solvers for many classes, whose multipliers are n x k tables."""

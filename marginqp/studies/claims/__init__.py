@@ -1,0 +1,1 @@
+"""The experiments behind `mq.claims`, one file for each topic."""

@@ -1,0 +1,228 @@
+"""What a comparison shows, in sentences and tables: the same in a terminal and in the report."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import geometric_mean, median
+from typing import Any
+
+from marginqp.core.tables import Table
+from marginqp.studies.comparison import ranking
+from marginqp.studies.comparison.journal import RunRecord
+from marginqp.studies.comparison.ranking import Standing, Timing, duration, grouped, power
+from marginqp.studies.comparison.rows import AS_SHIPPED, SAME_MATRICES, Ending, Row
+
+#: Single timings that differ by less than this factor may be in either order.
+_NOISE = 1.15
+BEST = "1 (best)"
+
+
+class Summary:
+    def __init__(self, record: RunRecord, rows: list[Row]) -> None:
+        self.record, self.grid, self.rows = record, record.grid, rows
+        self.accuracies: list[float] = self.grid["accuracies"]
+        #: The index of the accuracy that decides the order.
+        self.middle = len(self.accuracies) // 2
+        self.gap = power(self.accuracies[self.middle])
+        #: The seconds charged for a problem that was not solved.
+        self.penalty: float = self.grid["time_limit"] or 10 * max((row.seconds for row in rows), default=0.0)
+        self.models = ranking.models_of(rows, self.grid["parameters"])
+        self.levels = [ranking.timings(rows, accuracy, self.models) for accuracy in self.accuracies]
+        self.ranking = ranking.standings(rows, self.levels, self.penalty)
+        took = {row.backend for row in rows if row.ended != Ending.DECLINED}
+        best = {each.backend: each for each in reversed(self.ranking) if each.backend in took}
+        #: Each backend that took a problem, in its better mode.
+        self.leaders = [each for each in self.ranking if best.get(each.backend) is each]
+        self.times = {s.backend: self.levels[self.middle][s.backend, s.mode] for s in self.leaders}
+        self.on_matrices = self.grid["question"] == SAME_MATRICES
+        self.problems = list(dict.fromkeys(problem for each in self.times.values() for problem in each))
+        by_problem = grouped(rows, lambda row: row.problem).items()
+        self.unsolved = [p for p, runs in by_problem if not any(map(_passed, runs))]
+
+    def verdict(self) -> str:
+        k = self.middle
+        if not self.leaders or not self.leaders[0].success[k]:
+            return f"No solver reached a gap of {self.gap} on any problem."
+        first, *others = self.leaders
+        mean = duration(first.seconds[k])
+        question = "On the same matrices" if self.on_matrices else "End to end"
+        text = f"{question}, {first.backend} {'comes first' if others else 'ran alone'}: it solved "
+        text += f"{self._count(first)} to a gap of {self.gap}, in a mean time of {mean}."
+        if not others or not (second := others[0]).success[k]:
+            return text + (" No other solved any." if others else "")
+        # Over what both solved, since the charge for an unsolved problem would swell the lead.
+        pairs = ((t.seconds, self.times[second.backend].get(p)) for p, t in self.times[first.backend].items())
+        ratios = [other.seconds / one for one, other in pairs if other and math.isfinite(other.seconds + one)]
+        text += f" Next is {second.backend}, which solved {self._count(second)}"
+        if not ratios:
+            return f"{text}."
+        ratio = geometric_mean(ratios)
+        overlap = second.spread[0] <= first.spread[1]
+        close = overlap if self.grid["repeats"] > 1 else 1 / _NOISE < ratio < _NOISE
+        doubt = ": too close to call" if close and second.success[k] == first.success[k] else ""
+        return f"{text} and took {ratio:.3g} times as long where both did{doubt}."
+
+    def ranking_table(self) -> Table:
+        k, shipped = self.middle, {each.backend: each for each in self.ranking if each.mode == AS_SHIPPED}
+        quickest = Counter(map(self.quickest, self.problems))
+        claims = {(row.backend, row.problem) for row in self.rows if row.false_claim}
+        leaders, repeated = self.leaders, self.grid["repeats"] > 1
+        columns: dict[str, list[Any]] = {
+            "": [BEST if place == 1 and s.success[k] else place for place, s in enumerate(leaders, 1)],
+            "solver": [s.backend + ("*" if s.different_problem else "") for s in leaders],
+            "solved": [self._count(s) for s in leaders],
+            "mean time": [duration(s.seconds[k]) if s.success[k] else None for s in leaders],
+            "over repeats": [
+                " to ".join(map(duration, s.spread)) if repeated and s.success[k] else None for s in leaders
+            ],
+            "quickest on": [quickest[s.backend] for s in leaders],
+            AS_SHIPPED: [self._cell(shipped.get(s.backend), k) for s in leaders],
+            "false claims": [sum(name == s.backend for name, _ in claims) for s in leaders],
+        }
+        columns = {name: cells for name, cells in columns.items() if set(cells) != {None}}
+        order = (
+            f"The order is by the number of problems solved to {self.gap}, and then by the mean time: a "
+            f"geometric mean, shifted by {duration(ranking.SHIFT)}, in which an unsolved problem counts as "
+            f"{duration(self.penalty)}. Each solver is in its better mode."
+        )
+        others = {s.backend: s.different_problem for s in leaders if s.different_problem}
+        notes = [order, *(f"* {name} solves a different problem: it {how}." for name, how in others.items())]
+        lines = list(zip(*columns.values(), strict=True))
+        return Table(f"Ranking at a gap of {self.gap}", list(columns), lines, notes)
+
+    def quickest(self, problem: tuple[str, str]) -> str | None:
+        seconds, name = min((t[problem].seconds, name) for name, t in self.times.items() if problem in t)
+        return name if math.isfinite(seconds) else None
+
+    def accuracy_table(self) -> Table:
+        ks = range(len(self.accuracies))
+        lines = [[s.backend, s.mode, *(self._cell(s, k) for k in ks), s.stopped] for s in self.ranking]
+        return Table("Solved to each gap", ["solver", "mode", *map(power, self.accuracies), "stopped"], lines)
+
+    def formulation_table(self) -> Table:
+        by_name = {}
+        for name, rows in grouped(self.rows, lambda row: row.formulation).items():
+            times = ranking.timings(rows, self.accuracies[self.middle], {})
+            ranked = ranking.standings(rows, [times], self.penalty)
+            by_name[name] = {each.backend: each for each in reversed(ranked) if each.declined < each.problems}
+        lines = [[name, *(self._cell(one.get(name), 0) for one in by_name.values())] for name in self.times]
+        title = f"Solved to {self.gap}, by formulation"
+        return Table(title, ["solver", *by_name], lines if len(by_name) > 1 else [])
+
+    def problem_table(self) -> Table:
+        several, lines = len({model for _, model in self.problems}) > 1, []
+        for problem in self.problems:
+            found = [each.get(problem) for each in self.times.values()]
+            solved = [t.row for t in found if t and t.row.status == "optimal" and math.isfinite(t.seconds)]
+            best = min(solved, key=lambda row: (row.graded_by == "residuals", row.accuracy), default=None)
+            optimum = f"{best.objective:.8g}{_mark(best)}" if best and best.objective is not None else None
+            lines.append([", ".join(problem[: 1 + several]), *map(_time, found), optimum])
+        note = "The quickest is in bold. ~ marks a grade by residuals, which is no certificate."
+        return Table(f"Time to {self.gap}, by problem", ["problem", *self.times, "optimum"], lines, [note])
+
+    def settings_table(self) -> Table:
+        lines = []
+        for (backend, mode), each in self.levels[self.middle].items():
+            runs = [timing.row for timing in each.values() if timing.row.settings]
+            # Where its defaults stood, a driven solver has the settings of the line before.
+            if own := [row for row in runs if row.tuned] or runs:
+                ((usual, count),) = Counter(row.settings for row in own).most_common(1)
+                more = f" (on {count} of {len(each)} problems)" if count < len(runs) else ""
+                parts = [r.compile_seconds or 0 for r in runs], [r.solve_seconds or 0 for r in runs]
+                added = f"{max(row.added_mib or 0 for row in runs):,.0f} MiB"
+                lines.append([backend, mode, usual + more, *(duration(median(p)) for p in parts), added])
+        note = "The usual settings; each row of the results has its own. Times are medians, memory the most."
+        return Table("", ["solver", "mode", "settings", "modelling", "solving", "memory"], lines, [note])
+
+    def claim_counts(self) -> Table:
+        """Problems on which each solver made each kind of false claim."""
+        kinds = ["optimal", "infeasible", "unbounded"]
+        kinds += sorted({row.claimed_status for row in self.rows if row.false_claim} - set(kinds))
+        lines = [
+            [*solver, len({row.problem for row in rows if row.ended != Ending.DECLINED})]
+            + [len({r.problem for r in rows if r.false_claim and r.claimed_status == kind}) for kind in kinds]
+            for solver, rows in grouped(self.rows, lambda row: row.solver).items()
+            if any(row.false_claim for row in rows)
+        ]
+        return Table("False claims", ["solver", "mode", "problems", *(f"false {k}" for k in kinds)], lines)
+
+    def claims_table(self, most: int) -> Table:
+        return _listing("Evidence of false claims", [r for r in self.rows if r.false_claim], "evidence", most)
+
+    def stopped_table(self, most: int) -> Table:
+        rows = [row for row in self.rows if ranking.was_stopped(row)]
+        late = "It stopped at the time limit."
+        rows = [replace(r, message=late) if r.attempts and r.ended == Ending.TIME_LIMIT else r for r in rows]
+        return _listing("Stopped runs", rows, "message", most)
+
+    def limits(self) -> Iterator[str]:
+        grid, rows, hosts = self.grid, self.rows, {row.host for row in self.rows} - {""}
+        if len(rows) < grid["runs"]:
+            yield f"Only {len(rows)} of {grid['runs']} runs have been made."
+        if self.on_matrices:
+            yield "Every solver got the same matrices. Its own set-up and solve are ranked, not modelling."
+        else:
+            yield "Times include modelling, so they do not show which solver is fastest on the same matrices."
+        if self.models:
+            yield "Outside solvers pay for CVXPY's compilation. marginqp's own, LIBSVM and LIBLINEAR skip it."
+            yield "The forms of one model count as one problem, and each solver is ranked on its best form."
+        if self.record.version == 1:
+            yield "In this run of an older release, 'as shipped' has the defaults that CVXPY sets."
+        elif len(self.ranking) > len({row.backend for row in rows}):
+            yield "A driven solver has the better of its defaults and our tuning. Choosing is not timed."
+        limit = f"{grid['time_limit']:g} s" if grid["time_limit"] else "none"
+        yield f"Runs were timed warm, without their grading. Time limit: {limit}. Threads: {grid['threads']}."
+        once = "Each time is from one run, so its spread is unknown. Ask for more repeats."
+        yield once if grid["repeats"] == 1 else f"Each time is the median of {grid['repeats']} runs."
+        if len({row.worker for row in rows} - {""}) > len(hosts):
+            yield "Several runs were made at a time, and may have slowed each other."
+        if len(hosts) > 1:
+            yield "The runs were made on several hosts, whose speeds may differ."
+        if rough := {row.problem for row in rows if row.graded_by == "residuals" and row.status == "optimal"}:
+            yield f"On {len(rough)} of the problems, an answer passed on residuals, as kkt could not decide."
+        if self.unsolved:
+            yield f"Problems that no solver solved: {len(self.unsolved)}, such as {_named(self.unsolved[0])}."
+        if idle := sorted({row.backend for row in rows} - set(self.times)):
+            yield f"These took none of the problems: {', '.join(idle)}."
+
+    def _count(self, standing: Standing) -> str:
+        return f"{round(standing.success[self.middle] * standing.problems)} of {standing.problems}"
+
+    def _cell(self, standing: Standing | None, k: int) -> str | None:
+        if standing is None or not standing.success[k]:
+            return None if standing is None else "none"
+        return f"{round(standing.success[k] * standing.problems)} in {duration(standing.seconds[k])}"
+
+
+def _passed(row: Row) -> bool:
+    """The witness that a QP has no optimum is the reference's, and passes only a solver that said so."""
+    return row.status not in ("failed", "inaccurate") and (row.graded_by != "kkt" or row.accuracy < math.inf)
+
+
+def _named(problem: tuple[str, str]) -> str:
+    return ", ".join(problem).removesuffix(", QP")
+
+
+def _mark(row: Row) -> str:
+    return " ~" * (row.graded_by == "residuals")
+
+
+def _time(timing: Timing | None) -> str | None:
+    if timing is None:
+        return None
+    if math.isinf(timing.seconds):
+        row = timing.row
+        missed = "false claim" if row.false_claim else "missed"
+        return missed if row.ended == Ending.FINISHED else row.ended.replace("_", " ")
+    spread = (timing.slowest - timing.fastest) / 2 / timing.seconds
+    return duration(timing.seconds) + f" ±{spread:.0%}" * (0 < spread < math.inf) + _mark(timing.row)
+
+
+def _listing(title: str, rows: Sequence[Row], column: str, most: int) -> Table:
+    """One line for each backend and problem, without the audit's list of residuals, which the row keeps."""
+    firsts = [same[0] for same in grouped(rows, lambda row: (row.backend, row.problem)).values()]
+    texts = (getattr(row, column).partition(" Not certified:")[0] for row in firsts[:most])
+    lines = [[r.row, *r.solver, _named(r.problem), text] for r, text in zip(firsts, texts, strict=False)]
+    notes = [f"And {len(firsts) - most} more, which the rows hold."] if len(firsts) > most else []
+    return Table(title, ["row", "solver", "mode", "problem", column], lines, notes)
