@@ -69,7 +69,7 @@ def _show(outcome: Outcome, as_json: bool) -> None:
 
     from marginqp.cli.layout import show
 
-    console = Console(width=None if sys.stdout.isatty() else 160)
+    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 160)
     parts = [outcome.result, *(extra for _, extra in outcome.extras)]
     for number, table in enumerate(table for part in parts for table in part.tables()):
         if number:

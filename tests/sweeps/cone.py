@@ -36,7 +36,7 @@ def as_large_programs(alone=False):
     stack = ExitStack()
     for name in (
         "backends.plan._FEWEST_CELLS",
-        "certify.optimum._LARGE",
+        "certify.cone_audit.optimum._LARGE",
         "solvers.hinges._FEWEST_EACH",
         "solvers.general_qp._MOST_ALWAYS_REFINED",
     ):
