@@ -37,8 +37,8 @@ def as_large_programs(alone=False):
     for name in (
         "backends.plan._FEWEST_CELLS",
         "certify.cone_audit.optimum._LARGE",
-        "solvers.hinges._FEWEST_EACH",
-        "solvers.general_qp._MOST_ALWAYS_REFINED",
+        "solvers.conic.hinges._FEWEST_EACH",
+        "solvers.conic.runs._MOST_ALWAYS_REFINED",
     ):
         stack.enter_context(patch(f"marginqp.{name}", 0))
     stack.enter_context(patch("marginqp.solvers.conic.hinges._FEWEST", 1))
