@@ -116,8 +116,16 @@ class _Cache(FunctionCache):
         """Numba watches the function's own file alone, though it builds in callees and constants too."""
         return super()._index_key(signature, codegen), tuple(_built_in(self._py_func, set()))
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # the cache outlives an upgrade, and its pickles may name a class that is gone
+            with suppress(OSError):
+                self.flush()
+            return None
+
     def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # a full disk must not cost the answer
+        with suppress(Exception):  # neither a full disk nor such a pickle may cost the answer
             super().save_overload(signature, result)
 
 

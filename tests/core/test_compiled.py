@@ -82,3 +82,29 @@ def test_the_same_answers_with_the_jit_off():
 def test_the_interpreted_fused_product_rounds_once():
     a = 1 + 2.0**-30
     assert _fused_in_python(a, a, -(a * a)) == 2.0**-60
+
+
+TAKES_A_TUPLE = """
+from collections import namedtuple
+from marginqp.core.compiled import compiled
+
+{0} = namedtuple("{0}", "x")
+
+@compiled()
+def doubled(given):
+    return 2 * given.x
+
+def outer(x):
+    return doubled({0}(x))
+
+outer.stats = doubled.stats
+"""
+
+
+@on_linux
+def test_an_upgrade_may_rename_a_class_that_the_cache_names(package, tmp_path):
+    (package / "caller.py").write_text(TAKES_A_TUPLE.format("Old"))
+    assert value_and_hits(package, tmp_path) == [2, 0]
+    (package / "caller.py").write_text(TAKES_A_TUPLE.format("Renamed"))
+    assert value_and_hits(package, tmp_path) == [2, 0]
+    assert value_and_hits(package, tmp_path) == [2, 1]
