@@ -13,7 +13,7 @@ myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
 
 default_role = "literal"
-autodoc_member_order = "bysource"
+autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import marginqp as mq
 from tests.support import ROOT
 from tests.support.examples import shows
 
@@ -55,3 +56,13 @@ def test_only_times_and_rounding_may_differ():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", PAGES[page])
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^\.\. auto\w+:: marginqp\.(\w+)$", PAGES[ROOT / "docs" / "reference.md"], re.M)
+    assert sorted(listed) == sorted(mq.__all__)
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[ROOT / "README.md"]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name}" not in readme] == []
