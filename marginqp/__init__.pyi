@@ -37,10 +37,10 @@ from . import claims as claims
 from . import plots as plots
 from . import sklearn as sklearn
 from .backends.cvxpy_solver import InteriorPoint as InteriorPoint
-from .backends.ours import SMO as SMO
-from .backends.ours import ActiveSet as ActiveSet
-from .backends.ours import InteriorPointBackend as InteriorPointBackend
-from .backends.ours import Subgradient as Subgradient
+from .backends.ours.active_set import ActiveSet as ActiveSet
+from .backends.ours.interior_point import InteriorPointBackend as InteriorPointBackend
+from .backends.ours.smo import SMO as SMO
+from .backends.ours.subgradient import Subgradient as Subgradient
 from .certify.exact.proof import Proof as Proof
 from .certify.exact.prove import prove as prove
 from .certify.exact.recheck import recheck as recheck

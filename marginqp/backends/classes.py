@@ -27,18 +27,22 @@ from marginqp.solvers.classes.newton import rounds
 from marginqp.solvers.classes.spaces import ClassFeatures, ClassIterate, ClassKernel, ClassSpace
 from marginqp.solvers.monitor import STEP_GRACE
 
-#: After this many rounds with no smaller gap, rounding has the last word.
-_PATIENCE = 8
+#: Below the first gap, this many rounds with no smaller one mean that only rounding is left.
+_SMALL_GAP, _PATIENCE = 1e-3, 8
+#: Sparse data with this share of its entries set is quicker as a dense matrix.
+_DENSE_SHARE = 0.15
 #: The most rounds of coordinate descent on its own.
 _MOST_SWEEPS = 3000
 
 
-def on_classes(backend: Backend, task: Task, request: Request) -> Iterator[Candidate]:
+def on_classes(
+    backend: Backend, counterpart: Backend | None, task: Task, request: Request
+) -> Iterator[Candidate]:
     """The attempts of one of our backends on a composite form for many classes."""
     assert task.reading is not None and isinstance(task.sample, Stacked)
-    if task.reading.rivals and backend.name in ("smo", "active_set"):
-        yield from ManyClassSolver(backend.name).attempts(task, request)
-    elif isinstance(task.reading.composite.loss, Budgeted):  # only the cone program shows the budgets
+    if task.reading.rivals and counterpart:
+        yield from counterpart.attempts(task, request)
+    elif isinstance(task.reading.composite.loss, Budgeted):  # a `BoxQP` cannot limit a row's sum
         for found in Elimination().attempts(task, request):
             if isinstance(found, ConicCandidate):
                 converted = Lowered.at(task, found.claimed_status, found.x, found.z)
@@ -72,6 +76,8 @@ class ManyClassSolver(Backend):
 
 
 class _ClassSolve:
+    """One run, which can be taken on to a finer accuracy."""
+
     def __init__(self, task: Task, request: Request, method: str) -> None:
         assert (
             task.reading is not None and task.reading.rivals is not None and isinstance(task.sample, Stacked)
@@ -102,18 +108,16 @@ class _ClassSolve:
             return ClassFeatures(base.X)
         self.columns = np.flatnonzero(np.bincount(base.X.indices, minlength=1))
         X = base.X[:, self.columns]
-        return ClassFeatures(X.toarray() if X.nnz >= 0.15 * math.prod(X.shape) else X)
+        return ClassFeatures(X.toarray() if X.nnz >= _DENSE_SHARE * math.prod(X.shape) else X)
 
     def _start(self) -> tuple[Dense, Vector]:
         start, problem = self.request.start, self.problem
-        alpha = None if start is None else start.alpha
-        if (
-            start is None
-            or start.classifier is None
-            or alpha is None
-            or alpha.shape[1:] != problem.level.shape[1:]
-        ):
-            return 0 * problem.level, np.zeros(self.sample.copies)
+        cold = 0 * problem.level, np.zeros(self.sample.copies)
+        if start is None or start.classifier is None:
+            return cold
+        alpha = start.alpha
+        if alpha is None or alpha.shape[1:] != problem.level.shape[1:]:
+            return cold
         a = -alpha[self.sample.base.rows]
         return class_rows.multipliers(a, 0 * a, 0.0, problem.limits)[0], np.array(start.classifier.offset)
 
@@ -147,7 +151,7 @@ class _ClassSolve:
                 self.history.append(
                     Progress(seconds, reported(point.primal), reported(point.dual), point.error)
                 )
-            stale += point.method != "coordinate descent" and point.error < 1e-3
+            stale += point.method != "coordinate descent" and point.error < _SMALL_GAP
             if self.best is None or point.error < self.best.error:
                 self.best, stale = point, 0
             if point.error <= accuracy or stale >= _PATIENCE or self.request.seconds_left <= 0:

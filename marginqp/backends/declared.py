@@ -30,7 +30,7 @@ class _SolverValues(NamedTuple):
     offset: Any
     alpha: Vector | None
     own: list[Any]
-    #: How fast the objective falls as each margin grows, and rises with `m.combination`.
+    #: Shadow prices: how fast the objective falls as each margin grows, and rises with `m.combination`.
     margin_prices: Vector | None
     combination_price: Vector | None
     #: With many classes, how fast it rises with the sums of `m.balanced`.
@@ -145,7 +145,8 @@ class Lowered:
 
 def forms(task: Task) -> Iterator[DeclaredProblem | Lowered]:
     """Equivalent forms to try in turn. Centring always helps; new units cure some and break others."""
-    # Where the declaration has formed the scores from m.X by itself, only the cone form shows their prices.
+    # Where the declaration has formed the scores from m.X by itself, only the cone form shows their
+    # multipliers.
     as_written = task.reading is not None and not task.reading.terms.expressions.model.uses("X")
     if as_written:
         require_solver_memory(task.sample)
@@ -165,10 +166,11 @@ def require_solver_memory(sample: Sample) -> None:
 
 
 def _in_composite_form(task: Task, status: str, answer: _SolverValues) -> Candidate:
+    """The values of a declared dual or primal, as the w, multipliers and theta of its composite form."""
     reading, sample, model, w = task.reading, task.sample, answer.model, answer.w
     assert reading is not None
     composite = reading.composite
-    if reading.owners is not None:
+    if reading.owners is not None:  # a declared dual
         multipliers = reading.multipliers(reading.given(answer.own, alpha=answer.alpha))
         if answer.combination_price is not None and sample.linear and composite.G is None:
             w = answer.combination_price / (abs(composite.scale) * reading.owners.stretch)
@@ -194,11 +196,10 @@ def _in_composite_form(task: Task, status: str, answer: _SolverValues) -> Candid
         elif sample.linear:
             b = sample.user_intercept(-w, b)
     alpha = None if answer.margin_prices is None else answer.margin_prices / abs(composite.scale)
-    if (
-        composite.penalty != Penalty.RIDGE
-        and alpha is not None
-        and (value := answer.objective - composite.constant)
-    ):
+    value = (
+        None if composite.penalty == Penalty.RIDGE or alpha is None else answer.objective - composite.constant
+    )
+    if value and alpha is not None:
         length = value / composite.scale if composite.penalty == Penalty.NORM else composite.scale / value
         alpha = alpha * (length**2 / (composite.level @ alpha))  # at the hard margin, sum alpha = |w|^2
     if not sample.linear and composite.penalty == Penalty.BALL:

@@ -20,6 +20,7 @@ from marginqp.solvers.conic.runs import solve_program
 
 #: For each entry of the matrix: the seconds before the first step, and those that an audit takes.
 _SET_UP_SECONDS, _AUDIT_SECONDS = 4e-8, 1.2e-7
+#: The seconds by which the audit may pass the deadline.
 _GRACE = 0.2
 #: The most that a solve and its audit hold for each entry.
 _BYTES = 78

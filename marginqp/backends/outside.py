@@ -11,7 +11,8 @@ import numpy as np
 
 from marginqp.backends.base import UNSUPPORTED, Backend, Request
 from marginqp.backends.declared import DeclaredProblem, Lowered, forms
-from marginqp.backends.settings import SETTINGS, Settings, listed
+from marginqp.backends.interfaces.base import Settings
+from marginqp.backends.settings import SETTINGS, listed
 from marginqp.core.arrays import is_dense
 from marginqp.core.errors import InputError, TooLargeError, fits_in_memory, require_memory
 from marginqp.core.progress import report
@@ -24,18 +25,30 @@ from marginqp.results.candidate import Candidate
 _ACCURACIES = (1e-2, 1e-5)
 #: Attempts that may run into the iteration limit. They are the slow ones, and a third seldom does better.
 _MOST_EXHAUSTED = 2
+#: What a dense solver holds for each entry of its matrix: about four copies.
+DENSE_BYTES = 32.0
 
 
 @dataclass(frozen=True)
 class CvxpyBackend(Backend):
-    """A CVXPY solver, by name or as an instance.
+    """An outside solver, reached through CVXPY. Make one to pass options to it; otherwise its name will do.
+
+    It is asked for more accuracy than `tol`. While its answer is not certified, it is run again with tighter
+    tolerances, and then on the same problem in other units.
 
     Parameters
     ----------
+    solver
+        CVXPY's name for an installed solver, such as `"osqp"`, or a CVXPY solver object.
     options
         Passed to the solver, over the ones that we set.
     as_shipped
         Run once on the plain declaration with the solver's own defaults, not CVXPY's, and any `options`.
+
+    Raises
+    ------
+    InputError
+        If CVXPY would drop one of the options without a word.
     """
 
     solver: Any
@@ -44,7 +57,8 @@ class CvxpyBackend(Backend):
 
     def __post_init__(self) -> None:
         known = self.settings.forwarded
-        if known and (dropped := [name for name in self.options if name not in (*known, "use_quad_obj")]):
+        dropped = [name for name in self.options if name not in (*known, "use_quad_obj")]
+        if known and dropped:
             raise InputError(
                 f"CVXPY would not pass {dropped[0]!r} on to {self.name}. Use only {', '.join(known)}."
             )
@@ -87,6 +101,7 @@ class CvxpyBackend(Backend):
             yield self.route(accuracy) + declared.note, declared.problem, self._options(declared, accuracy)
 
     def _driven(self, task: Task, request: Request) -> Iterator[Candidate]:
+        """Each form of the problem at ever tighter tolerances, for as long as the caller asks."""
         exhausted = 0
         for declared in forms(task):
             for accuracy in self._accuracies(request.tol):
@@ -121,7 +136,7 @@ class CvxpyBackend(Backend):
         try:
             if settings.dense:
                 remedy = "Use a sparse solver such as clarabel."
-                require_memory(32.0 * _order(declared) ** 2, "Its dense factorisation", remedy)
+                require_memory(DENSE_BYTES * _order(declared) ** 2, "Its dense factorisation", remedy)
             if self.name == "clarabel" and _may_fill_memory(declared.task):
                 options = {"max_threads": 1} | options  # so it gets a process of its own, which may abort
             compiled = Compiled.of(problem, self.cvxpy_solver, options)
@@ -134,7 +149,8 @@ class CvxpyBackend(Backend):
             )
         compile_seconds, used = time.perf_counter() - declared.began, dict(options)
 
-        if settings.time_limit and math.isfinite(left := request.seconds_left):
+        left = request.seconds_left
+        if settings.time_limit and math.isfinite(left):
             # Never 0, which OSQP refuses and SCS takes for no limit.
             options[settings.time_limit] = min(options.get(settings.time_limit) or math.inf, max(left, 1e-4))
         try:

@@ -28,8 +28,14 @@ from marginqp.data.sample import Sample
 from marginqp.problem.composite import Composite, find_groups
 from marginqp.solvers.problem import BoxQP
 
+#: Against the size of its term, a scalar's factor below the first is rounding. Above the second it is large
+#: enough to be that term's unit.
+_NEGLIGIBLE, _LEAST_UNIT = 1e-13, 1e-3
+
 
 class Reduction:
+    """`problem` is the result. `forward` and `backward` carry a point there and back."""
+
     def __init__(self, composite: Composite, sample: Sample) -> None:
         self.composite, self.sample = composite, sample
         loss, E, level, cost = composite.loss, composite.E, composite.level, composite.cost
@@ -50,13 +56,13 @@ class Reduction:
 
         unit, count = self.unit, len(cost)
         if groups is None:
-            members = np.ascontiguousarray(E.T / unit)
+            equalities = np.ascontiguousarray(E.T / unit)
             #: offsets = to_offsets @ the scalars that are free.
-            self.to_offsets = np.diag(power_of_two(np.abs(members).max(axis=1)))
-            members, group = members / self.to_offsets.diagonal()[:, None], None
+            self.to_offsets = np.diag(power_of_two(np.abs(equalities).max(axis=1)))
+            equalities, group = equalities / self.to_offsets.diagonal()[:, None], None
         else:
             self.to_offsets, group = groups.directions, np.where(groups.label < 0, count, groups.label)
-            members = (group == np.arange(count)[:, None]).astype(float)
+            equalities = (group == np.arange(count)[:, None]).astype(float)
         self.to_scalars = np.linalg.inv(self.to_offsets) if count != 1 else 1 / self.to_offsets
         totals = cost @ self.to_scalars
         ends = loss.lower[self.kept] * unit, loss.upper[self.kept] * unit
@@ -67,27 +73,25 @@ class Reduction:
                 most = 2 * abs(totals[g])
                 lower[own & (lower == -math.inf)], upper[own & (upper == math.inf)] = -most, most
         ridge = loss.ridge[self.kept] / unit**2 if loss.ridge.any() else np.zeros(len(unit))
-        self.problem = BoxQP(level / unit, lower, upper, ridge, members, totals, group, composite.hard)
+        self.problem = BoxQP(level / unit, lower, upper, ridge, equalities, totals, group, composite.hard)
 
     def _remove_terms(self) -> tuple[Vector, Vector]:
         """Returns the levels of the terms that are left, and the costs of the scalars that are."""
         composite = self.composite
         loss, E = composite.loss, composite.E
-        still = loss.lower == loss.upper
-        self.fixed = np.where(still, loss.upper, 0.0) if still.any() else None
+        removed = loss.lower == loss.upper
+        self.fixed = np.where(removed, loss.upper, 0.0) if removed.any() else None
         cost = composite.cost if self.fixed is None else composite.cost - self.fixed @ E
         squares = np.flatnonzero(
             ~composite.holds_w & (loss.ridge > 0) & (loss.lower == -math.inf) & (loss.upper == math.inf)
         )
         squares = squares[np.count_nonzero(E[squares], axis=1) == 1]
-        self.squared, first = (
-            np.unique(np.argmax(E[squares] != 0, axis=1), return_index=True)
-            if len(squares)
-            else (squares, squares)
-        )
+        self.squared = first = squares
+        if len(squares):
+            self.squared, first = np.unique(np.argmax(E[squares] != 0, axis=1), return_index=True)
         self.squares = squares[first]
-        still[self.squares] = True
-        self.kept, self.free = np.flatnonzero(~still), np.setdiff1d(np.arange(len(cost)), self.squared)
+        removed[self.squares] = True
+        self.kept, self.free = np.flatnonzero(~removed), np.setdiff1d(np.arange(len(cost)), self.squared)
         # Such a scalar is centre + v / root, where v is the weight of its feature.
         entries = E[self.squares, self.squared]
         self.roots = np.abs(entries) / np.sqrt(loss.ridge[self.squares])
@@ -107,11 +111,11 @@ class Reduction:
                 typical = squared_norms(X[:: 1 + X.shape[0] // 256]).mean() or 1.0
                 squares = squares + squared_norms(composite.G[terms]) / typical
             sizes, E = np.sqrt(squares), E.copy()
-            E[others] *= np.abs(E[others]) > 1e-13 * sizes[:, None]
+            E[others] *= np.abs(E[others]) > _NEGLIGIBLE * sizes[:, None]
             first = np.column_stack([E[others], np.zeros(len(others))])
             first = first[np.arange(len(others)), np.argmax(first != 0, axis=1)]
             # In units of its first scalar, a term can share that scalar's group.
-            self.unit[others] = np.where(np.abs(first) > 1e-3 * sizes, first, power_of_two(sizes))
+            self.unit[others] = np.where(np.abs(first) > _LEAST_UNIT * sizes, first, power_of_two(sizes))
         self.extra = self.extra / self.unit[:, None]
         return E
 

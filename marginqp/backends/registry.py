@@ -8,7 +8,10 @@ import cvxpy as cp
 
 from marginqp.backends.auto import Auto
 from marginqp.backends.base import Backend
-from marginqp.backends.ours import SMO, ActiveSet, InteriorPointBackend, Subgradient
+from marginqp.backends.ours.active_set import ActiveSet
+from marginqp.backends.ours.interior_point import InteriorPointBackend
+from marginqp.backends.ours.smo import SMO
+from marginqp.backends.ours.subgradient import Subgradient
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.core.errors import InputError
 from marginqp.declare.internals import is_solver
@@ -28,7 +31,13 @@ def _outside() -> tuple[str, ...]:
 
 
 def installed_backends() -> list[str]:
-    """Every name that `backend=` accepts here."""
+    """Every name that `backend=` accepts on this machine.
+
+    Returns
+    -------
+    list of str
+        `"auto"` and our own solvers, and then each solver that CVXPY finds installed.
+    """
     return [*OURS, *_outside()]
 
 

@@ -6,13 +6,20 @@ from marginqp.core.cgroups import free_in_cgroup
 
 
 class InputError(ValueError):
-    """The data, a parameter or an option is wrong. The message names the cause and the remedy."""
+    """The data, a parameter or an option is wrong. The message names the cause and the remedy.
+
+    It is a `ValueError`. A solver that fails raises nothing: that is reported in the solution's status.
+    """
 
 
 class TooLargeError(InputError):
-    """The work would pass a limit of the route that was asked for."""
+    """The work would pass a limit, most often the free memory. It is raised before that work begins.
+
+    It is an `InputError`. The message names the limit, and what to try instead.
+    """
 
 
+#: For fewer bytes than this, the system is not asked what is free.
 _ALWAYS_FITS = 2**27
 
 

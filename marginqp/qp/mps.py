@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.errors import InputError
-from marginqp.qp.program import NO_BOUND, QP
+from marginqp.qp.program import NO_BOUND, QP, is_symmetric
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 #: In fixed format, the columns of each field. Only there may a name hold spaces.
@@ -94,10 +94,7 @@ class _MPSReader:
                     )
                 continue
             word = words[0].upper()
-            # Free format lets data start in the first column, and a set may be named RHS.
-            named = word in (*self.by_row, "BOUNDS") or words[0] in self.columns or entries
-            named = named or (len(words) > 2 and bool(self.kinds) and word in _BARE)
-            header = len(words) == 1 or (not named and not (line[0].isspace() and self.section))
+            header = self._is_header(line, words, entries)
             try:
                 if header and word == "ENDATA":
                     rest = (line for line in lines[number:] if line.strip(" \t\x1a")[:1] not in ("", "*"))
@@ -119,6 +116,16 @@ class _MPSReader:
         else:
             raise InputError("It has no ENDATA line, so it is cut short or is not an MPS file.")
         return self._program()
+
+    def _is_header(self, line: str, words: list[str], entries: bool) -> bool:
+        """Free format lets data start in the first column, and a set may be named RHS."""
+        if len(words) == 1:
+            return True
+        word = words[0].upper()
+        names_data = entries or word in (*self.by_row, "BOUNDS") or words[0] in self.columns
+        too_long = len(words) > 2 and bool(self.kinds) and word in _BARE
+        indented = line[0].isspace() and self.section
+        return not (names_data or too_long or indented)
 
     def _uncommented(self, line: str) -> str:
         """A $ where a row's name could follow begins a comment, unless it is a row's name."""
@@ -227,10 +234,10 @@ class _MPSReader:
     def _limits(self, row: str) -> tuple[float, float]:
         kind, level = self.kinds[row], self.by_row["RHS"].get(row, 0.0)
         width = self.by_row["RANGES"].get(row, 0.0 if kind == "E" else math.inf)
-        reach = math.inf if abs(width) >= NO_BOUND else abs(width)
+        length = math.inf if abs(width) >= NO_BOUND else abs(width)
         if kind == "G" or (kind == "E" and width >= 0):
-            return level, (level + reach if reach < math.inf else reach)
-        return (level - reach if reach < math.inf else -reach), level
+            return level, (level + length if length < math.inf else length)
+        return (level - length if length < math.inf else -length), level
 
     def _program(self) -> QP:
         if not (n := len(self.columns)):
@@ -240,7 +247,7 @@ class _MPSReader:
         rows = {row: k for k, row in enumerate(row for row, kind in self.kinds.items() if kind != "N")}
         A = _sparse({(rows[r], j): v for (r, j), v in self.entries.items() if r in rows}, (len(rows), n))
         P = _sparse(self.curvature, (n, n))
-        if abs(P - P.T).max() > 1e-10 * abs(P).max():
+        if not is_symmetric(P):
             raise InputError("QMATRIX is not symmetric. List both triangles, or name the section QUADOBJ.")
         limits = [self._limits(row) for row in rows]
         for column in range(n):

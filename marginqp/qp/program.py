@@ -18,6 +18,12 @@ from marginqp.declare.internals import CVXPY_LOCK, Compiled, keys
 NO_BOUND = 0.999999e20
 #: How far below 0 an eigenvalue of P may lie once its diagonal is 1. Files round P to about 7 digits.
 _ROUNDING = 1e-6
+#: P is symmetric if it differs from its transpose by no more than this share of its largest entry.
+_ASYMMETRY = 1e-10
+
+
+def is_symmetric(P: Any) -> bool:
+    return not abs(P - P.T).max() > _ASYMMETRY * abs(P).max()
 
 
 class QPAnswer(NamedTuple):
@@ -70,12 +76,13 @@ class QP:
             if not np.isfinite(values).all():
                 raise InputError(f"{name} holds NaN or an infinity. Only l and u may be infinite.")
         lower[lower <= -NO_BOUND], upper[upper >= NO_BOUND] = -np.inf, np.inf
-        if len(wrong := np.flatnonzero(~((lower < NO_BOUND) & (upper > -NO_BOUND)))):
+        wrong = np.flatnonzero(~((lower < NO_BOUND) & (upper > -NO_BOUND)))
+        if len(wrong):
             raise InputError(
                 f"Row {wrong[0]} has the limits {lower[wrong[0]]:g} and {upper[wrong[0]]:g}. "
                 "For no limit, give -inf in l and inf in u."
             )
-        if abs(P - P.T).max() > 1e-10 * abs(P).max():
+        if not is_symmetric(P):
             raise InputError("P is not symmetric. If it is one triangle T, give T + T' - diag(T).")
         P = sp.csc_array(sense * (P + P.T) / 2)
         _require_semidefinite(P, sense)
@@ -122,7 +129,7 @@ class QP:
 
 
 class Stated:
-    """A QP as a CVXPY problem, with the way from an `QPAnswer` to its values and back.
+    """A QP as a CVXPY problem, with the way from a `QPAnswer` to its values and back.
 
     `by_parts` states the quadratic form on just the variables that it couples. `kkt` can then prove it
     convex more often, but CVXPY would hand a solver other matrices.
@@ -153,6 +160,7 @@ class Stated:
         return QPAnswer(status, self.x.value, y, iterations)
 
     def hold(self, x: Vector, y: Vector) -> None:
+        """Make these the values and multipliers of the CVXPY problem."""
         self.x.value = x
         for constraint, rows, sign in self._parts:
             free = isinstance(constraint, cp.constraints.Equality)

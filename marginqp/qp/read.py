@@ -33,8 +33,21 @@ def read_qp(path: str | PathLike[str], encoding: str | None = None) -> cp.Proble
 
     Parameters
     ----------
+    path
+        The file. MPS and QPS may be in free or fixed format.
     encoding
         Of a text file that is not UTF-8, UTF-16 or UTF-32.
+
+    Returns
+    -------
+    cvxpy.Problem
+        Not yet solved. Solve it and check it with `kkt`, or give it to `compare`.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or its problem is not convex, has integer variables or has quadratic
+        constraints. For a slip in a text file, the message names the line.
     """
     qp = read_matrices(Path(path), encoding)
     problem = Stated(qp).problem
@@ -97,7 +110,8 @@ def is_qp(given: Any) -> bool:
 def each_qp(given: Any, name: str = "") -> Iterator[tuple[str, QP, Path | None]]:
     """The name, matrices and file of each QP in a path, a problem, arrays, or a list or mapping of them."""
     if isinstance(given, str | PathLike):
-        for file in qp_files(path := Path(given).expanduser()):
+        path = Path(given).expanduser()
+        for file in qp_files(path):
             stem = _SUFFIX.sub("", file.name)
             yield (f"{name}/{stem}" if name and path.is_dir() else name or stem), read_matrices(file), file
     elif isinstance(given, Mapping) and not _names_arrays(given):

@@ -25,9 +25,9 @@ from marginqp.sklearn.base import MarginEstimator, Training
 from marginqp.sklearn.certificates import PairCertificates
 from marginqp.sklearn.joint import fitted_attributes
 from marginqp.sklearn.pairs import Fits
+from marginqp.solving.batch import Problems, can_batch, solve_batch
 from marginqp.solving.grade import Grade
 from marginqp.solving.solve import checked_request
-from marginqp.solving.together import Problems, can_go_together, solve_together
 
 
 def _has_logistic_loss(model: "MarginClassifier") -> bool:
@@ -172,13 +172,13 @@ class MarginClassifier(ClassifierMixin, MarginEstimator):
             return self._fit_rows(given, rows_of(number), f" on the classes {first!r} and {second!r}")
 
         request = checked_request(self.tol, self.time_limit)
-        if self.backend == "auto" and can_go_together(formulation, given.X, request):
+        if self.backend == "auto" and can_batch(formulation, given.X, request):
             origin = origin_for(X := dense(given.X), formulation.kernel, intercept=True)
             pure = is_built_in(formulation.family)
             dataset = None if pure else lambda number: given.dataset(rows_of(number))
             extra = {} if pure else {name: values[rows] for name, values in given.extra.items()}
             problems = Problems(shifted(X, origin), rows, edges, y, given.weights[rows], extra, dataset)
-            if answers := solve_together([formulation], problems, self.tol)[0]:
+            if answers := solve_batch([formulation], problems, self.tol)[0]:
                 fits = Fits.of_answers(answers, problems, origin, isinstance(formulation.kernel, Linear))
                 if answers.certified.all():
                     return fits

@@ -17,7 +17,7 @@ from marginqp.results.certificate import Certificate
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution
 from marginqp.sklearn.certificates import renumbered
-from marginqp.solving.together import Answers, Problems
+from marginqp.solving.batch import Answers, Problems
 
 #: About the most rows of pairs that are held at once.
 _MOST_ROWS = 2**21

@@ -1,4 +1,7 @@
-"""A primal active-set method for the box QP, exact on degenerate faces.
+"""A primal active-set method for the QP of `problem.py`, exact on degenerate faces.
+
+It minimises over the rows of a *basis*, and drops a row that meets its bound on the way. Then it brings in
+the rows with the largest violations, until there are none. Each such change is a *pivot*.
 
 Rows outside the basis are held where they are, at a bound or not. The basis rows stay independent: a
 dependent row enters as in the simplex method, along a direction that leaves w alone.
@@ -13,7 +16,8 @@ from marginqp.core.compiled import compiled
 from marginqp.core.sorting import descending
 from marginqp.solvers.faces import PIVOTS, SIZE, STALLS, Face, add, face_at, remove, spanning
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.pivots import STALLS_BEFORE_BLAND, advance, newton_step
+from marginqp.solvers.operators import NO_NUMBERS, ROWS, Operator, rescore, stationarity_error
+from marginqp.solvers.pivots import STALLS_BEFORE_BLAND, newton_step, step_to_bound
 from marginqp.solvers.problem import (
     DONE,
     GAVE_UP,
@@ -23,10 +27,18 @@ from marginqp.solvers.problem import (
     BoxPoint,
     BoxQP,
     NoOptimum,
-    shortage,
+    unmet_totals,
 )
-from marginqp.solvers.rows import NO_NUMBERS, ROWS, Operator, drift, rescore
 from marginqp.solvers.spaces import Space
+
+#: Rounds of iterative refinement on one face.
+_REFINEMENTS = 3
+#: The Newton steps on one face may take this many multiply-adds, however soon a report is due.
+_LEAST_WORK = 1e7
+#: One more row enters at once for each this many in the basis, which saves passes over all the rows.
+_BASIS_PER_ENTRY = 24
+#: An entry of a simplex direction below this share of the largest is rounding.
+_NEGLIGIBLE = 1e-12
 
 
 def active_set(
@@ -39,9 +51,8 @@ def active_set(
 ) -> tuple[BoxPoint, bool]:
     """A point, and whether it is the optimum. `for_each_row` in the basis adds to `most_pivots`."""
     beta = problem.feasible(start.beta)
-    point = BoxPoint(
-        beta, space.weight_vector(beta) if start.w is None else start.w.copy(), start.offsets.copy()
-    )
+    w = space.weight_vector(beta) if start.w is None else start.w.copy()
+    point = BoxPoint(beta, w, start.offsets.copy())
     monitor.check(point)
     face, status = face_at(problem.box, space.operator, beta), PAUSED
     most_pivots += for_each_row * face.counts[SIZE]
@@ -50,7 +61,14 @@ def active_set(
     while status == PAUSED:
         before = face.counts[PIVOTS]
         status = pivot(
-            problem.box, space.operator, face, arrays, target, scores, float(most_pivots), monitor.burst
+            problem.box,
+            space.operator,
+            face,
+            arrays,
+            target,
+            scores,
+            float(most_pivots),
+            monitor.work_between_reports,
         )
         monitor.step("active set", point, max(int(face.counts[PIVOTS] - before), 1))
     if status == NO_OPTIMUM:
@@ -75,51 +93,49 @@ def pivot(
     """
     (beta, w, offsets), counts, basis = point, face.counts, face.basis
     n, groups, work = len(beta), len(offsets), 0.0
-    scored, residuals, cost, pull, lag = (
-        np.empty(n),
-        np.empty(n),
-        np.empty(n),
-        np.empty(n + 1),
-        np.empty(len(w)),
-    )
+    scored, residuals, cost = np.empty(n), np.empty(n), np.empty(n)
+    basis_residuals, w_error = np.empty(n + 1), np.empty(len(w))
     for i in range(n):
         scored[i], residuals[i] = beta[i], target[i] - scores[i] - box.ridge[i] * beta[i]
-    while counts[PIVOTS] <= most_pivots and (len(w) or not counts[SIZE] == len(face.R) < n):
-        mass = 0.0
+    while counts[PIVOTS] <= most_pivots:
+        if not len(w) and counts[SIZE] == len(face.R) < n:  # the factor has no room for another row
+            break
+        squares = 0.0
         for i in range(n):
-            cost[i], mass = abs(residuals[i]), mass + beta[i] * beta[i]
-        for row in spanning(box.members, basis[: counts[SIZE]], cost):
-            add(box.members, K, face, row, pull)
-        lacking = shortage(box.members, box.totals, beta)
+            cost[i], squares = abs(residuals[i]), squares + beta[i] * beta[i]
+        # The basis must determine every offset.
+        for row in spanning(box.equalities, basis[: counts[SIZE]], cost):
+            add(box.equalities, K, face, row, basis_residuals)
+        unmet = unmet_totals(box.equalities, box.totals, beta)
         if len(K) == ROWS:
-            drift(K, beta, w, lag)
-            for j in range(len(w)):
-                if abs(lag[j]) <= EPS * (abs(K.base[j]) + face.sizes[groups + j] * math.sqrt(mass)):
-                    lag[j] = 0.0
+            stationarity_error(K, beta, w, w_error)
+            for j in range(len(w)):  # what is only rounding is not corrected
+                if abs(w_error[j]) <= EPS * (abs(K.base[j]) + face.sizes[groups + j] * math.sqrt(squares)):
+                    w_error[j] = 0.0
         # Go to the optimum of the face, and refine for as long as its rows are measurably off the margin.
-        noise, missed, reached = 0.0, 0.0, False
-        for _ in range(3):
+        rounding, missed, reached = 0.0, 0.0, False
+        for _ in range(_REFINEMENTS):
             for k in range(counts[SIZE]):
-                pull[k] = residuals[basis[k]]
+                basis_residuals[k] = residuals[basis[k]]
             moved, reached = np.zeros(groups), False
-            while not reached and work <= max(most_work, 1e7):
-                reached = newton_step(box, face, (beta, w, moved), (pull, lacking, lag))
+            while not reached and work <= max(most_work, _LEAST_WORK):
+                reached = newton_step(box, face, (beta, w, moved), (basis_residuals, unmet, w_error))
                 work += 4 * counts[SIZE] * (counts[SIZE] + len(w))
             for g in range(groups):
                 offsets[g] += moved[g]
                 for i in range(n):
-                    target[i] -= moved[g] * box.members[g, i]
+                    target[i] -= moved[g] * box.equalities[g, i]
             rescore(K, beta, w, scored, scores)
             for i in range(n):
                 residuals[i] = target[i] - scores[i] - box.ridge[i] * beta[i]
-            noise, missed = _noise(K, face, beta, w), 0.0
+            rounding, missed = _score_rounding(K, face, beta, w), 0.0
             for k in range(counts[SIZE]):
                 missed = max(missed, abs(residuals[basis[k]]))
-            if not reached or missed <= noise / 4:
+            if not reached or missed <= rounding / 4:
                 break
-        status = _enter(box, K, face, beta, target, residuals, noise + missed) if reached else PAUSED
+        status = _enter(box, K, face, beta, target, residuals, rounding + missed) if reached else PAUSED
         if status == DONE:
-            _snap(box, K, face, beta)
+            _round_to_bounds(box, K, face, beta)
         work += 20 * n + (len(K.values) if len(K) == ROWS else n * counts[SIZE])
         if status != PAUSED or not reached or work > most_work:
             rescore(K, beta, w, scored, scores)
@@ -128,7 +144,7 @@ def pivot(
 
 
 @compiled(fastmath=True)
-def _noise(K: Operator, face: Face, beta: Vector, w: Vector) -> float:
+def _score_rounding(K: Operator, face: Face, beta: Vector, w: Vector) -> float:
     """The rounding error to expect in a score."""
     total = longest = 0.0
     for j in range(len(w)):
@@ -142,7 +158,7 @@ def _noise(K: Operator, face: Face, beta: Vector, w: Vector) -> float:
 
 @compiled()
 def _enter(
-    box: Box, K: Operator, face: Face, beta: Vector, target: Vector, residuals: Vector, noise: float
+    box: Box, K: Operator, face: Face, beta: Vector, target: Vector, residuals: Vector, rounding: float
 ) -> int:
     """Bring in rows that violate the optimality conditions. DONE if there are none."""
     n, counts, found = len(beta), face.counts, 0
@@ -154,12 +170,14 @@ def _enter(
         violations[face.basis[k]] = 0.0
     for i in range(n):
         rows[found], violations[found] = i, violations[i]
-        found += violations[i] > 2 * noise
-    careful, order = counts[STALLS] > STALLS_BEFORE_BLAND, descending(violations[:found])
-    added, moved, batch = 0, 0, 1 if careful else 1 + counts[SIZE] // 24
+        found += violations[i] > 2 * rounding
+    bland = counts[STALLS] > STALLS_BEFORE_BLAND  # then one row enters, the first by number
+    order, added, moved = descending(violations[:found]), 0, 0
+    batch = 1 if bland else 1 + counts[SIZE] // _BASIS_PER_ENTRY
     for turn in range(min(found, 4 * batch + 50)):
-        at, size = turn if careful else order[turn], counts[SIZE]
-        if add(box.members, K, face, rows[at], combination):
+        at = turn if bland else order[turn]
+        size = counts[SIZE]
+        if add(box.equalities, K, face, rows[at], combination):
             added += 1
             if added == batch:
                 break
@@ -169,33 +187,34 @@ def _enter(
         total = largest = 0.0
         for k in range(size):
             total, largest = total + abs(combination[k]), max(largest, abs(combination[k]))
-        if violations[at] <= noise * (1 + total):  # no more than the rounding that it inherits from the basis
+        if violations[at] <= rounding * (1 + total):  # no more than it inherits from the basis
             continue
         # Move the dependent row until it or a basis row meets a bound.
-        sign, moved = 1.0 if residuals[rows[at]] > 0 else -1.0, moved + 1
+        sign = 1.0 if residuals[rows[at]] > 0 else -1.0
+        moved += 1
         for k in range(size):
-            combination[k] *= 0.0 if abs(combination[k]) < 1e-12 * largest else -sign
+            combination[k] *= 0.0 if abs(combination[k]) < _NEGLIGIBLE * largest else -sign
         face.basis[size], combination[size] = rows[at], sign
-        length, blocking = advance(box, face.basis[: size + 1], combination, np.inf, beta, counts)
+        length, blocking = step_to_bound(box, face.basis[: size + 1], combination, np.inf, beta, counts)
         if length == np.inf:
             return NO_OPTIMUM
         if blocking < size:
             remove(face, blocking)
-            add(box.members, K, face, rows[at], combination)
-        if blocking < size or careful:
+            add(box.equalities, K, face, rows[at], combination)
+        if blocking < size or bland:
             break
     counts[PIVOTS] += added
     return PAUSED if added + moved else DONE
 
 
 @compiled()
-def _snap(box: Box, K: Operator, face: Face, beta: Vector) -> None:
+def _round_to_bounds(box: Box, K: Operator, face: Face, beta: Vector) -> None:
     """A basis row that belongs on a bound lands within rounding of it. Put it there."""
     basis, largest = face.basis[: face.counts[SIZE]], 0.0
     for i in basis:
-        largest = max(largest, abs(beta[i]) * (math.sqrt(K.diagonal[i]) + face.lift))
+        largest = max(largest, abs(beta[i]) * (math.sqrt(K.diagonal[i]) + face.rho))
     for i in basis:
-        near = 64 * EPS * largest / (math.sqrt(K.diagonal[i]) + face.lift)
+        near = 64 * EPS * largest / (math.sqrt(K.diagonal[i]) + face.rho)
         near = min(near, 1e-9 * (box.upper[i] - box.lower[i]))
         for bound in (box.lower[i], box.upper[i]):
             beta[i] = bound if abs(beta[i] - bound) <= near else beta[i]

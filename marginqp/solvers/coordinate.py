@@ -1,4 +1,4 @@
-"""Dual coordinate descent for the linear kernel (Hsieh and others, 2008), for many sparse features.
+"""Dual coordinate descent (Hsieh and others, 2008) on the QP of `problem.py`, for many sparse features.
 
 One beta at a time cannot keep a total, so the totals go into an augmented Lagrangian whose
 multipliers, the offsets, move after each pass. Once the rows inside the box have settled, conjugate gradients
@@ -20,11 +20,16 @@ from marginqp.solvers.spaces import Features
 _PENALTY = 0.1
 #: Below this violation, few rows will still reach or leave a bound.
 _SETTLED = 0.05
+#: For one run of conjugate gradients.
 _MOST_PRODUCTS, _MOST_RESTARTS = 400, 8
 #: A smooth loss that needs more passes is left to Newton's method.
 _MOST_SMOOTH_PASSES = 70
 #: Its quadratic model is trusted over this change in a score.
 _LONGEST_MOVE = 3.0
+#: The columns of the table that `_passes` works on. A row's entry in each equality follows them.
+_BETA, _TARGET, _LOWER, _UPPER, _RIDGE, _SIZE, _EQUALITIES = range(7)
+#: Between two checks of all rows the violation is to fall by the first factor, or below `_SMALL` the second.
+_EARLY_FALL, _LATE_FALL, _SMALL = 4, 100, 0.02
 
 
 @compiled(fastmath={"contract", "reassoc"})
@@ -33,36 +38,38 @@ def _passes(
 ) -> float:
     """Pass over `rows` in random order, and return the last pass's largest violation.
 
-    `table` has a line for each row: beta, target, lower, upper, ridge, |x|^2, and its entry in each equality.
+    `table` has a line for each row. `state` is w, the offsets, and by how much each sum passes its total.
     """
-    w, offsets, excess = state
+    w, offsets, surplus = state
     worst, seed = 0.0, np.uint64(len(rows))
     for _ in range(count):
         worst = 0.0
-        for at in range(len(rows)):
+        for at in range(len(rows)):  # a Fisher-Yates shuffle, on a linear congruential generator
             seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
             other = at + np.int64(((seed >> np.uint64(32)) * np.uint64(len(rows) - at)) >> np.uint64(32))
             rows[at], rows[other] = rows[other], rows[at]
         for i in rows:
             line = table[i]
-            beta, target, lower, upper, ridge, size = line[0], line[1], line[2], line[3], line[4], line[5]
+            beta, target, lower, upper = line[_BETA], line[_TARGET], line[_LOWER], line[_UPPER]
+            ridge, size = line[_RIDGE], line[_SIZE]
             start = np.uint64(starts[i])
             length, score = np.uint64(starts[i + 1]) - start, 0.0
             for k in range(length):
                 score += values[start + k] * w[k if columns is None else columns[start + k]]
-            pull, curvature = target - score - ridge * beta, size + ridge + 1e-300
+            residual, curvature = target - score - ridge * beta, size + ridge + 1e-300
             for g in range(len(offsets)):
-                pull -= line[6 + g] * (offsets[g] + penalty * excess[g])
-                curvature += penalty * line[6 + g] ** 2
-            moved = min(max(beta + pull / curvature, lower), upper)
+                residual -= line[_EQUALITIES + g] * (offsets[g] + penalty * surplus[g])
+                curvature += penalty * line[_EQUALITIES + g] ** 2
+            moved = min(max(beta + residual / curvature, lower), upper)
             if moved != beta:
-                table[i, 0], worst, step = moved, max(worst, abs(pull)), moved - beta
+                table[i, _BETA], step = moved, moved - beta
+                worst = max(worst, abs(residual))
                 for g in range(len(offsets)):
-                    excess[g] += step * line[6 + g]
+                    surplus[g] += step * line[_EQUALITIES + g]
                 for k in range(length):
                     w[k if columns is None else columns[start + k]] += step * values[start + k]
         for g in range(len(offsets)):
-            offsets[g] += penalty * excess[g]
+            offsets[g] += penalty * surplus[g]
     return worst
 
 
@@ -72,47 +79,55 @@ def coordinate_descent(
     """A feasible point and its largest violation, or 0 once the relative gap is `gap`."""
     groups, storage = len(problem.totals), row_storage(space.X)
     columns = start.beta, problem.target, problem.lower, problem.upper, problem.ridge, space.diagonal
-    table = np.column_stack([*columns, *problem.members])
+    table = np.column_stack([*columns, *problem.equalities])
     # With a tiny C the totals are tiny too, and must still move the offsets by about 1.
     penalty = (
         max(_PENALTY * space.diagonal.mean(), 4 / (problem.upper - problem.lower).sum()) if groups else 0.0
     )
-    w, offsets, excess = space.weight_vector(start.beta), start.offsets.copy(), -problem.shortage(start.beta)
+    w, offsets, surplus = (
+        space.weight_vector(start.beta),
+        start.offsets.copy(),
+        -problem.unmet_totals(start.beta),
+    )
     constrained = (np.isinf(problem.upper - problem.lower) & (problem.ridge == 0)).any()
     # Where every loss is curved, the gap is about the square of the violation.
     enough = gap**0.5 / 30 if problem.ridge.min() > 0 else gap
     rows, goal, spent, settled = np.arange(problem.n), np.inf, 0.0, _SETTLED
     while True:
+        # Passes over the rows in play, until they reach the goal. `spent` counts passes over all rows.
         batch = 2 if goal == np.inf else int(min(2 + problem.n / (len(rows) + 1), 50))
         while spent < most_passes:
             spent += batch * (len(rows) / problem.n + 0.01)
-            worst = _passes(*storage, rows, table, (w, offsets, excess), penalty, batch)
-            monitor.step("coordinate descent", BoxPoint(table[:, 0], w, offsets))
-            if max(worst, penalty * np.abs(excess).max(initial=0.0)) <= goal:
+            worst = _passes(*storage, rows, table, (w, offsets, surplus), penalty, batch)
+            monitor.step("coordinate descent", BoxPoint(table[:, _BETA], w, offsets))
+            if max(worst, penalty * np.abs(surplus).max(initial=0.0)) <= goal:
                 break
-        point = BoxPoint(table[:, 0].copy(), w, offsets)
+        # Check all the rows, and near the end the gap.
+        point = BoxPoint(table[:, _BETA].copy(), w, offsets)
         violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
-        spread, spent = max(float(violations.max()), penalty * np.abs(excess).max(initial=0.0)), spent + 1
-        goal = spread / (4 if spread > 0.02 else 100)
-        if not spread > min(1e3 * enough, 1e-3) or spent >= most_passes:
+        violation = max(float(violations.max()), penalty * np.abs(surplus).max(initial=0.0))
+        spent += 1
+        goal = violation / (_EARLY_FALL if violation > _SMALL else _LATE_FALL)
+        may_be_done = not violation > min(1e3 * enough, 1e-3)
+        if may_be_done or spent >= most_passes:
             point = _made_feasible(problem, space, point)
             left = problem.gap(point, space.scores(point))
-            if left <= gap or spent >= most_passes or not spread > 1e-15:
-                return point, 0.0 if left <= gap else spread
-            goal = max(goal, spread * gap / left / 2)
+            if left <= gap or spent >= most_passes or not violation > 1e-15:
+                return point, 0.0 if left <= gap else violation
+            goal = max(goal, violation * gap / left / 2)
         else:
             goal = max(goal, 30 * enough)
-        # Shrinking: rows that a bound holds firmly sit out until the next look at all of them.
-        rows = np.flatnonzero(violations > -spread / 2)
-        if spread < settled:
-            aim = max(spread / 1000, min(goal, 10 * enough))
-            if aim < 1e3 * gap and constrained:  # the audit pays dearly to repair a constraint that is missed
+        # Shrinking: a row whose bound has a large multiplier is left out until the next check.
+        rows = np.flatnonzero(violations > -violation / 2)
+        if violation < settled:
+            aim = max(violation / 1000, min(goal, 10 * enough))
+            if aim < 1e3 * gap and constrained:  # to repair a violated constraint costs the audit much
                 aim = max(gap / 1e4, 1e-14)
             found, passes, reached = _on_face(problem, space, point, aim, monitor)
-            table[:, 0], w[:], offsets[:] = found
-            excess[:], spent = -problem.shortage(found.beta), spent + passes / 4
+            table[:, _BETA], w[:], offsets[:] = found
+            surplus[:], spent = -problem.unmet_totals(found.beta), spent + passes / 4
             # If many rows met their bounds, the face had not settled after all.
-            goal, settled = (np.inf, settled) if reached else (goal, spread / 10)
+            goal, settled = (np.inf, settled) if reached else (goal, violation / 10)
 
 
 def smooth_descent(
@@ -124,13 +139,14 @@ def smooth_descent(
     """
     storage, rows, beta = row_storage(space.X), np.arange(problem.n), problem.feasible(start.beta)
     free = np.full(problem.n, np.inf)
-    table = np.column_stack([beta, beta, -free, free, beta, space.diagonal, *problem.members])
-    point = BoxPoint(table[:, 0], space.weight_vector(beta), start.offsets.copy())
+    table = np.column_stack([beta, beta, -free, free, beta, space.diagonal, *problem.equalities])
+    point = BoxPoint(table[:, _BETA], space.weight_vector(beta), start.offsets.copy())
     state, penalty = (point.w, point.offsets, np.zeros(len(problem.totals))), _PENALTY * space.diagonal.mean()
     excess = problem.target - problem.per_row(point.offsets) - space.scores(point)
     for _ in range(_MOST_SMOOTH_PASSES):
         slope, curvature = loss.slope(excess), loss.curvature(excess) + 1e-30
-        table[:, 1], table[:, 4] = problem.target - excess + slope / curvature, 1 / curvature
+        table[:, _TARGET] = problem.target - excess + slope / curvature
+        table[:, _RIDGE] = 1 / curvature
         _passes(*storage, rows, table, state, penalty, 1)
         monitor.step("coordinate descent", point)
         moved = (point.beta - slope) / curvature
@@ -158,7 +174,8 @@ def _on_face(
     """
     start = _made_feasible(problem, space, start)
     beta = start.beta
-    if not len(rows := np.flatnonzero(problem.free(beta))):
+    rows = np.flatnonzero(problem.free(beta))
+    if not len(rows):
         return start, 0.0, False
     face, features = problem.restricted(rows, beta), space.take(rows)
     inner, offsets = beta[rows], start.offsets
@@ -169,28 +186,33 @@ def _on_face(
     restarts, blocked, reached = 0, True, False
     for products in range(_MOST_PRODUCTS):  # noqa: B007
         if blocked:
-            if (restarts := restarts + 1) > _MOST_RESTARTS:
+            restarts += 1
+            if restarts > _MOST_RESTARTS:
                 break
-            scaled = face.members * scaling
-            gram = scaled @ face.members.T
+            scaled = face.equalities * scaling
+            gram = scaled @ face.equalities.T
             inverse = np.linalg.pinv(gram, hermitian=True) if len(gram) != 1 or not gram.any() else 1 / gram
             to_offsets = inverse @ scaled
             direction, size, free = np.zeros(len(rows)), np.inf, scaling > 0
         shift = to_offsets.dot(residual)
         offsets, residual = offsets + shift, (residual - face.per_row(shift)) * free
-        if reached := bool(np.abs(residual).max() <= aim):
+        reached = bool(np.abs(residual).max() <= aim)
+        if reached:
             break
         monitor.check(start)
         before, size = size, residual.dot(scaling * residual)
         direction = scaling * residual + size / before * direction
         image = features.times(features.combine(direction)) + face.ridge * direction
         bounds = np.where(direction > 0, face.upper, face.lower)
-        reaches = np.where(direction != 0, (bounds - inner) / direction, np.inf)
-        length = min(size / np.maximum(direction.dot(image), 0.0), reach := reaches.min())
+        to_bounds = np.where(direction != 0, (bounds - inner) / direction, np.inf)
+        longest = to_bounds.min()
+        length = min(size / np.maximum(direction.dot(image), 0.0), longest)
         if not length < np.inf:
             break
         inner, residual = inner + length * direction, residual - length * image
-        if blocked := length == reach:
-            inner[reaches == reach], scaling[reaches == reach] = bounds[reaches == reach], 0.0
+        blocked = length == longest
+        if blocked:
+            blocking = to_bounds == longest
+            inner[blocking], scaling[blocking] = bounds[blocking], 0.0
     beta[rows] = np.clip(inner, face.lower, face.upper)
     return BoxPoint(beta, space.weight_vector(beta), offsets), 2 + products * len(rows) / problem.n, reached

@@ -1,6 +1,6 @@
 """The active-set method's basis, and a triangular factor that follows it as rows come and go.
 
-R'R = K + diag(ridge) + lift^2 members' members on the basis. The last term makes that matrix definite
+R'R = K + diag(ridge) + rho^2 equalities' equalities on the basis. The last term makes that matrix definite
 exactly when the face's equations have one solution. With kernel values, R is a Cholesky factor. With features
 it comes of a QR factorisation of the rows themselves, which keeps the digits that squaring them would lose.
 """
@@ -14,24 +14,31 @@ from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.core.compiled import compiled
 from marginqp.core.lapack import LOWER, dgeqp3, dgeqrf, dorgqr, dpotrf, dpstrf
 from marginqp.core.sorting import descending
+from marginqp.solvers.cholesky import back_substitute, forward_substitute
+from marginqp.solvers.operators import ROWS, Operator, fetch
 from marginqp.solvers.problem import Box
-from marginqp.solvers.rows import ROWS, Operator, fetch
-from marginqp.solvers.triangles import back_substitute, forward_substitute
 
 #: The entries of `Face.counts`: the rows in the basis, the pivots so far, and the latest steps of length 0.
 SIZE, PIVOTS, STALLS = range(3)
 #: A row is dependent if what is left of it is this small: against each column with features, and with
 #: kernel values, squared, against its own size.
 _DEPENDENT = 1e-13
+#: The first basis is chosen more strictly. These are its least pivots, with features and with kernel values.
+_LEAST_QR_PIVOT, _LEAST_CHOLESKY_PIVOT = 1e-9, 1e3 * _DEPENDENT
+#: In that choice a row is weighted by its distance from its bounds, but by no less than this.
+_LEAST_PREFERENCE = 1e-2
 
 
 class Face(NamedTuple):
+    """The face of the box on which only the rows of the basis move."""
+
     basis: Index
     #: Only its upper triangle is read.
     R: Dense
-    #: R'^-1 A for the basis rows of A = [lift members', features]: the Q of a QR factorisation.
+    #: R'^-1 A for the basis rows of A = [rho equalities', features]: the Q of a QR factorisation.
     Q: Dense
-    lift: float
+    #: The weight of the equalities, which gives them the size of the features.
+    rho: float
     #: With features, the size of each column of A. With kernel values, the diagonal of R'R for every row.
     sizes: Vector
     counts: Index
@@ -40,14 +47,20 @@ class Face(NamedTuple):
 @compiled()
 def face_at(box: Box, K: Operator, beta: Vector) -> Face:
     """On independent rows among those inside the box, preferring those that are well inside."""
-    n, groups, d, count = len(beta), len(box.totals), len(K.base) if len(K) == ROWS else 0, 0
+    n, groups, count = len(beta), len(box.totals), 0
+    d = len(K.base) if len(K) == ROWS else 0
     rows, room = np.empty(n, np.intp), np.empty(n)
     for i in range(n):
         rows[count], room[count] = i, min(min(beta[i] - box.lower[i], box.upper[i] - beta[i]), abs(beta[i]))
         count += room[count] > 0
-    capacity = min(n, groups + d if len(K) == ROWS else 2 * count + 64 if len(K.panels) else n)
+    if len(K) == ROWS:
+        capacity = min(n, groups + d)
+    elif len(K.panels):  # K is not stored whole, so neither is a factor of its size
+        capacity = min(n, 2 * count + 64)
+    else:
+        capacity = n
     R, Q, counts = np.empty((capacity, capacity)), np.empty((capacity, groups + d)), np.zeros(3, np.intp)
-    sizes, lift = np.zeros(groups + d if d else n), 0.0
+    sizes, rho = np.zeros(groups + d if d else n), 0.0
     if len(K) == ROWS:
         for i in range(n):
             row, units = K.values[K.starts[i] : K.starts[i + 1]], sizes[groups:]
@@ -58,55 +71,56 @@ def face_at(box: Box, K: Operator, beta: Vector) -> Face:
                 for k in range(len(row)):
                     units[K.columns[K.starts[i] + k]] = max(units[K.columns[K.starts[i] + k]], abs(row[k]))
         for size in sizes:
-            lift = max(lift, size)
-        lift = lift if lift else 1.0
+            rho = max(rho, size)
+        rho = rho if rho else 1.0
         for g in range(groups):
-            sizes[g] = lift
+            sizes[g] = rho
     else:
         for i in range(n):
-            lift += K.diagonal[i] / n
-        lift = math.sqrt(lift) if lift else 1.0
+            rho += K.diagonal[i] / n
+        rho = math.sqrt(rho) if rho else 1.0
         for i in range(n):
             sizes[i] = K.diagonal[i] + box.ridge[i]
             for g in range(groups):
-                sizes[i] += (lift * box.members[g, i]) ** 2
-    face = Face(np.empty(capacity + 1, np.intp), R, Q, lift, sizes, counts)
+                sizes[i] += (rho * box.equalities[g, i]) ** 2
+    face = Face(np.empty(capacity + 1, np.intp), R, Q, rho, sizes, counts)
     if not count:
         return face
     if len(K) == ROWS:
-        counts[SIZE] = _factor_features(box.members, K, face, rows[:count], room[:count])
+        counts[SIZE] = _factor_features(box.equalities, K, face, rows[:count], room[:count])
     else:
-        counts[SIZE] = _factor_kernel(box.members, K, face, rows[:count])
+        counts[SIZE] = _factor_kernel(box.equalities, K, face, rows[:count])
     return face
 
 
 @compiled()
-def _lifted_row(members: Dense, K: Operator, lift: float, row: int, out: Vector) -> None:
-    groups, start = len(members), K.starts[row]
+def _augmented_row(equalities: Dense, K: Operator, rho: float, row: int, out: Vector) -> None:
+    """out = that row of [rho equalities', features]"""
+    groups, start = len(equalities), K.starts[row]
     for j in range(len(out)):
-        out[j] = lift * members[j, row] if j < groups else 0.0
+        out[j] = rho * equalities[j, row] if j < groups else 0.0
     for k in range(K.starts[row + 1] - start):
-        out[groups + (k if len(K.columns) < len(K.values) else np.intp(K.columns[start + k]))] = K.values[
-            start + k
-        ]
+        column = k if len(K.columns) < len(K.values) else np.intp(K.columns[start + k])
+        out[groups + column] = K.values[start + k]
 
 
 @compiled()
-def _factor_features(members: Dense, K: Operator, face: Face, rows: Index, room: Vector) -> int:
+def _factor_features(equalities: Dense, K: Operator, face: Face, rows: Index, room: Vector) -> int:
+    """Choose a basis among `rows` by QR with column pivoting, and factor it. Returns its size."""
     units, width, chosen = face.sizes, len(face.sizes), descending(room)
     count = min(len(rows), 4 * width)
     A, row, scales = np.empty((count, width)), np.empty(width), np.empty(width)
     pivots, work = np.zeros(count, np.int32), np.empty(64 * (count + 1))
     for k in range(count):  # rank does not depend on units, so it is decided without them
-        _lifted_row(members, K, face.lift, rows[chosen[k]], row)
-        preference = max(room[chosen[k]] / room[chosen[0]], 1e-2)
+        _augmented_row(equalities, K, face.rho, rows[chosen[k]], row)
+        preference = max(room[chosen[k]] / room[chosen[0]], _LEAST_PREFERENCE)
         for j in range(width):
             A[k, j] = row[j] / units[j] * preference if units[j] else 0.0
     dgeqp3((width, count, A, width, pivots, scales, work, len(work)))
     size, order = 0, descending(units)  # Householder's method is stable with large rows first
-    while size < min(count, width) and abs(A[size, size]) > 1e-9:
+    while size < min(count, width) and abs(A[size, size]) > _LEAST_QR_PIVOT:
         face.basis[size] = rows[chosen[pivots[size] - 1]]
-        _lifted_row(members, K, face.lift, face.basis[size], row)
+        _augmented_row(equalities, K, face.rho, face.basis[size], row)
         for j in range(width):
             A[size, j] = row[order[j]]
         size += 1
@@ -122,28 +136,32 @@ def _factor_features(members: Dense, K: Operator, face: Face, rows: Index, room:
 
 
 @compiled()
-def _lifted_values(members: Dense, K: Operator, lift: float, row: int, others: Index, out: Vector) -> None:
+def _augmented_values(
+    equalities: Dense, K: Operator, rho: float, row: int, others: Index, out: Vector
+) -> None:
+    """out = (K + rho^2 equalities' equalities)[row, others]"""
     if K.places[row] < 0:
         fetch(K, row, np.intp(-1))
     line = K.cache[K.places[row] :]
     for k in range(len(others)):
         out[k] = line[np.uint64(others[k])]
-    for g in range(len(members)):
-        own, member = lift * lift * members[g, row], members[g]
+    for g in range(len(equalities)):
+        own, member = rho * rho * equalities[g, row], equalities[g]
         for k in range(len(others)):
             out[k] += own * member[np.uint64(others[k])]
 
 
 @compiled()
-def _factor_kernel(members: Dense, K: Operator, face: Face, rows: Index) -> int:
+def _factor_kernel(equalities: Dense, K: Operator, face: Face, rows: Index) -> int:
+    """Choose a basis among `rows` by Cholesky's method, and factor it. Returns its size."""
     R, count, least = face.R, len(rows), 0.0
     pivots, rank = np.zeros(count, np.int32), np.zeros(1, np.int32)
     # Pivoting halves the speed, and is needed only where rows depend on each other.
     for pivoting in (False, True):
         for k in range(count):
-            _lifted_values(members, K, face.lift, rows[k], rows[k:], R[k, k:])
+            _augmented_values(equalities, K, face.rho, rows[k], rows[k:], R[k, k:])
             R[k, k], pivots[k] = face.sizes[rows[k]], k + 1
-            least = max(least, 1e3 * _DEPENDENT * R[k, k])
+            least = max(least, _LEAST_CHOLESKY_PIVOT * R[k, k])
         if pivoting:
             dpstrf((LOWER, count, R, len(R), pivots, rank, least, np.empty(2 * count)))
         elif dpotrf((LOWER, count, R, len(R))) == 0:
@@ -155,9 +173,9 @@ def _factor_kernel(members: Dense, K: Operator, face: Face, rows: Index) -> int:
     column = np.empty(size)
     for k in range(size):
         face.basis[k] = rows[pivots[k] - 1]
-    for g in range(len(members)):
+    for g in range(len(equalities)):
         for k in range(size):
-            column[k] = face.lift * members[g, face.basis[k]]
+            column[k] = face.rho * equalities[g, face.basis[k]]
         forward_substitute(R, column)
         for k in range(size):
             face.Q[k, g] = column[k]
@@ -165,23 +183,23 @@ def _factor_kernel(members: Dense, K: Operator, face: Face, rows: Index) -> int:
 
 
 @compiled(fastmath={"contract", "reassoc"})
-def add(members: Dense, K: Operator, face: Face, row: int, column: Vector) -> bool:
+def add(equalities: Dense, K: Operator, face: Face, row: int, column: Vector) -> bool:
     """Add a row, if it is independent and fits. If not, `column` gets the combination that gives it."""
     R, Q, size = face.R, face.Q, face.counts[SIZE]
     rest, column, independent = np.empty(Q.shape[1]), column[:size], False
     if len(K) == ROWS:
-        _lifted_row(members, K, face.lift, row, rest)
+        _augmented_row(equalities, K, face.rho, row, rest)
         distance = orthogonalise(Q, size, rest, column)
         for j in range(len(rest)):
             independent |= abs(rest[j]) > _DEPENDENT * face.sizes[j] > 0
     else:
-        _lifted_values(members, K, face.lift, row, face.basis[:size], column)
+        _augmented_values(equalities, K, face.rho, row, face.basis[:size], column)
         forward_substitute(R, column)
         squared = face.sizes[row]
         for k in range(size):
             squared -= column[k] * column[k]
         for g in range(len(rest)):
-            rest[g] = face.lift * members[g, row]
+            rest[g] = face.rho * equalities[g, row]
             for k in range(size):
                 rest[g] -= column[k] * Q[k, g]
         independent, distance = squared > _DEPENDENT * face.sizes[row], math.sqrt(abs(squared))
@@ -198,7 +216,7 @@ def add(members: Dense, K: Operator, face: Face, row: int, column: Vector) -> bo
 
 @compiled()
 def remove(face: Face, at: int) -> None:
-    """Close the gap, and rotate R back to a triangle. The rows of Q turn with those of R."""
+    """Drop a row, and make R a triangle again by Givens rotations. The rows of Q turn with those of R."""
     R, Q, size = face.R, face.Q, face.counts[SIZE]
     for i in range(size):
         line = R[i, max(at, i - 1) : size]
@@ -216,7 +234,7 @@ def remove(face: Face, at: int) -> None:
 
 @compiled(fastmath={"contract", "reassoc"})
 def orthogonalise(Q: Dense, size: int, rest: Vector, parts: Vector) -> float:
-    """Move from `rest` into `parts` what lies along the first rows of Q. Returns the norm that is left."""
+    """Gram-Schmidt: move from `rest` into `parts` what lies along Q[:size]. Returns the norm left."""
     for turn in range(3):  # repeated, as each pass leaves the rounding of the largest columns behind
         for k in range(size):
             part = 0.0
@@ -232,30 +250,30 @@ def orthogonalise(Q: Dense, size: int, rest: Vector, parts: Vector) -> float:
 
 
 @compiled()
-def spanning(members: Dense, rows: Index, cost: Vector) -> Index:
+def spanning(equalities: Dense, rows: Index, cost: Vector) -> Index:
     """The cheapest rows to add to these, so that together they determine every offset."""
-    groups, n, rank, count = len(members), len(cost), np.intp(0), 0
+    groups, n, rank, count = len(equalities), len(cost), np.intp(0), 0
     Q, rest, parts = np.empty((groups, groups)), np.empty(groups), np.empty(groups)
-    added, reach = np.empty(groups, np.intp), np.empty(n)
+    added, distance = np.empty(groups, np.intp), np.empty(n)
     for at in range(len(rows) + groups):
         if rank == groups:
             break
         row = rows[at] if at < len(rows) else -1
-        if row < 0:
+        if row < 0:  # the given rows are used up, so take the cheapest that is well outside their span
             farthest = 0.0
             for i in range(n):
                 for g in range(groups):
-                    rest[g] = members[g, i]
-                reach[i] = orthogonalise(Q, rank, rest, parts)
-                farthest = max(farthest, reach[i])
+                    rest[g] = equalities[g, i]
+                distance[i] = orthogonalise(Q, rank, rest, parts)
+                farthest = max(farthest, distance[i])
             for i in range(n):
-                if reach[i] > max(1e-3 * farthest, 1e-13) and (row < 0 or cost[i] < cost[row]):
+                if distance[i] > max(1e-3 * farthest, 1e-13) and (row < 0 or cost[i] < cost[row]):
                     row = i
             if row < 0:
                 break
             added[count], count = row, count + 1
         for g in range(groups):
-            rest[g] = members[g, row]
+            rest[g] = equalities[g, row]
         left = orthogonalise(Q, rank, rest, parts)
         if left > 3e-7 or at >= len(rows):
             for g in range(groups):

@@ -1,4 +1,6 @@
-"""Newton's method with a kernel, by conjugate gradients. It needs kernel sums, and never the Gram matrix.
+"""The primal of `newton.py` with a kernel, by a truncated Newton method.
+
+Conjugate gradients find each step, with a Nystrom preconditioner, so only products with K are needed.
 
 With S^2 the losses' curvature and r = slope(excess) - beta, the step is r - S u, where (I + S K S) u = S K r.
 The equalities enter K as features of great weight, whose coefficients are the steps in the offsets.
@@ -11,16 +13,19 @@ import numpy as np
 from scipy.linalg import blas, solve_triangular
 
 from marginqp.core.arrays import Dense, Index, Vector
+from marginqp.solvers.cholesky import cholesky, cholesky_solve, jittered_cholesky
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.newton import Slope, line_search
+from marginqp.solvers.newton import LEAST_SCORE, ROUNDING_STEP, Slope, line_search
 from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import KernelSpace, KernelValues
-from marginqp.solvers.triangles import cholesky, cholesky_solve, nudged_cholesky
 
 #: The weight of an equality over that of a kernel value. Each step leaves about its inverse of the violation.
 _EQUALITY_WEIGHT = 1e5
+#: The relative error of a kernel value in float32.
 _SINGLE_ROUNDING = 2e-7
 _MOST_STEPS, _MOST_PRODUCTS = 100, 1500
+#: After a step this small the next is taken whole, with no line search.
+_WHOLE_STEP = 1e-5
 
 
 class SinglePrecision:
@@ -33,16 +38,16 @@ class SinglePrecision:
             self.matrix[first : first + 256] = values.block(rows[first : first + 256], rows)
 
     def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
-        spread, unit = np.zeros(len(self.matrix), dtype=np.float32), np.abs(factors).max()
-        spread[sources] = factors / unit
-        return unit * blas.ssymv(1.0, self.matrix.T, spread)[rows].astype(float)
+        padded, unit = np.zeros(len(self.matrix), dtype=np.float32), np.abs(factors).max()
+        padded[sources] = factors / unit
+        return unit * blas.ssymv(1.0, self.matrix.T, padded)[rows].astype(float)
 
 
 class KernelNewton:
-    """It works on the `rough` kernel values. The true ones correct the scores before errors would show."""
+    """It works on `approximate` kernel values, and recomputes the scores before their errors would show."""
 
-    def __init__(self, space: KernelSpace, rough: KernelValues) -> None:
-        self.space, self.rough, self.products = space, rough, 0
+    def __init__(self, space: KernelSpace, approximate: KernelValues) -> None:
+        self.space, self.approximate, self.products = space, approximate, 0
         self.factor = _nystrom(space)
         self.remainder = np.maximum(space.diagonal - np.einsum("jk,jk->k", self.factor, self.factor), 0)
 
@@ -50,34 +55,37 @@ class KernelNewton:
         self, problem: BoxQP, loss: Slope, start: BoxPoint, monitor: Monitor, accuracy: float
     ) -> BoxPoint:
         """Until a step moves no score by `accuracy`, or the kernel sums run out."""
-        beta, offsets, members = start.beta, start.offsets, problem.members
+        beta, offsets, equalities = start.beta, start.offsets, problem.equalities
         weight = _EQUALITY_WEIGHT * (self.space.diagonal.mean() or 1.0)
+        # `moved` is the size of the last step, and `error` what single precision has added to the scores.
         scores, moved, error = self.space.scores_at(beta), 1.0, 0.0
-        rounding = 0.0 if self.rough is self.space.values else _SINGLE_ROUNDING * self.space.diagonal.max()
+        rounding = (
+            0.0 if self.approximate is self.space.values else _SINGLE_ROUNDING * self.space.diagonal.max()
+        )
         for _ in range(_MOST_STEPS):
             excess = problem.target - problem.per_row(offsets) - scores
-            wanted, roots = loss.slope(excess), np.sqrt(loss.curvature(excess))
+            slopes, roots = loss.slope(excess), np.sqrt(loss.curvature(excess))
             share = min(0.03, max(moved / 10, accuracy**2 / moved))
             check = partial(monitor.check, BoxPoint(beta, None, offsets))
-            change = self._step(problem, wanted - beta, wanted, roots, weight, share, check)
+            change = self._step(problem, slopes - beta, slopes, roots, weight, share, check)
             d_scores = self._times(change)
-            d_offsets = weight * (members @ (beta + change) - problem.totals)
+            d_offsets = weight * (equalities @ (beta + change) - problem.totals)
             fitted = d_scores + problem.per_row(d_offsets)
-            gain = float((wanted - beta) @ d_scores + (members @ wanted - problem.totals) @ d_offsets)
+            gain = float((slopes - beta) @ d_scores + (equalities @ slopes - problem.totals) @ d_offsets)
             curved = float(change @ d_scores)
 
-            def rate(length: float) -> float:
-                pulls = loss.slope(excess - length * fitted) - wanted  # noqa: B023
-                return float(length * curved - pulls @ fitted - gain)  # noqa: B023
+            def derivative(length: float) -> float:
+                d_slopes = loss.slope(excess - length * fitted) - slopes  # noqa: B023
+                return float(length * curved - d_slopes @ fitted - gain)  # noqa: B023
 
-            length = line_search(rate, gain) if gain > 0 and moved > 1e-5 else 1.0
+            length = line_search(derivative, gain) if gain > 0 and moved > _WHOLE_STEP else 1.0
             beta, offsets = beta + length * change, offsets + length * d_offsets
             scores = scores + length * d_scores
             monitor.step("Newton", BoxPoint(beta, None, offsets))
-            unit = min(1.0, np.abs(scores).max() + 1e-4)
+            unit = min(1.0, np.abs(scores).max() + LEAST_SCORE)
             last, moved = moved, max(length, 1.0) * np.abs(fitted).max() / unit
             error += rounding * length * np.linalg.norm(change) / unit
-            settled = not moved > accuracy or last <= moved < 1e-8
+            settled = not moved > accuracy or last <= moved < ROUNDING_STEP
             if (settled and error <= accuracy / 10) or self.products > _MOST_PRODUCTS or np.isnan(moved):
                 break
             if settled or error > max(moved / 1000, accuracy / 10):
@@ -90,42 +98,45 @@ class KernelNewton:
 
     def _times(self, v: Vector, among: Index | None = None) -> Vector:
         self.products += 1
-        rows, used = self.space.rows if among is None else self.space.rows[among], np.flatnonzero(v != 0)
-        return self.rough.sum(rows, rows[used], v[used]) if len(used) else np.zeros(len(v))
+        rows = self.space.rows if among is None else self.space.rows[among]
+        used = np.flatnonzero(v != 0)
+        return self.approximate.sum(rows, rows[used], v[used]) if len(used) else np.zeros(len(v))
 
     def _step(
         self,
         problem: BoxQP,
         r: Vector,
-        wanted: Vector,
+        slopes: Vector,
         roots: Vector,
         weight: float,
         share: float,
         check_time: Callable[[], object],
     ) -> Vector:
         """The change in beta, with the residual cut to `share` of the step."""
-        pull = self._times(r) + weight * (problem.members @ wanted - problem.totals) @ problem.members
+        right_side = (
+            self._times(r) + weight * (problem.equalities @ slopes - problem.totals) @ problem.equalities
+        )
         curved = np.flatnonzero(roots > 0)  # u is 0 on the other rows
-        roots, members = roots[curved], problem.members.take(curved, axis=1)
+        roots, equalities = roots[curved], problem.equalities.take(curved, axis=1)
         diagonal = 1 + roots**2 * self.remainder[curved]
         # The preconditioner is diagonal + F'F, by Woodbury's identity.
-        scale, low = diagonal**-0.5, np.empty((len(self.factor) + len(members), len(curved)))
+        scale, low = diagonal**-0.5, np.empty((len(self.factor) + len(equalities), len(curved)))
         self.factor.take(curved, axis=1, out=low[: len(self.factor)], mode="clip")
-        low[len(self.factor) :] = np.sqrt(weight) * members
+        low[len(self.factor) :] = np.sqrt(weight) * equalities
         low *= roots * scale
-        inner = nudged_cholesky(low @ low.T, 1.0)
+        inner = jittered_cholesky(low @ low.T, 1.0)
 
         def preconditioned(v: Vector) -> Vector:
             v = scale * v
             return scale * (v - cholesky_solve(inner, low @ v) @ low)
 
-        residual = roots * pull[curved]
+        residual = roots * right_side[curved]
         u, direction = np.zeros(len(curved)), preconditioned(residual)
         size = float(residual @ direction)
         while size > 0 and self.products <= _MOST_PRODUCTS:
             check_time()
             v = roots * direction
-            image = direction + roots * (self._times(v, curved) + weight * (members @ v) @ members)
+            image = direction + roots * (self._times(v, curved) + weight * (equalities @ v) @ equalities)
             length = size / float(direction @ image)
             u, residual = u + length * direction, residual - length * image
             following = preconditioned(residual)

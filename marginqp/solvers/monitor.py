@@ -14,13 +14,15 @@ from marginqp.solvers.problem import BoxPoint
 T = TypeVar("T")
 
 _REPORT_SECONDS = 0.25
-#: Some 50 ms of work.
-_BURST = 2e8
+#: The multiply-adds of some 50 ms.
+_WORK_BETWEEN_REPORTS = 2e8
 #: A step that ends within this many seconds of the time to stop is waited for.
 STEP_GRACE = 0.1
 
 
 class OutOfTime(Exception):
+    """The deadline has come. `point` is the latest one, in the whole problem."""
+
     def __init__(self, point: BoxPoint) -> None:
         self.point = point
 
@@ -35,7 +37,8 @@ class Monitor:
         self.history: list[tuple[float, float, float]] = []
         self.steps = 0
         self._began = self._reported = time.perf_counter()
-        self._frames: list[tuple[Index, Vector]] = []
+        #: For each subproblem that the solver is inside: its rows, and the beta of the problem around it.
+        self._subproblems: list[tuple[Index, Vector]] = []
         self._next_record = 0.0
         #: The seconds to leave for the audit, given the whole problem's multipliers.
         self.reserve: Callable[[Vector], float] = lambda _: 0.0
@@ -43,9 +46,9 @@ class Monitor:
         self._stop_at = deadline
 
     @property
-    def burst(self) -> float:
+    def work_between_reports(self) -> float:
         """The multiply-adds that a compiled loop may do before it reports. A history wants every step."""
-        return 0.0 if self.measure else _BURST
+        return 0.0 if self.measure else _WORK_BETWEEN_REPORTS
 
     def step(self, method: str, point: BoxPoint, steps: int = 1) -> None:
         self.steps += steps
@@ -74,7 +77,7 @@ class Monitor:
             return in_thread(work, lambda: self._stop_at + STEP_GRACE)
         except Overdue:
             beta, w, offsets = self._latest or start
-            self._frames = []
+            self._subproblems = []
             # The step under way may still write to these.
             raise OutOfTime(BoxPoint(beta.copy(), None if w is None else w.copy(), offsets.copy())) from None
 
@@ -87,16 +90,16 @@ class Monitor:
     @contextmanager
     def within(self, rows: Index, beta: Vector) -> Iterator[None]:
         """Steps in this block are over `rows`, with the others at `beta`."""
-        frames = self._frames
-        frames.append((rows, beta))
+        subproblems = self._subproblems
+        subproblems.append((rows, beta))
         try:
             yield
         finally:
-            frames.pop()
+            subproblems.pop()
 
     def _whole(self, point: BoxPoint) -> BoxPoint:
         beta = point.beta
-        for rows, outer in reversed(self._frames):
+        for rows, outer in reversed(self._subproblems):
             beta, inner = outer.copy(), beta
             beta[rows] = inner
         return point._replace(beta=beta)

@@ -34,7 +34,7 @@ def combine(values: Vector, starts: Index, columns: Any, beta: Vector, total: Ve
     n, d, used, is_dense = len(beta), len(total), 0, len(columns) < len(values)
     for i in range(n if is_dense else 0):
         used += beta[i] != 0
-    if 4 * used > n:
+    if 4 * used > n:  # too few rows could be skipped to beat BLAS
         dgemv((PLAIN, d, n, 1.0, values[starts[0] :], d, beta, 1, 0.0, total, 1))
         return
     for j in range(d):
@@ -49,30 +49,45 @@ def combine(values: Vector, starts: Index, columns: Any, beta: Vector, total: Ve
                 total[columns[k]] += factor * values[k]
 
 
-@compiled()
+@compiled(fastmath={"contract"})
 def outer_products(
     values: Vector,
     starts: Index,
     columns: Any,
-    members: Dense,
+    equalities: Dense,
     weights: Vector,
     first: int,
     stop: int,
     total: Dense,
 ) -> None:
-    """Add to `total` the upper triangle of A' diag(weights) A, over some rows of A = [X, members']."""
+    """Add to `total` the upper triangle of A' diag(weights) A, over some rows of A = [X, equalities']."""
     if len(columns) < len(values):
-        _dense_outer_products(values, members, weights, first, stop, total)
-    else:
-        _sparse_outer_products(values, starts, columns, members, weights, first, stop, total)
+        _dense_outer_products(values, equalities, weights, first, stop, total)
+        return
+    d, one = len(total) - len(equalities), np.uint64(1)
+    for i in range(first, stop):
+        weight = weights[i]
+        if weight == 0:
+            continue
+        end = np.uint64(starts[i + 1])
+        for a in range(np.uint64(starts[i]), end):
+            column, scaled, b = columns[a], weight * values[a], np.uint64(a)
+            while b < end:
+                total[column, columns[b]] += scaled * values[b]
+                b += one
+            for g in range(len(equalities)):
+                total[column, d + g] += scaled * equalities[g, i]
+        for g in range(len(equalities)):
+            for h in range(g, len(equalities)):
+                total[d + g, d + h] += weight * equalities[g, i] * equalities[h, i]
 
 
 @compiled()
 def _dense_outer_products(
-    values: Vector, members: Dense, weights: Vector, first: int, stop: int, total: Dense
+    values: Vector, equalities: Dense, weights: Vector, first: int, stop: int, total: Dense
 ) -> None:
     """It is as fast as BLAS, which would need a copy of the rows and takes no negative weight."""
-    order, d = len(total), len(total) - len(members)
+    order, d = len(total), len(total) - len(equalities)
     sides = (order + SIDE - 1) // SIDE
     stride = (sides | 1) * SIDE  # an odd number of cache lines keeps the rows from sharing cache sets
     memory = np.zeros(2 * _BATCH * stride + sides * (sides + 1) // 2 * WIDTH + SIDE)
@@ -85,9 +100,9 @@ def _dense_outer_products(
             row, at = np.uint64(i * d), np.uint64(held * stride)
             for j in range(np.uint64(d)):
                 plain[at + j], weighted[at + j] = values[row + j], weight * values[row + j]
-            for g in range(len(members)):
+            for g in range(len(equalities)):
                 place = held * stride + d + g
-                plain[place], weighted[place] = members[g, i], weight * members[g, i]
+                plain[place], weighted[place] = equalities[g, i], weight * equalities[g, i]
             held += 1
         if held == _BATCH or i == stop - 1:
             square = 0
@@ -107,35 +122,6 @@ def _dense_outer_products(
                 for b in range(min(SIDE, order - across)):
                     total[down + a, across + b] += squares[square + a * SIDE + b]
             square += WIDTH
-
-
-@compiled(fastmath={"contract"})
-def _sparse_outer_products(
-    values: Vector,
-    starts: Index,
-    columns: Any,
-    members: Dense,
-    weights: Vector,
-    first: int,
-    stop: int,
-    total: Dense,
-) -> None:
-    d, one = len(total) - len(members), np.uint64(1)
-    for i in range(first, stop):
-        weight = weights[i]
-        if weight == 0:
-            continue
-        end = np.uint64(starts[i + 1])
-        for a in range(np.uint64(starts[i]), end):
-            column, scaled, b = columns[a], weight * values[a], np.uint64(a)
-            while b < end:
-                total[column, columns[b]] += scaled * values[b]
-                b += one
-            for g in range(len(members)):
-                total[column, d + g] += scaled * members[g, i]
-        for g in range(len(members)):
-            for h in range(g, len(members)):
-                total[d + g, d + h] += weight * members[g, i] * members[h, i]
 
 
 @compiled()

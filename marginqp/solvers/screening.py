@@ -1,4 +1,8 @@
-"""Solve exactly on the rows near the margin, and add any other row that turns out to be on the wrong side."""
+"""Screening, or constraint generation, for the QP of `problem.py`.
+
+It solves exactly for the rows near the margin, with the others held on their bounds. Any of those that is
+then violated joins the next subproblem.
+"""
 
 from collections.abc import Callable
 
@@ -10,56 +14,59 @@ from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import Space
 
-#: (problem, space, start, rows that were found on the wrong side, or None at first) -> optimum
-Method = Callable[[BoxQP, Space, BoxPoint, int | None], BoxPoint]
+#: (problem, space, start, the number of violated rows just added, or None at first) -> optimum
+SubproblemSolver = Callable[[BoxQP, Space, BoxPoint, int | None], BoxPoint]
 _MOST_ROUNDS = 200
+#: Only in the first rounds may rows leave the subproblem again, so that the rounds cannot cycle.
+_ROUNDS_WITH_DROPS = 50
+#: The share of the rows that then leave: those whose bounds have the largest multipliers.
+_DROPPED = 0.2
 
 
 def screened(
     problem: BoxQP,
     space: Space,
     point: BoxPoint,
-    spare: int,
-    method: Method,
+    extra: int,
+    method: SubproblemSolver,
     monitor: Monitor,
     accuracy: float,
 ) -> BoxPoint:
-    """From a feasible `point`, with `spare` rows beyond those that are free or violated.
+    """From a feasible `point`, with `extra` rows beyond those that are free or violated.
 
     A row that is left out may violate its condition by `accuracy`. If that is negative, it must be so far
     clear.
     """
-    if spare >= problem.n:
+    if extra >= problem.n:
         return method(problem, space, point, None)
     violations = problem.violations(point.beta, problem.residuals(point, space.scores(point)))
     chosen = problem.free(point.beta)
-    wrong = None
+    violated = None
     for done in range(_MOST_ROUNDS):
         violations[chosen] = -np.inf
-        more = int(
-            min(np.count_nonzero(violations > min(accuracy, 0.0)), 2 * spare + np.count_nonzero(chosen))
-        )
-        more += spare if wrong is None else spare // 4
+        suspects = np.count_nonzero(violations > min(accuracy, 0.0))
+        more = int(min(suspects, 2 * extra + np.count_nonzero(chosen)))  # so it about doubles at most
+        more += extra if violated is None else extra // 4
         chosen[largest(violations, more)] = True
-        for members in problem.members:  # each offset needs rows on both sides of it
+        for equality in problem.equalities:  # each offset needs rows on both sides of it
             for up, down in ((problem.upper, problem.lower), (problem.lower, problem.upper)):
-                movable = (members != 0) & (point.beta != np.where(members > 0, up, down))
+                movable = (equality != 0) & (point.beta != np.where(equality > 0, up, down))
                 if not (movable & chosen).any():
-                    chosen[largest(np.where(movable, violations, -np.inf), 1 + spare // 4)] = True
+                    chosen[largest(np.where(movable, violations, -np.inf), 1 + extra // 4)] = True
         if problem.group is None:
-            chosen[spanning(problem.members, np.flatnonzero(chosen), -violations)] = True
+            chosen[spanning(problem.equalities, np.flatnonzero(chosen), -violations)] = True
         rows, beta = np.flatnonzero(chosen), point.beta.copy()
         with monitor.within(rows, beta):
             part = problem.restricted(rows, beta), space.restricted(rows, beta)
-            point = method(*part, point._replace(beta=beta[rows]), wrong)
+            point = method(*part, point._replace(beta=beta[rows]), violated)
         beta[rows] = point.beta
         point = point._replace(beta=beta)
         violations = problem.violations(beta, problem.residuals(point, space.scores(point)))
-        wrong = int(np.count_nonzero((violations > accuracy) & ~chosen))
-        if not wrong:
+        violated = int(np.count_nonzero((violations > accuracy) & ~chosen))
+        if not violated:
             break
-        if wrong > spare // 4 and len(rows) > 4 * spare and done < 50:  # lets go of firmly held rows
-            chosen &= violations > np.quantile(violations[rows], 0.2) - abs(accuracy)
+        if violated > extra // 4 and len(rows) > 4 * extra and done < _ROUNDS_WITH_DROPS:
+            chosen &= violations > np.quantile(violations[rows], _DROPPED) - abs(accuracy)
     return point
 
 

@@ -1,4 +1,8 @@
-"""The method of multipliers: Newton steps on kinks that are rounded off over an ever narrower band."""
+"""The method of multipliers (augmented Lagrangian) for the QP of `problem.py`.
+
+Each stage replaces the kink of a loss by a parabola over a *band* of excesses, as Huber's loss does, and
+minimises by Newton's method. The slopes there are the next betas, and the next band is narrower.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,16 +11,20 @@ import numpy as np
 
 from marginqp.core.arrays import Mask, Vector
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.newton import Either, Ramp, Slope, newton
+from marginqp.solvers.newton import HuberSlope, MixedSlope, Slope, newton
 from marginqp.solvers.problem import BoxPoint, BoxQP
 from marginqp.solvers.spaces import Features
 
 #: (loss, start, accuracy) -> its minimum
 Minimise = Callable[[Slope, BoxPoint, float], BoxPoint]
-_MOST_STAGES = 14
+#: For a starting point, and for an optimum.
+_MOST_STAGES, _MOST_EXACT_STAGES = 14, 40
 #: In a narrower band, rounding in the scores would show in the multipliers.
 _NARROWEST = 1e-5
+#: This few kinks do not trouble Newton's method, however sharp they are.
 _FEW_KINKS = 10
+#: If a band this narrow keeps this share of the last one's free rows, they are on the margin itself.
+_NARROW, _KEPT_SHARE = 0.02, 0.7
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -25,23 +33,23 @@ def smoothed_start(
 ) -> BoxPoint:
     """A feasible point with about `band_rows` rows inside the box, or as few as degeneracy allows."""
     band, last = 0.25, np.inf
-    width = problem.upper - problem.lower if problem.bounded else problem.reach(space.diagonal)
+    width = problem.upper - problem.lower if problem.bounded else problem.widths(space.diagonal)
     if start is None:
         start, band = _first_guess(problem, space, width, monitor)
     point = start
     excess = problem.residuals(point, space.scores(point))
     for _ in range(_MOST_STAGES):
         # Centred on the last betas, this is the method of multipliers, so the smoothing leaves no bias.
-        ramp = Ramp(problem, width / band, point.beta)
-        point, excess = _stage(problem, space, ramp, point, excess, band, monitor)
-        inside = problem.inside(point.beta)
-        if inside <= band_rows or (band < 0.02 and inside > 0.7 * last):
+        huber = HuberSlope(problem, width / band, point.beta)
+        point, excess = _stage(problem, space, huber, point, excess, band, monitor)
+        free = problem.free_count(point.beta)
+        if free <= band_rows or (band < _NARROW and free > _KEPT_SHARE * last):
             break
-        band, last = band / 4, inside
+        band, last = band / 4, free
     return point._replace(beta=problem.feasible(point.beta, excess))
 
 
-def by_multipliers(
+def method_of_multipliers(
     problem: BoxQP,
     diagonal: Vector,
     minimise: Minimise,
@@ -51,18 +59,20 @@ def by_multipliers(
     accuracy: float,
 ) -> BoxPoint:
     """The optimum where some rows have kinks and the others have the curved `loss`."""
-    # A few kinks do not trouble Newton's method, however sharp they are.
-    band, point, last = 1.0 if kinked.sum() > _FEW_KINKS else 1e-3, start, np.inf
+    band = 1.0 if kinked.sum() > _FEW_KINKS else 1e-3
+    point, last = start, np.inf
     curvature = loss.curvature(problem.target * 1e-9)
-    width = replace(problem, ridge=np.where(kinked, 0.0, 1 / (curvature + 1e-300))).reach(diagonal)
-    for _ in range(_MOST_STAGES + 26):
-        ramp = Ramp(problem, width / band, point.beta)
-        point = minimise(Either(kinked, ramp, loss), point, max(accuracy, min(band, last) / 100))
+    width = replace(problem, ridge=np.where(kinked, 0.0, 1 / (curvature + 1e-300))).widths(diagonal)
+    for _ in range(_MOST_EXACT_STAGES):
+        huber = HuberSlope(problem, width / band, point.beta)
+        point = minimise(MixedSlope(kinked, huber, loss), point, max(accuracy, min(band, last) / 100))
         # By how much the rows that are inside their boxes miss their kinks.
-        missed = float(np.abs((point.beta - ramp.centre) / ramp.steepness)[kinked].max())
+        missed = float(np.abs((point.beta - huber.centre) / huber.steepness)[kinked].max())
         if missed <= accuracy / 100 and min(band, last) <= 100 * accuracy:
             break
-        band, last = max(band / 8, _NARROWEST) if missed > last / 50 else band, missed
+        if missed > last / 50:  # a narrower band converges faster, and is harder for Newton's method
+            band = max(band / 8, _NARROWEST)
+        last = missed
     return point
 
 
@@ -79,16 +89,17 @@ def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monito
     stretches = np.arange(size)
     rows = ((stretches + stretches**2 * _GOLDEN % 1) * (problem.n / size)).astype(np.intp)
     share = np.full(problem.n, size / problem.n)
-    if len(constraints := np.flatnonzero(~bounded)) < size:  # these few stand for themselves
+    constraints = np.flatnonzero(~bounded)
+    if len(constraints) < size:  # these few stand for themselves
         share[constraints], rows = 1.0, np.sort(np.append(rows, constraints))
     rows = rows[np.diff(rows, prepend=-1) > 0]
     share, part = share[rows], problem.restricted(rows, middle)
     part = replace(part, lower=part.lower / share, upper=part.upper / share, totals=problem.totals)
-    point, pilot = point._replace(beta=middle[rows] / share), space.take(rows)
+    point, sample = point._replace(beta=middle[rows] / share), space.take(rows)
     with monitor.within(rows, middle):
         for band in (4.0, 1.0):
-            ramp = Ramp(part, width[rows] / share / band, point.beta)
-            point = newton(part, pilot, ramp, point, monitor, band / 2, most=8)
+            huber = HuberSlope(part, width[rows] / share / band, point.beta)
+            point = newton(part, sample, huber, point, monitor, band / 2, most=8)
     beta = middle.copy()
     beta[rows[share == 1]] = point.beta[share == 1]
     return point._replace(beta=beta), 0.5
@@ -97,7 +108,7 @@ def _first_guess(problem: BoxQP, space: Features, width: Vector, monitor: Monito
 def _stage(
     problem: BoxQP,
     space: Features,
-    ramp: Ramp,
+    huber: HuberSlope,
     point: BoxPoint,
     excess: Vector,
     band: float,
@@ -105,20 +116,21 @@ def _stage(
 ) -> tuple[BoxPoint, Vector]:
     """Minimise with one band. Rows far from it are held still, for as long as they stay out of it."""
     for window in (3 * band, 9 * band):
-        beta = ramp.slope(excess)
+        beta = huber.slope(excess)
         rows = np.flatnonzero(np.abs(excess) < window)
         if not 4 * space.d < len(rows) < problem.n / 4:  # a larger copy costs more than it saves
             break
         part = problem.restricted(rows, beta)
-        near = Ramp(part, ramp.steepness[rows], ramp.centre[rows])
+        near = HuberSlope(part, huber.steepness[rows], huber.centre[rows])
         with monitor.within(rows, beta):
             moved = newton(part, space.restricted(rows, beta), near, point, monitor, band, most=12)
         moved_excess = problem.residuals(moved._replace(beta=beta), space.scores(moved))
-        beta[rows], actual = moved.beta, ramp.slope(moved_excess)
-        wrong = np.abs(actual - beta) @ (1 / ramp.steepness) / band
-        if wrong <= len(rows) / 100:
+        beta[rows], actual = moved.beta, huber.slope(moved_excess)
+        # About how many of the rows that were held should have moved.
+        misplaced = np.abs(actual - beta) @ (1 / huber.steepness) / band
+        if misplaced <= len(rows) / 100:
             return moved._replace(beta=actual), moved_excess
-        if wrong < len(rows) / 5:
+        if misplaced < len(rows) / 5:
             point, excess = moved, moved_excess
-    point = newton(problem, space, ramp, point, monitor, band, most=40)
+    point = newton(problem, space, huber, point, monitor, band, most=40)
     return point, problem.residuals(point, space.scores(point))

@@ -1,4 +1,8 @@
-"""The two ways to reach K: through explicit features, or through kernel values."""
+"""The two ways to reach K: through explicit features, or through kernel values.
+
+MixedSlope is a *space*. It gives the scores of a point, the space of a subproblem, and an `operator` for
+compiled loops. A solver that uses no more than that serves every kernel.
+"""
 
 from functools import cached_property, reduce
 from typing import Any, Protocol
@@ -20,11 +24,13 @@ from marginqp.core.threads import in_parts
 from marginqp.data.gram import require_gram_memory
 from marginqp.data.tiles import LINEAR
 from marginqp.solvers import products
+from marginqp.solvers.operators import NO_NUMBERS, FeatureRows, Gram
 from marginqp.solvers.problem import BoxPoint
-from marginqp.solvers.rows import NO_NUMBERS, FeatureRows, Gram
 
 #: Entries of X from which a product with a vector repays a second thread.
 _MANY_ENTRIES = 2**21
+#: A sparse X with fewer cells than this is made dense, which spares SciPy's overhead on each call.
+FEW_CELLS = 20_000
 
 
 class Features:
@@ -37,10 +43,9 @@ class Features:
         self.X, self.n, self.d = X, X.shape[0], X.shape[1]
         self.base = np.zeros(self.d) if base is None else base
         values, starts, columns = row_storage(X)
-        self.storage, self._entries = (
-            (values, starts, np.zeros(0, np.uint32) if columns is None else columns),
-            len(values),
-        )
+        self.storage = values, starts, np.zeros(0, np.uint32) if columns is None else columns
+        self._entries = len(values)
+        self._product_cost = self._entries if self._entries >= _MANY_ENTRIES else 0
         self._w, self._scores = b"", np.zeros(0)
 
     @cached_property
@@ -52,17 +57,22 @@ class Features:
         return FeatureRows(self.diagonal, *self.storage, self.base)
 
     def times(self, w: Vector) -> Vector:
+        """X w"""
         scores = np.empty(self.n)
-        cost = self._entries if self._entries >= _MANY_ENTRIES else 0
-        in_parts(lambda a, b: products.times(*self._between(a, b), w, scores[a:b]), self.n, cost)
+        in_parts(
+            lambda a, b: products.times(*self._between(a, b), w, scores[a:b]), self.n, self._product_cost
+        )
         return scores
 
     def combine(self, beta: Vector) -> Vector:
+        """X' beta"""
+
         def part(first: int, stop: int) -> Vector:
-            products.combine(*self._between(first, stop), beta[first:stop], total := np.empty(self.d))
+            total = np.empty(self.d)
+            products.combine(*self._between(first, stop), beta[first:stop], total)
             return total
 
-        return reduce(np.add, in_parts(part, self.n, self._entries if self._entries >= _MANY_ENTRIES else 0))
+        return reduce(np.add, in_parts(part, self.n, self._product_cost))
 
     def _between(self, first: int, stop: int) -> tuple[Vector, Any, Any]:
         values, starts, columns = self.storage
@@ -87,7 +97,7 @@ class Features:
 
     def take(self, rows: Index, base: Vector | None = None) -> "Features":
         X = self.X.take(rows, axis=0) if is_dense(self.X) else self.X[rows]
-        return Features(dense(X) if len(rows) * self.d < 20_000 else X, base)
+        return Features(dense(X) if len(rows) * self.d < FEW_CELLS else X, base)
 
     def column_squares(self, weights: Vector) -> Vector:
         """The diagonal of X' diag(weights) X."""
@@ -96,7 +106,8 @@ class Features:
         values, starts, columns = self.storage
         squares = values**2
         squares.flags.writeable = False  # as `values` is, so that one compiled version serves both
-        products.combine(squares, starts, columns, weights, total := np.empty(self.d))
+        total = np.empty(self.d)
+        products.combine(squares, starts, columns, weights, total)
         return total
 
     @property
@@ -104,12 +115,12 @@ class Features:
         """Of one row's outer product, in multiply-adds."""
         return self.d**2 / 10 if is_dense(self.X) else 2 * (self._entries / self.n) ** 2
 
-    def outer_products(self, weights: Vector, members: Dense) -> Dense:
-        """A' diag(weights) A for A = [X, members'], in its upper triangle."""
+    def outer_products(self, weights: Vector, equalities: Dense) -> Dense:
+        """A' diag(weights) A for A = [X, equalities'], in its upper triangle."""
 
         def part(first: int, stop: int) -> Dense:
-            total = np.zeros((self.d + len(members),) * 2)
-            products.outer_products(*self.storage, members, weights, first, stop, total)
+            total = np.zeros((self.d + len(equalities),) * 2)
+            products.outer_products(*self.storage, equalities, weights, first, stop, total)
             return total
 
         return reduce(np.add, in_parts(part, self.n, self.row_cost * np.count_nonzero(weights != 0)))
@@ -119,12 +130,14 @@ class KernelValues(Protocol):
     #: Multiply-adds for one value.
     value_cost: float
 
-    def block(self, sources: Index, rows: Index) -> Dense: ...
+    def block(self, sources: Index, rows: Index) -> Dense:
+        """K[sources][:, rows]"""
 
-    def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector: ...
+    def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:
+        """K[rows][:, sources] @ factors"""
 
 
-class Stored:
+class StoredValues:
     """Kernel values that are already in memory."""
 
     value_cost = 25.0
@@ -204,7 +217,7 @@ class KernelSpace:
 
     @cached_property
     def matrix(self) -> Dense:
-        if isinstance(self.values, Stored) and len(self.values.matrix) == self.n:
+        if isinstance(self.values, StoredValues) and len(self.values.matrix) == self.n:
             return self.values.matrix
         require_gram_memory(self.n, copies=3)
         return self.values.block(self.rows, self.rows)
@@ -220,17 +233,17 @@ class KernelSpace:
         return part.stored() if store else part
 
     def stored(self) -> "KernelSpace":
-        space = KernelSpace(Stored(self.matrix), self.diagonal)
+        space = KernelSpace(StoredValues(self.matrix), self.diagonal)
         space.remember(self._beta, self._scores)
         return space
 
 
-class Screen(KernelSpace):
-    """A rough space whose restrictions are exact: it only tells which rows are far from the margin."""
+class ScreeningSpace(KernelSpace):
+    """An approximate K whose subproblems are exact. It only tells which rows are far from the margin."""
 
-    def __init__(self, rough: KernelSpace, exact: KernelValues) -> None:
-        super().__init__(rough.values, rough.diagonal)
-        self.exact, self._beta, self._scores = exact, rough._beta, rough._scores
+    def __init__(self, approximate: KernelSpace, exact: KernelValues) -> None:
+        super().__init__(approximate.values, approximate.diagonal)
+        self.exact, self._beta, self._scores = exact, approximate._beta, approximate._scores
 
     def restricted(self, rows: Index, beta: Vector, store: bool = True) -> KernelSpace:
         part, used = KernelSpace(self.exact, self.diagonal[rows], rows), np.flatnonzero(beta)

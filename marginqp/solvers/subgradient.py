@@ -1,4 +1,7 @@
-"""Subgradient descent, one row at a time: the classroom rule, and a form that converges."""
+"""Stochastic subgradient descent on the primal, |w|^2 / 2 plus a hinge-like loss for each row.
+
+There are two rules: the fixed step that is taught in class, and falling steps with averaging, which converge.
+"""
 
 from typing import Any
 
@@ -80,12 +83,10 @@ def averaged(problem: BoxQP, space: Features, monitor: Monitor, passes: int) -> 
         decay = 2 / (2 + 2 * n * (upper - lower).mean() * radius + done * n + np.arange(n))
         b_step = intercept * np.maximum(n * decay * radius, np.sqrt(decay / n) / (upper - lower).mean() / 10)
         steps = np.array([decay, n * decay, b_step])
-        b = _sweep(
-            *storage, random.permutation(n), (np.array(problem.target), lower, upper), steps, w, b, taken
-        )
+        box = np.array(problem.target), lower, upper
+        b = _sweep(*storage, random.permutation(n), box, steps, w, b, taken)
         latest, share = (taken, w, np.full(intercept, b)), 2 / (done + 2)
         mean = BoxPoint(*(old + share * (new - old) for old, new in zip(mean, latest, strict=True)))
-        monitor.step(
-            "subgradient", mean._replace(beta=problem.feasible(mean.beta)) if monitor.measure else mean
-        )
+        shown = mean._replace(beta=problem.feasible(mean.beta)) if monitor.measure else mean
+        monitor.step("subgradient", shown)
     return mean._replace(beta=problem.feasible(mean.beta))

@@ -21,9 +21,11 @@ from marginqp.results.solution import Solution
 _EXACT, _NEAR = 1e-9, 1e-2
 #: Numbers with more decimals than this are taken as they came from a computer.
 _MOST_DECIMALS = 8
+#: A sentence names at most this many wrong rows.
 _ROWS_NAMED = 5
 #: Other optimal alphas are looked for only with at most this many rows on the margin.
 _MOST_FREE_ROWS = 1000
+#: The time for that search.
 _MOST_SECONDS = 2.0
 
 
@@ -170,9 +172,9 @@ def _about_alpha(parts: dict[str, _Quantity], best: Solution) -> str:
     unsigned = alpha.given * best.data.signs
     if _Quantity(unsigned, _nearest_alpha(unsigned, best), alpha.size).decimals is not None:
         return "alpha has the labels' signs in it: give alpha, and not alpha y."
-    if (
-        best.data.kind != Kind.REGRESSION and (total := alpha.given.sum()) and alpha.right.sum()
-    ):  # every optimal alpha has the same sum
+    total = alpha.given.sum()
+    if best.data.kind != Kind.REGRESSION and total and alpha.right.sum():
+        # Every optimal alpha has the same sum.
         alpha = replace(alpha, right=_nearest_alpha(alpha.given * (alpha.right.sum() / total), best))
     if alpha.factor is not None:
         return "alpha is negated." if alpha.factor == -1 else f"alpha is scaled by {alpha.factor:.4g}."

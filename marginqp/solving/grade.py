@@ -100,13 +100,18 @@ def grade(
             solution = judge.audit(replace(candidate, w=inner.coefficients, b=inner.offset))
             notes.append("The missing (w, b) was recovered by a solve.")
     certificate = solution.certificate
-    solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
     note = " ".join(filter(None, [certificate.note, *notes]))
     checks = dict(certificate.checks)
     if task.rule and given.b is not None and solution.margins is not None:
         size = float(np.abs(solution.margins).max())
         checks["declared_intercept"] = Check(abs(given.b - solution.b), size or 1.0, tol**0.5)
-    return Grade(certificate.lower, certificate.upper, checks, note, solution=solution, given=given)
+    return _graded(task, solution, given, checks, note)
+
+
+def _graded(task: Task, solution: Solution, given: GivenAnswer, checks: dict[str, Check], note: str) -> Grade:
+    found = solution.certificate
+    solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
+    return Grade(found.lower, found.upper, checks, note, solution=solution, given=given)
 
 
 def _with_further_terms(task: Task, given: GivenAnswer, tol: float) -> Classifier:
@@ -126,8 +131,7 @@ def grade_classifier(task: Task, classifier: Classifier, given: GivenAnswer, tol
     solution = Judge(task, Request(tol)).audit(classifier_candidate(task, classifier))
     found = solution.certificate
     checks = {**found.checks, "stored_classifier": same_function(task, classifier, solution, tol)}
-    solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
-    return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
+    return _graded(task, solution, given, checks, found.note)
 
 
 def classifier_candidate(task: Task, classifier: Classifier) -> Candidate:
@@ -145,11 +149,12 @@ def same_function(task: Task, stored: Classifier, audited: Solution, tol: float)
     if audited.classifier is None:
         return Check(np.nan, np.nan, tol)
     whole = task.rule or stored.lengths is not None
-    found, expected = (
-        part.decisions(values) if whole else values - part.offset
-        for part in (stored, audited.classifier)
-        for values in [part.at_rows(task.sample.base)]
-    )
+
+    def outputs(classifier: Classifier) -> Any:
+        values = classifier.at_rows(task.sample.base)
+        return classifier.decisions(values) if whole else values - classifier.offset
+
+    found, expected = outputs(stored), outputs(audited.classifier)
     return Check(float(np.abs(found - expected).max()), max(float(np.abs(expected).max()), 1.0), tol**0.5)
 
 
@@ -162,9 +167,8 @@ def grade_classes(task: Task, w: Any, b: Any, alpha: Any, tol: float, expansion:
         b = getattr(run(task, Auto(), Request(min(tol, 1e-8))).classifier, "offset", None)
     solution = Judge(task, Request(tol)).audit(class_candidate(task, w, b, alpha, _own_rows(task, expansion)))
     found = solution.certificate
-    solution = replace(solution, formulation=task.formulation, backend="given", claimed_status="given")
     checks = {**found.checks, **row_sums(task, alpha, tol)}
-    return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
+    return _graded(task, solution, given, checks, found.note)
 
 
 def _answer(task: Task, w: Any, b: Any, alpha: Any) -> GivenAnswer:
@@ -191,8 +195,9 @@ def _own_rows(task: Task, alpha: Vector | None) -> Vector | None:
     if alpha is None:
         return None
     rows = task.sample.of_rows.rows
-    if (stray := np.setdiff1d(nonzero_rows(alpha), rows)).size:
-        raise InputError(f"alpha is not 0 on row {stray[0]}, whose weight is 0. Check the weights.")
+    unweighted = np.setdiff1d(nonzero_rows(alpha), rows)
+    if unweighted.size:
+        raise InputError(f"alpha is not 0 on row {unweighted[0]}, whose weight is 0. Check the weights.")
     return alpha[rows]
 
 

@@ -34,7 +34,7 @@ _RECOVERED = "The multipliers were recovered by a solve."
 _MOST_WITNESS_ROWS = 2000
 
 
-def _with_rivals(reading: Reading, candidate: Candidate) -> Candidate:
+def _with_class_multipliers(reading: Reading, candidate: Candidate) -> Candidate:
     """With many classes, alpha holds each term's multiplier."""
     assert reading.rivals is not None
     if candidate.alpha is None:
@@ -59,24 +59,27 @@ class Judge:
         candidate = self._completed(candidate)
         solution = self._audit(candidate)
         if meanwhile and self.request.time_limit is not None and solution.status != Status.OPTIMAL:
-            meanwhile(self.named(solution))
+            meanwhile(self.presented(solution))
         solution, final = self._verdict(candidate, solution)
-        return self.named(solution), final
+        return self.presented(solution), final
 
     def audit(self, candidate: Candidate) -> Solution:
         """An answer from elsewhere, judged as it stands."""
 
         def work() -> Solution:
-            return self.named(self._audit(self._completed(self._with_own_scalars(candidate)), keep_b=True))
+            return self.presented(
+                self._audit(self._completed(self._with_own_scalars(candidate)), keep_b=True)
+            )
 
         return in_thread(work) if may_take_long(self.task, self.request) else work()
 
     def _with_own_scalars(self, candidate: Candidate) -> Candidate:
         """An answer for many classes has the intercepts, and none of the declaration's other scalars."""
         offsets = None if self.task.reading is None else self.task.reading.offsets
-        if offsets is None or candidate.theta is None or (given := offsets.any(axis=0)).all():
+        if offsets is None or candidate.theta is None:
             return candidate
-        if self.reference is None or self.reference.terms is None:
+        given = offsets.any(axis=0)
+        if given.all() or self.reference is None or self.reference.terms is None:
             return candidate
         return replace(candidate, theta=np.where(given, candidate.theta, self.reference.terms.theta))
 
@@ -86,20 +89,19 @@ class Judge:
         if task.composite is None or not task.composite.hard:
             return None
         found = not_separable(task.sample, task.composite, request.tol, request.deadline, last=True)
-        return found and self.named(found)
+        return found and self.presented(found)
 
-    def named(self, solution: Solution) -> Solution:
+    def presented(self, solution: Solution) -> Solution:
+        """As the user sees it: on their own rows, and with the classifier that the declaration asks for."""
         solution, rule = on_own_rows(unstacked(solution)), self.task.rule
         if rule and rule.nearest_plane:
             solution = with_nearest_plane(solution)
         elif rule and rule.intercept and self.task.formulation.intercept:
             solution = with_intercept(solution, rule.intercept, self.task.has_intercept)
         solution = with_bounded_intercept(solution)
-        return (
-            solution
-            if solution.form
-            else replace(solution, composite=self.task.composite, form=self.task.form)
-        )
+        if solution.form:
+            return solution
+        return replace(solution, composite=self.task.composite, form=self.task.form)
 
     def _verdict(self, candidate: Candidate, solution: Solution) -> tuple[Solution, bool]:
         task, composite = self.task, self.task.composite
@@ -110,10 +112,10 @@ class Judge:
             return (solution, False) if clean is None else (clean, True)
         ran = candidate.has_point or candidate.claimed_status not in (UNSUPPORTED, "solver_error")
         if composite is not None and composite.hard:
-            settled = solution.margins is not None and solution.margins[task.sample.rows].min() > 0
+            has_optimum = solution.margins is not None and solution.margins[task.sample.rows].min() > 0
         else:  # two finite bounds show that there is an optimum
-            settled = math.isfinite(solution.certificate.gap)
-        if ran and not (settled or candidate.timed_out):
+            has_optimum = math.isfinite(solution.certificate.gap)
+        if ran and not (has_optimum or candidate.timed_out):
             if self._without_optimum is not None:
                 return self._without_optimum, True
             if solution.status == Status.FAILED:
@@ -122,7 +124,7 @@ class Judge:
 
     def _audit(self, candidate: Candidate, keep_b: bool = False) -> Solution:
         if self.task.reading is None:
-            return self._declared.solution(candidate, keep_b)
+            return self._cone_audit.solution(candidate, keep_b)
         solution = audit(self.task.reading, candidate, self.request.tol, keep_b)
         if not candidate.borrowed:
             return solution
@@ -133,7 +135,7 @@ class Judge:
         """Any feasible multipliers give a true bound. Optimal ones make the gap the answer's own error."""
         reading = self.task.reading
         if reading and reading.rivals and candidate.multipliers is None and not malformed(reading, candidate):
-            candidate = _with_rivals(reading, candidate)
+            candidate = _with_class_multipliers(reading, candidate)
         if (
             reading is None
             or not lacks_multipliers(reading.composite, candidate)
@@ -167,15 +169,16 @@ class Judge:
         return best
 
     @cached_property
-    def _declared(self) -> ConeAudit:
+    def _cone_audit(self) -> ConeAudit:
         return ConeAudit(self.task, self.request.tol, self.request.deadline)
 
     @cached_property
     def _without_optimum(self) -> Solution | None:
+        """A checked witness that the problem is infeasible or unbounded, if one is found."""
         task, tol, deadline = self.task, self.request.tol, self.request.deadline
         composite, sample = task.composite, task.sample
         if composite is None:
-            return self._declared.without_optimum
+            return self._cone_audit.without_optimum
         if composite.hard:
             return not_separable(sample, composite, tol, deadline)
         if composite.dual_is_feasible:
@@ -184,12 +187,11 @@ class Judge:
                 sample.linear or sample.n <= _MOST_WITNESS_ROWS
             )
             try:
-                return self._declared.without_optimum if searchable else None
+                return self._cone_audit.without_optimum if searchable else None
             except TooLargeError:
                 return None
-        if (
-            not sample.linear and sample.copies == 1
-        ):  # the witness has w = 0, so it holds in any feature space
+        if not sample.linear and sample.copies == 1:
+            # The witness has w = 0, so it holds in any feature space.
             blank = replace(sample, X=np.zeros((sample.n, 1)), origin=np.zeros(1), kernel=Linear(), gram=None)
             task = replace(task, sample=blank)
         found = ConeAudit(task, tol, deadline).without_optimum

@@ -19,9 +19,6 @@ from marginqp.results.certificate import Certificate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.judge import Judge
 
-#: Up to these, a pass over linear data takes well under a second.
-_FEW_FEATURES, _MOST_CELLS = 100, 1e8
-
 
 @forks_wait()
 def solve(
@@ -34,12 +31,20 @@ def solve(
     start: Solution | None = None,
     history: bool = False,
 ) -> Solution:
-    """Solve, audit, and try harder while the audit is not satisfied.
+    """Solve one formulation on one data set, and audit the answer.
+
+    While an answer is not certified, the backend is asked for a better one. A solver's exception or time-out
+    is reported in the status, and never raised.
 
     Parameters
     ----------
+    formulation
+        One from `marginqp.formulations` or your own, with or without its parameters: `soft_margin(C=10)`.
+    data
+        The rows to fit.
     backend
-        A name from `installed_backends()`, a `Backend`, or a CVXPY solver object.
+        A name from `installed_backends()`, a `Backend`, or a CVXPY solver object. `"auto"` chooses by the
+        problem's shape. Any other backend does its own work, and is never replaced by another.
     tol
         The relative duality gap that the certificate must reach, whichever the backend.
     time_limit
@@ -47,9 +52,20 @@ def solve(
     start
         A solution on the same rows, for the backends that can start from one.
     history
-        Record (seconds, primal, dual, gap) at each step of our own solvers.
+        Record (seconds, primal, dual, gap) at each step of our own solvers. The time that this takes is left
+        out of those seconds.
 
-    A solver's exception or time-out is reported in the status, and never raised.
+    Returns
+    -------
+    Solution
+        The best answer found, with its certificate. Its `status` is the audit's verdict.
+
+    Raises
+    ------
+    InputError
+        If the data, the declaration or an option is wrong.
+    TooLargeError
+        If the problem would not fit in memory.
     """
     request = checked_request(tol, time_limit, start, history)
     chosen, task = as_backend(backend), as_formulation(formulation).on(data)
@@ -71,7 +87,7 @@ def checked_request(
 def run(task: Task, backend: Backend, request: Request) -> Solution:
     """The best of the backend's attempts, stopping at the first that is certified."""
     attempts = _Attempts(task, backend, request)
-    if not may_take_long(task, request) or _takes_short_passes(task, backend, request):
+    if not may_take_long(task, request, backend):
         attempts.make()
         return attempts.solution()
     last_moment = None if request.time_limit is None else lambda: request.deadline + request.grace
@@ -80,15 +96,6 @@ def run(task: Task, backend: Backend, request: Request) -> Solution:
     except Overdue:
         attempts.late = True
     return attempts.solution()
-
-
-def _takes_short_passes(task: Task, backend: Backend, request: Request) -> bool:
-    """Whether Ctrl-C is heard soon enough with no thread, which could not reuse the reader's freed memory."""
-    form, sample = task.composite, task.sample
-    if request.time_limit is not None or backend.name != "auto" or form is None or sample.copies > 1:
-        return False
-    narrow = sample.linear and sample.data.d <= _FEW_FEATURES and sample.n * sample.data.d <= _MOST_CELLS
-    return narrow and form.plain and not form.loss.constraints.any()
 
 
 class _Attempts:
@@ -101,7 +108,7 @@ class _Attempts:
         self.best: tuple[Solution, Candidate] | None = None
         self.late = False
         #: What is under way, and since when.
-        self.stage, self.mark = "solve", request.began
+        self.stage, self.since = "solve", request.began
 
     def make(self) -> None:
         backend, request, judge = self.backend, self.request, Judge(self.task, self.request)
@@ -109,11 +116,11 @@ class _Attempts:
             self.timings["compile"] += candidate.compile_seconds
             self.timings["solve"] -= candidate.compile_seconds
             self._begin("audit")
-            solution, final = judge.verdict(candidate, partial(self._offer, candidate))
+            solution, final = judge.verdict(candidate, partial(self._keep_if_best, candidate))
             self._begin("solve")
             self.route.append(f"{candidate.route or backend.name}: {solution.status}")
-            self._offer(candidate, solution, final)
-            self.late = candidate.timed_out or self.mark >= request.deadline
+            self._keep_if_best(candidate, solution, final)
+            self.late = candidate.timed_out or self.since >= request.deadline
             if self.late or final:
                 break
         self._begin("audit")
@@ -127,12 +134,12 @@ class _Attempts:
     def _begin(self, stage: str) -> None:
         checkpoint()
         now = time.perf_counter()
-        self.timings[self.stage] += now - self.mark
-        self.stage, self.mark = stage, now
+        self.timings[self.stage] += now - self.since
+        self.stage, self.since = stage, now
 
-    def _offer(self, candidate: Candidate, solution: Solution, final: bool = False) -> None:
+    def _keep_if_best(self, candidate: Candidate, solution: Solution, final: bool = False) -> None:
         best = self.best
-        if best is None or final or best[1] is candidate or _shortcoming(solution) < _shortcoming(best[0]):
+        if best is None or final or best[1] is candidate or _rank(solution) < _rank(best[0]):
             self.best = solution, candidate
 
     def _nothing(self) -> tuple[Solution, Candidate]:
@@ -144,17 +151,19 @@ class _Attempts:
             sample=self.task.sample,
             message=why,
         )
-        return Judge(self.task, self.request).named(solution), Candidate("user_limit")
+        return Judge(self.task, self.request).presented(solution), Candidate("user_limit")
 
     def solution(self) -> Solution:
         task, timings = self.task, dict(self.timings)
-        timings[self.stage] += time.perf_counter() - self.mark
+        timings[self.stage] += time.perf_counter() - self.since
         solution, candidate = self.best or self._nothing()
         message = solution.message
         if solution.status == Status.INACCURATE and candidate.message:
             message = f"{candidate.message} {message}"
-        if timed_out := self.late and not solution.status.certified:
+        timed_out = self.late and not solution.status.certified
+        if timed_out:
             message = f"The time limit of {self.request.time_limit:g} s was reached. {message}"
+        preferred = candidate.variables if task.composite and task.sample.copies == 1 else None
         return replace(
             solution,
             formulation=task.formulation,
@@ -162,9 +171,7 @@ class _Attempts:
             claimed_status=candidate.claimed_status,
             message=message,
             route=tuple(self.route) or (f"{candidate.route or self.backend.name}: {solution.status}",),
-            variables=(candidate.variables if task.composite and task.sample.copies == 1 else None)
-            or solution.variables
-            or candidate.variables,
+            variables=preferred or solution.variables or candidate.variables,
             iterations=candidate.iterations,
             timings=timings,
             timed_out=timed_out,
@@ -179,5 +186,6 @@ def _labelled_multipliers(solution: Solution) -> dict[str, Any]:
     return labelled_multipliers(solution)
 
 
-def _shortcoming(solution: Solution) -> tuple[bool, bool, float]:
+def _rank(solution: Solution) -> tuple[bool, bool, float]:
+    """A key by which the better solution sorts first."""
     return not solution.status.certified, solution.status == Status.FAILED, solution.certificate.gap

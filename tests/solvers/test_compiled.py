@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import marginqp as mq
-from marginqp.backends import numeric
+from marginqp.backends import workspace
 from marginqp.data.tiles import Tiles
 from marginqp.formulations import logistic, nu_svm, soft_margin, squared_hinge
 from marginqp.solvers import coordinate, pivots, spaces
@@ -25,12 +25,12 @@ def test_products_agree_with_numpy(seed, layout, monkeypatch):
     n, d = (4000, 130) if seed < 2 else random.integers(1, [150, 40])
     X = random.standard_normal((n, d)) * (random.random((n, d)) < 0.6)
     weights = random.standard_normal(n) * (random.random(n) < [1, 0.8, 0.1, 0][seed % 4])
-    members, w = random.standard_normal((seed % 3, n)), random.standard_normal(d)
-    space, A = Features(layout(X)), np.column_stack([X, members.T])
+    equalities, w = random.standard_normal((seed % 3, n)), random.standard_normal(d)
+    space, A = Features(layout(X)), np.column_stack([X, equalities.T])
     assert np.allclose(space.times(w), X @ w)
     assert np.allclose(space.combine(weights), weights @ X)
     assert np.allclose(space.column_squares(weights), weights @ X**2)
-    assert np.allclose(np.triu(space.outer_products(weights, members)), np.triu(A.T * weights @ A))
+    assert np.allclose(np.triu(space.outer_products(weights, equalities)), np.triu(A.T * weights @ A))
 
 
 def test_an_updated_hessian_keeps_its_digits_when_a_huge_row_leaves():
@@ -52,7 +52,7 @@ def test_the_barrier_counts_the_rows_that_are_held_fixed(by_kernel):
     box = y, np.minimum(y, 0), np.maximum(y, 0), np.zeros(60)
     whole = BoxQP(*box, np.ones((1, 60)), np.zeros(1), np.zeros(60, dtype=int))
     beta = mq.solve(soft_margin, mq.Dataset(X, y)).alpha * y
-    space = spaces.KernelSpace(spaces.Stored(X @ X.T), (X**2).sum(axis=1)) if by_kernel else Features(X)
+    space = spaces.KernelSpace(spaces.StoredValues(X @ X.T), (X**2).sum(axis=1)) if by_kernel else Features(X)
     part = whole.restricted(rows, beta), space.restricted(rows, beta)
     assert interior_point(*part, Monitor(), 1e-12, None, False).beta == pytest.approx(beta[rows], abs=1e-6)
 
@@ -71,7 +71,7 @@ def test_tiles_agree_with_the_kernel(kernel, shape):
 def test_single_precision_only_steers(C, monkeypatch):
     data, formulation = mq.Dataset(*dense(1500, 4)), soft_margin(C=C, kernel="rbf")
     plain = mq.solve(formulation, data)
-    monkeypatch.setattr(numeric, "_WORTH_STEERING", 0)
+    monkeypatch.setattr(workspace, "_WORTH_SINGLE_PRECISION", 0)
     steered = mq.solve(formulation, data)
     assert steered.route == plain.route == ("smo (pairs, exact finish): optimal",)
     assert steered.objective == pytest.approx(plain.objective, rel=2e-8)
@@ -86,10 +86,10 @@ def test_a_smooth_loss_on_text_is_solved_by_coordinates():
 
 
 def test_a_row_that_the_equalities_pin_does_not_block_a_step():
-    members = np.array([[1.0, 1.0, 1.0], [1.0, 1.0, -1.0]])  # their difference holds the last row still
+    equalities = np.array([[1.0, 1.0, 1.0], [1.0, 1.0, -1.0]])  # their difference holds the last row still
     beta, counts = np.array([0.5, 0.25, 0.0]), np.zeros(3, dtype=np.intp)
-    box = Box(np.ones(3), np.zeros(3), np.ones(3), np.zeros(3), members, np.zeros(2))
-    assert pivots.advance(box, np.arange(3), np.array([1, -1, -1e-17]), 1.0, beta, counts) == (0.25, 1)
+    box = Box(np.ones(3), np.zeros(3), np.ones(3), np.zeros(3), equalities, np.zeros(2))
+    assert pivots.step_to_bound(box, np.arange(3), np.array([1, -1, -1e-17]), 1.0, beta, counts) == (0.25, 1)
     assert beta.tolist() == [0.75, 0, 0]
 
 

@@ -1,7 +1,8 @@
 """Block coordinate descent on the dual for many classes: each row's multipliers in turn, exactly.
 
-Each round sweeps the rows that are not yet optimal or have a free multiplier, and then checks them all. Free
-intercepts are the weights of a constant feature, whose penalty is centred anew in each round.
+One such update is a *turn*. Each round sweeps the rows that are not yet optimal or have a free multiplier,
+and then checks them all. Free intercepts are the weights of a constant feature, whose penalty is centred anew
+in each round.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from marginqp.solvers.classes.spaces import ClassFeatures, ClassIterate, ClassSp
 _MOST_ROWS, _MOST_ROUNDS = 3000, 200
 #: A round ends after this many turns for each row, or once the steps have shrunk to this share.
 _TURNS, _SHRINKAGE = 8, 0.03
+#: The relative gap for which the turns that are left are estimated.
+_GOAL = 1e-9
 
 
 def descent(
@@ -34,14 +37,13 @@ def descent(
     s = class_rows.shortfalls(problem.level, space.scores(w) + b, labels)
     while True:
         # How far a projected gradient step would move each row's shortfalls.
-        stepped = class_rows.multipliers(
-            a, s / squares[:, None], 1.0, (limits[0], limits[1] / squares[:, None], limits[2])
-        )[0]
-        pulls = np.abs(stepped - a).max(axis=1) * squares
-        rows = np.flatnonzero(pulls)
+        scaled_limits = limits[0], limits[1] / squares[:, None], limits[2]
+        stepped = class_rows.multipliers(a, s / squares[:, None], 1.0, scaled_limits)[0]
+        violations = np.abs(stepped - a).max(axis=1) * squares
+        rows = np.flatnonzero(violations)
         if space.width is None and len(rows) > _MOST_ROWS:
-            rows = np.sort(np.argsort(-pulls)[:_MOST_ROWS])
-        limit = _TURNS * len(a) if turns else 3 * len(a), pulls.max() * _SHRINKAGE
+            rows = np.sort(np.argsort(-violations)[:_MOST_ROWS])
+        limit = _TURNS * len(a) if turns else 3 * len(a), violations.max() * _SHRINKAGE
         before, a, intercepts = a, a.copy(), b + space.constant * w[-1]
         if isinstance(space, ClassFeatures):
             turns += _on_features(problem, space, rows, a, squares, w, intercepts, limit)
@@ -65,18 +67,20 @@ def descent_then_newton(
 ) -> Iterator[ClassIterate]:
     """Descent for as long as it promises to be done sooner than the method of multipliers would be."""
     k, earlier = problem.level.shape[1], list[ClassIterate]()
+    # The cost of one turn, in the unit of `finishing_cost`.
     turn = 600 * k + (2 * k * space.cost / space.n if space.width else 10 * min(space.n, _MOST_ROWS))
     for point in descent(problem, space, diagonal, start):
         yield point
         earlier.append(point._replace(a=np.zeros(0), w=np.zeros(0)))
+        # The turns that are left, if the gap goes on falling as in the second half of those so far.
         halfway = next(each for each in earlier if 2 * each.steps >= point.steps - _TURNS * space.n)
-        progress = np.log(halfway.error / point.error)
-        left = (
-            (point.steps - halfway.steps) * np.log(point.error / 1e-9) / progress if progress > 0 else np.inf
-        )
+        progress, left = np.log(halfway.error / point.error), np.inf
+        if progress > 0:
+            left = (point.steps - halfway.steps) * np.log(point.error / _GOAL) / progress
         finish = finishing_cost(space, point.a, problem) / turn
         slow = point.steps > max(finish / 5, _TURNS * space.n) and left > finish
-        if slow or point.steps > 3 * max(finish, _TURNS * space.n) or len(earlier) > _MOST_ROUNDS:
+        overspent = point.steps > 3 * max(finish, _TURNS * space.n)
+        if slow or overspent or len(earlier) > _MOST_ROUNDS:
             break
     yield from rounds(problem, space, float(diagonal.mean()), (point.a, point.b), deadline)
 

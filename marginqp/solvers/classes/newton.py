@@ -54,19 +54,19 @@ def rounds(
     b, w[-1] = b * free_b, w[-1] * (not free_b)
     unit = np.abs(problem.level).max() or 1.0
     step = _GROWTH * _typical_multiplier(problem, 10 * unit / (mean_square or 1e-100)) / unit
-    lagrangian, reach = _Lagrangian(problem, space, deadline), math.inf
+    lagrangian, last_move = _Lagrangian(problem, space, deadline), math.inf
     for _ in range(_MOST_ROUNDS):
         s = class_rows.shortfalls(problem.level, space.scores(w) + b, problem.labels)
-        # Where a budget binds, only the differences of the shortfalls count, and step * s would round them.
-        # So they are lowered, as far as is safe given how far the last round moved them.
+        # Where a sum is at its limit, only the differences of the shortfalls count, and step * s would round
+        # them. So they are lowered, as far as is safe given how far the last round moved them.
         highest = np.where(held, s, -np.inf).max(axis=1)
-        excess = np.maximum(highest - 100 * reach - 10 * problem.budget / step, 0)[:, None] * held
+        lowering = np.maximum(highest - 100 * last_move - 10 * problem.budget / step, 0)[:, None] * held
         before = lagrangian.steps
-        a, w, lowered, gradient = lagrangian.minimised(a, step, w, s - excess)
-        reach = np.abs(lowered - (s - excess)).max() or reach
+        a, w, lowered, gradient = lagrangian.minimised(a, step, w, s - lowering)
+        last_move = np.abs(lowered - (s - lowering)).max() or last_move
         gradient[-1] *= not free_b
-        apart = abs(space.dot(gradient, gradient))
-        point = measured(problem, space, a, w.copy(), b, lowered + excess, apart, mean_square)
+        squared_error = abs(space.dot(gradient, gradient))
+        point = measured(problem, space, a, w.copy(), b, lowered + lowering, squared_error, mean_square)
         if free_b:
             b, w[-1] = point.b, 0
         report(f"method of multipliers, step {lagrangian.steps:,}, gap {point.error:.0e}")
@@ -75,28 +75,28 @@ def rounds(
 
 
 class _Lagrangian:
+    """Minimises the augmented Lagrangian of one round after another."""
+
     def __init__(self, problem: Rivals, space: ClassSpace, deadline: float) -> None:
         self.problem, self.space, self.deadline = problem, space, deadline
-        self.newton, self.steps = _Newton(space), 0
-        #: Whether each row's budget binds, at the latest multipliers.
+        self.newton, self.steps = _NewtonSystem(space), 0
+        #: Whether each row's sum is at its limit, at the latest multipliers.
         self.binds: Mask | None = None
 
     def minimised(self, centre: Dense, step: float, w: Dense, s: Dense) -> tuple[Dense, Dense, Dense, Dense]:
         """From w and its shortfalls: the next multipliers, w, its shortfalls, and the gradient there."""
         space, labels, limits = self.space, self.problem.labels, self.problem.limits
-        guess, previous = None if self.binds is None else self._same_face(centre, step, w, s), math.inf
+        guess = None if self.binds is None else self._same_face(centre, step, w, s)
+        previous = math.inf
         for taken in range(_MOST_STEPS + 1):
             a, self.binds = class_rows.multipliers(centre, s, step, limits)
             gradient = space.residual(w, class_rows.coefficients(a, labels))
             squared, moved = space.dot(gradient, gradient), float(np.vdot(a - centre, a - centre)) / step
             moved += float(w[-1] @ w[-1]) if self.problem.b_penalty == 0 else 0.0
             stalled = previous / 4 < squared < 1e-13 * space.dot(w, w)  # a whole step left only rounding
-            if (
-                not squared > moved / 2
-                or stalled
-                or taken == _MOST_STEPS
-                or time.perf_counter() > self.deadline
-            ):
+            # Rockafellar's rule: the gradient need only be small against the move in the multipliers.
+            accurate = not squared > moved / 2
+            if accurate or stalled or taken == _MOST_STEPS or time.perf_counter() > self.deadline:
                 break
             direction = guess
             if taken or direction is None or space.dot(gradient, direction) >= 0:
@@ -105,7 +105,8 @@ class _Lagrangian:
             if not slope < -1e-30 * space.dot(w, w):
                 break
             change = class_rows.shortfalls(0 * s, space.scores(direction), labels)
-            if not (length := class_rows.step_length(centre, s, change, a, step, limits, slope, curvature)):
+            length = class_rows.step_length(centre, s, change, a, step, limits, slope, curvature)
+            if not length:
                 break
             w, s, self.steps = w + length * direction, s + length * change, self.steps + 1
             previous = squared if length > 0.5 else math.inf
@@ -120,8 +121,8 @@ class _Lagrangian:
         The round's own first multipliers are a poor guide to that, since the larger step throws them outward.
         """
         free = self._free(a, step)
-        pulls = class_rows.curvature_times(*free, s - self.problem.ridge * a)
-        coefficients = class_rows.coefficients(a, self.problem.labels) - pulls
+        change = class_rows.curvature_times(*free, s - self.problem.ridge * a)
+        coefficients = class_rows.coefficients(a, self.problem.labels) - change
         return self.newton.direction(free, self.space.residual(w, coefficients))
 
 
@@ -145,7 +146,7 @@ def finishing_cost(space: ClassSpace, a: Dense, problem: Rivals) -> float:
     return 15 * (min(by_weights, by_terms, 100 * iteration) + 4 * space.cost * a.shape[1] + 5e6)
 
 
-class _Newton:
+class _NewtonSystem:
     """Solves (I + Z'Z) d = -g, where Z has the row v (x) phi(x_i) for each free direction."""
 
     def __init__(self, space: ClassSpace) -> None:
@@ -161,6 +162,7 @@ class _Newton:
         part, points, g = self.space.within(held, gradient)
         by_weights, by_terms, iteration = _costs(part, part.cost, *vectors.shape)
         most = min(min(by_weights, by_terms) / iteration, _MOST_ITERATIONS)
+        # Conjugate gradients go first, if they should end before a factorisation would.
         if most >= min(max(self.iterations, 8), _MOST_ITERATIONS):
             found, converged = self._iterated(part, at, vectors, g, int(most))
             if converged or min(by_weights, by_terms) == math.inf:
@@ -179,7 +181,8 @@ class _Newton:
         size = first = part.dot(g, g)
         for taken in range(most):
             image = search + part.combination(class_rows.curvature_times(at, vectors, part.scores(search)))
-            if not (curvature := part.dot(search, image)) > 0:
+            curvature = part.dot(search, image)
+            if not curvature > 0:
                 break
             found += size / curvature * search
             residual = residual - size / curvature * image
@@ -193,6 +196,7 @@ class _Newton:
 
 
 def _in_weights(part: ClassFeatures, at: Index, vectors: Dense, g: Dense) -> Dense:
+    """By forming and factoring I + Z'Z itself."""
     features, hessian = part.features(), np.zeros((g.size, g.size))
     for first in range(0, len(at), 2048):
         some = slice(first, first + 2048)

@@ -1,7 +1,7 @@
 """Compiled loops over the rows of a problem for many classes, whose multipliers are n x k tables.
 
-Each row's multipliers lie in a box and share a budget, as in `problem/classes.py`. `limits` is the tuple
-(upper, ridge, budget).
+Each row's multipliers lie in a box, and their sum may have a limit. `limits` is the tuple
+(upper, ridge, sum_limit).
 """
 
 from typing import Any
@@ -16,18 +16,18 @@ _INNER = {"_nrt": False, "forceinline": True}
 
 
 @compiled(**_INNER)
-def _project(z: Vector, i: int, step: float, upper: Dense, ridge: Dense, budget: Vector) -> bool:
-    """Replace z by the proximal point of row i's conjugate. Returns whether its budget binds."""
+def _project(z: Vector, i: int, step: float, upper: Dense, ridge: Dense, sum_limit: Vector) -> bool:
+    """Replace z by the proximal point of row i's conjugate. Returns whether its sum is at its limit."""
     total = top = 0.0
     for c in range(len(z)):
         value = max(z[c], 0.0) * (upper[i, c] > 0)
         z[c], total, top = value, total + value, max(top, value)
-    if total <= budget[i]:
+    if total <= sum_limit[i]:
         for c in range(len(z) if total else 0):
             z[c] = min(z[c] / (1 + step * ridge[i, c]) if ridge[i, c] else z[c], upper[i, c])
         return False
     # Michelot's method, measured from the largest entry so that the sum keeps its digits.
-    level, count = -budget[i], len(z) + 1
+    level, count = -sum_limit[i], len(z) + 1
     while True:
         total, above = 0.0, 0
         for c in range(len(z)):
@@ -35,7 +35,7 @@ def _project(z: Vector, i: int, step: float, upper: Dense, ridge: Dense, budget:
             total, above = total + (z[c] - top) * counted, above + counted
         if above >= count:
             break
-        level, count = (total - budget[i]) / above, above
+        level, count = (total - sum_limit[i]) / above, above
         if above == 1:
             break
     for c in range(len(z)):
@@ -77,13 +77,13 @@ def coefficients(a: Dense, labels: Index) -> Dense:
 
 @compiled()
 def multipliers(centre: Dense, s: Dense, step: float, limits: Any) -> tuple[Dense, Any]:
-    """The proximal points of centre + step * s, and whether each row's budget binds."""
+    """The proximal points of centre + step * s, and whether each row's sum is at its limit."""
     a, binds, z = np.empty_like(s), np.empty(len(s), np.bool_), np.empty(s.shape[1])
-    upper, ridge, budget = limits
+    upper, ridge, sum_limit = limits
     for i in range(len(s)):
         for c in range(len(z)):
             z[c] = centre[i, c] + step * s[i, c]
-        binds[i] = _project(z, i, step, upper, ridge, budget)
+        binds[i] = _project(z, i, step, upper, ridge, sum_limit)
         for c in range(len(z)):
             a[i, c] = z[c]
     return a, binds
@@ -119,6 +119,7 @@ def free_directions(a: Dense, binds: Any, step: float, labels: Index, limits: An
 
 @compiled(fastmath=True)
 def curvature_times(rows: Index, vectors: Dense, scores: Dense) -> Dense:
+    """The Hessian that `free_directions` describes, times a change in the scores."""
     found = np.zeros_like(scores)
     for t in range(len(rows)):
         i, along = rows[t], 0.0
@@ -137,7 +138,7 @@ def step_length(
 
     Its derivative is piecewise linear. It starts at `slope`, and the penalty on w adds `curvature` * t.
     """
-    upper, ridge, budget = limits
+    upper, ridge, sum_limit = limits
     moving, count, z = np.arange(len(s)), len(s), np.empty(s.shape[1])
     t, low, high, at_low, at_high, side = 1.0, 0.0, 1.0, slope, 0.0, 0
     for _ in range(50):
@@ -145,7 +146,7 @@ def step_length(
         for i in moving[:count]:
             for c in range(len(z)):
                 z[c] = centre[i, c] + step * (s[i, c] + t * change[i, c])
-            _project(z, i, step, upper, ridge, budget)
+            _project(z, i, step, upper, ridge, sum_limit)
             moved = False
             for c in range(len(z)):
                 derivative, moved = derivative + (z[c] - a[i, c]) * change[i, c], moved | (z[c] != a[i, c])
@@ -168,32 +169,32 @@ def step_length(
 @compiled()
 def loss_and_gap(a: Dense, s: Dense, limits: Any) -> tuple[float, float]:
     """The loss at s, and loss + conjugate - a.s. A constraint that is violated costs twice its multiplier."""
-    upper, ridge, budget = limits
+    upper, ridge, sum_limit = limits
     total = gap = 0.0
     for i in range(len(s)):
-        loss = paid = 0.0
+        loss = dual_part = 0.0
         for c in range(s.shape[1]):
             best = 0.0
             if s[i, c] > 0:
                 best = min(upper[i, c], s[i, c] / ridge[i, c]) if ridge[i, c] else upper[i, c]
                 best = 2 * a[i, c] if best == np.inf else best
             value = best * (s[i, c] - ridge[i, c] * best / 2)
-            loss = max(loss, value) if budget[i] < np.inf else loss + value
-            paid += a[i, c] * (s[i, c] - ridge[i, c] * a[i, c] / 2)
-        total, gap = total + loss, gap + abs(loss - paid)
+            loss = max(loss, value) if sum_limit[i] < np.inf else loss + value
+            dual_part += a[i, c] * (s[i, c] - ridge[i, c] * a[i, c] / 2)
+        total, gap = total + loss, gap + abs(loss - dual_part)
     return total, gap
 
 
 @compiled(**_INNER)
 def _row_optimum(
-    z: Vector, a: Dense, i: int, square: float, upper: Dense, ridge: Dense, budget: Vector
+    z: Vector, a: Dense, i: int, square: float, upper: Dense, ridge: Dense, sum_limit: Vector
 ) -> float:
     """Replace z, row i's shortfalls, by its best multipliers. Returns the largest change in a shortfall.
 
     A change e in the multipliers lowers shortfall c by square * (e_c + sum(e)). So the step is a clipped
     one less t = sum(e), and t is the root of a falling, piecewise linear function.
     """
-    before, wanted, boxed = 0.0, False, budget[i] == np.inf
+    before, wanted, boxed = 0.0, False, sum_limit[i] == np.inf
     for c in range(len(z)):
         before, wanted = before + a[i, c], wanted | ((z[c] > 0) & (upper[i, c] > 0))
     if not (wanted or before):
@@ -216,7 +217,7 @@ def _row_optimum(
             t = (low + high) / 2
     for c in range(len(z)):
         z[c] -= t
-    _project(z, i, step, upper, ridge, budget)
+    _project(z, i, step, upper, ridge, sum_limit)
     largest = 0.0
     for c in range(len(z)):
         largest = max(largest, abs(z[c] - a[i, c]))
@@ -243,21 +244,15 @@ def _add_scores(scores: Vector, row: Vector, columns: Any, start: int, w: Dense)
     else:
         held, last = columns[start : start + len(row)], len(scores) - 1
         for c in range(0, len(scores), 4):  # four sums at once stay in registers
-            c0, c1, c2, c3 = (
-                np.uint64(c),
-                np.uint64(min(c + 1, last)),
-                np.uint64(min(c + 2, last)),
-                np.uint64(min(c + 3, last)),
-            )
+            c0, c1 = np.uint64(c), np.uint64(min(c + 1, last))
+            c2, c3 = np.uint64(min(c + 2, last)), np.uint64(min(c + 3, last))
             s0, s1, s2, s3 = scores[c0], scores[c1], scores[c2], scores[c3]
             for at in range(len(row)):
                 j, value = held[at], row[at]
-                s0, s1, s2, s3 = (
-                    s0 + value * w[j, c0],
-                    s1 + value * w[j, c1],
-                    s2 + value * w[j, c2],
-                    s3 + value * w[j, c3],
-                )
+                s0 += value * w[j, c0]
+                s1 += value * w[j, c1]
+                s2 += value * w[j, c2]
+                s3 += value * w[j, c3]
             scores[c0], scores[c1], scores[c2], scores[c3] = s0, s1, s2, s3
 
 
@@ -292,7 +287,7 @@ def sweeps(
     than half of that drop out, which leaves the turns to the few that are slow.
     """
     (values, starts, by_kernel), (w, b) = storage, weights
-    level, labels, squares, upper, ridge, budget = problem
+    level, labels, squares, upper, ridge, sum_limit = problem
     k, count, turns, state = a.shape[1], len(order), 0, 1
     z, change, idle = np.empty(k), np.empty(k), np.zeros(len(a), np.int8)
     while count and turns < limit[0]:
@@ -306,8 +301,9 @@ def sweeps(
                 _add_scores(change, row, columns, start, w)
             for c in range(k):
                 z[c] = level[i, c] + (change[c] - change[own])
-            moved = _row_optimum(z, a, i, squares[i], upper, ridge, budget)
-            largest, idle[i] = max(largest, moved), 0 if moved > limit[1] / 2 else idle[i] + 1
+            moved = _row_optimum(z, a, i, squares[i], upper, ridge, sum_limit)
+            largest = max(largest, moved)
+            idle[i] = 0 if moved > limit[1] / 2 else idle[i] + 1
             if idle[i] < 2:
                 order[kept], kept = i, kept + 1
             if not moved:

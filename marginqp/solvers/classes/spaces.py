@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from marginqp.core.arrays import Dense, Index, Matrix, Vector, dense, entries, is_dense
 from marginqp.problem.classes import Rivals
 from marginqp.solvers.classes import rows as class_rows
+from marginqp.solvers.problem import gap_scale
 
 #: Kernel values that are kept, and that are computed at once where they are not.
 _MOST_KEPT, _BLOCK = 50_000_000, 4_000_000
@@ -85,13 +86,14 @@ class ClassKernel:
         for first in range(0, len(new), step):
             rows = new[first : first + step]
             values = self.block(rows, self._every)
-            if (stop := self._count + len(rows)) <= len(self._kept):
+            stop = self._count + len(rows)
+            if stop <= len(self._kept):
                 self._kept[self._count : stop], self._place[rows] = values, np.arange(self._count, stop)
                 self._count = stop
             else:
                 scores += values.T @ coefficients[rows]
         used = used[self._place[used] >= 0]
-        if 4 * len(used) < self._count:
+        if 4 * len(used) < self._count:  # so few that to copy them out costs less than a product with all
             return scores + (coefficients[used].T @ self._kept[self._place[used]]).T
         ordered = np.zeros((coefficients.shape[1], self._count))
         ordered[:, self._place[used]] = coefficients[used].T
@@ -135,11 +137,9 @@ class ClassKernel:
 
     def between(self, sources: Index, targets: Index) -> Dense:
         places = self._place[sources]
-        return (
-            class_rows.gathered(self._kept, places, targets)
-            if (places >= 0).all()
-            else self.block(sources, targets)
-        )
+        if (places >= 0).all():
+            return class_rows.gathered(self._kept, places, targets)
+        return self.block(sources, targets)
 
 
 ClassSpace = ClassFeatures | ClassKernel
@@ -165,14 +165,17 @@ def measured(
     w: Dense,
     b: Vector,
     s: Dense,
-    apart: float,
+    squared_error: float,
     mean_square: float,
 ) -> ClassIterate:
-    """`apart` is |w - w(a)|^2, and `b` the centre of the intercepts' penalty."""
+    """The point with its objectives and gap.
+
+    `squared_error` is |w - w(a)|^2, and `b` is the centre of the intercepts' penalty.
+    """
     (loss, gap), free_b = class_rows.loss_and_gap(a, s, problem.limits), problem.b_penalty == 0
-    norm, gap = space.dot(w, w) - free_b * float(w[-1] @ w[-1]), gap + apart / 2
+    norm, gap = space.dot(w, w) - free_b * float(w[-1] @ w[-1]), gap + squared_error / 2
     primal = norm / 2 + loss
-    error = gap / (min(primal, max(1e3 * norm, 1e-4 * primal)) or 1.0)
+    error = gap / (gap_scale(primal, norm) or 1.0)
     if free_b and a.any():  # the audit will move the multipliers onto their equalities
         imbalance = np.abs(class_rows.coefficients(a, problem.labels).sum(axis=0)).max()
         error = max(error, 10 * imbalance / a.sum(), imbalance**2 * mean_square / (primal or 1.0))

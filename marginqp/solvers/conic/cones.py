@@ -11,7 +11,7 @@ import numpy as np
 from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.core.compiled import compiled
 from marginqp.solvers.conic.problem import ConicForm
-from marginqp.solvers.mehrotra import _reach
+from marginqp.solvers.mehrotra import distance_to_boundary
 
 #: In a larger second-order cone, W^2 is given to the Newton system as a diagonal and two rank-one terms.
 _LARGEST_DENSE = 4
@@ -81,7 +81,7 @@ class ScaledOrthant:
         return (centre - trust * ds * dz) / self.z
 
     def reach(self, v: Vector, change: Vector) -> float:
-        return _reach(v, v, change, change)
+        return distance_to_boundary(v, v, change, change)
 
     def nearest(self, v: Vector) -> Vector:
         return np.maximum(v, 0.0)

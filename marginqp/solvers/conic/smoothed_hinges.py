@@ -9,10 +9,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from marginqp.core.arrays import Dense, Index, Vector, dense, is_dense, scale_rows
+from marginqp.solvers.cholesky import cholesky_solve, jittered_cholesky
 from marginqp.solvers.conic.cones import cones_of
 from marginqp.solvers.conic.hinges import Hinges
 from marginqp.solvers.conic.problem import StoppingRule
-from marginqp.solvers.triangles import cholesky_solve, nudged_cholesky
 
 #: The band narrows by this factor, once a step has moved the hinges by less than this share of it.
 _NARROWING, _SETTLED = 0.3, 0.2
@@ -80,7 +80,7 @@ class SmoothedHinges:
             gradient += z @ self.M
             hessian += self.M.T @ z_slope
             diagonal += 1e-6 * (penalties @ self.M**2)
-        dx = -cholesky_solve(nudged_cholesky(hessian, (diagonal == 0) * 1.0), gradient)
+        dx = -cholesky_solve(jittered_cholesky(hessian, (diagonal == 0) * 1.0), gradient)
         du, d_rows = A @ dx, self.M @ dx
         d_ramp, pulls, linear, quadratic = du * steepness, prices * du, smooth @ dx, dx @ self.P @ dx
 

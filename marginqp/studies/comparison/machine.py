@@ -13,8 +13,9 @@ import psutil
 from pydantic import BaseModel
 
 import marginqp
+from marginqp.backends.settings import SETTINGS
 
-_PACKAGES = "cvxpy numpy scipy numba scikit-learn clarabel osqp scs highspy piqp daqp proxsuite"
+_PACKAGES = "cvxpy numpy scipy numba scikit-learn"
 _LICENSED = "gurobipy mosek cplex xpress coptpy"
 
 
@@ -30,7 +31,8 @@ class Machine(BaseModel):
 @cache
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "marginqp": marginqp.__version__}
-    for name in f"{_PACKAGES} {_LICENSED}".split():
+    solvers = [settings.package for settings in SETTINGS.values() if settings.package]
+    for name in [*_PACKAGES.split(), *solvers, *_LICENSED.split()]:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found

@@ -18,8 +18,8 @@ from marginqp.problem.composite import Composite
 from marginqp.problem.losses import Quadratic
 from marginqp.results.classifier import Classifier
 from marginqp.results.solution import Solution, Status
+from marginqp.solving.batch import Problems, can_batch, solve_batch
 from marginqp.solving.solve import checked_request
-from marginqp.solving.together import Problems, can_go_together, solve_together
 
 DEFAULT_FOLDS = 5
 #: A term is clear of its kink if its shortfall is above this share of the largest.
@@ -46,11 +46,8 @@ class Folds:
         Range(2, np.inf, "[)").check("cv", cv)
         if cv % 1:
             raise InputError(f"cv must be a whole number of folds, not {cv}.")
-        if (
-            isinstance(data, Dataset)
-            and cv > (rows := np.count_nonzero(data.weights))
-            and cv != DEFAULT_FOLDS
-        ):
+        rows = np.count_nonzero(data.weights) if isinstance(data, Dataset) else np.inf
+        if cv > rows and cv != DEFAULT_FOLDS:
             raise InputError(f"cv is {cv}, and there are {rows} rows. For leave-one-out, give cv={rows}.")
         return cls(int(cv))
 
@@ -59,18 +56,19 @@ class Folds:
         try:
             for training, held_out in self._rows(data):
                 training, held_out = np.arange(data.n)[training], np.arange(data.n)[held_out]
-                if len(held_out := held_out[data.weights[held_out] > 0]):
+                held_out = held_out[data.weights[held_out] > 0]
+                if len(held_out):
                     yield _reweighted(data, data.weights * np.bincount(training, minlength=data.n)), held_out
         except (ValueError, TypeError, IndexError) as error:
             raise InputError(f"cv does not give usable (training, held-out) rows. {error}") from error
 
     def _rows(self, data: Dataset) -> Iterable[tuple[Any, Any]]:
         if isinstance(self.cv, int):
-            return _seeded(data, self.cv)
+            return _stratified(data, self.cv)
         return self.cv if isinstance(self.cv, list) else self.cv.split(data.X, data.labels, self.groups)
 
 
-def _seeded(data: Dataset, count: int) -> Iterator[tuple[Any, Any]]:
+def _stratified(data: Dataset, count: int) -> Iterator[tuple[Any, Any]]:
     """Shuffled, and stratified by class. None if a class has one row."""
     order = np.random.default_rng(0).permutation(np.flatnonzero(data.weights))
     codes = data.codes[order]
@@ -86,24 +84,23 @@ def _reweighted(data: Dataset, weights: Vector) -> Dataset:
     return training if data.scaling is None else training.standardized()
 
 
-def fitted_together(
+def fitted_in_batch(
     formulations: Sequence[Formulation], training: Dataset, options: Mapping[str, Any]
 ) -> dict[int, Classifier]:
     """The certified classifiers of a small fold, by the number of their formulation. It may leave out any."""
     first, request = formulations[0], checked_request(options["tol"], options["time_limit"])
     if options["backend"] != "auto" or not first.kind == training.kind == Kind.TWO_CLASS:
         return {}
-    if not can_go_together(first, training.features, request):
+    if not can_batch(first, training.features, request):
         return {}
-    sample, pure = Sample.of(training, first.kernel), is_built_in(first.family)
-    extra = {} if pure else {name: values[sample.rows] for name, values in training.extra.items()}
-    rows, dataset = np.arange(sample.n), None if pure else lambda _: training
+    sample, built_in = Sample.of(training, first.kernel), is_built_in(first.family)
+    extra = {} if built_in else {name: values[sample.rows] for name, values in training.extra.items()}
+    rows = np.arange(sample.n)
+    dataset = None if built_in else lambda _: training
     problems = Problems(
         dense(sample.X), rows, np.array([0, sample.n]), sample.y, sample.weights, extra, dataset
     )
-    found = solve_together(
-        [replace(each, kernel=sample.kernel) for each in formulations], problems, request.tol
-    )
+    found = solve_batch([replace(each, kernel=sample.kernel) for each in formulations], problems, request.tol)
     return {
         k: Classifier.of(sample, answers.w[0] if sample.linear else answers.factors, float(answers.b[0]))
         for k, answers in enumerate(found)
@@ -125,7 +122,8 @@ def also_solves(solution: Solution, training: Dataset) -> bool:
     dropped = training.weights[sample.rows[whole.row]] == 0
     clear = _CLEAR * np.abs(terms.shortfall).max()
     flat = (terms.multipliers == 0) & (np.abs(terms.shortfall) > clear)
-    if not (flat[dropped].all() and interval[1] - interval[0] <= 1e-3 * clear):
+    unique_b = interval[1] - interval[0] <= 1e-3 * clear  # so narrow that no flat term can reach its kink
+    if not (flat[dropped].all() and unique_b):
         return False
     fold = solution.formulation.on(training)
     part = fold.composite

@@ -21,7 +21,7 @@ from marginqp.declare.parameters import Range
 from marginqp.formulations import dual
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import solve
-from marginqp.studies.path.folds import DEFAULT_FOLDS, Folds, also_solves, fitted_together
+from marginqp.studies.path.folds import DEFAULT_FOLDS, Folds, also_solves, fitted_in_batch
 
 #: The hard margin is looked for during at least this many seconds, and otherwise as long as the path took.
 _HARD_MARGIN_SECONDS = 5.0
@@ -56,22 +56,43 @@ def path(
     time_limit: float | None = None,
     **parameters: Any,
 ) -> "Path":
-    """Solve for each value of one parameter, each from the answer to the one below it, and certify each.
+    """Solve for each value of one parameter, and find the best by cross-validation.
+
+    Each solve starts from the answer to the value below it, and has its own certificate.
 
     Parameters
     ----------
     formulation
-        `parameters`, such as `kernel=`, are passed to it. The one that is a list, as in `tau=[0, 0.5]`,
-        varies.
+        One from `marginqp.formulations`, or your own.
+    data
+        The rows to fit. Standardised data is standardised again on each fold's training rows.
     C
-        If no parameter is a list, 13 values from 1e-3 to 1e3 by default.
+        The values of C to try, or one value if another parameter varies. If nothing is a list, the default is
+        13 values from 1e-3 to 1e3.
     cv
         A number of folds, a scikit-learn splitter, or pairs of training and held-out rows. None or 0 for no
-        cross-validation. It is run only when its results are asked for.
+        cross-validation. A number gives seeded, stratified folds, and the number of rows gives leave-one-out.
+        The folds are solved only when their results are asked for.
     scoring
         A scikit-learn scorer or its name, for `cv_score`. It then chooses `best_value`.
     groups
         Each row's group, for a splitter that takes them.
+    backend, tol, time_limit
+        As in `solve`, for each solve by itself.
+    **parameters
+        Passed to the formulation, such as `kernel="rbf"`. The one that is a list varies, as in
+        `tau=[0, 0.5]`. It must be annotated as a number, or have no annotation and a number as its default.
+        A list with one entry for each row is a single value, unless the parameter has a `Range`.
+
+    Returns
+    -------
+    Path
+        The solutions in the order of the values, and the results of cross-validation.
+
+    Raises
+    ------
+    InputError
+        If more than one parameter is a list, or `cv` or `scoring` cannot be used.
     """
     family = formulation if isinstance(formulation, Family) else as_formulation(formulation).family
     name, values, fixed = _varied(family, parameters, C, getattr(data, "n", 0))
@@ -96,8 +117,8 @@ def path(
 
 def _varied(family: Family, given: dict[str, Any], C: Any, n: int) -> tuple[str, list[Any], dict[str, Any]]:
     """The parameter that varies, its values, and the other parameters."""
-    prices = None if C is None else np.ravel(C if np.ndim(C) or np.isscalar(C) else list(C)).tolist()
-    several = prices is not None and len(prices) != 1
+    C_values = None if C is None else np.ravel(C if np.ndim(C) or np.isscalar(C) else list(C)).tolist()
+    several = C_values is not None and len(C_values) != 1
     names = [name for name, value in given.items() if _is_sweep(family, name, value, n, several)]
     if len(names) + several > 1:
         raise InputError(
@@ -105,13 +126,13 @@ def _varied(family: Family, given: dict[str, Any], C: Any, n: int) -> tuple[str,
             "Give the others one value each, or use GridSearchCV."
         )
     if names:
-        fixed = given | ({"C": prices[0]} if prices else {})
+        fixed = given | ({"C": C_values[0]} if C_values else {})
         return names[0], np.ravel(fixed.pop(names[0])).tolist(), fixed
     if "C" not in family.signature.parameters:
         others = list(family.signature.parameters)
         remedy = f"List the values of another, as in {others[0]}=[0.1, 0.5]." if others else "It has no path."
         raise InputError(f"{family.name} has no parameter C. {remedy}")
-    return "C", grid().tolist() if prices is None else prices, given
+    return "C", grid().tolist() if C_values is None else C_values, given
 
 
 def _is_sweep(family: Family, name: str, value: Any, n: int, C_varies: bool) -> bool:
@@ -137,7 +158,10 @@ def _ascending(
     whole: Sequence[Solution] = (),
     done: Collection[int] = (),
 ) -> Iterator[tuple[int, Solution]]:
-    """`whole` holds the answers on all the rows, where the data lacks only one."""
+    """Each problem's number and solution, from the least value up, but for those that are `done`.
+
+    In leave-one-out, `whole` holds the answers on all the rows.
+    """
     start = None
     for k in sorted(set(range(len(problems))) - set(done), key=lambda k: problems[k].parameters[name]):
         report(f"{label}{name} = {problems[k].parameters[name]:.3g}")
@@ -163,10 +187,13 @@ def _errors(data: Dataset, rows: Any, scores: Vector) -> Vector:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Sequence[Solution], Tabular):
-    """One solution for each of the `values` of `parameter`, in the order given."""
+    """What `path` returns: a sequence with one `Solution` for each value. Print it for a table."""
 
+    #: In the order in which the values were given.
     solutions: Sequence[Solution]
+    #: The name of the parameter that varies.
     parameter: str
+    #: Its values.
     values: Vector
     folds: Folds | None
     scorer: Any
@@ -186,6 +213,7 @@ class Path(Sequence[Solution], Tabular):
 
     @property
     def passed(self) -> bool:
+        """Whether the solution for every value is certified."""
         return all(solution.status.certified for solution in self)
 
     @cached_property
@@ -199,13 +227,13 @@ class Path(Sequence[Solution], Tabular):
             unseen, weights = points[held_out], data.weights[held_out]
             weight, count = weight + weights.sum(), count + 1
             whole = self if np.count_nonzero(training.weights != data.weights) == 1 else ()
-            known = {} if whole else fitted_together(problems, training, self.options)
+            known = {} if whole else fitted_in_batch(problems, training, self.options)
             alone = _ascending(
                 problems, self.parameter, training, self.options, f"fold {count}, ", whole, known
             )
             # A score looks at the classifier alone, so the answer on all the rows can carry a fold's.
-            together = ((k, replace(self[k], status=Status.OPTIMAL, classifier=known[k])) for k in known)
-            for k, solution in chain(together, alone):
+            batched = ((k, replace(self[k], status=Status.OPTIMAL, classifier=known[k])) for k in known)
+            for k, solution in chain(batched, alone):
                 if solution.status != Status.OPTIMAL or solution.classifier is None:
                     error[k] = score[k] = np.nan
                     continue
@@ -301,27 +329,23 @@ class Path(Sequence[Solution], Tabular):
 
     def tables(self) -> list[Table]:
         kind, points = self[0].data.kind, self._rows()
+        # By key: the title and the format.
         columns = {
             self.parameter: (self.parameter, ".4g"),
             "status": ("status", ""),
             "objective": ("objective", ""),
             "gap": ("gap", ".0e"),
-            **(
-                {"margin": ("margin", ".4g"), "slack": ("total slack", ".6g")}
-                if kind == Kind.TWO_CLASS
-                else {}
-            ),
-            "support": ("support", ""),
-            "cv_error": _ERRORS[kind],
-            **({} if self.cv_score is None else {"cv_score": ("CV score", ".4g")}),
         }
-        rows = [
-            [
-                point[name] if point[name] is None or not form else format(point[name], form)
-                for name, (_, form) in columns.items()
-            ]
-            for point in points
-        ]
+        if kind == Kind.TWO_CLASS:
+            columns |= {"margin": ("margin", ".4g"), "slack": ("total slack", ".6g")}
+        columns |= {"support": ("support", ""), "cv_error": _ERRORS[kind]}
+        if self.cv_score is not None:
+            columns["cv_score"] = "CV score", ".4g"
+
+        def cell(value: Any, form: str) -> Any:
+            return format(value, form) if form and value is not None else value
+
+        rows = [[cell(point[name], form) for name, (_, form) in columns.items()] for point in points]
         best = self.best_value
         notes = [] if best is None else [f"Best {self.parameter} by cross-validation: {best:.4g}."]
         if self.hard_C is not None:
@@ -335,6 +359,7 @@ class Path(Sequence[Solution], Tabular):
         return [Table(f"The path of {self[0].formulation.name}", titles, rows, notes)]
 
     def to_dict(self) -> dict[str, Any]:
+        """The table and the best value, as plain values for JSON."""
         found = {
             "passed": self.passed,
             "parameter": self.parameter,

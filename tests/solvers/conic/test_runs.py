@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marginqp as mq
-from marginqp.backends.ours import InteriorPointBackend
+from marginqp.backends.ours.interior_point import InteriorPointBackend
 from marginqp.core.progress import listening
 from marginqp.formulations import l1, robust
 from marginqp.qp.program import Stated

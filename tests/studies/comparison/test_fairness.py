@@ -13,8 +13,8 @@ import pytest
 
 import marginqp as mq
 from marginqp.backends.direct import prepared
+from marginqp.backends.interfaces.daqp import RECENT_DAQP
 from marginqp.backends.options import sweeps
-from marginqp.backends.settings import RECENT_DAQP
 from marginqp.formulations import dual, hinge, soft_margin, squared_hinge
 from marginqp.qp.program import QP
 from marginqp.studies.comparison.journal import RunRecord

@@ -6,44 +6,41 @@ from marginqp.core.arrays import Dense, Vector
 from marginqp.core.compiled import compiled
 from marginqp.core.lapack import LOWER, dpotrf
 
-LEAST_NUDGE, MOST_NUDGE = 1e-15, 1e-8
+#: Jitter is the share by which a diagonal is raised, so that rounding does not stop the factorisation.
+LEAST_JITTER, MOST_JITTER = 1e-15, 1e-8
 
 
-def cholesky(matrix: Dense, added: Vector | float = 0.0, nudge: float = 0.0) -> Dense | None:
+def cholesky(matrix: Dense, added: Vector | float = 0.0, jitter: float = 0.0) -> Dense | None:
     """R for matrix + diag(added), read from the upper triangle. None if it is not definite."""
     R = np.empty(matrix.shape)
-    return (
-        R
-        if factor(np.require(matrix, float, ["C", "W"]), added + np.zeros(len(R)), nudge, nudge, R)
-        else None
-    )
+    matrix = np.require(matrix, float, ["C", "W"])
+    return R if factor(matrix, added + np.zeros(len(R)), jitter, jitter, R) else None
 
 
-def nudged_cholesky(matrix: Dense, added: Vector | float = 0.0) -> Dense:
+def jittered_cholesky(matrix: Dense, added: Vector | float = 0.0) -> Dense:
     """R for a sum that is positive definite up to rounding."""
     R = np.empty(matrix.shape)
-    if not factor(
-        np.require(matrix, float, ["C", "W"]), added + np.zeros(len(R)), LEAST_NUDGE, MOST_NUDGE, R
-    ):
+    matrix = np.require(matrix, float, ["C", "W"])
+    if not factor(matrix, added + np.zeros(len(R)), LEAST_JITTER, MOST_JITTER, R):
         raise np.linalg.LinAlgError("the Newton matrix is not positive definite")
     return R
 
 
 @compiled()
-def factor(matrix: Dense, added: Vector, nudge: float, most_nudge: float, R: Dense) -> bool:
-    """Into R. The diagonal is raised by the share `nudge`, and by more while that is not enough."""
+def factor(matrix: Dense, added: Vector, jitter: float, most_jitter: float, R: Dense) -> bool:
+    """Into R. The diagonal is raised by the share `jitter`, and by more while that is not enough."""
     size = len(R)
     while True:
         for i in range(size):
             line, into = matrix[i, i:], R[i, i:]
             for j in range(len(into)):
                 into[j] = line[j]
-            into[0] = (line[0] + added[i]) * (1 + nudge)
+            into[0] = (line[0] + added[i]) * (1 + jitter)
         if not size or dpotrf((LOWER, size, R, size)) == 0:
             return True
-        if not nudge < most_nudge:
+        if not jitter < most_jitter:
             return False
-        nudge = min(4000 * nudge, most_nudge)
+        jitter = min(4000 * jitter, most_jitter)
 
 
 def cholesky_solve(R: Dense, rhs: Vector) -> Vector:

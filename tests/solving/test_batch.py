@@ -1,4 +1,4 @@
-"""Pairs of classes that are solved together get the answers that each would get alone."""
+"""Pairs of classes that are solved as a batch get the answers that each would get alone."""
 
 import pickle
 from fractions import Fraction
@@ -16,21 +16,21 @@ from marginqp.formulations import CATALOGUE
 from marginqp.sklearn import FitError, MarginClassifier, estimator
 from marginqp.studies.path import folds, paths
 from tests.support.restated import hinge_form
-from tests.sweeps import together as together_sweep
+from tests.sweeps import batch as batch_sweep
 
 X, Y = load_wine(return_X_y=True)
 X = scale(X[:, :4])
 WEIGHTS = np.random.default_rng(0).integers(0, 4, len(Y))
 
 
-def is_together(model):
+def is_batched(model):
     return isinstance(model.certificate_.parts, plain.Certificates)
 
 
 def both_ways(monkeypatch, formulation, *arguments, **settings):
     model = MarginClassifier(formulation, decision_function_shape="ovo", **settings).fit(X, Y, *arguments)
     with monkeypatch.context() as patch:
-        patch.setattr(estimator, "solve_together", lambda *_: [None])
+        patch.setattr(estimator, "solve_batch", lambda *_: [None])
         alone = MarginClassifier(formulation, decision_function_shape="ovo", **settings).fit(X, Y, *arguments)
     assert model.decision_function(X) == pytest.approx(alone.decision_function(X), abs=1e-5)
     for own, other in zip(model.certificate_, alone.certificate_, strict=True):
@@ -49,7 +49,7 @@ def row_wise_entries():
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
 @pytest.mark.parametrize("name", row_wise_entries())
 def test_a_catalogue_entry_that_reads_as_row_wise_is(name, kernel, weights, monkeypatch):
-    assert is_together(both_ways(monkeypatch, name, weights, kernel=kernel))
+    assert is_batched(both_ways(monkeypatch, name, weights, kernel=kernel))
 
 
 def test_the_common_entries_are_row_wise():
@@ -82,7 +82,7 @@ def declared(loss):
 )
 def test_a_declaration_is_shared_only_if_it_treats_rows_alike(loss, together, monkeypatch):
     model = both_ways(monkeypatch, declared(loss), None, {"cost": 1.0 + WEIGHTS}, kernel="rbf")
-    assert is_together(model) == together
+    assert is_batched(model) == together
 
 
 def dual_of(m, combined=lambda a: a):
@@ -111,7 +111,7 @@ def no_classifier_on_few_rows(m):
 
 @pytest.mark.parametrize("formulation", [doubled_combination, doubled_w], ids=str)
 def test_what_the_tree_does_not_show_must_be_alike_too(formulation, monkeypatch):
-    assert not is_together(both_ways(monkeypatch, formulation, kernel="linear"))
+    assert not is_batched(both_ways(monkeypatch, formulation, kernel="linear"))
 
 
 def test_a_pair_with_no_classifier_gets_none():
@@ -121,12 +121,12 @@ def test_a_pair_with_no_classifier_gets_none():
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_users_dual_is_shared(kernel, monkeypatch):
-    assert is_together(both_ways(monkeypatch, mq.formulation(lambda m: dual_of(m)), kernel=kernel))
+    assert is_batched(both_ways(monkeypatch, mq.formulation(lambda m: dual_of(m)), kernel=kernel))
 
 
 @pytest.mark.parametrize("tol", [Fraction(1, 10**6), np.longdouble(1e-6), np.float16(1e-3)], ids=repr)
 def test_the_tolerance_is_any_real_number(tol):
-    assert is_together(MarginClassifier(tol=tol).fit(X, Y))
+    assert is_batched(MarginClassifier(tol=tol).fit(X, Y))
 
 
 def test_b_is_the_middle_of_its_interval_when_the_weights_balance_to_rounding():
@@ -161,20 +161,20 @@ def test_a_misreading_is_caught_by_the_declaration(monkeypatch):
         rowwise.RowWise, "losses", property(lambda self: true(self) * [[1], [1], [1.01], [1]])
     )
     for name in ("dual", "hinge", "soft_margin"):
-        assert not is_together(both_ways(monkeypatch, name, kernel="rbf"))
+        assert not is_batched(both_ways(monkeypatch, name, kernel="rbf"))
 
 
 def test_a_pair_that_fails_is_solved_alone(monkeypatch):
     true = plain.Certificates.passed
     monkeypatch.setattr(plain.Certificates, "passed", lambda self: true(self) & [True, False, True])
-    assert not is_together(both_ways(monkeypatch, "dual", kernel="linear"))
+    assert not is_batched(both_ways(monkeypatch, "dual", kernel="linear"))
 
 
 def test_pairs_in_several_batches_and_far_from_the_origin(monkeypatch):
     whole = MarginClassifier(kernel="linear").fit(X + 1e6, Y)
     monkeypatch.setattr(estimator.pairs, "_MOST_ROWS", 1)
     split = MarginClassifier(kernel="linear").fit(X + 1e6, Y)
-    assert is_together(whole)
+    assert is_batched(whole)
     assert split.intercept_ == pytest.approx(whole.intercept_, rel=1e-9)
     near = MarginClassifier(kernel="linear").fit(X, Y).decision_function(X)
     assert split.decision_function(X + 1e6) == pytest.approx(near, abs=1e-6)
@@ -187,14 +187,14 @@ def test_the_values_of_a_path_share_each_fold(formulation, kernel, monkeypatch):
     settings = {"C": [0.01, 1, 100], "kernel": kernel, "scoring": "roc_auc"}
 
     def recorded(*arguments):
-        fitted.append(folds.fitted_together(*arguments))
+        fitted.append(folds.fitted_in_batch(*arguments))
         return fitted[-1]
 
-    monkeypatch.setattr(paths, "fitted_together", recorded)
+    monkeypatch.setattr(paths, "fitted_in_batch", recorded)
     together = mq.path(formulation, data, **settings)
     found = together.cv_error, together.cv_score
     assert [len(each) for each in fitted] == [3] * 5
-    monkeypatch.setattr(paths, "fitted_together", lambda *_: {})
+    monkeypatch.setattr(paths, "fitted_in_batch", lambda *_: {})
     alone = mq.path(formulation, data, **settings)
     assert np.array(found) == pytest.approx(np.array([alone.cv_error, alone.cv_score]))
 
@@ -209,17 +209,17 @@ def test_the_certificates_survive_a_pickle():
 
 @pytest.mark.parametrize("first", [0, 20])
 def test_hostile_instances_get_no_false_bound(first):
-    counts, certified, faults = together_sweep.survey(range(first, first + 20))
+    counts, certified, faults = batch_sweep.survey(range(first, first + 20))
     assert not faults
     assert certified.total() > counts.total() / 4
 
 
 def test_the_sweep_sees_a_bound_that_is_too_tight(monkeypatch):
     monkeypatch.setattr(plain, "outward", lambda low, high: (low + 1e-11 * abs(low), high))
-    assert together_sweep.survey(range(10))[2]
+    assert batch_sweep.survey(range(10))[2]
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_wrong_answer_is_not_certified(kernel, monkeypatch):
-    with together_sweep.spoiled(1e-4, np.random.default_rng(0)):
-        assert not is_together(both_ways(monkeypatch, "dual", kernel=kernel))
+    with batch_sweep.spoiled(1e-4, np.random.default_rng(0)):
+        assert not is_batched(both_ways(monkeypatch, "dual", kernel=kernel))

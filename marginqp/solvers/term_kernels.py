@@ -1,4 +1,8 @@
-"""The kernel between terms: repeated rows, pairs of rows, long sums of rows, and extra features."""
+"""The kernel between the terms of a composite form, A K A', from the kernel K between the data's rows.
+
+A term may repeat a row (regression), subtract two (ranking), add up many (a constraint on a mean score), or
+have extra features (a penalised intercept).
+"""
 
 import numpy as np
 import scipy.sparse as sp
@@ -88,6 +92,7 @@ def between_terms(
 ) -> tuple[KernelValues, Vector]:
     """A K A' + extra extra' and its diagonal, given K and its diagonal."""
     size, count = A.shape
+    # The short terms are gathered from K, padded with zeros to one length.
     lengths = np.diff(A.indptr)
     long = np.flatnonzero(lengths > _LONGEST)
     lengths = np.where(lengths > _LONGEST, 0, lengths)
@@ -100,6 +105,7 @@ def between_terms(
         some = np.arange(first, min(first + 64, size))
         own[some] = terms.block(some, some).diagonal()
 
+    # The long terms' rows and columns, and the extra features, are a correction of low rank.
     everything, columns = np.arange(count), np.zeros((size, len(long)))
     for k, term in enumerate(long):
         span = slice(*A.indptr[term : term + 2])
@@ -109,4 +115,6 @@ def between_terms(
     own[long] = columns[long].diagonal()
     columns[long] /= 2  # these values are added twice, as a row and as a column
     left, right = np.column_stack([units, columns, extra]), np.column_stack([columns, units, extra])
-    return LowRank(terms, left, right) if left.size else terms, np.maximum(own, 0) + (extra**2).sum(axis=1)
+    if left.size:
+        terms = LowRank(terms, left, right)
+    return terms, np.maximum(own, 0) + (extra**2).sum(axis=1)

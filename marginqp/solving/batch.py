@@ -1,4 +1,4 @@
-"""Many small two-class problems on the rows of one data set, solved and audited together.
+"""Many small two-class problems on the rows of one data set, solved and audited as a batch.
 
 They share the checks on the data and the reading of the declaration, and run in compiled code on all cores.
 Whatever does not get its certificate here is left to `solve`.
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from marginqp.backends.base import Request
-from marginqp.backends.plan import plan_together
+from marginqp.backends.plan import plan_batch
 from marginqp.certify.composite import plain
 from marginqp.certify.kernel.gaussian import small_gaussian_scores
 from marginqp.certify.kernel.scores import kernel_diagonal_bound, kernel_scores
@@ -28,7 +28,7 @@ from marginqp.data.kernels import RBF, Kernel, Linear
 from marginqp.data.tiles import formula_of
 from marginqp.declare.formulation import Formulation
 from marginqp.declare.rowwise import RowWise, read_row_wise
-from marginqp.solvers import together
+from marginqp.solvers.batch import make_batch, solve_each
 
 #: One compiled call takes about this many nanoseconds at most, so that Ctrl-C is heard.
 _LONGEST_CALL = 2e7
@@ -66,29 +66,27 @@ class Answers:
     certificates: plain.Certificates
 
 
-def can_go_together(formulation: Formulation, X: Matrix, request: Request) -> bool:
-    """From all but the declaration. X must be made dense for it."""
+def can_batch(formulation: Formulation, X: Matrix, request: Request) -> bool:
+    """Whether a batch is possible, as far as can be told without the declaration. X must then be dense."""
     small = is_dense(X) or math.prod(X.shape) <= max(8 * X.nnz, _FEW_CELLS)
     in_time = request.seconds_left > _LONGEST_PROBLEM_SECONDS
     return formulation.intercept and formulation.kernel.known_valid and small and in_time
 
 
 @forks_wait()
-def solve_together(
-    formulations: Sequence[Formulation], problems: Problems, tol: float
-) -> list[Answers | None]:
+def solve_batch(formulations: Sequence[Formulation], problems: Problems, tol: float) -> list[Answers | None]:
     """Each formulation on each problem. Its kernel must be fitted.
 
     None for one that is not row-wise, or where the problems are too large.
     """
     sizes, pure = problems.edges[1:] - problems.edges[:-1], problems.dataset is None
-    runs: list[_JointSolve | None] = []
+    runs: list[_BatchSolve | None] = []
     tol = float(tol)  # compiled code takes no other kind of number
     for formulation in formulations:
-        by_barrier, costs = plan_together(sizes, problems.X.shape[1], isinstance(formulation.kernel, Linear))
+        by_barrier, costs = plan_batch(sizes, problems.X.shape[1], isinstance(formulation.kernel, Linear))
         form = costs.any() and read_row_wise(formulation, problems.y, problems.weights, problems.extra, pure)
         runs.append(
-            _JointSolve(formulation, problems, form, by_barrier, _calls(costs), tol) if form else None
+            _BatchSolve(formulation, problems, form, by_barrier, _calls(costs), tol) if form else None
         )
     jobs = [partial(run.solve, some) for run in runs if run for some in run.calls]
     in_turns(lambda job: job(), jobs)
@@ -97,7 +95,7 @@ def solve_together(
 
 
 @dataclass(eq=False)
-class _JointSolve:
+class _BatchSolve:
     """One formulation on all the problems."""
 
     formulation: Formulation
@@ -124,8 +122,8 @@ class _JointSolve:
         points.flags.writeable = False
         y, w, b, formula = problems.y[own], self.w[some], self.b[some], formula_of(kernel)
         assert formula is not None
-        batch = together.batch(edges, entries(points), y, losses, w, b, self.steps[some])
-        together.solve(batch, formula, self.by_barrier[some], self.tol)
+        batch = make_batch(edges, entries(points), y, losses, w, b, self.steps[some])
+        solve_each(batch, formula, self.by_barrier[some], self.tol)
         scores, norms = _scores(kernel, points, edges, batch.beta, w)
         self.a[own] = batch.beta * y
         self.audits[some] = plain.judge(edges, y, losses, self.a[own], b, scores, norms, self.tol)
@@ -181,8 +179,9 @@ def _calls(costs: Vector) -> list[slice]:
     calls, first, spent = [], 0, 0.0
     for p, cost in enumerate([*costs.tolist(), 0.0]):
         if not cost or spent >= most:
-            calls += [slice(first, p)] * (p > first)
-            first, spent = p + (not cost), 0.0
+            if p > first:
+                calls.append(slice(first, p))
+            first, spent = p if cost else p + 1, 0.0
         spent += cost
     return calls
 

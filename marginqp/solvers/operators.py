@@ -22,6 +22,8 @@ class FeatureRows(NamedTuple):
 
 
 class Gram(NamedTuple):
+    """Rows of kernel values in a cache, with what is needed to compute one that is missing."""
+
     diagonal: Vector
     #: Row i of K starts at cache[places[i]]. At -1, it is yet to be computed.
     cache: Vector
@@ -50,7 +52,9 @@ def fetch(K: Gram, row: int, kept: int) -> None:
         line = (line + 1) % lines
     if owners[line] >= 0:
         K.places[owners[line]] = -1
-    owners[line], owners[lines], K.places[row] = row, (line + 1) % lines, line * (len(cache) // lines)
+    owners[line] = row
+    owners[lines] = (line + 1) % lines
+    K.places[row] = line * (len(cache) // lines)
     d, place = len(panels) // width, K.places[row]
     point = row // WIDTH * WIDTH * d + row % WIDTH
     for first in range(0, width, WIDTH):
@@ -84,8 +88,8 @@ def rescore(K: Operator, beta: Vector, w: Vector, scored: Vector, scores: Vector
 
 
 @compiled()
-def drift(K: FeatureRows, beta: Vector, w: Vector, out: Vector) -> None:
-    """What w lacks of base + X' beta."""
+def stationarity_error(K: FeatureRows, beta: Vector, w: Vector, out: Vector) -> None:
+    """out = base + X' beta - w, which is 0 at the optimum."""
     combine(K.values, K.starts, K.columns, beta, out[: len(w)])
     for j in range(len(w)):
         out[j] = out[j] + K.base[j] - w[j]

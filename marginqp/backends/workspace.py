@@ -14,20 +14,23 @@ from marginqp.data.kernels import Linear
 from marginqp.data.tiles import Tiles
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate, Progress
-from marginqp.solvers.combined import between_terms
 from marginqp.solvers.kernel_newton import SinglePrecision
 from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.problem import BoxPoint
 from marginqp.solvers.products import used_columns
-from marginqp.solvers.spaces import Features, KernelSpace, KernelValues, Space, Stored
+from marginqp.solvers.spaces import FEW_CELLS, Features, KernelSpace, KernelValues, Space, StoredValues
+from marginqp.solvers.term_kernels import between_terms
 
 #: Up to this many rows, one matrix product gives every kernel value sooner than tiles can be set up.
 _SMALL = 150
-_MOST_ROUGH_BYTES = 2e8
+#: The most memory for a Gram matrix in single precision.
+_MOST_SINGLE_BYTES = 2e8
 #: Up to this many rows, the Gram matrix is kept for a form that would compute it many times over.
 _MOST_STORED = 2500
-#: With fewer multiply-adds in the Gram matrix, a second copy of X and a second start take back the gain.
-_WORTH_STEERING = 2e8
+#: With fewer multiply-adds in the Gram matrix, a copy of X in single precision costs more than it saves.
+_WORTH_SINGLE_PRECISION = 2e8
+#: Sparse data with more than this share of its entries set is quicker as a dense matrix.
+_DENSE_SHARE = 0.3
 
 
 class _LinearValues:
@@ -41,18 +44,23 @@ class _LinearValues:
         return self.features.times(factors @ self.features.X[sources])[rows]
 
 
-class Numeric:
-    """With `merge`, repeated rows become one, which removes the commonest degeneracy."""
+class Workspace:
+    """What one solve of ours works on: the `problem`, the spaces that reach its K, and the `monitor`.
+
+    With `merge`, repeated rows become one, which removes the commonest degeneracy.
+    """
 
     def __init__(self, task: Task, request: Request, merge: bool = False) -> None:
         sample, composite = task.sample, task.composite
         assert composite is not None
         self.sample, self.composite, self.request = sample, composite, request
         self.reduction = reduction = Reduction(composite, sample)
+        #: The problem before and after repeated rows are merged.
         self.whole = self.problem = reduction.problem
         #: With the linear kernel, one row for each term. With another, the sample's rows.
         self.X, self.columns = _compact(reduction.rows_of(sample.X) if sample.linear else sample.X)
         kinked = composite.loss.kinked[reduction.kept]
+        #: Whether every term's loss has a kink, and whether none has.
         self.kinked, self.curved = bool(kinked.all()), not kinked.any()
         #: For each term, the row of the problem that stands for it. None where that is itself.
         self.merged: Index | None = None
@@ -87,6 +95,7 @@ class Numeric:
         return reduction.A @ self._row_values[0].sum(np.arange(sample.n), used, on_rows[used])
 
     def _merge(self, first: Index) -> None:
+        """Rows with one point, label, target and group become one, whose box is the sum of theirs."""
         whole = self.whole
         if whole.group is None or whole.lower.max() > 0 or whole.upper.min() < 0:
             return
@@ -116,30 +125,28 @@ class Numeric:
     def kernel_space(self) -> KernelSpace:
         return KernelSpace(*self._term_values)
 
-    def steering_space(self) -> tuple[KernelSpace, float] | None:
+    def single_precision_space(self) -> tuple[KernelSpace, float] | None:
         """In single precision, and the least violation that it can be trusted to show."""
         (values, diagonal), problem = self._row_values, self.problem
         if not (isinstance(values, Tiles) and self.reduction.by_row and problem.bounded):
             return None
-        if (
-            problem.n**2 * values.value_cost < _WORTH_STEERING
-            or (single := values.in_single_precision()) is None
-        ):
+        if problem.n**2 * values.value_cost < _WORTH_SINGLE_PRECISION:
             return None
-        noise = single[1] * float(np.linalg.norm(problem.upper - problem.lower))
-        return KernelSpace(single[0], diagonal), 4 * noise
+        single = values.in_single_precision()
+        if single is None:
+            return None
+        rounding = single[1] * float(np.linalg.norm(problem.upper - problem.lower))
+        return KernelSpace(single[0], diagonal), 4 * rounding
 
-    def rough_values(self) -> KernelValues:
-        """Kernel values that are good enough to steer by, and quicker if there is room to keep them."""
+    def approximate_values(self) -> KernelValues:
+        """The Gram matrix in single precision if its size and range allow. Otherwise the exact values."""
         values, diagonal = self._row_values
-        if 4 * len(diagonal) ** 2 > _MOST_ROUGH_BYTES or not 1e-30 < diagonal.max() < 1e30:
+        if 4 * len(diagonal) ** 2 > _MOST_SINGLE_BYTES or not 1e-30 < diagonal.max() < 1e30:
             return self._term_values[0]
-        rough: KernelValues = SinglePrecision(values, len(diagonal))
-        return (
-            rough
-            if self.reduction.by_row
-            else between_terms(rough, diagonal, self.reduction.A, self.reduction.extra)[0]
-        )
+        single: KernelValues = SinglePrecision(values, len(diagonal))
+        if self.reduction.by_row:
+            return single
+        return between_terms(single, diagonal, self.reduction.A, self.reduction.extra)[0]
 
     @cached_property
     def _row_values(self) -> tuple[KernelValues, Vector]:
@@ -147,7 +154,7 @@ class Numeric:
         if gram is None and X.shape[0] <= _SMALL:
             gram = np.ascontiguousarray(kernel(X, X))
         if gram is not None:
-            return Stored(gram), gram.diagonal().copy()
+            return StoredValues(gram), gram.diagonal().copy()
         return _LinearValues(X) if self.sample.linear else Tiles(kernel, X), kernel.diagonal(X)
 
     @cached_property
@@ -157,7 +164,7 @@ class Numeric:
         values, diagonal = self._row_values
         costly = self.problem.group is None or np.diff(self.reduction.A.indptr).max() > self.sample.n / 10
         if costly and isinstance(values, Tiles) and self.sample.n <= _MOST_STORED:
-            values = Stored(values.block(*[np.arange(self.sample.n)] * 2))
+            values = StoredValues(values.block(*[np.arange(self.sample.n)] * 2))
         return between_terms(values, diagonal, self.reduction.A, self.reduction.extra)
 
     def warm_point(self, space: Space) -> BoxPoint | None:
@@ -174,7 +181,8 @@ class Numeric:
         ):
             a, theta, loss = start.terms.multipliers, start.terms.theta, composite.loss
             ratios = (loss.upper - loss.lower) / (old.loss.upper - old.loss.lower)
-            if len(ratios := ratios[(ratios > 0) & (ratios < np.inf)]):
+            ratios = ratios[(ratios > 0) & (ratios < np.inf)]
+            if len(ratios):
                 inside = np.where(a == old.loss.lower, loss.lower, a * np.median(ratios))
                 a = np.nan_to_num(np.where(a == old.loss.upper, loss.upper, inside), posinf=0.0, neginf=0.0)
         elif composite.by_row and start.alpha is not None and start.classifier and not sample.further:
@@ -205,7 +213,7 @@ class Numeric:
         w, multipliers, theta = self._unreduced(point)
         by_row, intercept = self.composite.by_row, self.composite.intercept
         # Otherwise the audit finds the best b. With no row inside the box, that is the middle of an interval.
-        unique = len(theta) == 1 and self.sample.linear and self.problem.inside(point.beta) > 0
+        unique = len(theta) == 1 and self.sample.linear and self.problem.free_count(point.beta) > 0
         return Candidate(
             status,
             w,
@@ -233,7 +241,7 @@ class Numeric:
     @cached_property
     def _measuring_space(self) -> KernelSpace:
         sample = self.sample
-        values = Tiles(sample.kernel, sample.X) if sample.gram is None else Stored(sample.gram)
+        values = Tiles(sample.kernel, sample.X) if sample.gram is None else StoredValues(sample.gram)
         return KernelSpace(values, sample.gram_diagonal())
 
     def _measure(self, point: BoxPoint) -> tuple[float, float]:
@@ -255,7 +263,8 @@ class Numeric:
             least = (fitted / composite.level).min()
             return norms[0] / (2 * least**2) if least > 0 else np.inf, dual
         s = composite.level - fitted
-        losses = np.where(np.isinf(losses := loss.value(s)), 2 * np.abs(a * s), losses)
+        losses = loss.value(s)
+        losses = np.where(np.isinf(losses), 2 * np.abs(a * s), losses)  # an exact penalty for a constraint
         return float(norms[0] / 2 + losses.sum() + composite.cost @ theta), dual
 
     def _progress(self, entry: tuple[float, float, float]) -> Progress:
@@ -275,4 +284,6 @@ def _compact(X: Matrix) -> tuple[Matrix, Index | slice]:
         renumbered = (np.cumsum(used, dtype=np.int32) - 1).take(X.indices)
         X = sp.csr_array((X.data, renumbered, X.indptr), shape=(X.shape[0], len(columns)))
     cells = X.shape[0] * X.shape[1]
-    return dense(X) if X.nnz > 0.3 * cells or cells < 20_000 else X, columns
+    if X.nnz > _DENSE_SHARE * cells or cells < FEW_CELLS:
+        X = dense(X)
+    return X, columns

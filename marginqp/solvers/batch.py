@@ -1,7 +1,7 @@
-"""Many small problems in one compiled call, each from its first step to its exact finish.
+"""A batch of small problems in one compiled call, each from its first step to its exact finish.
 
-Each is a box QP with one equality, sum beta = 0, over its own stretch of the rows of a dense X. A problem
-that would take long is left unfinished, for `strategies` to take up.
+Each is the QP of `problem.py` with one equality, sum beta = 0, over its own stretch of the rows of a dense X.
+A problem that would take long is left unfinished, for `strategies` to take up.
 """
 
 from typing import NamedTuple
@@ -15,14 +15,21 @@ from marginqp.data.tiles import LINEAR, POWER, Formula
 from marginqp.solvers import barrier
 from marginqp.solvers.active_set import pivot
 from marginqp.solvers.faces import SIZE, face_at
+from marginqp.solvers.handover import (
+    CROSSOVER_PIVOTS,
+    FINISH_PIVOTS,
+    PIVOTS_PER_ROW,
+    TIGHTENING,
+    small_finish_is_cheaper,
+)
+from marginqp.solvers.operators import FeatureRows, Gram, Operator
 from marginqp.solvers.problem import DONE, Box, fill_groups
-from marginqp.solvers.rows import FeatureRows, Gram, Operator
-from marginqp.solvers.smo import pairs, violators
+from marginqp.solvers.smo import BETA, DIAGONAL, LINES, LOWER, RESIDUAL, RIDGE, UPPER, pairs, violators
 
 #: The numbers in a cache of kernel values. More would leave the processor's own caches.
 _CACHED = 2**20
 #: SMO first stops at this violation, by which it has put nearly every row on its right bound.
-_NEAR = 1e-2
+_FIRST_GOAL = 1e-2
 #: SMO gives up after this many pairs for each row.
 _MOST_SWEEPS = 60
 #: With more rows inside the box, a factorisation would keep Ctrl-C waiting.
@@ -46,29 +53,34 @@ class Batch(NamedTuple):
     solved: Mask
 
 
-def batch(edges: Index, values: Vector, y: Vector, losses: Dense, w: Dense, b: Vector, steps: Index) -> Batch:
+def make_batch(
+    edges: Index, values: Vector, y: Vector, losses: Dense, w: Dense, b: Vector, steps: Index
+) -> Batch:
     """From the labels and the lines level, lower, upper and ridge of a plain form, with beta = y a."""
     ends, solved = losses[1:3] * y, np.zeros(len(b), dtype=bool)
     box = losses[0] * y, np.minimum(*ends), np.maximum(*ends), losses[3]
     return Batch(edges, values, *box, np.zeros(len(y)), w, b, steps, solved)
 
 
-def solve(batch: Batch, formula: Formula, barrier_first: Mask, tol: float) -> None:
+def solve_each(batch: Batch, formula: Formula, barrier_first: Mask, tol: float) -> None:
     """In place. With the linear kernel, the barrier also takes what SMO leaves."""
-    if len(chosen := (~barrier_first).nonzero()[0]):
+    chosen = (~barrier_first).nonzero()[0]
+    if len(chosen):
         _by_pairs(batch, chosen, formula, tol / 100)
-    if formula == LINEAR and len(chosen := (~batch.solved).nonzero()[0]):
-        _by_barrier(batch, chosen[np.diff(batch.edges)[chosen] >= batch.w.shape[1] / 4])
+    left = (~batch.solved).nonzero()[0]
+    if formula == LINEAR and len(left):
+        # A step factors a matrix of order d, which does not pay with far fewer rows than that.
+        _by_barrier(batch, left[np.diff(batch.edges)[left] >= batch.w.shape[1] / 4])
 
 
 @compiled()
 def _problem(batch: Batch, p: int) -> tuple[Box, Vector, Vector]:
     first, stop, d = batch.edges[p], batch.edges[p + 1], batch.w.shape[1]
-    members = np.empty((1, stop - first))
+    equalities = np.empty((1, stop - first))
     for i in range(stop - first):
-        members[0, i] = 1.0
+        equalities[0, i] = 1.0
     lower, upper = batch.lower[first:stop], batch.upper[first:stop]
-    box = Box(batch.target[first:stop], lower, upper, batch.ridge[first:stop], members, np.zeros(1))
+    box = Box(batch.target[first:stop], lower, upper, batch.ridge[first:stop], equalities, np.zeros(1))
     return box, batch.beta[first:stop], batch.values[first * d : stop * d]
 
 
@@ -83,10 +95,12 @@ def _squared_norms(values: Vector, n: int) -> Vector:
 
 @compiled()
 def _finish(box: Box, K: Operator, beta: Vector, w: Vector, b: Vector, scores: Vector, pivots: int) -> bool:
+    """Whether the active-set method reaches the optimum from here."""
     face, target = face_at(box, K, beta), np.empty(len(beta))
     for i in range(len(beta)):
         target[i] = box.target[i] - b[0]
-    return pivot(box, K, face, (beta, w, b), target, scores, pivots + 2.0 * face.counts[SIZE], np.inf) == DONE
+    most_pivots = pivots + PIVOTS_PER_ROW * face.counts[SIZE]
+    return pivot(box, K, face, (beta, w, b), target, scores, most_pivots, np.inf) == DONE
 
 
 @compiled()
@@ -101,13 +115,13 @@ def _by_barrier(batch: Batch, chosen: Index) -> None:
             starts[i] = i * d
         K = FeatureRows(_squared_norms(values, n), values, starts, np.empty(0, np.uint32), np.zeros(d))
         b[0] = 0.0
-        state = barrier.begin(box, K, w, b)
-        barrier.advance(box, K, state, barrier.CROSSOVER_GAP, np.bool_(False), np.inf, np.empty((0, 0)))
+        state = barrier.starting_point(box, K, w, b)
+        barrier.iterate(box, K, state, barrier.CROSSOVER_GAP, np.bool_(False), np.inf, np.empty((0, 0)))
         for i in range(n):
             beta[i], state.target[i] = state.beta[i], state.target[i] - state.scores[i]
         fill_groups(box, beta, state.target)
         batch.steps[p] = int(state.numbers[barrier.STEPS])
-        batch.solved[p] = _finish(box, K, beta, w, b, state.scores, np.intp(100))
+        batch.solved[p] = _finish(box, K, beta, w, b, state.scores, np.intp(CROSSOVER_PIVOTS))
         b[0] = _middle_offset(box, beta, state.scores)
 
 
@@ -119,35 +133,37 @@ def _by_pairs(batch: Batch, chosen: Index, formula: Formula, accuracy: float) ->
         box, beta, values = _problem(batch, p)
         n, b = len(beta), batch.b[p : p + 1]
         K = _kernel_rows(values, n, d, formula)
-        state, scores, group = np.empty((8, n)), np.zeros(n), np.zeros(n, np.intp)
+        state, scores, group = np.empty((LINES, n)), np.zeros(n), np.zeros(n, np.intp)
         for i in range(n):
-            state[0, i], state[1, i] = 0.0, box.target[i]
-            state[2, i], state[3, i] = box.lower[i], box.upper[i]
-            state[4, i], state[5, i] = box.ridge[i], K.diagonal[i] + box.ridge[i]
-        goal, steps = _NEAR, 0
+            state[BETA, i], state[RESIDUAL, i] = 0.0, box.target[i]
+            state[LOWER, i], state[UPPER, i] = box.lower[i], box.upper[i]
+            state[RIDGE, i], state[DIAGONAL, i] = box.ridge[i], K.diagonal[i] + box.ridge[i]
+        goal, steps = _FIRST_GOAL, 0
         while True:
             taken = pairs(K, state, group, np.intp(1), goal, 4 * n)
             steps, free = steps + taken, 0
             for i in range(n):
-                free += box.lower[i] < state[0, i] < box.upper[i]
+                free += box.lower[i] < state[BETA, i] < box.upper[i]
             reached = taken < 4 * n
-            # A pair passes over the rows twice. Going on pays while that has cost less than the finish would.
-            cheap_finish = free * free * (free / 40 + 30) < 8.0 * steps * (n + 100)
+            cheap_finish = small_finish_is_cheaper(free, steps, n)
             if (reached and goal <= accuracy) or cheap_finish or steps > _MOST_SWEEPS * n:
                 break
-            goal = max(goal / 50, accuracy) if reached else goal
+            goal = max(goal / TIGHTENING, accuracy) if reached else goal
         for i in range(n):
-            beta[i], scores[i] = state[0, i], box.target[i] - state[1, i] - box.ridge[i] * state[0, i]
+            beta[i], scores[i] = (
+                state[BETA, i],
+                box.target[i] - state[RESIDUAL, i] - box.ridge[i] * state[BETA, i],
+            )
         batch.steps[p] = steps
         batch.solved[p] = (reached and goal <= accuracy) or (
-            free <= _MOST_FREE and _finish(box, K, beta, none, b, scores, 30 + n)
+            free <= _MOST_FREE and _finish(box, K, beta, none, b, scores, FINISH_PIVOTS + n)
         )
         b[0] = _middle_offset(box, beta, scores)
 
 
 @compiled()
 def _middle_offset(box: Box, beta: Vector, scores: Vector) -> float:
-    """b, or the middle of its interval where no row is inside the box. It spoils the scores."""
+    """b, or the middle of its interval where no row is inside the box. It overwrites the scores."""
     rounding, held = 0.0, np.empty(len(beta))
     for value in beta:
         rounding += 4 * EPS * abs(value)
@@ -162,6 +178,7 @@ def _middle_offset(box: Box, beta: Vector, scores: Vector) -> float:
 
 @compiled()
 def _kernel_rows(values: Vector, n: int, d: int, formula: Formula) -> Gram:
+    """An empty cache, with the points laid out for `fetch`."""
     (kind, gamma, coef0, degree), width = formula, (n + WIDTH - 1) // WIDTH * WIDTH
     panels, diagonal, lines = np.zeros(width * d), _squared_norms(values, n), min(n, _CACHED // width)
     places, owners = np.empty(n, np.intp), np.zeros(lines + 1, np.intp)

@@ -1,6 +1,6 @@
-"""Hostile instances through `solve_together`, with right and spoiled answers, judged in high precision.
+"""Hostile instances through `solve_batch`, with right and spoiled answers, judged in high precision.
 
-python -m tests.sweeps.together [first seed] [last seed]
+python -m tests.sweeps.batch [first seed] [last seed]
 """
 
 import sys
@@ -13,14 +13,14 @@ from marginqp import formulations
 from marginqp.backends.base import Request
 from marginqp.core.arrays import dense
 from marginqp.data.sample import origin_for
-from marginqp.solvers import together
-from marginqp.solving.together import Problems, can_go_together, solve_together
+from marginqp.solvers.batch import solve_each
+from marginqp.solving.batch import Problems, can_batch, solve_batch
 from tests.sweeps.composite import cases
 from tests.sweeps.cone import price, setting
 from tests.sweeps.cone_families import Reference
 
 
-def spoiled(size, random, solve=together.solve):
+def spoiled(size, random, solve=solve_each):
     """The solver, with its answers moved by about this share. Half of the time they stay feasible."""
 
     def spoil(batch, *settings):
@@ -30,7 +30,7 @@ def spoiled(size, random, solve=together.solve):
         batch.w[:] *= 1 + size * random.normal(size=batch.w.shape)
         batch.b[:] += size * random.normal()
 
-    return mock.patch.object(together, "solve", spoil)
+    return mock.patch("marginqp.solving.batch.solve_each", spoil)
 
 
 def survey(seeds):
@@ -51,13 +51,13 @@ def survey(seeds):
         y = data.y[rows] * np.repeat([1, -1], len(live))
         for formulation, (least, most) in found:
             formulation = formulation.replace(kernel=kernel)
-            if not can_go_together(formulation, data.X, Request()):
+            if not can_batch(formulation, data.X, Request()):
                 continue
             X = dense(data.X) - origin_for(dense(data.X), formulation.kernel, intercept=True)
             problems = Problems(X, rows, edges, y, data.weights[rows], {}, None)
             for size in (0.0, 10.0 ** random.integers(-16, -1)):
                 with spoiled(size, random):
-                    (answers,) = solve_together([formulation], problems, 1e-8)
+                    (answers,) = solve_batch([formulation], problems, 1e-8)
                 for passed, bounds in zip(answers.certified, answers.certificates, strict=True):
                     route = "spoiled" if size else "solved", type(formulation.kernel).__name__
                     counts[route] += 1

@@ -1,0 +1,1 @@
+"""One file for each outside solver. `base.py` says what a file holds, and `settings.py` lists them."""
