@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ def prepared(backend: CvxpyBackend, qp: QP, accuracy: float | None, seconds: flo
     if not direct:
         stated = Stated(qp)
         compiled = Compiled.of(stated.problem, backend.cvxpy_solver, options)
+        compiled = replace(compiled, own_process=settings.own_process)
         return Call(options, lambda: compiled.solve(options), lambda found: stated.answer(*found))
 
     options.pop("accept_unknown", None)  # CVXPY's own option

@@ -18,7 +18,7 @@ from marginqp.core.errors import InputError, TooLargeError, fits_in_memory, requ
 from marginqp.core.progress import report
 from marginqp.core.stopping import CAN_FORK
 from marginqp.declare.formulation import Task
-from marginqp.declare.internals import KILLED_TO_STOP, Compiled
+from marginqp.declare.internals import Compiled
 from marginqp.results.candidate import Candidate
 
 #: A solver's residuals are not the audit's, so it is asked for more than `tol`, and then for more again.
@@ -81,7 +81,7 @@ class CvxpyBackend(Backend):
         return SETTINGS.get(self.name, Settings())
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        stoppable = self.settings.time_limit or (CAN_FORK and self.cvxpy_solver in KILLED_TO_STOP)
+        stoppable = self.settings.time_limit or (CAN_FORK and self.settings.own_process)
         if request.time_limit is not None and not stoppable:
             yield self.declined(
                 f"cannot honour a time limit, as {self.settings.unstoppable}. Drop the limit."
@@ -155,7 +155,7 @@ class CvxpyBackend(Backend):
             options[settings.time_limit] = min(options.get(settings.time_limit) or math.inf, max(left, 1e-4))
         try:
             with np.errstate(all="ignore"):
-                status, iterations = compiled.solve(options)
+                status, iterations = replace(compiled, own_process=settings.own_process).solve(options)
                 candidate = declared.candidate(status)
         except Exception as error:  # another scaling may still work
             iterations = None

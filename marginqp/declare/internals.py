@@ -73,9 +73,6 @@ DAQP_OPTIONS: tuple[str, ...] = DAQP.ALLOWED_SOLVER_OPTS
 #: CVXPY numbers its variables from one unguarded counter, so one thread at a time declares or compiles.
 CVXPY_LOCK = lock_freed_by_forks()
 
-#: These keep the GIL, catch Ctrl-C in their set-up or have no time limit, so only their process can be
-#: stopped.
-KILLED_TO_STOP = (cp.OSQP, cp.SCS, cp.PIQP, cp.PROXQP, cp.DAQP)
 #: A solver is soon done with fewer coefficients than this, where each row and column counts for 30.
 _FEW_COEFFICIENTS, _LINE = 50_000, 30
 
@@ -185,6 +182,8 @@ class Compiled:
     data: dict[str, Any]
     chain: Any
     inverse: Any
+    #: Whether a long solve runs in a forked process, which is killed to stop it.
+    own_process: bool = False
 
     @classmethod
     def of(cls, problem: cp.Problem, solver: Any, options: dict[str, Any] | None = None) -> "Compiled":
@@ -203,7 +202,7 @@ class Compiled:
         matrices = [part for part in self.data.values() if sp.issparse(part)]
         if sum(M.nnz + _LINE * sum(M.shape) for M in matrices) < few:
             solution = work()
-        elif name in KILLED_TO_STOP or (name == cp.CLARABEL and options.get("max_threads") == 1):
+        elif self.own_process or (name == cp.CLARABEL and options.get("max_threads") == 1):
             solution = in_process(work)
         else:  # Clarabel's and HiGHS's pools of threads would not survive a fork
             solution = in_thread(forks_wait(False)(work) if name in (cp.CLARABEL, cp.HIGHS) else work)

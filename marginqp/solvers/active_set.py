@@ -16,11 +16,12 @@ from marginqp.core.compiled import compiled
 from marginqp.core.sorting import descending
 from marginqp.solvers.faces import PIVOTS, SIZE, STALLS, Face, add, face_at, remove, spanning
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.operators import NO_NUMBERS, ROWS, Operator, rescore, stationarity_error
+from marginqp.solvers.operators import BY_FEATURES, NO_NUMBERS, Operator, rescore, stationarity_error
 from marginqp.solvers.pivots import STALLS_BEFORE_BLAND, newton_step, step_to_bound
 from marginqp.solvers.problem import (
     DONE,
     GAVE_UP,
+    MOST_ROUNDED,
     NO_OPTIMUM,
     PAUSED,
     Box,
@@ -54,22 +55,14 @@ def active_set(
     w = space.weight_vector(beta) if start.w is None else start.w.copy()
     point = BoxPoint(beta, w, start.offsets.copy())
     monitor.check(point)
-    face, status = face_at(problem.box, space.operator, beta), PAUSED
+    box, K = problem.box, space.operator
+    face, status = face_at(box, K, beta), PAUSED
     most_pivots += for_each_row * face.counts[SIZE]
     arrays = beta, NO_NUMBERS if point.w is None else point.w, point.offsets
     target, scores = problem.target - problem.per_row(point.offsets), space.scores(point).copy()
     while status == PAUSED:
         before = face.counts[PIVOTS]
-        status = pivot(
-            problem.box,
-            space.operator,
-            face,
-            arrays,
-            target,
-            scores,
-            float(most_pivots),
-            monitor.work_between_reports,
-        )
+        status = pivot(box, K, face, arrays, target, scores, float(most_pivots), monitor.work_between_reports)
         monitor.step("active set", point, max(int(face.counts[PIVOTS] - before), 1))
     if status == NO_OPTIMUM:
         raise NoOptimum
@@ -92,7 +85,7 @@ def pivot(
     The offsets are folded into `target`, so that scores far below 1 keep their digits.
     """
     (beta, w, offsets), counts, basis = point, face.counts, face.basis
-    n, groups, work = len(beta), len(offsets), 0.0
+    n, m, work = len(beta), len(offsets), 0.0
     scored, residuals, cost = np.empty(n), np.empty(n), np.empty(n)
     basis_residuals, w_error = np.empty(n + 1), np.empty(len(w))
     for i in range(n):
@@ -107,21 +100,21 @@ def pivot(
         for row in spanning(box.equalities, basis[: counts[SIZE]], cost):
             add(box.equalities, K, face, row, basis_residuals)
         unmet = unmet_totals(box.equalities, box.totals, beta)
-        if len(K) == ROWS:
+        if len(K) == BY_FEATURES:
             stationarity_error(K, beta, w, w_error)
             for j in range(len(w)):  # what is only rounding is not corrected
-                if abs(w_error[j]) <= EPS * (abs(K.base[j]) + face.sizes[groups + j] * math.sqrt(squares)):
+                if abs(w_error[j]) <= EPS * (abs(K.base[j]) + face.sizes[m + j] * math.sqrt(squares)):
                     w_error[j] = 0.0
         # Go to the optimum of the face, and refine for as long as its rows are measurably off the margin.
         rounding, missed, reached = 0.0, 0.0, False
         for _ in range(_REFINEMENTS):
             for k in range(counts[SIZE]):
                 basis_residuals[k] = residuals[basis[k]]
-            moved, reached = np.zeros(groups), False
+            moved, reached = np.zeros(m), False
             while not reached and work <= max(most_work, _LEAST_WORK):
                 reached = newton_step(box, face, (beta, w, moved), (basis_residuals, unmet, w_error))
                 work += 4 * counts[SIZE] * (counts[SIZE] + len(w))
-            for g in range(groups):
+            for g in range(m):
                 offsets[g] += moved[g]
                 for i in range(n):
                     target[i] -= moved[g] * box.equalities[g, i]
@@ -136,7 +129,7 @@ def pivot(
         status = _enter(box, K, face, beta, target, residuals, rounding + missed) if reached else PAUSED
         if status == DONE:
             _round_to_bounds(box, K, face, beta)
-        work += 20 * n + (len(K.values) if len(K) == ROWS else n * counts[SIZE])
+        work += 20 * n + (len(K.values) if len(K) == BY_FEATURES else n * counts[SIZE])
         if status != PAUSED or not reached or work > most_work:
             rescore(K, beta, w, scored, scores)
             return status
@@ -215,6 +208,6 @@ def _round_to_bounds(box: Box, K: Operator, face: Face, beta: Vector) -> None:
         largest = max(largest, abs(beta[i]) * (math.sqrt(K.diagonal[i]) + face.rho))
     for i in basis:
         near = 64 * EPS * largest / (math.sqrt(K.diagonal[i]) + face.rho)
-        near = min(near, 1e-9 * (box.upper[i] - box.lower[i]))
+        near = min(near, MOST_ROUNDED * (box.upper[i] - box.lower[i]))
         for bound in (box.lower[i], box.upper[i]):
             beta[i] = bound if abs(beta[i] - bound) <= near else beta[i]

@@ -1,8 +1,6 @@
 """Mehrotra's primal-dual interior-point method for the QP of `problem.py`.
 
-Each step solves (K + D) d_beta + equalities' d_offsets = residual, where D is the diagonal that the barrier
-and the ridge add. With features that is done by the normal equations in w, at O(n d^2). With kernel values K
-+ D is factored, at O(n^3), and the offsets come from their Schur complement.
+`mehrotra.py` has the rules for a step, and `barrier_system.py` its linear algebra.
 
 Each finite bound has a slack, side * (beta - bound), and a multiplier. A row's first bound is in the first n
 entries of these, and its second, if any row has two, in the next n. An entry with no bound has the side 0.
@@ -14,7 +12,7 @@ import numpy as np
 
 from marginqp.core.arrays import Dense, Vector
 from marginqp.core.compiled import compiled
-from marginqp.solvers.cholesky import LEAST_JITTER, MOST_JITTER, back_substitute, factor, forward_substitute
+from marginqp.solvers.barrier_system import factor_system, solve_system
 from marginqp.solvers.mehrotra import (
     LEAST_CLEARANCE,
     SHORTEST_STEP,
@@ -23,9 +21,8 @@ from marginqp.solvers.mehrotra import (
     step_length,
 )
 from marginqp.solvers.monitor import Monitor
-from marginqp.solvers.operators import NO_NUMBERS, ROWS, Operator, rescore, stationarity_error
-from marginqp.solvers.problem import DONE, NO_OPTIMUM, PAUSED, Box, BoxPoint, BoxQP, NoOptimum
-from marginqp.solvers.products import outer_products, times
+from marginqp.solvers.operators import BY_FEATURES, NO_NUMBERS, Operator, rescore
+from marginqp.solvers.problem import DONE, LEAST_SHARE, NO_OPTIMUM, PAUSED, Box, BoxPoint, BoxQP, NoOptimum
 from marginqp.solvers.spaces import Features, KernelSpace, Space
 
 #: By this relative gap it has told the bounds that hold from the others.
@@ -180,21 +177,22 @@ def iterate(
 ) -> int:
     """Mehrotra's steps, in place. Given the matrix of the `normal` equations, it takes just one."""
     beta, w, offsets, target, scores, least_diagonal, weights, side, slacks, multipliers, numbers = state
-    equalities, n, d, groups, count = box.equalities, len(beta), len(w), len(offsets), len(side)
-    order, given = d + groups if d else n, len(normal) > 0
+    equalities, n, d, m, count = box.equalities, len(beta), len(w), len(offsets), len(side)
+    order = d + m if d else n
+    given = len(normal) > 0
     matrix = normal if given else np.empty((order, order))
     R = np.empty((order, order))
-    added, border, schur = np.zeros(order), np.empty((groups, n)), np.empty((groups, groups))
-    unmet, change, d_beta, scored = np.empty(groups), np.empty(d + groups), np.empty(n), np.empty(n)
+    added, border, schur = np.zeros(order), np.empty((m, n)), np.empty((m, m))
+    unmet, change, d_beta, scored = np.empty(m), np.empty(d + m), np.empty(n), np.empty(n)
     d_slack, d_multiplier, work = np.empty(count), np.empty(count), 0.0
     while True:
         now = int(numbers[STEPS]) % _KEPT
         slack, multiplier = slacks[now], multipliers[now]
         if numbers[STEPS] == _MOST_STEPS:
             break
-        if not _factor(K, equalities, weights, given, matrix, added, R, border, schur):
+        if not factor_system(K, equalities, weights, given, matrix, added, R, border, schur):
             break
-        for g in range(groups):
+        for g in range(m):
             total = box.totals[g]
             for i in range(n):
                 total -= equalities[g, i] * beta[i]
@@ -209,7 +207,7 @@ def iterate(
                 for i in range(n):
                     wanted[i] *= abs(sides[i]) / room[i]
                     d_beta[i] += sides[i] * wanted[i]
-            _solve(K, equalities, weights, R, border, schur, beta, w, unmet, d_beta, change)
+            solve_system(K, equalities, weights, R, border, schur, beta, w, unmet, d_beta, change)
             for first in range(0, count, n):
                 sides, moves = side[first:], d_slack[first:]
                 for i in range(n):
@@ -244,7 +242,7 @@ def iterate(
         _update_weights(new_slack, new_multiplier, least_diagonal, weights)
         for j in range(d):
             w[j] += length * change[j]
-        for g in range(groups):
+        for g in range(m):
             step = length * change[d + g]
             offsets[g] += step
             for i in range(n):
@@ -259,14 +257,14 @@ def iterate(
         l1_norm, uncancelled, norm, longest = _sizes(beta, w, scores, K.diagonal)
         if may_diverge and l1_norm > _DIVERGED * norm and l1_norm * longest > _DIVERGED:
             return NO_OPTIMUM
-        # Where the loss is far above |w|^2 the gap must be small against the latter, unless w is 0.
-        scale = min(max(l1_norm, norm), max(norm, 1e-4 * min(l1_norm, uncancelled)))
+        # As in `gap_scale`, with sum |beta| standing for the objective.
+        scale = min(max(l1_norm, norm), max(norm, LEAST_SHARE * min(l1_norm, uncancelled)))
         numbers[_IDLE] += 1
         if gap < _IDLE_SHARE * numbers[_LEAST_GAP] or infeasibility > _NEARLY_FEASIBLE:
             numbers[_IDLE], numbers[_LEAST_GAP] = 0, gap
         if (gap <= accuracy * scale and infeasibility < _FEASIBLE) or numbers[_IDLE] > _MOST_IDLE:
             break
-        entries = len(K.values) if len(K) == ROWS else 0
+        entries = len(K.values) if len(K) == BY_FEATURES else 0
         work += 100 * n + (entries + order * order / 10) * order / 4
         if given or work > most_work:
             return PAUSED
@@ -274,95 +272,6 @@ def iterate(
         return NO_OPTIMUM
     _round_to_bounds(box, beta, side, slacks, multipliers, numbers)
     return DONE
-
-
-@compiled(fastmath={"contract", "reassoc"})
-def _factor(
-    K: Operator,
-    equalities: Dense,
-    weights: Vector,
-    formed: bool,
-    matrix: Dense,
-    added: Vector,
-    R: Dense,
-    border: Dense,
-    schur: Dense,
-) -> bool:
-    """R, for the normal equations in w and the offsets, or else for K + D.
-
-    In the second case `border` becomes R'^-1 equalities', and `schur` the factor of the Schur complement.
-    """
-    n, groups = len(weights), len(equalities)
-    if len(K) == ROWS:
-        if not formed:
-            for line in matrix:
-                for j in range(len(line)):
-                    line[j] = 0.0
-            outer_products(K.values, K.starts, K.columns, equalities, weights, np.intp(0), n, matrix)
-        for j in range(len(K.base)):
-            added[j] = 1.0
-        return factor(matrix, added, LEAST_JITTER, MOST_JITTER, R)
-    for i in range(n):
-        line, values, added[i] = matrix[i], K.cache[K.places[i] :], 1 / weights[i]
-        for j in range(n):
-            line[j] = values[j]
-    if not factor(matrix, added, LEAST_JITTER, MOST_JITTER, R):
-        return False
-    inner = np.zeros((groups, groups))
-    for g in range(groups):
-        for i in range(n):
-            border[g, i] = equalities[g, i]
-        forward_substitute(R, border[g])
-        for h in range(g + 1):
-            for i in range(n):
-                inner[h, g] += border[h, i] * border[g, i]
-    return factor(inner, np.zeros(groups), LEAST_JITTER, MOST_JITTER, schur)
-
-
-@compiled(fastmath={"contract", "reassoc"})
-def _solve(
-    K: Operator,
-    equalities: Dense,
-    weights: Vector,
-    R: Dense,
-    border: Dense,
-    schur: Dense,
-    beta: Vector,
-    w: Vector,
-    unmet: Vector,
-    rhs: Vector,
-    change: Vector,
-) -> None:
-    """(K + D) d_beta + equalities' d_offsets = rhs, with the totals met and w back at base + X' beta.
-
-    `rhs` becomes d_beta, and `change` holds the steps in w and in the offsets.
-    """
-    n, d, ahead = len(beta), len(w), np.empty(len(beta))
-    if len(K) == ROWS:
-        for i in range(n):
-            ahead[i] = beta[i] + weights[i] * rhs[i]
-        stationarity_error(K, ahead, w, change)
-        for i in range(n):
-            ahead[i] = weights[i] * rhs[i]
-    else:
-        equalities, ahead = border, forward_substitute(R, rhs)
-    for g in range(len(equalities)):
-        total = 0.0
-        for i in range(n):
-            total += equalities[g, i] * ahead[i]
-        change[d + g] = total - unmet[g]
-    small = R if d else schur
-    back_substitute(small, forward_substitute(small, change))
-    for g in range(len(equalities)):
-        step = change[d + g]
-        for i in range(n):
-            rhs[i] -= step * equalities[g, i]
-    if len(K) == ROWS:
-        times(K.values, K.starts, K.columns, change[:d], ahead)
-        for i in range(n):
-            rhs[i] = (rhs[i] - ahead[i]) * weights[i]
-    else:
-        back_substitute(R, rhs)
 
 
 @compiled(fastmath=True)

@@ -23,7 +23,7 @@ from marginqp.solvers.handover import (
     small_finish_is_cheaper,
 )
 from marginqp.solvers.operators import FeatureRows, Gram, Operator
-from marginqp.solvers.problem import DONE, Box, fill_groups
+from marginqp.solvers.problem import DONE, MOST_ROUNDED, Box, fill_groups
 from marginqp.solvers.smo import BETA, DIAGONAL, LINES, LOWER, RESIDUAL, RIDGE, UPPER, pairs, violators
 
 #: The numbers in a cache of kernel values. More would leave the processor's own caches.
@@ -171,7 +171,7 @@ def _middle_offset(box: Box, beta: Vector, scores: Vector) -> float:
         scores[i], held[i] = box.target[i] - scores[i] - box.ridge[i] * beta[i], beta[i]
         # Where the classes' weights balance, one row takes up the rounding of their sums. It is not inside.
         for bound in (box.lower[i], box.upper[i]):
-            if abs(beta[i] - bound) <= min(rounding, 1e-9 * (box.upper[i] - box.lower[i])):
+            if abs(beta[i] - bound) <= min(rounding, MOST_ROUNDED * (box.upper[i] - box.lower[i])):
                 held[i] = bound
     return violators(scores, held, box.lower, box.upper, np.zeros(len(beta), np.intp), np.intp(1))[2][0]
 

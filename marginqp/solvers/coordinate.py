@@ -77,13 +77,11 @@ def coordinate_descent(
     problem: BoxQP, space: Features, start: BoxPoint, monitor: Monitor, gap: float, most_passes: float
 ) -> tuple[BoxPoint, float]:
     """A feasible point and its largest violation, or 0 once the relative gap is `gap`."""
-    groups, storage = len(problem.totals), row_storage(space.X)
+    m, storage = len(problem.totals), row_storage(space.X)
     columns = start.beta, problem.target, problem.lower, problem.upper, problem.ridge, space.diagonal
     table = np.column_stack([*columns, *problem.equalities])
     # With a tiny C the totals are tiny too, and must still move the offsets by about 1.
-    penalty = (
-        max(_PENALTY * space.diagonal.mean(), 4 / (problem.upper - problem.lower).sum()) if groups else 0.0
-    )
+    penalty = max(_PENALTY * space.diagonal.mean(), 4 / (problem.upper - problem.lower).sum()) if m else 0.0
     w, offsets, surplus = (
         space.weight_vector(start.beta),
         start.offsets.copy(),

@@ -15,7 +15,7 @@ from marginqp.core.compiled import compiled
 from marginqp.core.lapack import LOWER, dgeqp3, dgeqrf, dorgqr, dpotrf, dpstrf
 from marginqp.core.sorting import descending
 from marginqp.solvers.cholesky import back_substitute, forward_substitute
-from marginqp.solvers.operators import ROWS, Operator, fetch
+from marginqp.solvers.operators import BY_FEATURES, Operator, fetch
 from marginqp.solvers.problem import Box
 
 #: The entries of `Face.counts`: the rows in the basis, the pivots so far, and the latest steps of length 0.
@@ -27,6 +27,9 @@ _DEPENDENT = 1e-13
 _LEAST_QR_PIVOT, _LEAST_CHOLESKY_PIVOT = 1e-9, 1e3 * _DEPENDENT
 #: In that choice a row is weighted by its distance from its bounds, but by no less than this.
 _LEAST_PREFERENCE = 1e-2
+#: In `spanning`, a given row counts if it is this far outside the span of the others. A row is added only if
+#: it is this share as far as the farthest, which keeps the offsets well conditioned.
+_OUTSIDE_SPAN, _SHARE_OF_FARTHEST = 3e-7, 1e-3
 
 
 class Face(NamedTuple):
@@ -47,23 +50,23 @@ class Face(NamedTuple):
 @compiled()
 def face_at(box: Box, K: Operator, beta: Vector) -> Face:
     """On independent rows among those inside the box, preferring those that are well inside."""
-    n, groups, count = len(beta), len(box.totals), 0
-    d = len(K.base) if len(K) == ROWS else 0
+    n, m, count = len(beta), len(box.totals), 0
+    d = len(K.base) if len(K) == BY_FEATURES else 0
     rows, room = np.empty(n, np.intp), np.empty(n)
     for i in range(n):
         rows[count], room[count] = i, min(min(beta[i] - box.lower[i], box.upper[i] - beta[i]), abs(beta[i]))
         count += room[count] > 0
-    if len(K) == ROWS:
-        capacity = min(n, groups + d)
+    if len(K) == BY_FEATURES:
+        capacity = min(n, m + d)
     elif len(K.panels):  # K is not stored whole, so neither is a factor of its size
         capacity = min(n, 2 * count + 64)
     else:
         capacity = n
-    R, Q, counts = np.empty((capacity, capacity)), np.empty((capacity, groups + d)), np.zeros(3, np.intp)
-    sizes, rho = np.zeros(groups + d if d else n), 0.0
-    if len(K) == ROWS:
+    R, Q, counts = np.empty((capacity, capacity)), np.empty((capacity, m + d)), np.zeros(3, np.intp)
+    sizes, rho = np.zeros(m + d if d else n), 0.0
+    if len(K) == BY_FEATURES:
         for i in range(n):
-            row, units = K.values[K.starts[i] : K.starts[i + 1]], sizes[groups:]
+            row, units = K.values[K.starts[i] : K.starts[i + 1]], sizes[m:]
             if len(K.columns) < len(K.values):
                 for j in range(d):
                     units[j] = max(units[j], abs(row[j]))
@@ -73,7 +76,7 @@ def face_at(box: Box, K: Operator, beta: Vector) -> Face:
         for size in sizes:
             rho = max(rho, size)
         rho = rho if rho else 1.0
-        for g in range(groups):
+        for g in range(m):
             sizes[g] = rho
     else:
         for i in range(n):
@@ -81,12 +84,12 @@ def face_at(box: Box, K: Operator, beta: Vector) -> Face:
         rho = math.sqrt(rho) if rho else 1.0
         for i in range(n):
             sizes[i] = K.diagonal[i] + box.ridge[i]
-            for g in range(groups):
+            for g in range(m):
                 sizes[i] += (rho * box.equalities[g, i]) ** 2
     face = Face(np.empty(capacity + 1, np.intp), R, Q, rho, sizes, counts)
     if not count:
         return face
-    if len(K) == ROWS:
+    if len(K) == BY_FEATURES:
         counts[SIZE] = _factor_features(box.equalities, K, face, rows[:count], room[:count])
     else:
         counts[SIZE] = _factor_kernel(box.equalities, K, face, rows[:count])
@@ -96,12 +99,12 @@ def face_at(box: Box, K: Operator, beta: Vector) -> Face:
 @compiled()
 def _augmented_row(equalities: Dense, K: Operator, rho: float, row: int, out: Vector) -> None:
     """out = that row of [rho equalities', features]"""
-    groups, start = len(equalities), K.starts[row]
+    m, start = len(equalities), K.starts[row]
     for j in range(len(out)):
-        out[j] = rho * equalities[j, row] if j < groups else 0.0
+        out[j] = rho * equalities[j, row] if j < m else 0.0
     for k in range(K.starts[row + 1] - start):
         column = k if len(K.columns) < len(K.values) else np.intp(K.columns[start + k])
-        out[groups + column] = K.values[start + k]
+        out[m + column] = K.values[start + k]
 
 
 @compiled()
@@ -187,7 +190,7 @@ def add(equalities: Dense, K: Operator, face: Face, row: int, column: Vector) ->
     """Add a row, if it is independent and fits. If not, `column` gets the combination that gives it."""
     R, Q, size = face.R, face.Q, face.counts[SIZE]
     rest, column, independent = np.empty(Q.shape[1]), column[:size], False
-    if len(K) == ROWS:
+    if len(K) == BY_FEATURES:
         _augmented_row(equalities, K, face.rho, row, rest)
         distance = orthogonalise(Q, size, rest, column)
         for j in range(len(rest)):
@@ -252,31 +255,33 @@ def orthogonalise(Q: Dense, size: int, rest: Vector, parts: Vector) -> float:
 @compiled()
 def spanning(equalities: Dense, rows: Index, cost: Vector) -> Index:
     """The cheapest rows to add to these, so that together they determine every offset."""
-    groups, n, rank, count = len(equalities), len(cost), np.intp(0), 0
-    Q, rest, parts = np.empty((groups, groups)), np.empty(groups), np.empty(groups)
-    added, distance = np.empty(groups, np.intp), np.empty(n)
-    for at in range(len(rows) + groups):
-        if rank == groups:
+    m, n, rank, count = len(equalities), len(cost), np.intp(0), 0
+    Q, rest, parts = np.empty((m, m)), np.empty(m), np.empty(m)
+    added, distance = np.empty(m, np.intp), np.empty(n)
+    for at in range(len(rows) + m):
+        if rank == m:
             break
         row = rows[at] if at < len(rows) else -1
         if row < 0:  # the given rows are used up, so take the cheapest that is well outside their span
             farthest = 0.0
             for i in range(n):
-                for g in range(groups):
+                for g in range(m):
                     rest[g] = equalities[g, i]
                 distance[i] = orthogonalise(Q, rank, rest, parts)
                 farthest = max(farthest, distance[i])
             for i in range(n):
-                if distance[i] > max(1e-3 * farthest, 1e-13) and (row < 0 or cost[i] < cost[row]):
+                if distance[i] > max(_SHARE_OF_FARTHEST * farthest, _DEPENDENT) and (
+                    row < 0 or cost[i] < cost[row]
+                ):
                     row = i
             if row < 0:
                 break
             added[count], count = row, count + 1
-        for g in range(groups):
+        for g in range(m):
             rest[g] = equalities[g, row]
         left = orthogonalise(Q, rank, rest, parts)
-        if left > 3e-7 or at >= len(rows):
-            for g in range(groups):
+        if left > _OUTSIDE_SPAN or at >= len(rows):
+            for g in range(m):
                 Q[rank, g] = rest[g] / left
             rank += 1
     return added[:count]

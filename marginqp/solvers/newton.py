@@ -28,6 +28,10 @@ ROUNDING_STEP = 1e-8
 LEAST_SCORE = 1e-4
 #: A line search ends once the derivative is down to this share of its first size, or after so many trials.
 _FLAT_ENOUGH, _MOST_TRIALS = 0.15, 60
+#: Above this accuracy, sums may be updated by their changes.
+_COARSE = 1e-3
+#: The Hessian is formed anew once an entry of its diagonal is this many times below its peak.
+_MOST_CANCELLATION = 100
 
 
 class Slope(Protocol):
@@ -98,7 +102,7 @@ def newton(
     excess = problem.target - problem.per_row(offsets) - scores
     beta, last = loss.slope(excess), np.inf
     # Adding up changes saves passes over the rows, but keeps the rounding of the largest change.
-    incremental = accuracy > 1e-3
+    incremental = accuracy > _COARSE
     hessian, combined = _Hessian(problem, space), space.weight_vector(beta)
     for _ in range(most):
         descent = np.concatenate([combined - w, problem.equalities.dot(beta) - problem.totals])
@@ -180,7 +184,7 @@ class _Hessian:
             self.matrix += self.space.outer_products(curvature - before, equalities)
             diagonal = self.matrix.diagonal()
             np.maximum(self.peaks, diagonal, out=self.peaks)
-            if (diagonal + self.identity >= self.peaks / 100).all():  # or too many digits have cancelled
+            if (diagonal + self.identity >= self.peaks / _MOST_CANCELLATION).all():
                 return self.matrix
         self.matrix: Dense = self.space.outer_products(curvature, equalities)
         self.peaks: Vector = self.matrix.diagonal().copy()

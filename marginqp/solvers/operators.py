@@ -35,9 +35,10 @@ class Gram(NamedTuple):
     formula: Formula
 
 
-#: Either. Numba settles `len(K) == ROWS` before it compiles, and so compiles only the way that is used.
+#: One of those two. Numba settles `len(K) == BY_FEATURES` before it compiles, and so compiles only the way
+#: that is used.
 Operator: TypeAlias = Any
-ROWS = len(FeatureRows._fields)
+BY_FEATURES = len(FeatureRows._fields)
 NO_NUMBERS = np.zeros(0)
 
 
@@ -74,7 +75,7 @@ def fetch(K: Gram, row: int, kept: int) -> None:
 @compiled(fastmath={"contract"})
 def rescore(K: Operator, beta: Vector, w: Vector, scored: Vector, scores: Vector) -> None:
     """Bring the scores up to date. With kernel values they were those of `scored`, which becomes `beta`."""
-    if len(K) == ROWS:
+    if len(K) == BY_FEATURES:
         times(K.values, K.starts, K.columns, w, scores)
         return
     for i in range(len(beta)):

@@ -12,6 +12,8 @@ from marginqp.solvers.problem import Box
 
 #: After this many steps of length zero in a row, Bland's rule takes over and prevents a cycle.
 STALLS_BEFORE_BLAND = 30
+#: A share that is taken for rounding, in a projection on the equalities.
+_ROUNDING = 1e-12
 
 
 @compiled(fastmath={"contract"})
@@ -24,36 +26,36 @@ def newton_step(
     their totals, and what w lacks of base + X' beta. All of them change in place.
     """
     (beta, w, offsets), (residuals, unmet, w_error) = point, errors
-    Q, rho, size, groups = face.Q, face.rho, face.counts[SIZE], len(offsets)
+    Q, rho, size, m = face.Q, face.rho, face.counts[SIZE], len(offsets)
     z, d_w = np.empty(size), np.zeros(len(w))
     for k in range(size):
         z[k] = residuals[k]
     forward_substitute(face.R, z)
     for k in range(size):
         for j in range(len(w)):
-            z[k] -= Q[k, groups + j] * w_error[j]
+            z[k] -= Q[k, m + j] * w_error[j]
     # Take from z the multiple of Q's first columns that makes the step meet the equalities.
-    gram, root, shift = np.zeros((groups, groups)), np.empty((groups, groups)), np.zeros(groups)
-    for g in range(groups):
+    gram, root, shift = np.zeros((m, m)), np.empty((m, m)), np.zeros(m)
+    for g in range(m):
         for k in range(size):
             shift[g] += z[k] * Q[k, g]
-            for h in range(groups):
+            for h in range(m):
                 gram[g, h] += Q[k, g] * Q[k, h]
         shift[g] -= rho * unmet[g]
-    factor(gram, np.zeros(groups), 0.0, 0.0, root)
+    factor(gram, np.zeros(m), 0.0, 0.0, root)
     back_substitute(root, forward_substitute(root, shift))
     for k in range(size):
-        for g in range(groups):
+        for g in range(m):
             z[k] -= Q[k, g] * shift[g]
         for j in range(len(w)):
-            d_w[j] += z[k] * Q[k, groups + j]
+            d_w[j] += z[k] * Q[k, m + j]
     length, blocking = step_to_bound(
         box, face.basis[:size], back_substitute(face.R, z), 1.0, beta, face.counts
     )
     for j in range(len(w)):
         w[j] += length * (w_error[j] + d_w[j])
         w_error[j] *= 1 - length
-    for g in range(groups):
+    for g in range(m):
         offsets[g] += length * rho * (shift[g] + rho * unmet[g])
         unmet[g] *= 1 - length
     if blocking < 0:
@@ -73,7 +75,7 @@ def step_to_bound(
     lengths, length = _leverages(box.equalities, rows), most
     for k in range(len(rows)):
         bound = upper[rows[k]] if change[k] > 0 else lower[rows[k]]
-        pinned = lengths[k] > 1 - 1e-12  # the equalities hold it still, so any change in it is rounding
+        pinned = lengths[k] > 1 - _ROUNDING  # the equalities hold it still, so any change in it is rounding
         lengths[k] = np.inf if pinned or change[k] == 0 else (bound - beta[rows[k]]) / change[k]
         if lengths[k] < length:
             length = lengths[k]
@@ -111,7 +113,7 @@ def _leverages(equalities: Dense, rows: Index) -> Vector:
             rest[k] = equalities[g, rows[k]]
             before += rest[k] * rest[k]
         after = orthogonalise(found, rank, rest, parts)
-        if after > 1e-12 * math.sqrt(before):
+        if after > _ROUNDING * math.sqrt(before):
             for k in range(len(rows)):
                 rest[k] /= after
                 leverages[k] += rest[k] * rest[k]

@@ -13,6 +13,7 @@ for each class in the nu-SVM. All of `solvers/` uses these words:
 - Its *residual* is excess - ridge * beta, the gradient of the Lagrangian. At the optimum that is 0 on a free
   row, and points out of the box on any other. A *violation* is the amount by which that fails.
 - A *group* is a set of rows whose plain sum is fixed by one equality.
+- There are n rows, d features and m equalities.
 """
 
 from dataclasses import dataclass, replace
@@ -52,12 +53,14 @@ DONE, PAUSED, GAVE_UP, NO_OPTIMUM = range(4)
 #: A gap is held against this multiple of |w|^2 where the loss is larger still, or w would be left inexact.
 _NORM_MULTIPLE = 1e3
 #: But w may be 0, so it is never held against less than this share of the objective.
-_LEAST_SHARE = 1e-4
+LEAST_SHARE = 1e-4
+#: To be rounded onto a bound, a beta may move by no more than this share of its box.
+MOST_ROUNDED = 1e-9
 
 
 def gap_scale(objective: float, squared_norm: float) -> float:
     """What a duality gap is relative to: the objective, or |w|^2 where the loss is far larger than that."""
-    return min(objective, max(_NORM_MULTIPLE * squared_norm, _LEAST_SHARE * objective))
+    return min(objective, max(_NORM_MULTIPLE * squared_norm, LEAST_SHARE * objective))
 
 
 class NoOptimum(Exception):

@@ -45,6 +45,9 @@ class Settings:
     finest: float = 1e-14
     #: The option for seconds, if the solver obeys one.
     time_limit: str | None = None
+    #: For a solver that keeps the GIL, catches Ctrl-C in its set-up or has no time limit. A long solve then
+    #: runs in a forked process, which is killed to stop it.
+    own_process: bool = False
     #: The option that limits the steps of an active-set method.
     pivot_limit: str | None = None
     always: Mapping[str, Any] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from marginqp.backends.interfaces.layouts import SimpleBounds
 from marginqp.declare.internals import DAQP_OPTIONS
 from marginqp.qp.program import QP
 
-#: From 0.12, DAQP has a time limit, and regularises a singular P by itself.
+#: From 0.12, DAQP has a time limit, and we know its default for `eps_prox`, which CVXPY overrides.
 RECENT_DAQP = any(
     tuple(map(int, d.version.split(".")[:2])) >= (0, 12) for d in metadata.distributions(name="daqp")
 )
@@ -47,6 +47,7 @@ DAQP = Settings(
     dense=True,
     forwarded=DAQP_OPTIONS,
     defaults={"eps_prox": -1e-6} if RECENT_DAQP else {},
+    own_process=True,
     usual=1e-6,
     unstoppable="CVXPY does not pass DAQP's time_limit setting on",
     direct=DirectCall(call_daqp, _lay_out, time_limit="time_limit" if RECENT_DAQP else None),

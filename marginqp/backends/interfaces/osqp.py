@@ -32,6 +32,7 @@ OSQP = Settings(
     time_limit="time_limit",
     always={"max_iter": 50_000, "polishing": True, "polish_refine_iter": 20},
     defaults={"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 4000, "polishing": False},
+    own_process=True,
     usual=1e-3,
     direct=DirectCall(call_osqp, _lay_out),
 )

@@ -34,6 +34,7 @@ def _lay_out(qp: QP, dense: bool) -> SolverArrays:
 PIQP = Settings(
     package="piqp",
     tolerances=("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"),
+    own_process=True,
     usual=1e-8,
     direct=DirectCall(call_piqp, _lay_out, algebra_option="backend"),
 )

@@ -45,6 +45,7 @@ PROXQP = Settings(
     dense=True,
     forwarded=("eps_abs", "eps_rel", "max_iter", "rho", "mu_eq", "mu_in", "backend"),
     defaults={"eps_abs": 1e-5},
+    own_process=True,
     usual=1e-5,
     direct=DirectCall(call_proxqp, _lay_out, algebra_option="backend"),
 )

@@ -23,6 +23,7 @@ SCS = Settings(
     time_limit="time_limit_secs",
     always={"max_iters": 50_000},
     defaults={"eps_abs": 1e-4, "eps_rel": 1e-4},
+    own_process=True,
     usual=1e-4,
     direct=DirectCall(call_scs, conic),
 )

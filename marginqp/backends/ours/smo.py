@@ -15,10 +15,9 @@ from marginqp.solvers import strategies
 from marginqp.solvers.problem import BoxPoint
 from marginqp.solvers.smo import MAX_WORKING_SET, SMOSolver
 
-#: SMO's work is counted in sweeps: the multiply-adds of one pass over the Gram matrix. It gives up after
-#: these.
+#: SMO gives up after this many sweeps. A sweep is the work of one pass over the Gram matrix.
 _MOST_SWEEPS = 500
-#: On fewer rows, the exact finish is cheap and ends a run on data that is not separable.
+#: On fewer rows the exact finish soon ends a run on data that is not separable, so no pause is needed.
 _FEWEST_TO_PAUSE = 500
 
 

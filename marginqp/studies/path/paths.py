@@ -21,6 +21,7 @@ from marginqp.declare.parameters import Range
 from marginqp.formulations import dual
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import solve
+from marginqp.studies.path.asymmetry import asymmetry_of
 from marginqp.studies.path.folds import DEFAULT_FOLDS, Folds, also_solves, fitted_in_batch
 
 #: The hard margin is looked for during at least this many seconds, and otherwise as long as the path took.
@@ -74,7 +75,8 @@ def path(
         cross-validation. A number gives seeded, stratified folds, and the number of rows gives leave-one-out.
         The folds are solved only when their results are asked for.
     scoring
-        A scikit-learn scorer or its name, for `cv_score`. It then chooses `best_value`.
+        A scikit-learn scorer or its name, for `cv_score`. It then chooses `best_value`. For a quantile or
+        an expectile the default is minus its own loss. Otherwise there is none, and `cv_error` chooses.
     groups
         Each row's group, for a splitter that takes them.
     backend, tol, time_limit
@@ -112,6 +114,9 @@ def path(
     options = {"backend": backend, "tol": tol, "time_limit": time_limit}
     solutions = dict(_ascending(problems, name, data, options))
     ordered = [solutions[k] for k in range(len(values))]
+    asymmetry, *others = {asymmetry_of(solution) for solution in ordered}
+    if scorer is None and asymmetry and asymmetry.can_score and not others:
+        scorer = asymmetry.score
     return Path(ordered, name, np.array(values, dtype=float), folds, scorer, options)
 
 
@@ -252,16 +257,21 @@ class Path(Sequence[Solution], Tabular):
 
     @property
     def cv_score(self) -> Vector | None:
-        """The mean of `scoring` over the folds, as in `cross_val_score`. None without `scoring`."""
+        """The mean of `scoring` over the folds, as in `cross_val_score`. None where there is no scorer."""
         return None if self.scorer is None or self._validated is None else self._validated[1]
+
+    @property
+    def _needs_scoring(self) -> bool:
+        return self.scorer is None and (self[0].data.kind == Kind.ONE_CLASS or any(map(asymmetry_of, self)))
 
     @property
     def best_value(self) -> float | None:
         """The least value among those with the highest `cv_score`, or else the lowest `cv_error`.
 
-        One class needs `scoring`, since calling nothing an outlier would always win.
+        One class needs `scoring`, since calling nothing an outlier would always win. So does a path along
+        which the quantile itself changes. Without it, this is None.
         """
-        if self.scorer is None and self[0].data.kind == Kind.ONE_CLASS:
+        if self._needs_scoring:
             return None
         loss = self.cv_error if self.cv_score is None else -self.cv_score
         if loss is None or np.isnan(loss).all():
@@ -348,6 +358,8 @@ class Path(Sequence[Solution], Tabular):
         rows = [[cell(point[name], form) for name, (_, form) in columns.items()] for point in points]
         best = self.best_value
         notes = [] if best is None else [f"Best {self.parameter} by cross-validation: {best:.4g}."]
+        if self.folds and self._needs_scoring:
+            notes.append(f"The CV error cannot choose {self.parameter} here. Give a scoring to choose by.")
         if self.hard_C is not None:
             notes.append(f"From C = {self.hard_C:.6g} on, the soft margin is the hard one.")
         elif self._hard is not None and self._hard.status == Status.NOT_SEPARABLE:

@@ -1,5 +1,7 @@
+import cvxpy as cp
 import numpy as np
 import pytest
+from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -14,6 +16,8 @@ from marginqp.formulations import (
     nu_svr,
     one_class,
     pinball,
+    quantile,
+    quantile_dual,
     soft_margin,
     svr,
 )
@@ -179,3 +183,42 @@ def test_the_command_varies_another_parameter(cli):
     )
     assert [point["cv_score"] for point in run.json["points"]] == pytest.approx(expected.cv_score)
     assert cli("path", "-f", "pinball", "-p", "tau=0,0.5", "--points", 3).code == 2
+
+
+def noisy_line():
+    random = np.random.default_rng(0)
+    X = random.standard_normal((80, 2))
+    return mq.Dataset(X, X[:, 0] * 0.5 + np.exp(X[:, 0]) * random.random(80) * 3, kind="regression")
+
+
+@pytest.mark.parametrize("formulation", [quantile, quantile_dual])
+def test_a_quantile_is_tuned_by_its_own_loss(formulation):
+    data, C = noisy_line(), [0.01, 0.1, 1, 10]
+    own = mq.path(formulation, data, C, tau=0.9)
+    scorer = make_scorer(mean_pinball_loss, alpha=0.9, greater_is_better=False)
+    expected = mq.path(formulation, data, C, tau=0.9, scoring=scorer)
+    assert own.cv_score == pytest.approx(expected.cv_score)
+    assert own.best_C == expected.best_C != C[np.argmin(own.cv_error)]
+
+
+def test_an_expectile_is_tuned_by_its_own_loss():
+    @mq.formulation(kind="regression")
+    def expectile(m, C=1.0):
+        r = m.targets - m.scores
+        loss = 4 * cp.sum_squares(cp.pos(r)) + cp.sum_squares(cp.neg(r))
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * loss))
+
+    def score(model, X, t):
+        r = t - model.predict(X)
+        return -np.mean(np.where(r > 0, 0.8, 0.2) * r**2)
+
+    own, expected = (mq.path(expectile, noisy_line(), [0.01, 1], scoring=given) for given in (None, score))
+    assert own.cv_score == pytest.approx(expected.cv_score)
+
+
+def test_no_quantile_is_better_than_another_and_a_symmetric_loss_keeps_squared_error():
+    path = mq.path(quantile, noisy_line(), tau=[0.5, 0.9])
+    assert path.best_value is None and "cannot choose tau" in str(path)
+    for formulation in (quantile, svr, nu_svr):
+        path = mq.path(formulation, noisy_line(), [0.01, 1])
+        assert path.cv_score is None and path.best_C == path.C[np.argmin(path.cv_error)]

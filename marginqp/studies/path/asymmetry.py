@@ -1,0 +1,55 @@
+"""The default score of a regression loss that charges more on one side of the fit than on the other.
+
+Squared error is least at the mean. It would choose the value at which a quantile is fitted worst.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marginqp.core.arrays import Vector
+from marginqp.data.kinds import Kind
+from marginqp.results.solution import Solution
+
+#: A residual beyond any tube or Huber threshold, in units of the largest level.
+_FAR = 1e9
+#: Shares that agree to this many decimals are the same.
+_DECIMALS = 6
+
+
+class Asymmetry(NamedTuple):
+    """The loss tau |r|^power of a target that is r above the fit, and (1 - tau) |r|^power of one below it."""
+
+    tau: float
+    #: 1 for a quantile, and 2 for an expectile.
+    power: int
+
+    @property
+    def can_score(self) -> bool:
+        """A loss with nothing on one side would be won by a fit that is far off."""
+        return 0 < self.tau < 1
+
+    def score(self, solution: Solution, X: Any, targets: Any, weights: Vector) -> float:
+        """Minus the mean loss, since the highest score wins."""
+        residuals = targets - solution.decision_function(X)
+        losses = np.where(residuals > 0, self.tau, 1 - self.tau) * np.abs(residuals) ** self.power
+        return -float(np.average(losses, weights=weights))
+
+
+def asymmetry_of(solution: Solution) -> Asymmetry | None:
+    """From the slopes of a composite form's loss far out on each side. None if they are the same."""
+    form = solution.composite
+    if solution.data.kind != Kind.REGRESSION or form is None or not form.quadratic:
+        return None
+    on_rows = (form.row >= 0) & ~form.loss.constraints
+    far = _FAR * (np.abs(form.level).max() or 1.0)
+
+    def slope(residual: float) -> float:
+        with np.errstate(all="ignore"):
+            return abs(float(form.unit[on_rows] @ form.loss.slope(form.unit * residual)[on_rows]))
+
+    above, below = slope(far), slope(-far)
+    tau = round(above / (above + below), _DECIMALS) if above + below else 0.5
+    if tau == 0.5:
+        return None
+    return Asymmetry(tau, 2 if slope(2 * far) > 1.5 * above else 1)
