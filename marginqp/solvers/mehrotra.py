@@ -17,13 +17,13 @@ LEAST_CLEARANCE, _MOST_CLEARANCE = 1e-3, 0.05
 
 
 @register_jitable
-def centring(left: float, mean_product: float, length: float) -> tuple[float, float]:
+def centring(left: float, gap: float, count: float, length: float) -> tuple[float, float]:
     """The complementarity to aim at, and the weight of the second-order correction.
 
-    The predictor had this `length`, and would leave the share `left` of the gap. The error term of a short
-    predictor is a poor estimate, so it is damped.
+    `gap` is the sum of `count` products. The predictor had this `length`, and would leave the share `left` of
+    the gap. The error term of a short predictor is a poor estimate, so it is damped.
     """
-    return left**3 * mean_product, min(1.0, 2 * length)
+    return left**3 * gap / count, min(1.0, 2 * length)
 
 
 @register_jitable
@@ -43,7 +43,7 @@ def corrector(
         total += slack[k] * multiplier[k]
         after += (slack[k] + length * d_slack[k]) * (multiplier[k] + length * d_multiplier[k])
     left, products = max(after / total, 0.0), np.empty(len(slack))
-    centre, damping = centring(left, total / len(slack), length)
+    centre, damping = centring(left, total, len(slack), length)
     for k in range(len(slack)):
         products[k] = centre - damping * d_slack[k] * d_multiplier[k]
     return length, left, products

@@ -16,6 +16,7 @@ from marginqp.solvers.conic.newton_systems import NewtonSystem
 from marginqp.solvers.conic.problem import ConicAnswer, StoppingRule
 from marginqp.solvers.conic.refinement import NewtonSolver
 from marginqp.solvers.conic.saddle import Equilibrated, joined, largest, violation
+from marginqp.solvers.mehrotra import LEAST_CLEARANCE, SHORTEST_STEP, centring, step_length
 
 #: An answer with a larger error than this is no answer, and the problem may have none.
 _ROUGH = 1e-5
@@ -154,7 +155,7 @@ class CentralPath:
         ds, dz = step.slack + step.tau * s, step.point[self.free :] + step.tau * z
         length, gap = min(1.0, step.primal, step.dual), self.gap + self.kappa
         left = min(max(1 - length + length**2 * (float(ds @ dz) + step.tau * step.kappa) / gap, 0.0), 1.0)
-        centre, trust = left**3 * gap / self.degree, min(1.0, 2 * length)
+        centre, trust = centring(left, gap, self.degree, length)
         self.limits.check()
         aim = joined([cone.target(centre, trust, ds[cone.rows], dz[cone.rows]) for cone in self.cones]) - s
         clears = 1 - left**3 if self.homogeneous else 1.0
@@ -170,11 +171,11 @@ class CentralPath:
                 broken = True
             if not self.newton.retuned(broken):
                 break
-        if broken or not min(step.primal, step.dual) > 1e-12:
+        if broken or not min(step.primal, step.dual) > SHORTEST_STEP:
             raise np.linalg.LinAlgError("rounding prevents another step")
         # A curved cone's boundary is hard to leave again, so it gets a wider berth.
-        berth = min(0.05, max(left, 1e-2 if len(self.problem.program.cone_sizes) else 1e-3))
-        primal = dual = length = min(1.0, (1 - berth) * min(step.primal, step.dual))
+        clearance = 1e-2 if len(self.problem.program.cone_sizes) else LEAST_CLEARANCE
+        primal = dual = length = step_length(min(step.primal, step.dual), left, clearance)
         if self.problem.linear and not self.homogeneous:  # (x, s) and z then meet in no equation
             primal, dual = (max(length, min(1.0, 0.95 * reach)) for reach in (step.primal, step.dual))
         tau, n = 1 + length * step.tau, self.n

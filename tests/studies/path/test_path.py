@@ -185,15 +185,16 @@ def test_the_command_varies_another_parameter(cli):
     assert cli("path", "-f", "pinball", "-p", "tau=0,0.5", "--points", 3).code == 2
 
 
-def noisy_line():
+def widening_noise():
+    """Its mean is flat and its quantiles are not."""
     random = np.random.default_rng(0)
-    X = random.standard_normal((80, 2))
-    return mq.Dataset(X, X[:, 0] * 0.5 + np.exp(X[:, 0]) * random.random(80) * 3, kind="regression")
+    X = random.random((80, 1))
+    return mq.Dataset(X, 3 * X[:, 0] * random.standard_normal(80), kind="regression")
 
 
 @pytest.mark.parametrize("formulation", [quantile, quantile_dual])
 def test_a_quantile_is_tuned_by_its_own_loss(formulation):
-    data, C = noisy_line(), [0.01, 0.1, 1, 10]
+    data, C = widening_noise(), [0.01, 0.1, 1, 10]
     own = mq.path(formulation, data, C, tau=0.9)
     scorer = make_scorer(mean_pinball_loss, alpha=0.9, greater_is_better=False)
     expected = mq.path(formulation, data, C, tau=0.9, scoring=scorer)
@@ -212,13 +213,13 @@ def test_an_expectile_is_tuned_by_its_own_loss():
         r = t - model.predict(X)
         return -np.mean(np.where(r > 0, 0.8, 0.2) * r**2)
 
-    own, expected = (mq.path(expectile, noisy_line(), [0.01, 1], scoring=given) for given in (None, score))
+    own, expected = (mq.path(expectile, widening_noise(), [0.01, 1], scoring=given) for given in (None, score))
     assert own.cv_score == pytest.approx(expected.cv_score)
 
 
 def test_no_quantile_is_better_than_another_and_a_symmetric_loss_keeps_squared_error():
-    path = mq.path(quantile, noisy_line(), tau=[0.5, 0.9])
+    path = mq.path(quantile, widening_noise(), tau=[0.5, 0.9])
     assert path.best_value is None and "cannot choose tau" in str(path)
     for formulation in (quantile, svr, nu_svr):
-        path = mq.path(formulation, noisy_line(), [0.01, 1])
+        path = mq.path(formulation, widening_noise(), [0.01, 1])
         assert path.cv_score is None and path.best_C == path.C[np.argmin(path.cv_error)]
