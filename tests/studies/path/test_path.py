@@ -213,7 +213,9 @@ def test_an_expectile_is_tuned_by_its_own_loss():
         r = t - model.predict(X)
         return -np.mean(np.where(r > 0, 0.8, 0.2) * r**2)
 
-    own, expected = (mq.path(expectile, widening_noise(), [0.01, 1], scoring=given) for given in (None, score))
+    own, expected = (
+        mq.path(expectile, widening_noise(), [0.01, 1], scoring=given) for given in (None, score)
+    )
     assert own.cv_score == pytest.approx(expected.cv_score)
 
 
