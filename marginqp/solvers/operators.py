@@ -22,6 +22,8 @@ class FeatureRows(NamedTuple):
 
 
 class Gram(NamedTuple):
+    """Rows of kernel values in a cache, with what is needed to compute one that is missing."""
+
     diagonal: Vector
     #: Row i of K starts at cache[places[i]]. At -1, it is yet to be computed.
     cache: Vector
@@ -33,9 +35,10 @@ class Gram(NamedTuple):
     formula: Formula
 
 
-#: Either. Numba settles `len(K) == ROWS` before it compiles, and so compiles only the way that is used.
+#: One of those two. Numba settles `len(K) == BY_FEATURES` before it compiles, and so compiles only the way
+#: that is used.
 Operator: TypeAlias = Any
-ROWS = len(FeatureRows._fields)
+BY_FEATURES = len(FeatureRows._fields)
 NO_NUMBERS = np.zeros(0)
 
 
@@ -50,7 +53,9 @@ def fetch(K: Gram, row: int, kept: int) -> None:
         line = (line + 1) % lines
     if owners[line] >= 0:
         K.places[owners[line]] = -1
-    owners[line], owners[lines], K.places[row] = row, (line + 1) % lines, line * (len(cache) // lines)
+    owners[line] = row
+    owners[lines] = (line + 1) % lines
+    K.places[row] = line * (len(cache) // lines)
     d, place = len(panels) // width, K.places[row]
     point = row // WIDTH * WIDTH * d + row % WIDTH
     for first in range(0, width, WIDTH):
@@ -70,7 +75,7 @@ def fetch(K: Gram, row: int, kept: int) -> None:
 @compiled(fastmath={"contract"})
 def rescore(K: Operator, beta: Vector, w: Vector, scored: Vector, scores: Vector) -> None:
     """Bring the scores up to date. With kernel values they were those of `scored`, which becomes `beta`."""
-    if len(K) == ROWS:
+    if len(K) == BY_FEATURES:
         times(K.values, K.starts, K.columns, w, scores)
         return
     for i in range(len(beta)):
@@ -84,8 +89,8 @@ def rescore(K: Operator, beta: Vector, w: Vector, scored: Vector, scores: Vector
 
 
 @compiled()
-def drift(K: FeatureRows, beta: Vector, w: Vector, out: Vector) -> None:
-    """What w lacks of base + X' beta."""
+def stationarity_error(K: FeatureRows, beta: Vector, w: Vector, out: Vector) -> None:
+    """out = base + X' beta - w, which is 0 at the optimum."""
     combine(K.values, K.starts, K.columns, beta, out[: len(w)])
     for j in range(len(w)):
         out[j] = out[j] + K.base[j] - w[j]
