@@ -35,6 +35,9 @@ def cli(capfd):
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
-        return Run(stop.value.code, *capfd.readouterr())
+        out, err = capfd.readouterr()
+        return Run(
+            stop.value.code, out, err.replace("\n  ", " ")
+        )  # a message wraps where a path's length says
 
     return run

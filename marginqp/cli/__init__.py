@@ -2,17 +2,23 @@
 
 import importlib
 import os
-import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
 import marginqp as mq
-from marginqp.cli import commands
 from marginqp.cli.runner import as_command
 from marginqp.cli.terminal import escape_unencodable_output
 from marginqp.core.stopping import still_running
+
+#: In the order of `--help`, which shows the first line of each command's docstring.
+_COMMANDS = {
+    "Fit and predict": ("solve", "path", "predict"),
+    "Check the mathematics": ("derive", "verify", "check", "claims"),
+    "Check a saved answer": ("audit", "recheck"),
+    "Choose a solver": ("compare",),
+}
 
 
 def _version(wanted: bool) -> None:
@@ -32,16 +38,19 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     escape_unencodable_output()
     app = typer.Typer(
-        help="Margin classifiers as convex problems, with a certificate on every answer.\n\n"
-        "Exit status: 0 all held, 1 a check failed, 2 bad input.",
+        help="Solve support vector machines and their relatives, with a certificate that each answer is "
+        "optimal.\n\nStart with 'marginqp solve FILE'. 'marginqp COMMAND --help' lists a command's options.",
+        epilog="Results go to standard output, and notes to standard error. The exit status is 0 if all "
+        "held, 1 if a check failed, 2 for bad input, and 130 after Ctrl-C.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for module in pkgutil.iter_modules(commands.__path__):
-        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
-        app.command(module.name)(as_command(command))
+    for heading, names in _COMMANDS.items():
+        for name in names:
+            command = importlib.import_module(f"marginqp.cli.commands.{name}").command
+            app.command(name, rich_help_panel=heading)(as_command(command))
     try:
         app(arguments, prog_name="marginqp")
     except SystemExit as stop:

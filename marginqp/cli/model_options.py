@@ -17,25 +17,48 @@ _PANEL = "Problem"
 
 @dataclass(frozen=True)
 class ModelOptions:
-    kernel: Annotated[str, Option(help="linear, poly, rbf or precomputed.", rich_help_panel=_PANEL)] = (
-        "linear"
-    )
+    kernel: Annotated[
+        str,
+        Option(
+            help="linear is x.z, poly is (gamma x.z + coef0)^degree, and rbf is exp(-gamma |x - z|^2). "
+            "With precomputed, the file holds the matrix of kernel values.",
+            rich_help_panel=_PANEL,
+        ),
+    ] = "linear"
     gamma: Annotated[
-        str | None, Option(help="For rbf and poly: a number, scale or auto.", rich_help_panel=_PANEL)
+        str | None,
+        Option(
+            help="For rbf and poly: a number; or scale, the default, for 1 / (features times the data's "
+            "variance); or auto, for 1 / features.",
+            rich_help_panel=_PANEL,
+        ),
     ] = None
-    degree: Annotated[int | None, Option(help="For poly; 3 by default.", rich_help_panel=_PANEL)] = None
-    coef0: Annotated[float | None, Option(help="For poly; 1 by default.", rich_help_panel=_PANEL)] = None
+    degree: Annotated[
+        int | None, Option(help="The degree of the poly kernel; 3 by default.", rich_help_panel=_PANEL)
+    ] = None
+    coef0: Annotated[
+        float | None, Option(help="The constant in the poly kernel; 1 by default.", rich_help_panel=_PANEL)
+    ] = None
     repair_kernel: Annotated[
         bool,
         Option(
-            "--repair-kernel", help="For precomputed: use the nearest valid matrix.", rich_help_panel=_PANEL
+            "--repair-kernel",
+            help="For precomputed: if the matrix is not positive semidefinite, use the nearest one that is.",
+            rich_help_panel=_PANEL,
         ),
     ] = False
-    intercept: Annotated[bool, Option(help="Fit b, or hold it at 0.", rich_help_panel=_PANEL)] = True
+    intercept: Annotated[
+        bool, Option(help="Fit the intercept b, or hold it at 0.", rich_help_panel=_PANEL)
+    ] = True
     param: Annotated[
         list[str] | None,
         Option(
-            "--param", "-p", metavar="NAME=VALUE", help="A formulation's parameter.", rich_help_panel=_PANEL
+            "--param",
+            "-p",
+            metavar="NAME=VALUE",
+            help="Set a parameter of the formulation, such as nu=0.2. May be repeated. For path, verify "
+            "and compare, list values with commas.",
+            rich_help_panel=_PANEL,
         ),
     ] = None
 
@@ -118,7 +141,8 @@ FormulationName = Annotated[
         "--formulation",
         "-f",
         metavar="NAME",
-        help="A built-in name, or FILE.py:name.",
+        help="The problem to solve: a built-in one such as hard_margin, dual, logistic or svr, or your own "
+        "as FILE.py:name. An unknown name lists them all.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -128,16 +152,29 @@ FormulationNames = Annotated[
         "--formulation",
         "-f",
         metavar="NAME,...",
-        help="Built-in names, or FILE.py:name.",
+        help="The problems to solve, with commas between them: built-in ones such as soft_margin,dual, or "
+        "your own as FILE.py:name.",
         rich_help_panel=_PANEL,
     ),
 ]
 Penalties = Annotated[
     list[str] | None,
-    Option("-C", "--C", metavar="C,...", help="The prices of slack to try.", rich_help_panel=_PANEL),
+    Option(
+        "-C",
+        "--C",
+        metavar="C,...",
+        help="The values of C to try, with commas between them. C is the price of a unit of slack.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 Penalty = Annotated[
-    float | None, Option("-C", "--C", help="The price of slack; 1 by default.", rich_help_panel=_PANEL)
+    float | None,
+    Option(
+        "-C",
+        "--C",
+        help="The price of a unit of slack; 1 by default. A larger C fits the training rows more closely.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 BackendName = Annotated[
     str,
@@ -145,8 +182,15 @@ BackendName = Annotated[
         "--backend",
         "-b",
         metavar="NAME",
-        help="auto, interior_point, smo, active_set, subgradient, or a CVXPY solver.",
+        help="The solver. auto chooses one. Ours are interior_point, smo, active_set and subgradient. An "
+        "installed CVXPY solver, such as clarabel or osqp, also works.",
     ),
 ]
-Tolerance = Annotated[float, Option(help="The relative duality gap to certify.")]
-TimeLimit = Annotated[float | None, Option(help="Seconds for each solve.")]
+Tolerance = Annotated[
+    float,
+    Option(
+        help="The accuracy to certify: how far apart the bounds on the optimum may be, relative to the "
+        "objective."
+    ),
+]
+TimeLimit = Annotated[float | None, Option(help="The most seconds for each solve.")]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import marginqp as mq
-from marginqp.cli.terminal import note
+from marginqp.cli.terminal import note, note_what_was_read
 from marginqp.core.tables import Tabular
 
 if TYPE_CHECKING:
@@ -19,7 +19,12 @@ _PANEL = "Output"
 @dataclass(frozen=True)
 class OutputOptions:
     test: Annotated[
-        Path | None, Option(metavar="FILE", help="Score these held-out rows.", rich_help_panel=_PANEL)
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Predict the rows of this file too, and measure the fit if it has labels.",
+            rich_help_panel=_PANEL,
+        ),
     ] = None
     save: Annotated[
         Path | None,
@@ -48,6 +53,6 @@ class OutputOptions:
             return []
         source = solution.data.source
         scored = mq.predict(solution, self.test, encoding=source and source.encoding)
-        note(f"{self.test}: {scored.describe()}")
+        note_what_was_read(self.test, scored.describe())
         measured = any(value is not None for value in scored.figures.values())
         return [("test", scored.summary() if measured else scored)]

@@ -19,22 +19,42 @@ _PANEL = "Proof"
 @dataclass(frozen=True)
 class ProofOptions:
     prove: Annotated[
-        bool, Option("--prove", help="Prove the optimum in exact arithmetic.", rich_help_panel=_PANEL)
+        bool,
+        Option(
+            "--prove",
+            help="Prove the optimum in exact arithmetic, with fractions in place of floating point.",
+            rich_help_panel=_PANEL,
+        ),
     ] = False
     save_proof: Annotated[
-        Path | None, Option(metavar="FILE", help="Prove, and save the proof as JSON.", rich_help_panel=_PANEL)
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Prove, and save the proof as a .json file for recheck.",
+            rich_help_panel=_PANEL,
+        ),
     ] = None
     worked: Annotated[
-        bool, Option("--worked", help="Show the solution point by point.", rich_help_panel=_PANEL)
+        bool,
+        Option(
+            "--worked",
+            help="Show each point's margin, slack and multiplier, as in a worked exercise. For small data.",
+            rich_help_panel=_PANEL,
+        ),
     ] = False
     save_worked: Annotated[
-        Path | None, Option(metavar="FILE", help="Save that table as .md or .tex.", rich_help_panel=_PANEL)
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Save the worked table as Markdown (.md) or LaTeX (.tex).",
+            rich_help_panel=_PANEL,
+        ),
     ] = None
     as_decimals: Annotated[
         bool | None,
         Option(
             "--as-decimals/--as-float64",
-            help="Read 0.1 as 1/10 in proofs and tables, or as its float64 value.",
+            help="Read 0.1 as 1/10 in proofs and tables, or as the nearest floating-point number.",
             show_default="decimals, if no number has over 12 digits",
             rich_help_panel=_PANEL,
         ),

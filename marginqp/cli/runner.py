@@ -14,7 +14,8 @@ import typer
 
 from marginqp.cli.terminal import note, show_progress
 from marginqp.core.errors import InputError
-from marginqp.core.tables import Tabular, jsonable
+from marginqp.core.spelling import on_command_line
+from marginqp.core.tables import PAGE_WIDTH, Tabular, jsonable, show
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def as_command(command: Callable[..., Outcome]) -> Callable[..., None]:
     }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
+    @on_command_line()
     def run(as_json: bool, **given: Any) -> None:
         try:
             with _output_to_stderr(), show_progress():
@@ -50,7 +52,13 @@ def as_command(command: Callable[..., Outcome]) -> Callable[..., None]:
         _show(outcome, as_json)
         raise typer.Exit(0 if outcome.passed else 1)
 
-    json_flag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+    json_flag = Annotated[
+        bool,
+        typer.Option(
+            "--json",
+            help="Print one JSON object instead of tables. Infinities are the strings 'inf' and '-inf'.",
+        ),
+    ]
     flat = [member for name, p in declared.items() for member in members.get(name, {name: p}).values()]
     flat.append(
         inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=json_flag)
@@ -67,9 +75,7 @@ def _show(outcome: Outcome, as_json: bool) -> None:
         return
     from rich.console import Console
 
-    from marginqp.cli.layout import show
-
-    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 160)
+    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else PAGE_WIDTH)
     parts = [outcome.result, *(extra for _, extra in outcome.extras)]
     for number, table in enumerate(table for part in parts for table in part.tables()):
         if number:

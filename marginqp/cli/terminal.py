@@ -5,11 +5,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from textwrap import TextWrapper
 from typing import Any
 
 from marginqp.core.progress import listening
-from marginqp.core.tables import printable
+from marginqp.core.tables import PAGE_WIDTH, printable
 
+#: Work that ends sooner than this would only make the status line flicker.
 _QUIET_SECONDS = 1.0
 
 
@@ -20,7 +22,15 @@ def escape_unencodable_output() -> None:
 
 
 def note(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    """A message on standard error. A long line goes on, indented, in the next."""
+    wrapper = TextWrapper(PAGE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    print("\n".join(map(wrapper.fill, printable(message).split("\n"))), file=sys.stderr)
+
+
+def note_what_was_read(source: object, description: str) -> None:
+    """On one line if it fits, and otherwise with a line for each of its parts."""
+    line = f"{source}: {description}"
+    note(line if len(line) <= PAGE_WIDTH else line.replace("; ", ";\n  "))
 
 
 @contextmanager

@@ -3,10 +3,14 @@
 import sys
 
 from marginqp.core.cgroups import free_in_cgroup
+from marginqp.core.spelling import respelled
 
 
 class InputError(ValueError):
     """The data, a parameter or an option is wrong. The message names the cause and the remedy."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(respelled(str(message)))
 
 
 class TooLargeError(InputError):

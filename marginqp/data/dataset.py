@@ -171,8 +171,7 @@ class Dataset:
         if self.kind == Kind.REGRESSION:
             outcomes = f"targets from {self.y.min():.6g} to {self.y.max():.6g}"
         elif self.kind == Kind.TWO_CLASS:
-            (negative, positive), count = listed(self.classes), int((self.y > 0).sum())
-            outcomes = f"classes {negative!r} (-1, {self.n - count:,}) and {positive!r} (+1, {count:,})"
+            outcomes = sign_counts(self.classes, self.y)
         elif self.kind == Kind.MULTICLASS:
             outcomes = class_counts(self.classes, self.codes)
         parts = [size + ("" if self.scaling is None else " (standardised)"), outcomes]
@@ -180,13 +179,7 @@ class Dataset:
         return "; ".join([*parts, *(self.source.notes if self.source else ())])
 
     def __repr__(self) -> str:
-        if self.source or self.scaling or self.extra or self.kind != Kind.TWO_CLASS:
-            return encodable(f"Dataset({self.describe()})")
-        negative, positive = listed(self.classes)
-        count = int((self.y > 0).sum())
-        return encodable(
-            f"Dataset({self.n} x {self.d}, {self.n - count} of {negative!r}, {count} of {positive!r})"
-        )
+        return encodable(f"Dataset({self.describe()})")
 
     def _like(self, X: Any, rows: Any, names: Sequence[str] | None) -> "Dataset":
         """These points, with all that goes with some rows."""
@@ -235,10 +228,18 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def sign_counts(classes: NDArray[Any], y: Vector) -> str:
+    """The number of rows in each of two classes, and which of them is y = +1."""
+    (negative, positive), below, above = listed(classes), (y < 0).sum(), (y > 0).sum()
+    if (negative, positive) == (-1, 1):
+        return f"{below:,} labelled -1 and {above:,} labelled +1"
+    return f"{below:,} labelled {negative!r} (y = -1) and {above:,} labelled {positive!r} (y = +1)"
+
+
 def class_counts(classes: NDArray[Any], codes: Index) -> str:
     """The first few classes, each with its number of rows."""
     pairs = zip(listed(classes[:8]), np.bincount(codes, minlength=len(classes)), strict=False)
-    shown = ", ".join(f"{label!r} ({count:,})" for label, count in pairs)
+    shown = ", ".join(f"{label!r} ({counted(count, 'row')})" for label, count in pairs)
     return f"{len(classes):,} classes: {shown}" + ", ..." * (len(classes) > 8)
 
 

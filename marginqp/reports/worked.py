@@ -37,7 +37,8 @@ _SYMBOLS = {
     "y": "$y_i$",
 }
 _PRODUCTS = Typeset.of(
-    "In the products, a is alpha, m the functional margin and xi the slack.",
+    "The functional margin m is y f(x), and the geometric margin is m / |w|. In the products, a is alpha and "
+    "xi the slack. At an optimum the products are 0.",
     r"$m_i$ is the functional margin, $m_i/\|w\|$ the geometric margin and $\xi_i$ the slack. At an optimum "
     "the products are $0$.",
 )

@@ -10,8 +10,23 @@ import numpy as np
 from marginqp.core.arrays import Index, Vector
 from marginqp.core.tables import Table, Tabular, jsonable
 
-CHECKS = ("primal_feasibility", "dual_feasibility", "stationarity", "complementary_slackness", "duality_gap")
+_MEANINGS = {
+    "primal_feasibility": "the primal's constraints hold",
+    "dual_feasibility": "the dual's constraints hold",
+    "stationarity": "the Lagrangian's gradient is 0",
+    "complementary_slackness": "loose constraints have multiplier 0",
+    "duality_gap": "the two bounds meet",
+}
+CHECKS = tuple(_MEANINGS)
+_MEANINGS |= {
+    "stored_classifier": "the file predicts as audited",
+    "declared_intercept": "b is the one declared",
+    "witness": "no optimum exists",
+}
+#: Enough rows to show a pattern, and few enough to read.
 _ROWS_NAMED = 10
+#: A row that adds less than this share of what the worst row adds is not to blame.
+_LEAST_BLAME = 1e-3
 
 
 @dataclass(frozen=True)
@@ -34,7 +49,7 @@ class Check:
         worst = np.argmax(shares, keepdims=True)
         if not check.passed:
             worst = np.argsort(-shares, kind="stable")[:_ROWS_NAMED]
-        worst = worst[shares[worst] > 1e-3 * shares[worst[0]]]
+        worst = worst[shares[worst] > _LEAST_BLAME * shares[worst[0]]]
         return cls(check.residual, check.scale, tolerance, tuple(row_numbers[worst].tolist()))
 
     @property
@@ -85,18 +100,20 @@ class Certificate(Tabular):
     def summary(self) -> str:
         """One line: that all held, or each condition that did not, with its rows."""
         if self.passed:
-            return f"Certified, with a relative gap of {self.gap:.1e}."
+            return f"Certified: optimal to within a relative gap of {self.gap:.1e}."
         return "Not certified: " + "; ".join(_fault(name, self.checks[name]) for name in self.failures) + "."
 
     def tables(self) -> list[Table]:
         rows = [
-            (name, f"{c.residual:.1e}", f"{c.scale:.1e}", f"{c.tolerance:.0e}", c.worst_row, _outcome(c))
+            (name, _MEANINGS.get(name), _error_text(c), f"{c.tolerance:.0e}", _outcome(c))
             for name, c in self.checks.items()
         ]
         title = f"Certificate: {self.lower:.12g} <= optimum <= {self.upper:.12g}"
-        notes = [f"{name}: {check.note}" for name, check in self.checks.items() if check.note]
+        notes = [
+            f"Note on {name}: {check.note.rstrip('.')}." for name, check in self.checks.items() if check.note
+        ]
         notes += [note for note in (self.note, self.summary()) if note]
-        return [Table(title, ("check", "residual", "scale", "tolerance", "worst row", "result"), rows, notes)]
+        return [Table(title, ("check", "meaning", "relative error", "allowed", "result"), rows, notes)]
 
     def to_dict(self) -> dict[str, Any]:
         checks = {
@@ -108,6 +125,10 @@ class Certificate(Tabular):
     def __repr__(self) -> str:
         outcome = "passed" if self.passed else "failed " + ", ".join(self.failures)
         return f"Certificate({outcome}, lower={self.lower:.10g}, upper={self.upper:.10g}, gap={self.gap:.1e})"
+
+
+def _error_text(check: Check) -> str | None:
+    return None if math.isnan(check.residual) else f"{check.relative:.1e}"
 
 
 def _outcome(check: Check) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Vector, nonzero_rows
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import respelled
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
@@ -23,6 +24,7 @@ from marginqp.results.classifier import Classifier
 
 #: The `form` of a declaration that was read as the composite form.
 COMPOSITE = "composite form"
+_COMPOSITE_IN_WORDS = f"a penalty on w plus a sum of losses (the {COMPOSITE})"
 SET_INTERCEPT = (
     "Pass intercept=False if b is to be 0, as for a ranking, or set it with m.predicts(intercept=...)."
 )
@@ -140,7 +142,7 @@ class Solution(Tabular):
     find_multipliers: Callable[["Solution"], Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
-        if self.sample.data.kind != Kind.TWO_CLASS:  # there is no street
+        if self.sample.data.kind != Kind.TWO_CLASS:  # only two classes have a band between margins
             vars(self).update(slack=None, margin=None, on_margin=None)
 
     @property
@@ -178,22 +180,30 @@ class Solution(Tabular):
     def tables(self) -> list[Table]:
         rows: list[tuple[str, Any]] = [
             ("status", self.status),
-            ("backend", f"{self.backend}, which said '{self.claimed_status}' after {self.seconds:.3g} s"),
-            ("read as", self.form or None),
-            ("route", "\n".join(self.route) or None),
             ("objective", self.objective),
             ("w", None if self.w is None else brief(self.w)),
             ("b", self._b_text()),
-            ("margin", "none, since w = 0" if self.margin == math.inf else self.margin),
-            ("support vectors", None if self.support is None else f"{len(self.support)} of {self.data.n}"),
-            ("on the margin", None if self.on_margin is None else len(self.on_margin)),
+            ("margin", self._margin_text()),
+            ("support vectors", self._share_of_rows(self.support)),
+            ("on the margin", self._share_of_rows(self.on_margin)),
+            ("backend", f"{self.backend}, which said '{self.claimed_status}' after {self.seconds:.3g} s"),
+            ("read as", _COMPOSITE_IN_WORDS if self.form == COMPOSITE else self.form or None),
+            ("methods tried", "\n".join(self.route) or None),
         ]
-        notes = [self.message] if self.message and self.status != Status.INACCURATE else []
+        notes = [respelled(self.message)] if self.message and self.status != Status.INACCURATE else []
         notes += self.sample.notes
         tables = [Table(str(self.formulation), (), [row for row in rows if row[1] is not None], notes)]
         if self.witness is not None:
             return tables + self.witness.tables()
         return tables + ([] if self.status == Status.FAILED else self.certificate.tables())
+
+    def _margin_text(self) -> str | None:
+        if self.margin is None:
+            return None
+        return "none, since w = 0" if self.margin == math.inf else f"{self.margin:.10g}, which is 1 / |w|"
+
+    def _share_of_rows(self, rows: Index | None) -> str | None:
+        return None if rows is None else f"{len(rows):,} of {self.data.n:,} rows"
 
     def _b_text(self) -> Any:
         if np.ndim(self.b):

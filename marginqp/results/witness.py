@@ -9,6 +9,7 @@ from marginqp.core.arrays import Vector
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 
 READ_AS_DECIMALS = "Numbers are read as they were written: 0.1 is 1/10, and not its float64 value."
+_HOW_TO_READ = "These weights make the rows of the two classes cancel, so no plane can separate the classes."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,14 +51,14 @@ class HullWitness(Tabular):
         return self.weights[rows]
 
     def tables(self) -> list[Table]:
-        rows = [("rows", brief(self.rows)), ("weights", brief(self.weights[self.rows]))]
+        rows = [("rows, from 0", brief(self.rows)), ("their weights", brief(self.weights[self.rows]))]
         rows += [] if self.point is None else [("common point", brief(self.point))]
         return [
             Table(
                 "Witness: a point in the convex hulls of both classes",
                 (),
                 rows,
-                [READ_AS_DECIMALS] * self.decimal,
+                [_HOW_TO_READ, *[READ_AS_DECIMALS] * self.decimal],
             )
         ]
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from marginqp.core.arrays import Index, Vector
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
+from marginqp.core.spelling import for_caller
 from marginqp.core.spreadsheet import inert
 from marginqp.core.tables import Table, Tabular, jsonable
-from marginqp.data.dataset import class_counts, counted, listed
+from marginqp.data.dataset import class_counts, counted, listed, sign_counts
 from marginqp.data.kernels import Precomputed
 from marginqp.data.kinds import Kind
 from marginqp.data.reading.held_out import HeldOut, read_held_out
@@ -132,10 +133,7 @@ class Predictions(Tabular):
             if unscored := int((y < 0).sum()):
                 parts.append(f"{counted(unscored, 'row')} without a label, predicted and not counted")
         else:
-            negative, positive = listed(self.classes)
-            parts.append(
-                f"classes {negative!r} (-1, {(y < 0).sum():,}) and {positive!r} (+1, {(y > 0).sum():,})"
-            )
+            parts.append(sign_counts(self.classes, y))
             if unscored := int((y == 0).sum()):
                 parts.append(f"{counted(unscored, 'row')} of neither class, predicted and not counted")
         return "; ".join([*parts, *self.held_out.notes])
@@ -171,13 +169,24 @@ class Predictions(Tabular):
         truth = dict(zip(codes, (*map(str, listed(self.classes)), "", "(another)"), strict=False))
         return [*names, "label"], [*columns, [truth[sign] for sign in y[:count].tolist()]]
 
+    def _rule(self) -> str:
+        """How a score becomes a prediction, in words."""
+        if self.kind == Kind.TWO_CLASS:
+            return f"where a score above 0 means {listed(self.classes)[1]!r}"
+        if self.kind == Kind.ONE_CLASS:
+            return "where a score below 0 means an outlier (-1)"
+        return "where the highest score wins" if self.kind == Kind.MULTICLASS else "which are the scores"
+
     def tables(self) -> list[Table]:
         tables = []
         if self.rows_shown:
             names, columns = self._columns(self.rows_shown)
             more = len(self.rows) - self.rows_shown
-            notes = [f"... and {more:,} more. --output FILE writes them all."] * (more > 0)
-            tables.append(Table("Predictions", names, list(zip(*columns, strict=True)), notes))
+            writer = for_caller(python="write_csv(path)", command_line="--output FILE")
+            notes = [f"... and {more:,} more. {writer} writes them all."] * (more > 0)
+            tables.append(
+                Table(f"Predictions, {self._rule()}", names, list(zip(*columns, strict=True)), notes)
+            )
         if (confusion := self.confusion) is not None:
             right, classes = f"{confusion.trace():,} of {self._labelled:,}", listed(self.classes)
             tables.append(
@@ -189,9 +198,9 @@ class Predictions(Tabular):
             )
         if (errors := self._errors) is not None:
             fit = [
-                ("RMSE", self.rmse),
-                ("MAE", self.mae),
-                ("R^2", "undefined" if self.r2 is None else self.r2),
+                ("root mean squared error (RMSE)", self.rmse),
+                ("mean absolute error (MAE)", self.mae),
+                ("R^2 (1 is a perfect fit)", "undefined" if self.r2 is None else self.r2),
             ]
             tables.append(Table(f"Fit on {self.path.name} ({counted(len(errors), 'row')})", (), fit))
         if (share := self.outlier_share) is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from marginqp.backends.base import Request
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import for_caller
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
 from marginqp.data.kinds import Kind
@@ -57,8 +58,8 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
         )
     if (data.n, data.d) != (document.n, document.d):
         raise InputError(
-            f"The solution was fitted on {document.n:,} x {document.d:,}, and this data is {data.n:,} x "
-            f"{data.d:,}. Give the training data."
+            f"The solution was fitted on {document.n:,} rows of {document.d:,} features, and this data has "
+            f"{data.n:,} rows of {data.d:,}. Give the training data."
         )
     if data.kind == Kind.MULTICLASS and len(data.classes) != len(saved.classes):
         raise InputError(
@@ -125,8 +126,8 @@ def _formulation(saved: SavedSolution, given: Any) -> Formulation:
         given = CATALOGUE.get(stored.name) if stored.built_in else None
         if given is None:
             raise InputError(
-                f"{stored.name} is not built in, and files hold no code. Give it with --formulation "
-                "FILE.py:name, or formulation= in Python."
+                f"{stored.name} is not built in, and files hold no code. Give it with "
+                + for_caller(python="formulation=.", command_line="--formulation FILE.py:name.")
             )
     if not isinstance(given, Family):
         given = as_formulation(given)

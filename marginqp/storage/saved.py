@@ -16,7 +16,9 @@ import marginqp
 from marginqp.core.arrays import Index, Vector, nonzero_rows
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
+from marginqp.core.spelling import for_caller
 from marginqp.core.tables import Table, Tabular, brief, jsonable
+from marginqp.data.dataset import counted
 from marginqp.data.kernels import (
     RBF,
     Function,
@@ -153,7 +155,7 @@ class SavedSolution(Tabular):
         rows = [
             ("status when saved", self.status),
             ("objective", self.objective),
-            ("trained on", f"{self.document.n:,} x {self.document.d:,}"),
+            ("trained on", f"{counted(self.document.n, 'row')}, {counted(self.document.d, 'feature')}"),
             ("w", None if self.w is None else brief(self.w)),
             ("b", brief(self.b) if np.ndim(self.b) else self.b),
         ]
@@ -216,12 +218,13 @@ def _upgraded(saved: SavedSolution) -> SavedSolution:
 
 
 def _parsed(raw: bytes) -> Document:
+    remedy = f"Give a file that {for_caller(python='mq.save', command_line='solve --save')} wrote."
     try:
         found = json.loads(raw)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"It is not JSON ({error}). Give a file that --save wrote.") from None
+        raise InputError(f"It is not JSON ({error}). {remedy}") from None
     if not isinstance(found, dict) or found.get("format") != FORMAT:
-        raise InputError("It is not a saved solution. Give a file that --save wrote.")
+        raise InputError(f"It is not a saved solution. {remedy}")
     if isinstance(found.get("version"), int) and found["version"] > VERSION:
         raise InputError(
             f"It has format version {found['version']}, and this is {VERSION}. Upgrade marginqp."

@@ -1,4 +1,5 @@
 import io
+import pkgutil
 import subprocess
 import sys
 
@@ -8,8 +9,8 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 import marginqp as mq
-from marginqp.cli.layout import show
-from marginqp.core.tables import Table
+from marginqp.cli import commands
+from marginqp.core.tables import Table, show
 
 
 @pytest.fixture
@@ -114,3 +115,16 @@ def test_no_parameter_is_silently_overridden(cli, points, tmp_path):
     own = tmp_path / "own.py"
     own.write_text("import marginqp as mq\n@mq.formulation\ndef plus(m, gamma=1): ...\n")
     assert "-p gamma=" in cli("solve", points, "-f", own, "--gamma", 2).err
+
+
+def test_output_fits_a_page(cli, points, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    for arguments in (["solve", points, "--worked"], ["path", points, "--cv", 0], ["derive", "soft_margin"]):
+        assert max(map(len, cli(*arguments).out.splitlines())) <= 100
+
+
+def test_help_lists_every_command(cli):
+    listed = cli("--help").out.split()
+    assert [
+        module.name for module in pkgutil.iter_modules(commands.__path__) if module.name not in listed
+    ] == []

@@ -248,7 +248,7 @@ def test_new_rows_that_do_not_fit_are_refused():
         (FRAME.drop(columns="b"), True, "lacks the training column 'b'"),
         (FRAME[["a", "b"]], False, "2 columns, and training had 3"),
         (FRAME.replace("yes", "Yes"), True, "'Yes' on line .* is neither"),
-        (FRAME.assign(a=np.nan), True, "missing in column 'a'.*--missing"),
+        (FRAME.assign(a=np.nan), True, "missing in column 'a'.*missing='drop'"),
         (FRAME.assign(a="x"), True, "line 2, column 'a' has 'x'"),
     ]:
         frame.to_csv("new.csv", index=False, header=header)
@@ -306,7 +306,7 @@ def test_libsvm_test_files_keep_the_training_columns(first):
     assert mq.predict(solution, "new").scores.tolist() == solution.decision_function([[0, 5, 0]]).tolist()
     if first:
         Path("new").write_text("1 0:1\n")
-        with pytest.raises(mq.InputError, match="--zero-based"):
+        with pytest.raises(mq.InputError, match="zero_based=True"):
             mq.predict(solution, "new")
 
 

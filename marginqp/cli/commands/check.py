@@ -16,15 +16,24 @@ def command(
     formulation: FormulationNames = None,
     C: Penalty = None,
     backend: Annotated[
-        list[str] | None, Option("--backend", "-b", metavar="NAME,...", help="Use these backends alone.")
+        list[str] | None,
+        Option(
+            "--backend",
+            "-b",
+            metavar="NAME,...",
+            help="The solvers to run, named as for solve. By default auto, and then Clarabel, SCS, OSQP "
+            "and HiGHS until two of them have confirmed each formulation.",
+        ),
     ] = None,
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,
 ) -> Outcome:
-    """Solve the formulations on several backends, and show that they agree.
+    """Do several formulations and solvers agree on my data?
 
-    Without -f: the soft margin, hinge and dual; the hard margin and maximin; and the logistic pair.
-    A built-in formulation for many classes, regression or one class is checked against its dual.
+    Solves each formulation on several backends, and compares the certified answers. Without -f, it takes
+    the textbook's: the soft margin with its hinge form and its dual, the hard margin with maximin and its
+    dual, and logistic regression with its dual. One built-in formulation for many classes, regression or
+    one class is checked against its dual.
     """
     from marginqp.formulations import CATALOGUE
 

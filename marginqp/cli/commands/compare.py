@@ -16,7 +16,7 @@ from marginqp.cli.terminal import note
 if TYPE_CHECKING:
     from marginqp.studies.comparison.result import Comparison
 
-_grid = partial(Option, rich_help_panel="Grid", show_default=False)
+_grid = partial(Option, rich_help_panel="What to compare", show_default=False)
 _running = partial(Option, rich_help_panel="Running")
 _output = partial(Option, rich_help_panel="Output", metavar="FILE")
 _SUITES = "quick, size, overlap, conditioning, offset, sparsity, degeneracy or ill_conditioned"
@@ -24,8 +24,8 @@ _SUITES = "quick, size, overlap, conditioning, offset, sparsity, degeneracy or i
 
 @dataclass(frozen=True)
 class GridOptions:
-    suite: Annotated[str | None, _grid(help=f"In place of files: {_SUITES}.")] = None
-    seed: Annotated[int, _grid(help="Of the suite's data; 0 by default.")] = 0
+    suite: Annotated[str | None, _grid(help=f"Generated data in place of files: {_SUITES}.")] = None
+    seed: Annotated[int, _grid(help="The random seed for the suite's data; 0 by default.")] = 0
     formulation: FormulationNames = None
     C: Penalties = None
     backend: Annotated[
@@ -34,19 +34,34 @@ class GridOptions:
             "--backend",
             "-b",
             metavar="NAME,...",
-            help="Those of solve, libsvm, liblinear or FILE.py:name. Options go as in osqp:rho=0.1,1.",
+            help="The solvers to compare: those that solve takes, libsvm, liblinear, or your own as "
+            "FILE.py:name. A solver's settings follow a colon, as in osqp:rho=0.1,1. By default, all "
+            "that are installed.",
         ),
     ] = None
     question: Annotated[
-        str | None, _grid(help="same-matrices, the default for QPs, or end-to-end, the default for data.")
+        str | None,
+        _grid(
+            help="What to time. same-matrices, the default for QPs, is the solver's own time. end-to-end, "
+            "the default for data, includes building the problem."
+        ),
     ] = None
     mode: Annotated[
-        list[str] | None, _grid(metavar="MODE", help="as-shipped or driven; both by default.")
+        list[str] | None,
+        _grid(
+            metavar="MODE",
+            help="as-shipped runs a solver at its own default settings, and driven tightens them until it "
+            "reaches each accuracy. Both by default.",
+        ),
     ] = None
     accuracy: Annotated[
-        list[str] | None, _grid(metavar="GAP,...", help="To reach; 1e-6 for QPs, else 1e-3, 1e-6 and 1e-9.")
+        list[str] | None,
+        _grid(
+            metavar="GAP,...",
+            help="The relative gaps to reach. By default 1e-6 for QPs, and 1e-3, 1e-6 and 1e-9 for data.",
+        ),
     ] = None
-    repeats: Annotated[int, _grid(help="Of each run; 1 by default.")] = 1
+    repeats: Annotated[int, _grid(help="How many times each run is timed; 1 by default.")] = 1
 
     def formulations(self, model: ModelOptions) -> Any:
         """None leaves the choice to the suite."""
@@ -73,23 +88,40 @@ class RunOptions:
         float | None, _running(help="Seconds for each run; 10 by default, and down to 2 for many QPs.")
     ] = None
     memory_limit: Annotated[
-        float | None, _running(help="For each run; half of what is free by default.", metavar="MIB")
+        float | None,
+        _running(
+            help="The memory that each run may use, in MiB; half of what is free by default.", metavar="MIB"
+        ),
     ] = None
-    threads: Annotated[int, _running(help="For each run.")] = 1
-    workers: Annotated[int, _running(help="Runs at a time on this machine.")] = 1
-    scheduler: Annotated[str | None, _running(help="Run on this Dask cluster.", metavar="ADDRESS")] = None
+    threads: Annotated[int, _running(help="The threads that each run may use.")] = 1
+    workers: Annotated[
+        int, _running(help="Runs at a time on this machine. More than 1 disturbs the times.")
+    ] = 1
+    scheduler: Annotated[
+        str | None,
+        _running(help="Run on the Dask cluster whose scheduler has this address.", metavar="ADDRESS"),
+    ] = None
     save: Annotated[
-        Path | None, _running(help="Add each row to this file, or resume the run in it.", metavar="FILE")
+        Path | None,
+        _running(
+            help="Write each result to this file as it arrives. The same command then resumes where it "
+            "stopped.",
+            metavar="FILE",
+        ),
     ] = None
 
 
 @dataclass(frozen=True)
 class ExportOptions:
-    html: Annotated[Path | None, _output(help="Write the report.")] = None
-    csv: Annotated[Path | None, _output(help="Write one line for each run.")] = None
+    html: Annotated[Path | None, _output(help="Write the report as a web page.")] = None
+    csv: Annotated[Path | None, _output(help="Write a CSV file with one line for each run.")] = None
     export: Annotated[
         list[str] | None,
-        _output(help="One row as a script (.py), or its problem (.mps).", metavar="ROW=FILE"),
+        _output(
+            help="Write the run with this row number as a script that repeats it (.py), or write its "
+            "problem (.mps). May be repeated.",
+            metavar="ROW=FILE",
+        ),
     ] = None
 
     def writers(self, protected: list[Path]) -> list[tuple[Callable[..., Any], Path]]:
@@ -118,15 +150,26 @@ def command(
     files: Annotated[
         list[Path] | None,
         Argument(
-            metavar="FILE", help="Data files, or QPs (.mps, .qps, .mat) and their folders; else a suite."
+            metavar="FILE",
+            help="Data files, or QPs (.mps, .qps, .mat) and folders of them. Without any, a suite is run.",
         ),
     ] = None,
-    load: Annotated[Path | None, _output(help="Show a saved run, and run nothing.")] = None,
+    load: Annotated[
+        Path | None, _output(help="Show the comparison that --save wrote, and run nothing.")
+    ] = None,
     conformance: Annotated[
-        bool, Option("--conformance", help="Test one --backend on problems with known answers.")
+        bool,
+        Option(
+            "--conformance",
+            help="Rank nothing, and test the one --backend on hard problems with known answers.",
+        ),
     ] = False,
 ) -> Outcome:
-    """Rank solvers by their time to a certified accuracy, and expose their false claims."""
+    """Which solver is fastest on my problems, and can its answers be trusted?
+
+    Ranks solvers by their time to a certified accuracy, and counts the times that one reports a wrong
+    answer as right. It takes data files, or general quadratic programs (QPs).
+    """
     from marginqp.qp.read import holds_qp, qp_files
     from marginqp.studies.comparison.result import Comparison
 

@@ -19,23 +19,47 @@ class ExampleOptions(ReadOptions):
 
 
 def command(
-    formulation: Annotated[str, Argument(metavar="NAME", help="A built-in name, or FILE.py:name.")],
+    formulation: Annotated[
+        str,
+        Argument(
+            metavar="NAME", help="A built-in formulation such as soft_margin, or your own as FILE.py:name."
+        ),
+    ],
     reading: ExampleOptions,
     data: Annotated[
-        Path | None, Option(metavar="FILE", help="Data that shows the shape of its side data. See --extra.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Needed only if the formulation reads side data (see --extra). Only the shapes are taken "
+            "from this file.",
+        ),
     ] = None,
-    weights: Annotated[bool, Option(help="Show the weight of each row, or leave it out.")] = True,
-    intercept: Annotated[bool, Option(help="Fit b, or hold it at 0.")] = True,
+    weights: Annotated[
+        bool, Option(help="Write each row's weight s_i in the formulas, or leave the weights out.")
+    ] = True,
+    intercept: Annotated[bool, Option(help="Fit the intercept b, or hold it at 0.")] = True,
     param: Annotated[
         list[str] | None,
-        Option("--param", "-p", metavar="NAME=VALUE", help="Choose a branch, as with C=inf or lam=1."),
+        Option(
+            "--param",
+            "-p",
+            metavar="NAME=VALUE",
+            help="Set a parameter that changes the form of the problem, such as C=inf. May be repeated.",
+        ),
     ] = None,
     save: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="Write .tex, .md, .txt or .json, or the derived formulation as .py."),
+        Option(
+            metavar="FILE",
+            help="Write the derivation as .tex, .md, .txt or .json, or the derived formulation as .py. May "
+            "be repeated.",
+        ),
     ] = None,
 ) -> Outcome:
-    """Derive the dual of a formulation step by step, or the primal of a dual."""
+    """What is the dual of this formulation?
+
+    Derives it step by step, from the Lagrangian to the classifier. Given a dual, derives its primal.
+    """
     if data is None and any(reading.given().values()):
         raise mq.InputError("The options for reading apply to a data file. Name one with --data.")
     model = ModelOptions(intercept=intercept, param=param)

@@ -24,20 +24,34 @@ def command(
     file: OptionalDataFile = None,
     formulation: FormulationName = "soft_margin",
     C: Penalties = None,
-    low: Annotated[float, Option(help="The least C, unless -C lists them.")] = 1e-3,
-    high: Annotated[float, Option(help="The largest C.")] = 1e3,
+    low: Annotated[float, Option(help="The smallest C, unless -C lists the values.")] = 1e-3,
+    high: Annotated[float, Option(help="The largest C, unless -C lists the values.")] = 1e3,
     points: Annotated[int, Option(help="How many values of C, evenly spaced in the logarithm.")] = 13,
-    cv: Annotated[int, Option(help="Folds of cross-validation; 0 for none.")] = 5,
+    cv: Annotated[
+        int,
+        Option(
+            help="Cross-validation splits the rows into this many parts, and scores each with a fit to the "
+            "others; 0 for none."
+        ),
+    ] = 5,
     scoring: Annotated[
         str | None,
-        Option(metavar="NAME", help="A scikit-learn scorer that picks the best value, such as roc_auc."),
+        Option(
+            metavar="NAME",
+            help="The name of a scikit-learn scorer that picks the best value, such as roc_auc. By "
+            "default, the least error wins.",
+        ),
     ] = None,
     backend: BackendName = "auto",
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,
     plot: PlotFile = None,
 ) -> Outcome:
-    """Solve along C, or along a list such as -p tau=0,0.5. Certify each point, and name the best."""
+    """Which C should I use, and how does the answer change with it?
+
+    Solves and certifies at each value of C, and picks the best by cross-validation. To vary another
+    parameter, list its values, as in -p tau=0,0.5.
+    """
     from marginqp.data.reading.source import refuse_overwrite
     from marginqp.studies.path import grid
 

@@ -12,10 +12,17 @@ def command(
     file: DataFile,
     reading: ReadOptions,
     kind: Annotated[
-        str, Option(help="two_class, multiclass, regression or one_class.", rich_help_panel="Data")
+        str,
+        Option(
+            help="What the data is for: two_class, multiclass, regression or one_class.",
+            rich_help_panel="Data",
+        ),
     ] = "two_class",
 ) -> Outcome:
-    """Check a saved proof against a data file, with no solver."""
+    """Is a saved exact proof valid for this data?
+
+    Checks it in exact arithmetic, with no solver. Read FILE with the options that solve was given.
+    """
     from marginqp.certify.exact.recheck import recheck
 
     result = recheck(proof, reading.read(file, kind))

@@ -27,7 +27,11 @@ def command(
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,
 ) -> Outcome:
-    """Solve one formulation, and print the solution with its certificate."""
+    """What is the best classifier for this data?
+
+    Solves one formulation, and prints the solution with its certificate: a lower and an upper bound on the
+    optimum, and the conditions that were checked. Exits with 1 if the answer could not be certified.
+    """
     problem = model.formulation(formulation, C)
     data = reading.read(file, problem.kind)
     solution = mq.solve(problem, data, backend, tol, time_limit, history=plot.needs_history)

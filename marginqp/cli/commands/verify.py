@@ -22,23 +22,43 @@ def command(
     reading: ReadOptions,
     C: Penalties = None,
     objective: Annotated[
-        str | None, Option(metavar="NAME", help="A function in the file: SECOND's optimum from FIRST's.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="If the two optima differ by design: a function in FILE.py that gives SECOND's optimum "
+            "from FIRST's.",
+        ),
     ] = None,
-    seed: Annotated[int, Option(help="For the instances.")] = 0,
-    instances: Annotated[int, Option(help="The least number of instances for each pair.")] = 120,
+    seed: Annotated[int, Option(help="The random seed for the generated data sets.")] = 0,
+    instances: Annotated[
+        int,
+        Option(help="The least number of data sets to generate for each pair. With 0, only --data is tried."),
+    ] = 120,
     weighted: Annotated[
-        bool, Option("--weighted/--unweighted", help="Whether some instances have row weights.")
+        bool, Option("--weighted/--unweighted", help="Whether some generated data sets have row weights.")
     ] = True,
-    data: Annotated[list[Path] | None, Option(metavar="FILE", help="Try this data too.")] = None,
-    maker: Annotated[
-        str | None, Option(metavar="NAME", help="A function in the file: a Dataset from a NumPy generator.")
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Try this data file too. May be repeated.")
     ] = None,
-    width: Annotated[int | None, Option(help="The number of features of every instance.")] = None,
-    time_limit: Annotated[float | None, Option(help="Seconds for each pair.")] = None,
+    maker: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A function in FILE.py that makes the data sets: it takes a NumPy random generator, and "
+            "returns a Dataset.",
+        ),
+    ] = None,
+    width: Annotated[
+        int | None, Option(help="The number of features of every generated data set. By default it varies.")
+    ] = None,
+    time_limit: Annotated[
+        float | None, Option(help="Seconds for each pair of formulations. No limit by default.")
+    ] = None,
 ) -> Outcome:
-    """Test that two formulations are the same problem.
+    """Is my dual right? Are two formulations the same problem on any data?
 
-    Sweep parameters with -C 0.1,1,10 and -p tau=0,0.5.
+    Solves both on many small generated data sets. If they differ, prints the smallest data set that was
+    found to show it, and exits with 1. List the parameter values to try, as in -C 0.1,1,10 -p tau=0,0.5.
     """
     from marginqp.studies.verification.files import verify_file
 

@@ -133,5 +133,5 @@ def decimal_mark(columns: Sequence[Any], delimiter: str, otherwise: str | None) 
         return otherwise or "."
     raise InputError(
         f"The number {doubtful[0].as_py()!r} may have decimals or thousands, and no other cell settles it. "
-        "Name the decimal mark with --decimal . or --decimal ,"
+        "Name the decimal mark with --decimal '.' or --decimal ','."
     )

@@ -53,7 +53,7 @@ def id_doubts(sheet: Sheet, columns: Sequence[Column], options: Options) -> list
         key = first.name or first.position
         return [
             f"The values of {first} ({listed(first.spelled(np.arange(3)))}, ...) look like ids. "
-            f"Leave it out with --drop {key}, or make it a feature with --keep {key}."
+            f"Leave it out with --drop {key!r}, or make it a feature with --keep {key!r}."
         ]
     sheet.notes += [f"{c} counts the rows and is a feature" for c in columns[:1] if counts_rows(c)]
     return []
@@ -71,7 +71,7 @@ def text_problems(columns: Sequence[Column], sheet: Sheet) -> list[str]:
     shown = ", ".join(map(example, columns[:4])) + (f" and {len(columns) - 4:,} more" * (len(columns) > 4))
     return [
         f"There is text in {shown}. Encode text columns with --text one-hot, or leave them out with "
-        "--text drop or --drop COLUMN. If one of them is the label, name it with --label."
+        "--text drop or, by name, with --drop. If one of them is the label, name it with --label."
         + " If those are numbers with units or signs, remove these from the cells."
         * measured
     ]
@@ -138,7 +138,7 @@ def fitted_feature(column: Column, rows: Index) -> Feature:
     if len(used) > MAX_CATEGORIES:
         raise TooLargeError(
             f"There are {len(used):,} different values in {column}, and the limit for --text one-hot is "
-            f"{MAX_CATEGORIES:,}. Leave it out with --drop {column.name or column.position}."
+            f"{MAX_CATEGORIES:,}. Leave it out with --drop {column.name or column.position!r}."
         )
     categories = tuple(str(values[place]) for place in used)
     return replace(feature, categories=categories, means=tuple((counts / counts.sum()).tolist()))

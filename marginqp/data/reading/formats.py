@@ -44,7 +44,4 @@ def about(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        named = type(error)(f"{path}: {error}")
-        if " --" in str(error):
-            named.add_note("In Python the options are keywords: --missing drop is missing='drop'.")
-        raise named from None
+        raise type(error)(f"{path}: {error}") from None

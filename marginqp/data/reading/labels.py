@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Mask
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import for_caller
 from marginqp.data.reading.cells import is_number, tidy
 from marginqp.data.reading.options import Options
-from marginqp.data.reading.roles import counts_rows
+from marginqp.data.reading.roles import counts_rows, to_keep_every_class
 from marginqp.data.reading.sheet import Column, Sheet, Value, label_array, listed
 from marginqp.data.schema import Selection
 
@@ -28,7 +29,8 @@ def _counted(sheet: Sheet, label: Column) -> Any:
     if len(values) == 1:
         raise InputError(
             f"The label ({label}) has only one class, {values[0]!r}, and training needs two. Name another "
-            "column with --label, or score this file with --test or marginqp predict."
+            "column with --label, or score this file with "
+            + for_caller(python="mq.predict.", command_line="--test or marginqp predict.")
         )
     first_is_odd = len(values) > 2 and np.flatnonzero(counts == 1).tolist() == [places[0]]
     if sheet.guessed_no_header and first_is_odd and counts.sum() > 3 * len(values):
@@ -116,7 +118,7 @@ def signs(sheet: Sheet, label: Column, selection: Selection) -> NDArray[np.int8]
             f"The label {values[stranger]!r} on {sheet.place(int(np.argmax(places == stranger)))} is neither "
             f"of the training labels, {selection.negative[0]!r} and {selection.positive[0]!r}. "
             "Spell the labels as in the training file."
-            + f" If it marks a row with no label, use --na {values[stranger]}."
+            + f" If it marks a row with no label, use --na {str(values[stranger])!r}."
             * can_be_na
         )
     return np.append(positive.astype(np.int8) - negative, 0).astype(np.int8)[places]
@@ -149,7 +151,7 @@ def _chosen(values: Sequence[Value], options: Options, side: str) -> Mask:
         for part in [asked] if asked in texts else asked.split(","):
             if not _matching(values, part).any():
                 raise InputError(
-                    f"--{side} {part}: no row has that label. The labels are {listed(values, 12)}."
+                    f"--{side} {part!r}: no row has that label. The labels are {listed(values, 12)}."
                 )
     return _members(values, getattr(options, side))
 
@@ -182,7 +184,8 @@ def _refuse_lookalikes(values: Sequence[Value], named: Mask) -> None:
     for value, chosen in zip(values, named, strict=True):
         if not chosen and (twin := spellings.get(str(value).casefold())):
             raise InputError(
-                f"The labels {twin!r} and {value!r} differ only in case. Give each to --positive/--negative."
+                f"The labels {twin!r} and {value!r} differ only in case. Give each to --positive or "
+                "--negative."
             )
 
 
@@ -195,6 +198,5 @@ def _too_many(sheet: Sheet, label: Column, counts: Any) -> str:
     cut = "" if label.words else f", or cut at a value with --positive '>={values[len(values) // 2]}'"
     return (
         f"The label ({label}) has {len(values):,} classes: {shown}.{hint} Select two with --positive and "
-        f"--negative, or one against the rest with --positive alone{cut}. To keep them all, use a "
-        "formulation such as -f crammer_singer (in Python, kind='multiclass')."
+        f"--negative, or one against the rest with --positive alone{cut}. {to_keep_every_class()}"
     )

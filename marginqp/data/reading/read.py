@@ -8,6 +8,7 @@ import numpy as np
 
 from marginqp.core.arrays import Mask
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import respelled
 from marginqp.data.dataset import Dataset, counted
 from marginqp.data.kinds import Kind
 from marginqp.data.reading import features
@@ -163,7 +164,7 @@ def _training_data(path: Path, sheet: Sheet, options: Options) -> Dataset:
         zero_based=sheet.zero_based,
         extra=tuple(SideField(column.name, column.position, key) for key, column in side),
     )
-    notes = tuple(sheet.notes)
+    notes = tuple(map(respelled, sheet.notes))
     data.source = SourceFile(path.resolve(), schema, notes, options.encoding, sheet.decimal, options.header)
     return data
 

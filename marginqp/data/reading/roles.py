@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import for_caller
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.sheet import Column, Sheet, listed
 
@@ -86,18 +87,24 @@ def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> C
         return columns[-1]  # to be refused for its single class
     if not likely:
         raise InputError(
-            "No column holds just a few values, as a label does. Name it with --label, and cut a numeric "
-            "one in two with --positive '>=7', for example. If the columns were not told apart "
-            f"({len(sheet.columns)} found), use --delimiter."
-            + "".join(f" Note: {note}." for note in sheet.notes)
+            "No column holds just a few values, as a label does. To predict a number, use "
+            + for_caller(python="kind='regression'", command_line="a regression such as -f svr")
+            + ". To cut a column of numbers into two classes, name it with --label and give the cut, as in "
+            f"--positive '>=7'. If the file has more columns than the {len(sheet.columns)} found, use "
+            "--delimiter." + "".join(f" Note: {note}." for note in sheet.notes)
         )
     likely.sort(key=lambda column: (column not in (columns[0], columns[-1]), column not in binary))
     shown = "; ".join(f"{column} ({listed(column.levels[0], 7)})" for column in likely[:8])
     raise InputError(
         f"Name the label column with --label. Candidates: {shown}{'; ...' * (len(likely) > 8)}. "
         + "Positions count from 0. " * (not sheet.named)
-        + "With more than two classes, select with --positive and --negative."
+        + f"Of more than two classes, select two with --positive and --negative. {to_keep_every_class()}"
     )
+
+
+def to_keep_every_class() -> str:
+    how = for_caller(python="kind='multiclass'", command_line="a formulation such as -f crammer_singer")
+    return f"To keep them all, use {how}."
 
 
 def choose_class_label(sheet: Sheet, columns: Sequence[Column]) -> Column:

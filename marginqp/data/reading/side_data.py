@@ -24,7 +24,7 @@ def side_columns(sheet: Sheet, asked: Sequence[Any]) -> SideColumns:
         whole = not isinstance(parts, str) or sheet.by_name(parts.strip())
         for part in [parts] if whole else parts.split(","):
             if part not in sheet.arrays and sheet.matrix is not None:
-                raise InputError(f"--extra {part}: a sparse file has no such column. Use Dataset's extra=.")
+                raise InputError(f"--extra {part!r}: a sparse file has no such column. Use Dataset's extra=.")
             column = sheet.arrays.get(part) or sheet.find(part, "--extra")
             found.append((name or column.name or str(column.position), column))
     return list(dict.fromkeys(found))
@@ -36,7 +36,7 @@ def side_data(columns: SideColumns, rows: Index) -> dict[str, Any]:
         groups.setdefault(name, []).append(column)
     for name, group in groups.items():
         if len(group) > 1 and (text := [column for column in group if column.is_text]):
-            raise InputError(f"--extra {name} joins numbers, and {text[0]} is text. Give it by itself.")
+            raise InputError(f"--extra {name!r} joins numbers, and {text[0]} is text. Give it by itself.")
     values = {name: [_values(column)[rows] for column in group] for name, group in groups.items()}
     return {name: np.column_stack(parts) if len(parts) > 1 else parts[0] for name, parts in values.items()}
 

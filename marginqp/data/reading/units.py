@@ -26,8 +26,8 @@ def units_hint(data: Dataset) -> str | None:
         return None
     wide_name, narrow_name = (_name(data, int(used[at])) for at in (wide, narrow))
     return (
-        f"{wide_name} spans {ranges[wide]:.3g} and {narrow_name} only {ranges[narrow]:.3g}, so the penalty "
-        "on w acts on their units. --scale standardises them."
+        f"{wide_name} spans {ranges[wide]:.3g} and {narrow_name} only {ranges[narrow]:.3g}, so the fit "
+        "depends on their units. --scale gives every feature mean 0 and variance 1."
     )
 
 

@@ -52,15 +52,15 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     everything: list[Any] = [cell for cells in members for cell in cells]
     pairs = [pair for a, b in combinations(members, 2) for pair in product(a, b)]
     pairs = pairs or list(combinations(everything, 2))
-    chain = " = ".join(names) if len(names) > 1 else f"{names[0]} on every backend"
+    chain = ", ".join(names) if len(names) > 1 else f"{names[0]} on every backend"
     verdicts = {_verdict(cell) for cell in everything}
     if len(verdicts) > 1:
         found = ", ".join(sorted({f"{cell.formulation.name} {cell.solution.status}" for cell in everything}))
-        yield Identity(f"{chain}: one verdict (found {found})", math.inf, 0.0)
+        yield Identity(f"{chain}: same status (found {found})", math.inf, 0.0)
         return
     if verdicts != {Status.OPTIMAL}:
         if witnessed := [c.solution for c in everything if c.solution.status == Status.NOT_SEPARABLE]:
-            statement = f"{', '.join(names)}: not separable, and the hulls share a point"
+            statement = f"{', '.join(names)}: the classes' convex hulls meet"
             yield Identity(statement, max(map(_witness_residual, witnessed)), tol, _independent(pairs))
         elif pairs:
             yield Identity(f"{chain}: the primal is {verdicts.pop()}", 0.0, 0.0, _independent(pairs))
@@ -69,37 +69,38 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     first = everything[0].solution
     widest = any(c.solution.composite and c.solution.composite.penalty == Penalty.BALL for c in everything)
     if pairs:
-        what = "margin = 1 / |w|" if widest else "objective"
+        what = "same margin, 1 / |w|" if widest else "same objective"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _APART * tol))
     pairs = [(a, b) for a, b in pairs if all(_solution([cell]).margins is not None for cell in (a, b))]
     if pairs and first.composite is not None:  # otherwise w need not be unique
-        what = "w" if first.sample.linear else "f - b"
+        what = "same w" if first.sample.linear else "same scores, apart from b"
         yield _worst(f"{chain}: {what}", pairs, lambda a, b: _planes(a, b, tol))
         if any(cell.formulation.intercept for cell in everything):
-            yield _worst(f"{chain}: b", pairs, lambda a, b: _intercepts(a, b, tol))
+            yield _worst(f"{chain}: same b", pairs, lambda a, b: _intercepts(a, b, tol))
         if first.composite.hard:
-            yield _worst(f"{chain}: hyperplane", pairs, lambda a, b: (_margins(a, b), math.sqrt(tol)))
+            yield _worst(f"{chain}: same hyperplane", pairs, lambda a, b: (_margins(a, b), math.sqrt(tol)))
     if not _one_kink_a_row(first):
         return
     read = [cell for cell in everything if _one_kink_a_row(cell.solution)]
     duals = [cell for cell in read if cell.solution.composite.declares_dual]
     if mixed := [(primal, dual) for primal in read if primal not in duals for dual in duals]:
         primal, dual = (cell.formulation.name for cell in mixed[0])
-        statement = f"{primal}'s margins, {dual}'s alpha: complementary"
+        statement = f"{primal}, {dual}: complementary slackness"
         yield _worst(statement, mixed, lambda a, b: (_slackness(a, b), _APART * tol))
         if first.sample.linear:
             yield _worst(
-                f"{primal}'s w = {dual}'s sum alpha y x", mixed, lambda a, b: _stationarity(a, b, tol)
+                f"{primal}, {dual}: w = sum_i alpha_i y_i x_i", mixed, lambda a, b: _stationarity(a, b, tol)
             )
         if first.composite.hard:
             yield _worst(
-                f"{primal}'s |w|^2 = {dual}'s sum alpha",
+                f"{primal}, {dual}: |w|^2 = sum_i alpha_i",
                 mixed,
                 lambda a, b: (abs(b.alpha.sum() * a.margin**2 - 1), math.sqrt(tol)),
             )
     if with_slack := [cell.solution for cell in read if cell.declared and _has_plain_slack(cell.solution)]:
         # The certificate does not vouch for a solver's own xi, so the most accurate one speaks.
-        yield Identity("xi = max(0, 1 - m)", min(map(_slack_residual, with_slack)), math.sqrt(tol))
+        statement = "each slack is the hinge loss, max(0, 1 - y f(x))"
+        yield Identity(statement, min(map(_slack_residual, with_slack)), math.sqrt(tol))
 
 
 def _one_kink_a_row(solution: Any) -> bool:
@@ -234,7 +235,7 @@ def _soft_becomes_hard(
     C = 2 * float((reference.alpha[rows] / reference.sample.weights).max())
     for like in sorted(soft, key=lambda cell: not cell.declared):
         if (cell := solve_again(formulation.replace(C=C), like)).certified:
-            statement = f"{formulation.name} = {hard[0].formulation.name} at C = {C:.3g}, twice max alpha"
+            statement = f"{formulation.name}, {hard[0].formulation.name}: same objective at C = {C:.3g}"
             yield _worst(
                 statement, [(other, cell) for other in hard], lambda a, b: (_objectives(a, b), _APART * tol)
             )

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from marginqp.core.spelling import for_caller
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import counted
 from marginqp.results.solution import Solution, Status
 
 _REASONS = {
-    "n/a": "the solver cannot take that kind of problem, or cannot honour the time limit",
+    "n/a": "the solver cannot take that problem or time limit",
     "skipped": "two outside solvers had already confirmed it",
     "too large": "too much data for that solver by default, or for the memory",
     "no time": "the outside solvers' two minutes were used up (name the backends to run them all)",
 }
+_GAP_KEY = "Under a backend is its relative gap: the most that its answer can be from the optimum."
+_WITNESS_KEY = "'witness' means that the backend proved that there is no optimum."
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +130,9 @@ class CrossCheck(Tabular):
 
     def summary(self) -> str:
         if self.disagreements:
-            return "The formulations disagree: " + "; ".join(i.statement for i in self.disagreements) + "."
+            failed, first = len(self.disagreements), self.disagreements[0].statement
+            count = f"{failed} of {len(self.identities)} identities failed"
+            return f"The formulations disagree: {count}, starting with '{first}'."
         if self.uncertified:
             names = ", ".join(self._name(f) for f in self.uncertified)
             return f"Not shown: no solver converged on {names}. No disagreement was found."
@@ -139,7 +144,8 @@ class CrossCheck(Tabular):
             verdict = "Not shown: certified" if self._outside_solver_ran else "Certified"
             return (
                 f"{verdict} by {solves} of one numeric problem, which is no evidence that the "
-                "forms agree. Check fewer rows, or name an outside solver, as in -b auto,scs."
+                "forms agree. Check fewer rows, or name an outside solver, as in "
+                + for_caller(python="backends=['auto', 'scs'].", command_line="-b auto,scs.")
             )
         blind = ", ".join(map(self._name, self._without_classifier))
         verdict = f"The optima agree, but no classifier was compared for {blind}" if blind else "All held"
@@ -154,7 +160,11 @@ class CrossCheck(Tabular):
         if any(cell.solution is not None and not cell.certified for cell in self.cells):
             notes.append("A solver that did not converge is no evidence either way.")
         used = {cell.left_out for cell in self.cells}
-        notes += [f"Left out, '{reason}': {why}." for reason, why in _REASONS.items() if reason in used]
+        notes += [
+            f"'{reason}' marks a solve that was left out: {why}."
+            for reason, why in _REASONS.items()
+            if reason in used
+        ]
         for count, how in ((1, "only one solver"), (0, "no solver")):
             short = [
                 self._name(f)
@@ -176,11 +186,17 @@ class CrossCheck(Tabular):
             texts = {cell.backend: cell.text for cell in cells}
             grid.append((self._name(formulation), answer, *map(texts.get, backends)))
         kernels = {repr(f.kernel).removesuffix("()") for f in self.formulations}
-        title = "Certified duality gap" + (f", kernel {kernels.pop()}" if len(kernels) == 1 else "")
+        title = "Each formulation on each backend"
+        title += f", with the kernel {kernels.pop()}" if len(kernels) == 1 and kernels != {"Linear"} else ""
+        key = [_GAP_KEY] + [_WITNESS_KEY] * any(cell.text == "witness" for cell in self.cells)
         rows = [(i.statement, f"{i.residual:.0e}", f"{i.tolerance:.0e}", i.text) for i in self.identities]
         return [
-            Table(title, ("formulation", "optimum", *backends), grid),
-            Table("Identities" if rows else "", ("identity", "residual", "allowed", "result"), rows),
+            Table(title, ("formulation", "optimum", *backends), grid, key),
+            Table(
+                "Identities: what must be true if the formulations are one problem" if rows else "",
+                ("identity", "relative error", "allowed", "result"),
+                rows,
+            ),
             Table("", (), [], [*self.notes(), self.summary()]),
         ]
 

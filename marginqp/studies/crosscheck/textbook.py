@@ -42,7 +42,7 @@ def check(
             formulations += hard
         else:
             omissions.append(
-                "Left out: the hard margin, which in this kernel is too thin to certify in float64."
+                "Left out: the hard margin, which in this kernel is too thin to certify in floating point."
             )
         formulations += [family(C=C, **common) for family in (logistic, logistic_dual)]
     return replace(crosscheck(formulations, data, backends, tol, time_limit), omissions=omissions)

@@ -114,7 +114,7 @@ class Writer:
 
     def block(self, block: Block) -> str:
         if isinstance(block, Sentence):
-            return textwrap.fill(self.sentence(block), 110, break_long_words=False, break_on_hyphens=False)
+            return textwrap.fill(self.sentence(block), 100, break_long_words=False, break_on_hyphens=False)
         return self.display(block)
 
     def body(self, step: Step) -> str:

@@ -311,7 +311,7 @@ class Path(Sequence[Solution], Tabular):
                 if kind == Kind.TWO_CLASS
                 else {}
             ),
-            "support": ("support", ""),
+            "support": ("support vectors", ""),
             "cv_error": _ERRORS[kind],
             **({} if self.cv_score is None else {"cv_score": ("CV score", ".4g")}),
         }
@@ -323,7 +323,7 @@ class Path(Sequence[Solution], Tabular):
             for point in points
         ]
         best = self.best_value
-        notes = [] if best is None else [f"Best {self.parameter} by cross-validation: {best:.4g}."]
+        notes = [] if best is None else [f"Best {self.parameter} by cross-validation (CV): {best:.4g}."]
         if self.hard_C is not None:
             notes.append(f"From C = {self.hard_C:.6g} on, the soft margin is the hard one.")
         elif self._hard is not None and self._hard.status == Status.NOT_SEPARABLE:

@@ -1,5 +1,14 @@
 import pytest
 
+from marginqp.core.spelling import on_command_line
+
+
+@pytest.fixture(autouse=True)
+def _messages_name_options():
+    """tests/core/test_spelling.py holds what Python sees in their place."""
+    with on_command_line():
+        yield
+
 
 @pytest.fixture
 def file(tmp_path):

@@ -114,7 +114,7 @@ def test_stand_ins_are_told_from_labels(file):
     with pytest.raises(mq.InputError, match="label 0 on line 1 is neither"):
         mq.predict(solution, file(libsvm(Y), "new"))
     some = file(libsvm(np.where(Y, "1", "UNK")), "new")
-    with pytest.raises(mq.InputError, match="--na UNK"):
+    with pytest.raises(mq.InputError, match="--na 'UNK'"):
         mq.predict(solution, some)
     assert mq.predict(solution, some, na="UNK").confusion.tolist() == [[0, 0], [0, 6]]
     against_rest = mq.solve(

@@ -192,7 +192,7 @@ REFUSED = [
     (table({"x": NOISE, "class": ROWS % 3}), "3 classes.*--positive"),
     (table({"x": NOISE, "town": [f"t{k}" for k in ROWS], "y": TWO}), "'town' .'t0' on line 2.*--text"),
     (table({"k": 10**6 + ROWS**2, "x": NOISE, "y": TWO}, header=False), "--drop 0.*--keep 0"),
-    (table({"k": ROWS[::-1], "x": NOISE, "y": TWO}), "--drop k.*--keep k"),
+    (table({"k": ROWS[::-1], "x": NOISE, "y": TWO}), "--drop 'k'.*--keep 'k'"),
     (LIBSVM + "1 1000000000000:1\n", "Line 5.*limit for an index is 100,000,000"),
     (LIBSVM + f"1 {10**30}:1\n", "limit for an index"),
     ("1 1;2 2;3\n" + LIBSVM, "Line 1 has '1;2'"),
@@ -383,7 +383,7 @@ def test_the_command_line_says_what_it_read(cli, tmp_path):
     assert (run.code, run.json["n"], run.json["d"]) == (0, 24, 2)
     first, second = run.err.splitlines()[:2]
     assert first.endswith(
-        "24 rows, 2 features; classes 0 (-1, 12) and 1 (+1, 12); label: column 'y'; "
+        "24 rows, 2 features; 12 labelled 0 (y = -1) and 12 labelled 1 (y = +1); label: column 'y'; "
         "left out: column 'id' (an id)"
     )
     assert "--scale" in second

@@ -81,17 +81,17 @@ KINDS = ["soft"] * 2 + ["hard"] * 3
 @pytest.mark.parametrize(
     ("which", "spoil", "statement"),
     [
-        (1, lambda s: {"objective": s.objective * 1.001}, "dual: objective"),
-        (1, lambda s: {"w": s.w * 1.001}, "dual: w"),
-        (1, lambda s: {"margins": s.margins + 5 * s.data.y}, "dual: b"),
+        (1, lambda s: {"objective": s.objective * 1.001}, "dual: same objective"),
+        (1, lambda s: {"w": s.w * 1.001}, "dual: same w"),
+        (1, lambda s: {"margins": s.margins + 5 * s.data.y}, "dual: same b"),
         (1, lambda s: {"alpha": s.alpha + 0.1}, "complementary"),
-        (1, lambda s: {"alpha": s.alpha * 0.99}, "sum alpha y x"),
-        (0, lambda s: {"variables": {"xi": s.slack + 0.01}}, "xi = max"),
-        (3, lambda s: {"objective": s.objective * 1.001}, "margin = 1 / |w|"),
+        (1, lambda s: {"alpha": s.alpha * 0.99}, "w = sum_i alpha_i y_i x_i"),
+        (0, lambda s: {"variables": {"xi": s.slack + 0.01}}, "each slack is the hinge"),
+        (3, lambda s: {"objective": s.objective * 1.001}, "same margin"),
         (3, lambda s: {"margins": s.margins + s.data.y}, "hyperplane"),
-        (3, lambda s: {"status": mq.Status.INFEASIBLE}, "one verdict"),
-        (4, lambda s: {"alpha": s.alpha * 1.01}, "|w|^2 = dual's sum alpha"),
-        (2, lambda s: {"alpha": s.alpha / 10}, "twice max alpha"),
+        (3, lambda s: {"status": mq.Status.INFEASIBLE}, "same status"),
+        (4, lambda s: {"alpha": s.alpha * 1.01}, "|w|^2 = sum_i alpha_i"),
+        (2, lambda s: {"alpha": s.alpha / 10}, "same objective at C"),
     ],
 )
 def test_each_identity_can_fail(which, spoil, statement):
@@ -168,7 +168,7 @@ def test_b_is_compared():
     first, second = (cell.solution for cell in report.cells)
     assert report.passed and abs(first.b) > 0.01 and second.b == pytest.approx(first.b, abs=1e-6)
     lifted = mq.crosscheck([soft_margin, twin(1.0, 0.01)], DATA, ["clarabel"])
-    assert [identity.statement for identity in lifted.disagreements] == ["soft_margin = twin: b"]
+    assert [identity.statement for identity in lifted.disagreements] == ["soft_margin, twin: same b"]
 
 
 def test_unbounded_is_not_taken_for_not_separable():
