@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from scipy.linalg import null_space
@@ -11,8 +12,10 @@ from marginqp.formulations import hard_margin, maximin
 from marginqp.studies.claims.experiment import Finding, claim, close
 from marginqp.studies.claims.trial import Trial
 
+_on_margins = partial(claim, topic="Planes and margins")
 
-@claim("w is normal to the boundary")
+
+@_on_margins("w is normal to the boundary")
 def w_is_normal(t: Trial) -> Iterator[Finding]:
     w, b = t.plane
     ends = [x - np.eye(t.d, dtype=int)[i % t.d] * (x @ w + b) / w[i % t.d] for i, x in enumerate(t.X)]
@@ -20,7 +23,7 @@ def w_is_normal(t: Trial) -> Iterator[Finding]:
         yield Finding(w @ p + b == 0 and w @ (p - ends[0]) == 0, w_dot_chord=w @ (p - ends[0]))
 
 
-@claim("The distance from a point to the boundary is |f(x)| / |w|")
+@_on_margins("The distance from a point to the boundary is |f(x)| / |w|")
 def distance_formula(t: Trial) -> Iterator[Finding]:
     w, b = t.plane
     along, k = null_space([w.astype(float)]), np.argmax(abs(w))
@@ -31,7 +34,11 @@ def distance_formula(t: Trial) -> Iterator[Finding]:
         yield Finding(close(shortest, formula), shortest_path=shortest, formula=formula)
 
 
-@claim("Rescaling (w, b) multiplies functional margins and leaves geometric ones", "the factor is positive")
+@_on_margins(
+    "Rescaling (w, b) multiplies functional margins and leaves geometric ones",
+    "the factor is positive",
+    correction="Multiplying (w, b) by k > 0 multiplies functional margins by k, and leaves geometric ones",
+)
 def rescaling(t: Trial) -> Iterator[Finding]:
     w, b = t.plane
     for k in (3, Fraction(1, 2), -2):
@@ -41,7 +48,11 @@ def rescaling(t: Trial) -> Iterator[Finding]:
         yield Finding(holds, k > 0, factor=k, geometric_before=old[0], geometric_after=new[0])
 
 
-@claim('Maximin, "min |f| = 1" and the hard-margin QP share their optimum', "the data is separable")
+@_on_margins(
+    'Maximin, "min |f| = 1" and the hard-margin problem share their optimum',
+    "the data is separable",
+    correction="On separable data, maximin, 'min |f| = 1' and the hard-margin problem share their optimum",
+)
 def one_optimum(t: Trial) -> Finding:
     widest = t.certified(maximin())
     if t.hard is None:
@@ -51,7 +62,11 @@ def one_optimum(t: Trial) -> Finding:
     return Finding(holds, maximin=widest.objective, one_over_norm=margin, least_abs_f=least)
 
 
-@claim("The street is 2 / |w| wide", "the data is separable and the margin is hard")
+@_on_margins(
+    "The empty band between the classes is 2 / |w| wide",
+    "the data is separable and the margin is hard",
+    correction="For the hard margin, the empty band between the classes is 2 / |w| wide",
+)
 def street_width(t: Trial) -> Iterator[Finding]:
     for fit in (t.hard, t.soft):
         if fit and fit.squared_norm:
@@ -60,7 +75,11 @@ def street_width(t: Trial) -> Iterator[Finding]:
             yield Finding(empty == 2, fit is t.hard, empty_width=empty / norm, two_over_norm=2 / norm)
 
 
-@claim("Without the sign constraint, the margin grows without bound", "the margin is unsigned, |f| / |w|")
+@_on_margins(
+    "Without the sign constraint, the margin grows without bound",
+    "the margin is unsigned, |f| / |w|",
+    correction="The unsigned margin |f| / |w| grows without bound as the plane moves away from the data",
+)
 def unbounded_without_signs(t: Trial) -> Iterator[Finding]:
     w, b = t.plane
     for unsigned in (True, False):
@@ -70,7 +89,20 @@ def unbounded_without_signs(t: Trial) -> Iterator[Finding]:
         yield Finding(grows, unsigned, margins_as_b_grows=margins)
 
 
-@claim("The 1/2 in |w|^2 / 2 does not move the minimiser", "the margin is hard")
+@claim("Dropping the 1/2 leaves the hard margin's w, and gives the soft margin's w at C / 2")
+def _half_is_harmless_corrected(t: Trial) -> Iterator[Finding]:
+    for hard, fit in ((True, t.hard), (False, t.soft)):
+        if fit:
+            t.reaching(t.primal(hard), fit)
+            expected, without = fit if hard else t.fit(t.C / 2), t.primal(hard, half=1)
+            yield Finding(t.agrees(without.w, expected), w_expected=expected.w, w_without=without.w)
+
+
+@_on_margins(
+    "The 1/2 in |w|^2 / 2 does not move the minimiser",
+    "the margin is hard",
+    correction=_half_is_harmless_corrected,
+)
 def half_is_harmless(t: Trial) -> Iterator[Finding]:
     for hard, fit in ((True, t.hard), (False, t.soft)):
         if fit:
@@ -78,7 +110,7 @@ def half_is_harmless(t: Trial) -> Iterator[Finding]:
             yield Finding(t.agrees(without.w, fit), hard, w_with=with_half.w, w_without=without.w)
 
 
-@claim("Without the 1/2, the hard margin's multipliers double")
+@_on_margins("Without the 1/2, the hard margin's multipliers double")
 def multipliers_double(t: Trial) -> Finding | None:
     if t.hard is None:
         return None
@@ -86,7 +118,7 @@ def multipliers_double(t: Trial) -> Finding | None:
     return Finding(close(2 * with_half, without, 1e-3), sum_with=with_half, sum_without=without)
 
 
-@claim("The hard margin is infeasible exactly when the data is not separable")
+@_on_margins("The hard margin is infeasible exactly when the data is not separable")
 def infeasible_when_not_separable(t: Trial) -> Finding:
     feasible = t.certified(hard_margin()).w is not None
     if t.hard:
@@ -97,7 +129,11 @@ def infeasible_when_not_separable(t: Trial) -> Finding:
     return Finding(meet and not feasible, feasible=feasible, hulls_meet=meet)
 
 
-@claim("The data set's margin is 1 / |w|", "the margin is hard")
+@_on_margins(
+    "The data set's margin is 1 / |w|",
+    "the margin is hard",
+    correction="For the hard margin, the least geometric margin of any point is 1 / |w|",
+)
 def margin_is_one_over_norm(t: Trial) -> Iterator[Finding]:
     for fit in (t.hard, t.soft):
         if fit and fit.squared_norm:

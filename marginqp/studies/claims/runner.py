@@ -1,6 +1,7 @@
 """From claims and trials to verdicts."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,13 @@ from marginqp.studies.claims.trial import Trial
 from marginqp.studies.claims.trials import from_data, generated, smallest
 from marginqp.studies.claims.verdicts import Report, Result, Verdict
 
+_FindingsByTrial = Sequence[tuple[Trial, list[Finding]]]
+
 
 def claims_in(namespace: Mapping[str, Any]) -> list[Claim]:
-    return [value for value in namespace.values() if isinstance(value, Claim)]
+    """All but the corrections, which are tested with the claims that they correct."""
+    found = [value for value in namespace.values() if isinstance(value, Claim)]
+    return [claim for claim in found if not any(claim is other.correction for other in found)]
 
 
 #: The claims that courses make, by name.
@@ -29,24 +34,34 @@ BUILT_IN = {
 
 
 def from_file(path: str | Path) -> list[Claim]:
-    """The claims that a Python file defines or imports."""
+    """The claims that a Python file defines or imports, to pass to `run`. The file is run."""
     if not (found := claims_in(vars(load_file(path)))):
         raise InputError(f'{path} has no claim. Put @mq.claims.claim("...") above a function of a trial.')
     return found
 
 
 def run(data: Dataset | None = None, claims: Iterable[Claim | str] | None = None, seed: int = 0) -> Report:
-    """Test claims by experiment, on generated data or on `data`.
+    """Test what courses say about SVMs by experiment, with a counterexample for each claim that fails.
 
     Parameters
     ----------
+    data
+        A `Dataset` with two classes, which is tried at C = 1/32, 1 and 8. Of a large one, 100 rows and 40
+        columns are used. By default, small data sets are generated.
     claims
         Your own claims, or names from `BUILT_IN`. All the built-in ones by default.
     seed
         Draws the generated data, or the rows that are taken from a large data set.
+
+    Returns
+    -------
+    Report
+        A `Result` for each claim. Print it to see them by topic.
     """
     if data is not None and not isinstance(data, Dataset):
         raise InputError(f"The data must be a Dataset, not {type(data).__name__}. Use mq.Dataset or mq.read.")
+    if data is not None:
+        data.require_two_classes("A test of claims")
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
     given = [claims] if isinstance(claims, Claim | str) else BUILT_IN if claims is None else claims
@@ -73,14 +88,29 @@ def _claim(given: Any) -> Claim:
 def _tested(claim: Claim, trials: Sequence[Trial]) -> Result:
     report(f"Testing the claim {claim.name}")
     try:
-        return _judged(claim, trials)
+        tested = [(trial, findings) for trial in trials if (findings := claim.findings(trial))]
+        return replace(_judged(claim, tested), correction=_correction(claim, trials, tested))
     except Exception as error:  # a user's experiment may raise anything, and the others should still run
         file = getattr(getattr(claim.experiment, "__code__", None), "co_filename", "")
         return Result(claim, Verdict.ERROR, numbers={"error": described(error, file)})
 
 
-def _judged(claim: Claim, trials: Sequence[Trial]) -> Result:
-    tested = [(trial, findings) for trial in trials if (findings := claim.findings(trial))]
+def _correction(claim: Claim, trials: Sequence[Trial], tested: _FindingsByTrial) -> Result | None:
+    if claim.correction is None:
+        return None
+    if isinstance(claim.correction, Claim):
+        return _tested(replace(claim.correction, topic=claim.topic), trials)
+
+    def meeting_condition(findings: list[Finding]) -> list[Finding]:
+        return [found for found in findings if found.met and claim.condition]
+
+    corrected = Claim(
+        claim.name, claim.correction, lambda t: meeting_condition(claim.findings(t)), topic=claim.topic
+    )
+    return _judged(corrected, [(t, met) for t, findings in tested if (met := meeting_condition(findings))])
+
+
+def _judged(claim: Claim, tested: _FindingsByTrial) -> Result:
     everything = [found for _, findings in tested for found in findings]
     if not tested:
         return Result(claim, Verdict.UNTESTED)

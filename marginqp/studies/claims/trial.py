@@ -20,6 +20,10 @@ from marginqp.solving.solve import solve
 
 #: An array of Fractions, on which `==` is exact.
 Exact = Any
+#: The relative gap that a certificate asks for by default.
+_REACHED = 1e-8
+#: As a share of the objective. That gap leaves |w - w*|^2, and complementary slackness, 50 times smaller.
+SAME_TO_A_SOLVER = 1e-6
 
 
 class InconclusiveError(Exception):
@@ -36,7 +40,19 @@ def hinge_of(margins: Exact) -> Exact:
 
 @dataclass(frozen=True)
 class Fit:
-    """An exact optimum. `b` is the middle of `b_interval`."""
+    """An exact optimum of the soft or the hard margin. Its numbers are Fractions, so `==` is exact.
+
+    Attributes
+    ----------
+    objective
+        The optimal value.
+    w, b
+        The score of a point is `w.x + b`. `b` is the middle of `b_interval`.
+    b_interval
+        The least and the greatest optimal b.
+    alpha, margins
+        Each row's multiplier, and its functional margin `y (w.x + b)`.
+    """
 
     objective: Fraction
     w: Exact
@@ -47,10 +63,12 @@ class Fit:
 
     @property
     def slack(self) -> Exact:
+        """`max(0, 1 - m)` for each row's functional margin m."""
         return hinge_of(self.margins)
 
     @cached_property
     def squared_norm(self) -> Fraction:
+        """`|w|^2`."""
         return self.w @ self.w
 
 
@@ -65,14 +83,18 @@ class UnrepairedPrimal(NamedTuple):
 
 
 class Trial:
-    """What a claim is tested on.
+    """One small data set and one C. A claim's function gets a trial, and asks it for exact optima.
 
     Attributes
     ----------
-    data, C, n, d
-        The data, whose weights are all positive, and the price of slack.
-    X, y, weights, caps
-        As Fractions. `caps` is C times the weights.
+    data
+        The `Dataset`. Its weights are all positive.
+    n, d
+        The numbers of rows and of features.
+    C
+        The price of a unit of slack.
+    y, weights, caps
+        Arrays of Fractions: the labels as -1 and 1, the row weights, and C times the weights.
     """
 
     def __init__(self, X: Any, y: Any, C: float = 1.0, weights: Any = None) -> None:
@@ -96,6 +118,7 @@ class Trial:
 
     @cached_property
     def X(self) -> Exact:
+        """The points, as Fractions."""
         return exactly(self.data.X)
 
     def changed(self, X: Any = None, rows: Any = slice(None), C: float | None = None) -> "Trial":
@@ -104,6 +127,7 @@ class Trial:
         return Trial((data.X if X is None else X)[rows], data.y[rows], C or self.C, data.weights[rows])
 
     def proof(self, C: float) -> Proof:
+        """The `Proof` behind `fit`. The trial is skipped if it is not exact."""
         if C not in self._proofs:
             self._proofs[C] = prove(solve(dual(C=C), self.data), decimal=False)
         if not self._proofs[C].exact:
@@ -117,11 +141,12 @@ class Trial:
 
     @cached_property
     def soft(self) -> Fit:
+        """The exact soft margin at the trial's own C, as a `Fit`."""
         return self.fit(self.C)
 
     @cached_property
     def hard(self) -> Fit | None:
-        """None where the data is not separable."""
+        """The exact hard margin as a `Fit`, or None where the data is not separable."""
         return self.fit(math.inf) if self.proof(math.inf).separable else None
 
     @cached_property
@@ -132,28 +157,29 @@ class Trial:
         return w, Fraction(1, 7) - w @ self.X[0]
 
     def margins(self, w: Exact, b: Any) -> Exact:
+        """Each row's functional margin `y (w.x + b)`, for any plane."""
         return self.y * (self.X @ w + b)
 
     @cached_property
-    def standardised(self) -> Dense:
+    def in_unit_cube(self) -> Dense:
         """The features as floats in [0, 1], for experiments that lean on an outside solver."""
         X = self.data.X - self.data.X.min(axis=0)
         return X / np.where(X.any(axis=0), X.max(axis=0), 1)
 
     def certified(self, formulation: Any, backend: str = "clarabel") -> Any:
-        """The formulation's own declaration, solved by an outside solver."""
+        """The formulation's `Solution` from an outside solver. The trial is skipped if it is uncertified."""
         solution: Solution = solve(formulation, self.data, backend)
         if not solution.status.certified:
             raise InconclusiveError
         return solution
 
     def agrees(self, w: Vector, fit: Fit) -> bool:
-        """Whether a solver's w is the fit's. A relative gap of 1e-8 leaves it 50 times nearer than this."""
+        """Whether a solver's w is the fit's, as far as a certified answer can tell."""
         apart = w - fit.w.astype(float)
-        return bool(apart @ apart <= 1e-6 * float(fit.objective))
+        return bool(apart @ apart <= SAME_TO_A_SOLVER * float(fit.objective))
 
     def primal(self, hard: bool = False, half: float = 0.5) -> UnrepairedPrimal:
-        """minimise half |w|^2 + C sum slack, in plain CVXPY."""
+        """Minimise `half |w|^2 + C sum slack` in plain CVXPY, with no audit."""
         data, w, b, slack = self.data, cp.Variable(self.d), cp.Variable(), cp.Variable(self.n)
         margins = (data.y[:, None] * (data.X - data.X[0])) @ w + data.y * b
         rows = [margins >= 1 - slack, slack == 0 if hard else slack >= 0]
@@ -169,7 +195,8 @@ class Trial:
         return self.reaching(self.primal(), self.soft)
 
     def reaching(self, primal: UnrepairedPrimal, fit: Fit) -> UnrepairedPrimal:
-        if not math.isclose(primal.value, fit.objective, rel_tol=1e-8):
+        """`primal` itself. The trial is skipped if its value is not the fit's."""
+        if not math.isclose(primal.value, fit.objective, rel_tol=_REACHED):
             raise InconclusiveError
         return primal
 

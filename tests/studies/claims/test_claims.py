@@ -1,6 +1,7 @@
 import inspect
 import json
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -37,6 +38,16 @@ def test_every_claim_has_the_verdict_of_the_theory():
         if result.counterexample:
             assert result.counterexample.n <= 6
             assert not all(found.holds for found in result.claim.findings(result.counterexample))
+            assert result.correction.verdict == "holds", result.claim.name
+            assert all(found.holds for found in result.correction.claim.findings(result.counterexample))
+        else:
+            assert result.correction is None
+    topics = report.by_topic()
+    assert [result for results in topics.values() for result in results] == list(report)
+    assert len(topics) == 7 and set(topics) <= set(str(report).splitlines())
+    assert report.to_dict()["topics"]["Kernels and units"] == ["kernels_are_inner_products", "units_matter"]
+    assert max(map(len, str(report).splitlines())) <= 100
+    assert str(report).count("- Corrected: ") == sum(result.verdict != "holds" for result in report)
     assert report["b_is_unique"].numbers["optimal_b"] == (-1, 0.5)
     assert len(json.loads(json.dumps(report.to_dict(), allow_nan=False))["claims"]) == len(BUILT_IN)
     assert "holds if the factor is positive" in str(report)
@@ -62,17 +73,69 @@ def test_every_claim_has_the_verdict_of_the_theory():
     ],
 )
 def test_a_falsified_claim_is_found_false(name, true, false):
-    experiment = BUILT_IN[name].experiment
+    assert expected(name) != "false"
+    assert mq.claims.run(claims=edited(BUILT_IN[name], true, false))[0].verdict == "false"
+
+
+def edited(original, old, new):
+    experiment = original.experiment
     source, namespace = inspect.getsource(experiment), dict(vars(sys.modules[experiment.__module__]))
-    assert true in source and expected(name) != "false"
-    exec(source.replace(true, false), namespace)
-    assert mq.claims.run(claims=namespace[name])[0].verdict == "false"
+    assert old in source
+    exec(source.replace(old, new), namespace)
+    return replace(namespace[original.name], correction=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "corrected", "uncorrected"),
+    [
+        ("half_is_harmless", "t.fit(t.C / 2)", "fit"),
+        ("b_is_unique", " or not pinned", ""),
+        ("alpha_is_unique", "np.where(m > 1, 0, t.caps)) @ abs(1 - m)", "t.soft.alpha).sum()"),
+        ("support_is_the_margin", "m[support] <= 1", "m[support] == 1"),
+        ("margin_points_support", "on_margin[support]", "support[on_margin]"),
+        ("deleting_other_points", "and no_narrower", "and old == new"),
+        ("moving_a_support_vector", "fit.alpha == 0", "fit.alpha > 0"),
+        ("few_support_vectors", "count >= with_slack", "count <= max(5, t.n / 10)"),
+        ("c_is_one_over_lambda", "1 / (2 * t.C)", "1 / t.C"),
+        ("larger_c_errs_less", "slacks[1] <= slacks[0]", "errors[1] <= errors[0]"),
+        ("rule_solves_the_hard_margin", "rule_descends_the_soft_margin", "rule_solves_the_hard_margin"),
+        ("rule_meets_every_constraint", "least < 1", "least >= 1"),
+        ("one_pass_is_enough", "_after(t, 1)", "_after(t, PASSES)"),
+    ],
+)
+def test_a_correction_fails_once_it_is_undone(name, corrected, uncorrected):
+    assert (
+        mq.claims.run(claims=edited(BUILT_IN[name].correction, corrected, uncorrected))[0].verdict == "false"
+    )
+
+
+def test_a_correction_of_ones_own_is_tested_and_never_taken_on_trust():
+    def report(correction, condition=None):
+        own = claim("n is under 5", condition, topic="Sizes", correction=correction)
+        return mq.claims.run(claims=own(lambda t: Finding(t.n < 5, met=t.n < 4)))
+
+    right, wrong = (claim("n is under most")(lambda t, most=most: t.n < most) for most in (99, 6))
+    assert report(right)[0].correction.verdict == "holds" and list(report(right).by_topic()) == ["Sizes"]
+    assert report(wrong)[0].correction.counterexample.n == 6 and "correction FAILS" in str(report(wrong))
+    assert (
+        report("So are small sets", "n is small").to_dict()["claims"][0]["correction"]["verdict"] == "holds"
+    )
+    assert "Corrected: Words alone. It was not tested" in str(report("Words alone"))
+    assert not report(claim("...")(lambda t: 1 / 0)).passed
+    with pytest.raises(mq.InputError, match="words or a claim"):
+        report(lambda t: True)
+
+
+def test_claims_need_two_classes():
+    with pytest.raises(mq.InputError, match="needs two classes"):
+        mq.claims.run(mq.Dataset([[0], [1], [2]], [0, 1, 2]))
 
 
 @pytest.mark.parametrize("name", ["timestamps", "micro-units", "zero-w"])
 def test_awkward_data_refutes_no_true_claim(name):
     for result in mq.claims.run(case_data(name)):
         assert result.verdict != "error", result.numbers
+        assert result.correction is None or result.correction.verdict in ("holds", "untested"), result
         if result.verdict == "false" and result.condition_met:
             assert result.claim.name in FALSE
 
