@@ -17,7 +17,7 @@ from marginqp.data.reading.kernel_file import kernel_values, serial_numbers
 from marginqp.data.reading.labels import class_numbers, every_class, select_classes, signs
 from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import Options, Precedent
-from marginqp.data.reading.roles import choose_class_label, choose_label, could_be_classes
+from marginqp.data.reading.roles import choose_class_label, choose_label, could_be_classes, named_label
 from marginqp.data.reading.sheet import Column, Sheet, listed
 from marginqp.data.reading.side_data import side_columns, side_data
 from marginqp.data.reading.targets import choose_target, named_targets, require_numbers
@@ -204,6 +204,8 @@ def _assign_roles(
         )
         role = f"target: {label}"
     else:
+        kept = sheet.find_all(options.keep, "--keep")
+        label = label or named_label([column for column in columns if column not in kept])
         role = f"left out: {label} (the label)" if label else _no_label(columns)
     sheet.notes.insert(0, role + (f", weights: {weights}" if weights else ""))
     return label, weights, [column for column in columns if column is not label]

@@ -125,6 +125,12 @@ def choose_class_label(sheet: Sheet, columns: Sequence[Column]) -> Column:
     )
 
 
+def named_label(columns: Sequence[Column]) -> Column | None:
+    """The column whose name alone says that it is a label, for data that needs none."""
+    coordinates = any(column.name in ("x", "X") for column in columns)
+    return _by_name(columns, [column for column in columns if column.has_at_most(2) and not coordinates])
+
+
 def _by_name(columns: Sequence[Column], binary: Sequence[Column]) -> Column | None:
     named = [column for column in columns if (column.name or "").casefold() in LABEL_NAMES]
     # y is as often a coordinate.

@@ -128,6 +128,19 @@ def test_a_row_without_a_target_is_predicted_and_not_counted(table, tmp_path):
     assert mq.predict(saved, table(FRAME[["b", "a"]], "new.csv")).rmse is None
 
 
+@pytest.mark.parametrize("name", ["label", "Class", "y"])
+def test_one_class_never_learns_from_a_column_named_as_the_label(name, table):
+    path = table(FRAME.assign(**{name: (T > -3).astype(int)}))
+    data = mq.read(path, kind="one_class")
+    assert name not in data.feature_names and f"left out: column {name!r}" in data.describe()
+    assert len(mq.predict(mq.solve(mq.formulations.one_class(), data), path).rows) == data.n
+    assert name in mq.read(path, kind="one_class", keep=name).feature_names
+
+
+def test_one_class_keeps_the_coordinate_y(file):
+    assert mq.read(file("x,y\n0.5,0\n2,1\n3.5,1\n"), kind="one_class").d == 2
+
+
 def test_one_class_says_that_a_label_is_a_feature(table):
     data = mq.read(table(FRAME.assign(sick=(T > -3).astype(int))), kind="one_class")
     assert data.d == 4 and "used as a feature: column 'sick'" in data.describe()
