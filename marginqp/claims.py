@@ -1,4 +1,8 @@
-"""What courses say about margin classifiers, put to the test. No verdict is stored: each is computed."""
+"""What courses say about margin classifiers, put to the test. No verdict is stored: each is computed.
+
+`run` tests claims, and `claim` declares one of your own. `BUILT_IN` maps the name of each built-in claim to
+its `Claim`.
+"""
 
 from marginqp.studies.claims.experiment import Claim, Finding, claim, close
 from marginqp.studies.claims.runner import BUILT_IN, from_file, run

@@ -109,7 +109,7 @@ class ModelOptions:
         return family(**common | given)
 
 
-def listed(given: list[str] | None) -> list[str]:
+def split_names(given: list[str] | None) -> list[str]:
     """-b osqp,scs stands for -b osqp -b scs. A comma in the name of a file that exists is left alone."""
     return [
         name.strip()
@@ -157,7 +157,7 @@ FormulationNames = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
-Penalties = Annotated[
+PricesOfSlack = Annotated[
     list[str] | None,
     Option(
         "-C",
@@ -167,7 +167,7 @@ Penalties = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
-Penalty = Annotated[
+PriceOfSlack = Annotated[
     float | None,
     Option(
         "-C",

@@ -65,7 +65,9 @@ def as_command(command: Callable[..., Outcome]) -> Callable[..., None]:
     )
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in flat}
-    run.__doc__ = command.__doc__
+    # Typer keeps a docstring's line breaks, and then wraps the lines again at the terminal's width.
+    paragraphs = (inspect.getdoc(command) or "").split("\n\n")
+    run.__doc__ = "\n\n".join(paragraph.replace("\n", " ") for paragraph in paragraphs)
     return run
 
 

@@ -35,7 +35,11 @@ def note_what_was_read(source: object, description: str) -> None:
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    """Within this block, work that lasts over a second shows a status line, if stderr is a terminal."""
+    """Show what long work is doing, as the command line does: `with mq.show_progress(): ...`.
+
+    Within the block, work that lasts over a second gets a status line on standard error. Nothing is shown
+    unless that is a terminal.
+    """
     began, terminal = time.perf_counter(), sys.stderr.isatty()
     line: Any = None
 

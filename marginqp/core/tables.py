@@ -170,11 +170,12 @@ class Tabular(ABC):
     """A result that `print`, Jupyter and the command line can all show."""
 
     @abstractmethod
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[Table]:
+        """The tables that `print` shows."""
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """The result in plain values that JSON can hold. It is what `--json` prints."""
 
     def __str__(self) -> str:
         from rich.console import Console

@@ -17,6 +17,7 @@ from marginqp.data.kinds import Kind
 from marginqp.data.scaling import Scaling
 from marginqp.data.schema import SourceFile
 
+#: w is dense even where X is sparse, and takes 800 MB at this length.
 MAX_FEATURES = 100_000_000
 #: Squares of larger values overflow.
 MAX_MAGNITUDE = 1e150
@@ -27,7 +28,10 @@ PRECOMPUTE = (
 
 
 class Dataset:
-    """Points with labels, with targets, or with neither. The arrays are read-only copies.
+    """The data that a problem is solved on: points with labels, with targets, or with neither.
+
+    Make one from arrays in memory, or get one from a file with `read`. It holds read-only copies at every
+    size, so a later change to your own array does not reach it.
 
     Parameters
     ----------
@@ -39,7 +43,8 @@ class Dataset:
     weights
         A weight of k counts a row k times. A row of weight 0 is left out of every problem.
     kind
-        "two_class", "multiclass", "regression" or "one_class". By default it goes by the number of labels.
+        "two_class", "multiclass", "regression" or "one_class". By default it goes by the number of labels,
+        so regression must be asked for.
     extra
         Side data by name, each with an entry for each row. It follows its rows, and a declaration reads it
         as `m.extra[name]`.
@@ -47,11 +52,29 @@ class Dataset:
         Taken from a data frame's columns when not given.
     positive
         The label that becomes +1, if not the later one.
+
+    Attributes
+    ----------
+    X
+        The points, as a float64 array or a sparse matrix, always in their own units.
+    n, d
+        The numbers of rows and of features.
+    y
+        Each row's class as -1 or +1. With many classes, its place in `classes`. For regression, its target.
+    classes
+        Your own labels for -1 and +1, in that order, or for each of many classes.
+    weights, kind, extra, feature_names
+        As given, with the defaults filled in.
+
+    Raises
+    ------
+    InputError
+        If a cell is missing, infinite or not a number, or if the labels do not fit the kind.
     """
 
-    #: Set on the result of `standardized`. `X` stays in its own units.
+    #: The `Scaling` that `standardized` set, or None.
     scaling: Scaling | None = None
-    #: Set on data that was read from a file.
+    #: The file that the data was read from, and how; or None.
     source: SourceFile | None = None
     #: X and the weights as arrays of objects, where they were given with Fractions. Only proofs use them.
     fractions: tuple[Any, ...] = None, None
@@ -78,8 +101,6 @@ class Dataset:
             raise InputError("The data has no feature columns. Give at least one.")
         # Sparse data may be tiny and still name a huge index, and a solve holds a few vectors as long as w.
         require_memory(64.0 * self.d, f"Solving with {self.d:,} columns", "Drop or renumber the unused ones.")
-        #: `classes` has the user's labels for -1 and +1, and `y` each row's sign. With many classes, `y` has
-        #: each row's place in `classes`. Regression has no classes, and its `y` is the targets.
         self.kind, self.classes, self.y = _outcomes(Kind.named(kind) if kind else None, y, self.n)
         self.extra = _side_data({} if extra is None else extra, self.n)
         if positive is not None:
@@ -102,7 +123,7 @@ class Dataset:
 
     @property
     def labels(self) -> NDArray[Any]:
-        """The user's label for each row, or its target."""
+        """Your own label for each row, or its target."""
         return self.y if self.kind == Kind.REGRESSION else self.classes[self.codes]
 
     @property
@@ -114,10 +135,11 @@ class Dataset:
 
     @property
     def signs(self) -> Vector:
-        """The y_i of a margin y_i f(x_i). But for two classes they are 1, so that a margin is a score."""
+        """The `y_i` of a margin `y_i f(x_i)`. They are all 1 unless there are two classes."""
         return np.ones(self.n) if self.kind in (Kind.REGRESSION, Kind.MULTICLASS) else self.y
 
     def require_two_classes(self, user: str) -> None:
+        """Raise an `InputError` that names `user`, unless there are two classes."""
         if self.kind != Kind.TWO_CLASS:
             raise InputError(f"{user} needs two classes, and this data is for {self.kind.words}.")
 

@@ -8,14 +8,20 @@ import numpy as np
 from marginqp.core.arrays import EPS, Dense, Index, Matrix
 from marginqp.core.errors import InputError, require_memory
 from marginqp.core.lapack import cholesky, pivoted_cholesky
+from marginqp.core.spelling import for_caller
 from marginqp.core.stopping import in_thread
 
-_REPAIR = (
-    "If the cause is rounding, as to float32 or a few decimals, give the matrix as "
-    "kernel=mq.Precomputed(K, repair=True), with no K if X is the matrix, or use --repair-kernel."
-)
 #: Above the rounding of a kernel that is computed in single precision.
 _SAME_VALUE = 1e-5
+#: As a share of the largest entry: above what summing in another order changes in double precision.
+_MOST_ASYMMETRY = 1e-10
+
+
+def _how_to_repair() -> str:
+    return "If the cause is rounding, as to float32 or a few decimals, " + for_caller(
+        python="give the matrix as kernel=mq.Precomputed(K, repair=True), with no K if X is the matrix.",
+        command_line="use --repair-kernel.",
+    )
 
 
 def require_gram_memory(n: int, copies: int) -> None:
@@ -30,10 +36,10 @@ def checked_gram(K: Dense) -> Dense:
     """`K` made exactly symmetric, if it is positive semidefinite up to rounding at its own scale."""
     n = len(K)
     size = np.abs(K).max()
-    if (asymmetry := np.abs(K - K.T).max()) > 1e-10 * size:
+    if (asymmetry := np.abs(K - K.T).max()) > _MOST_ASYMMETRY * size:
         raise InputError(
             f"The kernel matrix is not symmetric: K[i, j] and K[j, i] differ by up to {asymmetry:.3g}. "
-            f"Use (K + K.T) / 2. {_REPAIR}"
+            f"Use (K + K.T) / 2. {_how_to_repair()}"
         )
     K = (K + K.T) / 2
     shifted = K.astype(float, order="C")
@@ -43,7 +49,7 @@ def checked_gram(K: Dense) -> Dense:
         raise InputError(
             f"The kernel is indefinite (not positive semidefinite): its matrix has the eigenvalue "
             f"{smallest:.3g}, with entries up to {size:.3g}, so the problem is not convex. Use a valid "
-            f"kernel. {_REPAIR}"
+            f"kernel. {_how_to_repair()}"
         )
     return K
 

@@ -13,14 +13,38 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import Dense, Matrix, Vector, dense, entries, is_dense, squared_norms
 from marginqp.core.errors import InputError
-from marginqp.data.dataset import as_matrix
+from marginqp.data.dataset import MAX_MAGNITUDE, as_matrix
 
 #: gamma |x|^2 above which |x|^2 + |z|^2 - 2 x.z loses too many digits to stand for |x - z|^2.
 CANCELLATION_LIMIT = 256.0
+#: The exponent's rounding in that expansion, as a share of gamma (|x|^2 + |z|^2).
+_EXPANSION_ERROR = 1e-13
+#: exp of less than this is lost beside the diagonal's 1, so such a pair is not worth computing again.
+_NEGLIGIBLE_EXPONENT = -45.0
+#: Exponents are held above this, since products of smaller values breed slow subnormal numbers.
+_LEAST_EXPONENT = -70.0
+#: Cells of differences between points that are held at once.
+_BATCH_CELLS = 2**20
+#: 1 / variance overflows not far below this.
+_LEAST_VARIANCE = 1e-300
 
 
 class Kernel:
-    """An inner product between points. A subclass of your own is treated as any callable is."""
+    """The base class of kernels. A kernel K(x, z) replaces the inner product x.z, and so bends the boundary.
+
+    Every formulation takes `kernel=`, which may be:
+
+    - a `Linear`, `Polynomial`, `RBF` or `Precomputed`;
+    - one of the names "linear", "poly", "rbf" and "precomputed";
+    - a matrix of kernel values, which stands for `Precomputed(matrix)`;
+    - a function `k(X, Z)` that returns the matrix of values between the rows of X and the rows of Z. A
+      subclass of your own is treated as such a function.
+
+    A kernel must be positive semidefinite, or the problem is not convex. A matrix, a function and a negative
+    `coef0` are tested for that at their own scale, which forms the whole matrix. A function is also tried on
+    a few subsets of the rows, and refused if a pair's value depends on the other rows. It is given numbers
+    only: for strings or graphs, compute the matrix yourself.
+    """
 
     #: Whether the formula alone shows the kernel to be positive semidefinite.
     known_valid: ClassVar[bool] = True
@@ -42,7 +66,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Linear(Kernel):
-    """K(x, z) = x.z"""
+    """The default kernel, `K(x, z) = x.z`. The boundary is a plane, and the solution has a `w`."""
 
     def __call__(self, X: Matrix, Z: Matrix) -> Dense:
         return _inner_products(X, Z)
@@ -53,7 +77,17 @@ class Linear(Kernel):
 
 @dataclass(frozen=True)
 class Polynomial(Kernel):
-    """K(x, z) = (gamma x.z + coef0)^degree"""
+    """The kernel `K(x, z) = (gamma x.z + coef0)^degree`, for a boundary that is a polynomial in x.
+
+    Parameters
+    ----------
+    degree
+        A whole number from 1 to 100.
+    gamma
+        A positive number, or "scale" or "auto" as for `RBF`. With `kernel="poly"` it is "scale".
+    coef0
+        The constant term. A negative one may make the kernel invalid, which is tested.
+    """
 
     degree: int = 3
     gamma: Any = 1.0
@@ -84,7 +118,7 @@ class Polynomial(Kernel):
     def fitted(self, X: Matrix, weights: Vector) -> Kernel:
         kernel = with_gamma(self, _gamma_for(self.gamma, X, weights))
         largest = kernel.gamma * squared_norms(X).max() + abs(self.coef0)
-        if largest > 1e150 ** (1 / self.degree):
+        if largest > MAX_MAGNITUDE ** (1 / self.degree):
             raise InputError(
                 f"{kernel} overflows on this data. Lower the degree or gamma, or scale the data."
             )
@@ -93,7 +127,16 @@ class Polynomial(Kernel):
 
 @dataclass(frozen=True)
 class RBF(Kernel):
-    """K(x, z) = exp(-gamma |x - z|^2). gamma may be "scale" or "auto", as in scikit-learn."""
+    """The Gaussian or radial basis function kernel, `K(x, z) = exp(-gamma |x - z|^2)`.
+
+    It is the usual first choice for a curved boundary.
+
+    Parameters
+    ----------
+    gamma
+        A positive number: the larger it is, the more tightly the boundary can bend. As in scikit-learn,
+        "auto" is 1 / d for d features, and "scale" is that over the weighted variance of all cells of X.
+    """
 
     gamma: Any = "scale"
 
@@ -109,17 +152,19 @@ class RBF(Kernel):
         x_size, z_size = x_sizes.max(initial=0.0), z_sizes.max(initial=0.0)
         if min(x_size, z_size) > CANCELLATION_LIMIT:
             far = np.flatnonzero(x_sizes > CANCELLATION_LIMIT)
-            exponent[far] = self._redo_near_pairs(exponent[far], X[far], Z, 1e-13 * (x_size + z_size))
-        if x_size + z_size > 35:
-            np.maximum(exponent, -70.0, out=exponent)  # smaller values breed slow subnormals
+            exponent[far] = self._redo_near_pairs(
+                exponent[far], X[far], Z, _EXPANSION_ERROR * (x_size + z_size)
+            )
+        if -2 * (x_size + z_size) < _LEAST_EXPONENT:
+            np.maximum(exponent, _LEAST_EXPONENT, out=exponent)
         return np.exp(exponent, out=exponent)
 
     def diagonal(self, X: Matrix) -> Vector:
         return np.ones(X.shape[0])
 
-    def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, slop: float) -> Dense:
-        near = np.flatnonzero(exponent > -45 - slop)
-        batch = 1 + 2**20 * X.shape[0] // max(entries(X).size, 1)
+    def _redo_near_pairs(self, exponent: Dense, X: Matrix, Z: Matrix, error: float) -> Dense:
+        near = np.flatnonzero(exponent > _NEGLIGIBLE_EXPONENT - error)
+        batch = 1 + _BATCH_CELLS * X.shape[0] // max(entries(X).size, 1)
         for start in range(0, len(near), batch):
             rows, columns = np.divmod(near[start : start + batch], exponent.shape[1])
             exponent[rows, columns] = -self.gamma * squared_norms(X[rows] - Z[columns])
@@ -131,11 +176,19 @@ class RBF(Kernel):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Precomputed(Kernel):
-    """A Gram matrix over the rows of the data; with no matrix, the data's X is the Gram matrix.
+    """A kernel that is given by its values: the Gram matrix, with `K(x_i, x_j)` in row i and column j.
 
-    A new point is given as its kernel values against every training row. With `repair`, a matrix that is
-    not symmetric and positive semidefinite is replaced by the nearest that is, and the solution says how
-    far that was.
+    Use it for objects that are not vectors, such as strings or graphs. To predict, give each new point as its
+    row of kernel values against every training row.
+
+    Parameters
+    ----------
+    matrix
+        The Gram matrix. With None, the data's X is the matrix, as with `kernel="precomputed"`.
+    repair
+        Rounding to float32 or to a few decimals can make a valid matrix invalid. True makes it symmetric and
+        sets its negative eigenvalues to 0. The certificate is then for that matrix. The printed solution and
+        `solution.sample.repair` give the largest change to an entry.
     """
 
     matrix: Dense | None = None
@@ -261,7 +314,7 @@ def _gamma_for(gamma: float | str, X: Matrix, weights: Vector) -> float:
         stored = sp.csr_array((X.data - mean, X.indices, X.indptr), shape=X.shape)
         squares = squared_norms(stored) + (d - np.diff(X.indptr)) * mean**2
     variance = float(share @ squares)
-    if variance > 1e-300:
+    if variance > _LEAST_VARIANCE:
         return 1 / (d * variance)
     if X[weights > 0].min() == X[weights > 0].max():
         return 1.0

@@ -17,6 +17,8 @@ from marginqp.data.scaling import plus_dot
 STANDARDISED = (
     "w and b are in the data's own units. The objective and distances are those of the standardised features."
 )
+#: A plane through the means has a b in the user's units, which may have been typed to only nine decimals.
+_TYPED_B_ERROR = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +163,7 @@ class Sample:
             inner = (np.asarray(alpha) * self.y) @ self.X if normal is None else normal
             if scaling is not None:
                 b = plus_dot(b, inner / scaling.spread if w is None else w, scaling.centre)
-                # A plane through the means has a b in the user's units, which may be given to fewer digits.
-                rounding = 1e-9 + self.intercept_rounding(inner)
+                rounding = _TYPED_B_ERROR + self.intercept_rounding(inner)
             b = self.user_intercept(-inner, b)
         if self.intercept:
             return normal, b

@@ -11,7 +11,16 @@ from marginqp.core.arrays import EPS, Matrix, Vector, dense, is_dense, power_of_
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """x -> (x - centre) / spread, for each feature."""
+    """How a data set's features were standardised: each x became `(x - centre) / spread`.
+
+    You get one as `data.scaling` after `data.standardized()`. Pass it to another data set's `standardized`
+    to scale that in the same way.
+
+    Attributes
+    ----------
+    centre, spread
+        For each feature, its mean and its standard deviation under the row weights.
+    """
 
     centre: Vector
     spread: Vector
@@ -36,6 +45,7 @@ class Scaling:
         return cls(centre, spread)
 
     def apply(self, X: Matrix) -> Matrix:
+        """The standardised values of the rows of X."""
         if is_dense(X):
             moved = X - self.centre
             return np.divide(moved, self.spread, out=moved)

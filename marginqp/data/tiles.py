@@ -33,6 +33,10 @@ _WIDE, _FILLED = 100, 0.15
 _TILE = 512
 #: A kernel value costs about this many multiply-adds besides its inner product.
 _VALUE_COST = 16
+#: With more of its cells filled than this, a matrix is faster dense than sparse.
+_MOSTLY_FILLED = 0.6
+#: Single precision: its rounding, and a gamma that stays well within its range.
+_SINGLE_ROUNDING, _MOST_SINGLE_GAMMA = 1e-7, 1e20
 
 
 @compiled(forceinline=True)
@@ -152,7 +156,7 @@ class Tiles:
         some = X[:: 1 + n // 256] if is_dense(X) else None
         filled = X.nnz / (n * d) if some is None else np.count_nonzero(some) / some.size
         by_differences = self.formula is not None and self.formula[0] == _GAUSSIAN_BY_DIFFERENCES
-        as_dense = filled > 0.6 or (by_differences and d <= _WIDE)
+        as_dense = filled > _MOSTLY_FILLED or (by_differences and d <= _WIDE)
         self.by_blas = self.formula is not None and not by_differences and d >= _WIDE and filled > _FILLED
         if by_differences and not as_dense:
             self.formula = None
@@ -177,9 +181,11 @@ class Tiles:
 
     def in_single_precision(self) -> "tuple[Tiles, float] | None":
         """For an RBF kernel: tiles that are twice as fast, and about how wrong one of their values is."""
-        if self.formula is None or self.formula[0] != _GAUSSIAN or not 1e-20 < self.formula[1] < 1e20:
+        if self.formula is None or self.formula[0] != _GAUSSIAN:
             return None
-        error = 1e-7 * (1 + self.formula[1] * self.x_norms.mean())
+        if not 1 / _MOST_SINGLE_GAMMA < self.formula[1] < _MOST_SINGLE_GAMMA:
+            return None
+        error = _SINGLE_ROUNDING * (1 + self.formula[1] * self.x_norms.mean())
         return Tiles(self.kernel, self.X, None if self.Z is self.X else self.Z, np.float32), error
 
     def sum(self, rows: Index, sources: Index, factors: Vector) -> Vector:

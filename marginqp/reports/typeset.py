@@ -20,7 +20,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 }
 
 
-class Formula(str):
+class NumberText(str):
     """A number that we wrote ourselves, such as -3/4, 1/sqrt(8) or ~1.5e-7."""
 
 
@@ -46,7 +46,7 @@ _MATHEMATICS = rf"((?:\b[wb] [=~] )?(?:[(\[]{_NUMBER}(?:, {_NUMBER})*[)\]]|(?<![
 
 
 def named(name: str, value: str) -> Typeset:
-    """name = value, where the name is the user's and the value is a `Formula`."""
+    """name = value, where the name is the user's and the value is a `NumberText`."""
     symbol = f"$\\{name}$" if name in _GREEK else _latex_cell(name)
     sign, value = ("~", value[1:]) if value[0] == "~" else ("=", value)
     return Typeset.of(f"{name} {sign} {value}", f"{symbol} ${_mathematics(f'{{}} {sign} {value}')}$")
@@ -97,11 +97,11 @@ def _markdown_cell(cell: Any) -> str:
 def _latex_cell(cell: Any) -> str:
     if isinstance(cell, Typeset):
         return cell.latex
-    if isinstance(cell, Formula):
+    if isinstance(cell, NumberText):
         return f"${_mathematics(cell)}$"
     if isinstance(cell, ReportSentence):
         pieces = enumerate(re.split(_MATHEMATICS, cell))
-        return "".join(_latex_cell(Formula(piece) if k % 2 else str(piece)) for k, piece in pieces)
+        return "".join(_latex_cell(NumberText(piece) if k % 2 else str(piece)) for k, piece in pieces)
     return "".join(_LATEX.get(character, character) for character in _one_line(cell))
 
 

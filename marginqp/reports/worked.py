@@ -19,9 +19,10 @@ from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.kernels import Precomputed
 from marginqp.reports.points import WorkedNumbers, WorkedRow, laid_out
-from marginqp.reports.typeset import Formula, ReportSentence, Typeset, latex, latex_document, markdown
+from marginqp.reports.typeset import NumberText, ReportSentence, Typeset, latex, latex_document, markdown
 from marginqp.results.solution import Solution
 
+#: More digits, or more columns of features, would not fit across a page.
 _DIGITS, _MOST_FEATURES = 4, 4
 _SYMBOLS = {
     "functional": r"$m_i = y_i f(x_i)$",
@@ -92,10 +93,29 @@ def checked_suffix(path: str | PathLike[str]) -> str:
 
 
 def worked(solution: Solution, *, decimal: bool | None = None) -> Worked:
-    """A row for each point: its margins, slack, multiplier, role and complementary-slackness products.
+    """A solution point by point, as in a worked exercise. Use it to check one that was done by hand.
 
-    The table is the exact optimum of the solution's problem where that is rational, and otherwise the
-    solution itself. An answer that was given to `audit` is laid out as it stands. `decimal` is as in `prove`.
+    Each row shows a point's margins, slack, multiplier and role, and the products that complementary
+    slackness makes 0. The numbers are those of the exact optimum where that is rational, and otherwise the
+    solver's. An answer that was given to `audit` is laid out as it stands.
+
+    Parameters
+    ----------
+    solution
+        From `solve`, or the `solution` of an `audit`. It needs two classes, and a loss with a kink.
+    decimal
+        Whether 0.1 is read as 1/10, as in `prove`.
+
+    Returns
+    -------
+    Worked
+        Print it, or use `to_markdown()`, `to_latex()` or `save(path)` for a .md or .tex file. `points` has
+        the numbers of each row, and `exact` says whether they are exact.
+
+    Raises
+    ------
+    TooLargeError
+        If the data has too many rows for a table.
     """
     if isinstance(solution, Solution) and solution.sample.n > SMALL:
         raise TooLargeError(
@@ -211,18 +231,18 @@ def _given(solution: Solution, row: int) -> list[str]:
     values = [dense(points[[row]])[0, j] for j in _features(solution)]
     values += [given_weights(data)[row]] * _weighted(solution)
     numbers = [_given_text(value) for value in (row, *values)]
-    return [*numbers, *[str(data.labels[row])] * _labelled(solution), Formula(f"{data.y[row]:+.0f}")]
+    return [*numbers, *[str(data.labels[row])] * _labelled(solution), NumberText(f"{data.y[row]:+.0f}")]
 
 
-def _given_text(value: float | Fraction) -> Formula:
+def _given_text(value: float | Fraction) -> NumberText:
     """In full if it may have been typed, since 100000.1 and 100002.1 must not look alike."""
     if isinstance(value, Fraction):
-        return Formula(short_text(value, 12))
-    return Formula(f"{value:.12g}" if is_typed(value) else f"~{value:.{_DIGITS}g}")
+        return NumberText(short_text(value, 12))
+    return NumberText(f"{value:.12g}" if is_typed(value) else f"~{value:.{_DIGITS}g}")
 
 
-def _text(value: Fraction | float | None) -> Formula | None:
-    return None if value is None else Formula(short_text(value, _DIGITS))
+def _text(value: Fraction | float | None) -> NumberText | None:
+    return None if value is None else NumberText(short_text(value, _DIGITS))
 
 
 def _geometric_text(point: WorkedRow, squared_norm: Any) -> str | None:
@@ -232,4 +252,4 @@ def _geometric_text(point: WorkedRow, squared_norm: Any) -> str | None:
     if isinstance(m, float):
         return _text(point.geometric_margin)
     size = root_text(m * m / squared_norm, _DIGITS)
-    return Formula(size if m >= 0 else "~-" + size[1:] if size[0] == "~" else "-" + size)
+    return NumberText(size if m >= 0 else "~-" + size[1:] if size[0] == "~" else "-" + size)

@@ -18,10 +18,23 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """What a backend returns, over the rows and in the coordinates of the task's `Sample`.
+    """An answer that nobody has checked yet. A `Backend` of your own yields these, and the audit judges them.
 
-    For a composite form, (w, b) and alpha are at the scale where w = sum_i alpha_i y_i x_i. With a kernel,
-    w is None. Any part that the solver does not give is None.
+    Give the parts that your solver has, and leave the others None. They run over the rows of `task.sample`,
+    and are in its coordinates.
+
+    Attributes
+    ----------
+    claimed_status
+        The solver's own word, such as "optimal". It is reported and never trusted.
+    w, b
+        The plane. With a kernel, `w` is None.
+    alpha
+        The multipliers. For a composite form, they are at the scale where `w = sum_i alpha_i y_i x_i`.
+    iterations, compile_seconds
+        The solver's count of steps, and the time that went into building its problem.
+    history
+        The solver's own `(seconds, primal, dual, gap)` as it went.
     """
 
     claimed_status: str
@@ -54,4 +67,5 @@ class Candidate:
 
     @property
     def has_point(self) -> bool:
+        """Whether there is anything to audit."""
         return self.w is not None or self.alpha is not None or self.multipliers is not None

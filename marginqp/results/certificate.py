@@ -31,12 +31,25 @@ _LEAST_BLAME = 1e-3
 
 @dataclass(frozen=True)
 class Check:
-    """One condition. It holds when `residual <= tolerance * scale`; a NaN residual was not checked."""
+    """One condition of a `Certificate`. It holds when `residual <= tolerance * scale`.
+
+    Attributes
+    ----------
+    residual
+        How far the condition is from holding. NaN means that it could not be checked, which is no pass.
+    scale
+        The size that the residual is measured against, so that units do not matter.
+    tolerance
+        The largest `residual / scale` that passes.
+    rows
+        The rows of the input, counted from 0, that add most to the residual, worst first.
+    note
+        Anything particular about how it was checked.
+    """
 
     residual: float
     scale: float
     tolerance: float
-    #: Row numbers of the input that add most to the residual, worst first.
     rows: tuple[int, ...] = ()
     note: str = ""
 
@@ -54,44 +67,78 @@ class Check:
 
     @property
     def relative(self) -> float:
+        """`residual / scale`, which is printed as the relative error."""
         if self.residual == 0 or math.isnan(self.residual):
             return self.residual
         return self.residual / self.scale if 0 < self.scale < math.inf else math.inf
 
     @property
     def passed(self) -> bool:
+        """Whether the condition holds."""
         return bool(self.relative <= self.tolerance)
 
     @property
     def worst_row(self) -> int | None:
+        """The first of `rows`, or None."""
         return self.rows[0] if self.rows else None
 
 
 @dataclass(frozen=True, repr=False)
 class Certificate(Tabular):
-    """`lower <= optimum <= upper`, in the units of the declared objective, and the conditions checked."""
+    """The evidence for an answer: proved bounds on the optimum, and the conditions that were checked.
+
+    A solution has one as `certificate`, and `audit` gives one for an answer from elsewhere. For a penalty on
+    w plus a sum of losses, the checks are these, where `tol` is the accuracy that was asked for:
+
+    `primal_feasibility`
+        The worst violation of a constraint, against its margin or the size of its terms, within `tol`.
+    `dual_feasibility`
+        How far alpha is outside its bounds and from `sum_i alpha_i y_i = 0`, against the sum of alpha, within
+        `tol`.
+    `stationarity`
+        `|w - sum_i alpha_i y_i x_i|`, against `|w|` with a floor for w = 0. It enters the gap squared, so it
+        is within the square root of `tol`.
+    `complementary_slackness`
+        The sum of each multiplier times the room left in its constraint, against the objective, within `tol`.
+        Where the loss dwarfs `|w|^2`, a small gap says little about w. So the scale is at most
+        `1000 |w|^2`, down to 1e-4 of the objective.
+    `duality_gap`
+        `upper - lower`, against the objective, within `tol`.
+
+    Attributes
+    ----------
+    lower, upper
+        `lower <= optimum <= upper`, in the units of the declared objective. They are true even if a check
+        fails.
+    checks
+        Each `Check`, by its name.
+    note
+        What the bounds rest on, where that is more than weak duality.
+    """
 
     lower: float
     upper: float
     checks: Mapping[str, Check]
-    #: What the bounds rest on, where that is more than weak duality.
     note: str = ""
 
     @classmethod
     def unchecked(cls, tol: float, why: str) -> "Certificate":
+        """A certificate that proves nothing, with the reason as its note."""
         return cls(-math.inf, math.inf, dict.fromkeys(CHECKS, Check(math.nan, math.nan, tol)), why)
 
     @property
     def passed(self) -> bool:
+        """Whether every check holds."""
         return bool(self.checks) and not self.failures
 
     @property
     def failures(self) -> list[str]:
+        """The names of the checks that fail, or that could not be made."""
         return [name for name, check in self.checks.items() if not check.passed]
 
     @property
     def gap(self) -> float:
-        """The width of the bracket relative to the objective, with no absolute floor."""
+        """`upper - lower` as a share of the objective, however small the objective is."""
         if self.upper == self.lower:
             return 0.0
         width = abs(self.upper - self.lower)

@@ -20,6 +20,8 @@ _FOR_FILES = "For a file, mq.predict(solution, path) lines the columns up."
 _ON_BOUNDARY = 1e-8
 #: Kernel values held at once in a prediction for many classes.
 _BLOCK = 2**18
+#: A block of fewer rows would spend its time in Python.
+_LEAST_BLOCK_ROWS = 256
 
 
 def outliers(scores: Vector, offset: Any) -> Mask:
@@ -128,7 +130,7 @@ class Classifier:
         from marginqp.data.tiles import kernel_sum
 
         if self.kind == Kind.MULTICLASS:  # each kernel value serves every class
-            step = max(_BLOCK // max(len(self.coefficients), 1), 256)
+            step = max(_BLOCK // max(len(self.coefficients), 1), _LEAST_BLOCK_ROWS)
             blocks = (self.kernel(X[at : at + step], self.points) for at in range(0, X.shape[0] or 1, step))
             return np.vstack([block @ self.coefficients for block in blocks]) + self.offset
         return kernel_sum(self.kernel, X, self.points, self.coefficients) + self.offset

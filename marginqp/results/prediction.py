@@ -14,6 +14,8 @@ from marginqp.data.kinds import Kind
 from marginqp.results.solution import SET_INTERCEPT, Solution, Status
 
 _BY_ROW = ("alpha", "slack", "margins")
+#: A b that is computed from the scores may miss the optimal interval by this share of their size.
+_B_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ def with_intercept(solution: Solution, intercept: Callable[[Vector], Any], held:
         raise InputError(f"The intercept of m.predicts must be one finite number, not {b!r}.")
     b, interval = float(b), solution.b_interval
     if held and interval is not None:
-        play = 1e-12 * max(abs(b), float(np.abs(centred).max()))
-        if not interval[0] - play <= b <= interval[1] + play:
+        rounding = _B_ROUNDING * max(abs(b), float(np.abs(centred).max()))
+        if not interval[0] - rounding <= b <= interval[1] + rounding:
             return _without_classifier(
                 solution,
                 f"m.predicts sets b = {b:.6g}, but the problem holds b itself, and that one is not optimal. "

@@ -25,6 +25,8 @@ from marginqp.results.classifier import Classifier
 #: The `form` of a declaration that was read as the composite form.
 COMPOSITE = "composite form"
 _COMPOSITE_IN_WORDS = f"a penalty on w plus a sum of losses (the {COMPOSITE})"
+#: The ends of a narrower interval of b differ only by rounding, and one number is shown.
+_ONE_B = 1e-9
 SET_INTERCEPT = (
     "Pass intercept=False if b is to be 0, as for a ranking, or set it with m.predicts(intercept=...)."
 )
@@ -63,13 +65,22 @@ class TermValues(NamedTuple):
 
 
 class Status(StrEnum):
-    """The audit's verdict, never the solver's word."""
+    """The verdict on an answer. It comes from the audit, and is never the solver's own word.
 
+    A status compares equal to its text, as in `solution.status == "optimal"`.
+    """
+
+    #: Every check of the certificate holds.
     OPTIMAL = "optimal"
+    #: A hard margin has no solution. The `witness` is a point in the convex hulls of both classes.
     NOT_SEPARABLE = "not_separable"
+    #: No point meets the constraints, as the `witness` proves.
     INFEASIBLE = "infeasible"
+    #: The objective improves without end, as the `witness` proves.
     UNBOUNDED = "unbounded"
+    #: A point came back and did not pass. The certificate's bounds are still true.
     INACCURATE = "inaccurate"
+    #: No point came back. The solution's `message` has the cause.
     FAILED = "failed"
 
     @property
@@ -80,39 +91,66 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Tabular):
-    """What `solve` returns. Arrays run over the rows of the input; without a point they are None.
+    """What `solve` returns: the classifier, its multipliers, and the certificate that it is optimal.
+
+    Look at `status` first. Arrays have an entry for each row of the input, and are None where the solver gave
+    no point. Print a solution for a summary, or call `to_dict()` for plain values.
 
     Attributes
     ----------
+    status
+        The audit's verdict, a `Status`.
+    certificate
+        The `Certificate`: bounds on the optimum, and the conditions that were checked.
+    message
+        The cause of a failure, or why there is no classifier.
     objective
-        The declared objective at the feasible point that the audit made of the answer.
+        The declared objective at the audited point. For maximin, it is the margin.
     w, b
-        f(x) = w.x + b. With a kernel, w is None. Maximin's plane is scaled like the hard margin's.
+        The score of a point is `f(x) = w.x + b`, in the features' own units. With a kernel, `w` is None. `b`
+        is None where nothing in the problem determines it. Maximin's plane is scaled so that the least
+        `y f(x)` is 1. With many classes, `w`, `b`, `alpha` and `margins` have a column or entry for each.
     b_interval
-        Every b that is optimal with this w.
-    alpha, slack, margins
-        The multipliers, max(0, 1 - y f(x)), and y f(x). All are 0 on rows of weight 0.
+        The least and the greatest b that are optimal with this w.
+    alpha
+        The multipliers, with `w = sum_i alpha_i y_i x_i` over the features as they were solved, that is,
+        after any standardising.
+    margins, slack
+        `y f(x)` and `max(0, 1 - y f(x))`. Like `alpha`, they are 0 on rows of weight 0. With no classes,
+        `margins` holds `f(x)`. Only two classes have `slack`, `margin` and `on_margin`.
     margin
-        1 / |w|, half the width of the street. Infinite when w = 0.
-        With no classes, `margins` holds f(x), and `slack`, `margin` and `on_margin` are None.
-        With many, w, b, alpha and `margins` have the shapes of their namesakes in `ManyClasses`.
-    support, on_margin
-        Row numbers where alpha is not 0, and where y f(x) = 1 to the accuracy of the answer.
-    form, composite, terms
-        What the declaration was read as, in words. For a cone program this names the expression that made it
-        one. Otherwise `composite` is the form in numbers, and `terms` the answer in it.
+        `1 / |w|`, half the width of the band between the margins. Infinite when w = 0.
+    on_margin
+        The rows where `y f(x) = 1`, to the accuracy of the answer.
+    witness
+        The proof that there is no optimum. For "not_separable", it has `weights` on the rows, and the `point`
+        to which they average both classes.
+    variables
+        The declaration's own variables, by name.
+    further_points
+        Whether the classifier holds the points of `m.scores_at` besides the rows.
+    formulation, form
+        What was solved, and what its declaration was read as, in words. For a cone program, `form` names the
+        expression that made it one.
+    backend, claimed_status
+        The solver that was asked, and its own word on the answer.
     route
-        Each attempt that was made, with its verdict.
+        Each method that was tried, with its verdict.
+    iterations, timed_out
+        The solver's count of steps, and whether it stopped for the time limit.
     timings
-        Seconds spent to "compile", "solve" and "audit".
+        The seconds spent to "compile", "solve" and "audit".
+    history
+        With `solve(..., history=True)`, the solver's `seconds`, `primal`, `dual` and `gap` as it went.
     """
 
     status: Status
     certificate: Certificate
     sample: Sample
+    # The composite form in numbers, and the answer in its terms. They cover any further points too.
     composite: Composite | None = None
-    form: str = ""
     terms: TermValues | None = None
+    form: str = ""
     message: str = ""
     objective: float | None = None
     w: Vector | None = None
@@ -125,9 +163,8 @@ class Solution(Tabular):
     on_margin: Index | None = None
     witness: Any = None
     classifier: Classifier | None = None
-    #: w.phi(x), where the problem determines that and no classifier.
+    # w.phi(x), where the problem determines that and no classifier.
     without_intercept: Classifier | None = None
-    #: Whether `composite`, `terms` and the classifier are over further points as well as the rows.
     further_points: bool = False
     formulation: Any = None
     backend: str = ""
@@ -138,7 +175,7 @@ class Solution(Tabular):
     timings: Mapping[str, float] = field(default_factory=dict)
     timed_out: bool = False
     history: Sequence[Progress] = ()
-    #: What `multipliers` calls. It needs CVXPY, which a result does not import.
+    # What `multipliers` calls. It needs CVXPY, which a result does not import.
     find_multipliers: Callable[["Solution"], Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
@@ -147,29 +184,32 @@ class Solution(Tabular):
 
     @property
     def data(self) -> Dataset:
+        """The `Dataset` that was solved on."""
         return self.sample.data
 
     @property
     def support(self) -> Index | None:
+        """The rows of the support vectors, where `alpha` is not 0."""
         return None if self.alpha is None else nonzero_rows(self.alpha)
 
     @cached_property
     def multipliers(self) -> Mapping[str, Any]:
-        """Of each constraint that has a label, with CVXPY's signs. The first use costs a solve."""
+        """The multiplier of each labelled constraint, with CVXPY's signs. The first use costs a solve."""
         if self.find_multipliers is None:
             raise InputError("Only a result of mq.solve has multipliers. Solve the formulation.")
         return self.find_multipliers(self)
 
     @property
     def seconds(self) -> float:
+        """The sum of `timings`."""
         return sum(self.timings.values())
 
     def decision_function(self, X: Any) -> Vector:
-        """f(x) for each row of X."""
+        """The score f(x) of each row of X. Where the nearest plane wins, minus each distance."""
         return self._classifier().decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
+        """Your own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
         return self._classifier().predict(X)
 
     def _classifier(self) -> Classifier:
@@ -208,7 +248,7 @@ class Solution(Tabular):
     def _b_text(self) -> Any:
         if np.ndim(self.b):
             return brief(self.b)
-        if self.b is None or self.b_interval is None or math.isclose(*self.b_interval, abs_tol=1e-9):
+        if self.b is None or self.b_interval is None or math.isclose(*self.b_interval, abs_tol=_ONE_B):
             return self.b
         if self.status != Status.OPTIMAL:  # its b need not be among the best for its w
             return self.b

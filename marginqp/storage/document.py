@@ -21,6 +21,8 @@ from marginqp.storage.labels import restored_labels
 
 FORMAT = "marginqp solution"
 VERSION = 2
+#: Up to this length an array is written in full, so that a person can read it in the file.
+_SHORT_ARRAY = 100
 
 
 class _Section(BaseModel):
@@ -42,7 +44,7 @@ class Array(_Section):
             at = cells.row.astype(np.int64) * array.shape[1] + cells.col
             return cls(shape=list(array.shape), values=cells.data.tolist(), at=at.tolist(), sparse=True)
         flat = array.ravel()
-        if len(flat) <= 100 or 3 * np.count_nonzero(flat) > len(flat):
+        if len(flat) <= _SHORT_ARRAY or 3 * np.count_nonzero(flat) > len(flat):
             return cls(shape=list(array.shape), values=flat.tolist())
         return cls(shape=list(array.shape), values=flat[flat != 0].tolist(), at=np.flatnonzero(flat).tolist())
 

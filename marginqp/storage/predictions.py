@@ -24,6 +24,7 @@ from marginqp.data.reading.source import refuse_overwrite, require_replaceable
 from marginqp.data.schema import Schema
 from marginqp.results.solution import Solution
 
+#: Enough to see what the rows look like. `write_csv` gives them all.
 _ROWS_SHOWN = 10
 _FIGURES = {
     Kind.TWO_CLASS: ("accuracy",),
@@ -35,20 +36,20 @@ _FIGURES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions(Tabular):
-    """A prediction and a score f(x) for each row of a file that could be used.
+    """What `predict` returns: a prediction for each usable row of a file, and how good they are.
+
+    A measure of fit counts each row once, and is None if the file has no labels or targets for it.
 
     Attributes
     ----------
-    rows
-        Their numbers among the file's rows of data, from 0.
-    accuracy, confusion
-        Over the rows that have a label of either class, each counted once; None if there are none.
-        `confusion[true, predicted]` has class -1 first. With many classes it is in their order, `scores` has
-        a column for each, and a label that training lacked counts as an error.
-    rmse, mae, r2
-        For regression, over the rows that have a target. R^2 is None where the targets are all equal.
-    outlier_share
-        For one class, the share of rows that are predicted -1.
+    labels
+        The predicted label of each row. For regression, its score.
+    scores
+        The score f(x) of each row. With many classes, a column for each.
+    classes, kind
+        As in the training `Dataset`.
+    path
+        The file that was read.
     """
 
     path: Path
@@ -56,16 +57,17 @@ class Predictions(Tabular):
     scores: Vector
     held_out: HeldOut
     kind: Kind
-    #: The predicted label of each row, or for regression its score.
     labels: NDArray[Any]
     rows_shown: int = _ROWS_SHOWN
 
     @property
     def rows(self) -> Index:
+        """The number of each predicted row among the file's rows of data, from 0."""
         return self.held_out.rows
 
     @property
     def confusion(self) -> NDArray[np.intp] | None:
+        """Counts of rows as `confusion[true, predicted]`, in the order of `classes`."""
         y = self.held_out.y
         if self.kind == Kind.MULTICLASS and y is not None and (y >= 0).any():
             k = len(self.classes)
@@ -78,6 +80,7 @@ class Predictions(Tabular):
 
     @property
     def accuracy(self) -> float | None:
+        """The share of labelled rows that are right. Of many classes, one that training lacked is wrong."""
         confusion = self.confusion
         return None if confusion is None else float(confusion.trace() / self._labelled)
 
@@ -95,14 +98,17 @@ class Predictions(Tabular):
 
     @property
     def rmse(self) -> float | None:
+        """For regression, the root of the mean squared error."""
         return None if (errors := self._errors) is None else float(np.sqrt(np.mean(errors**2)))
 
     @property
     def mae(self) -> float | None:
+        """For regression, the mean absolute error."""
         return None if (errors := self._errors) is None else float(np.abs(errors).mean())
 
     @property
     def r2(self) -> float | None:
+        """For regression, the share of the targets' variance that is explained. None if they are equal."""
         y = self.held_out.y
         if self.rmse is None or np.nanmin(y) == np.nanmax(y):
             return None
@@ -110,6 +116,7 @@ class Predictions(Tabular):
 
     @property
     def outlier_share(self) -> float | None:
+        """For one class, the share of rows that are predicted -1."""
         return float((self.labels < 0).mean()) if self.kind == Kind.ONE_CLASS else None
 
     @property
@@ -225,14 +232,23 @@ class Predictions(Tabular):
 
 
 def predict(solution: Any, path: str | PathLike[str], **options: Any) -> Predictions:
-    """Score a file, with or without labels, using the columns, classes and scaling of the training data.
+    """Apply a solution to a file of new rows, and measure the fit if the file has labels or targets.
+
+    The file is read with the columns, classes and scaling of the training data. For rows in memory, use
+    `solution.predict(X)`.
 
     Parameters
     ----------
     solution
         From `solve` or `load`.
-    options
+    path
+        The file.
+    **options
         label, missing, na, format, header, skip, delimiter, decimal, encoding and zero_based, as in `read`.
+
+    Returns
+    -------
+    Predictions
     """
     if not hasattr(solution, "classifier"):
         raise InputError(f"predict takes a solution from solve or load, not {type(solution).__name__}.")

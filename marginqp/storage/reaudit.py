@@ -23,10 +23,10 @@ from marginqp.solving.classes import class_candidate, row_sums
 from marginqp.solving.diagnosis import GivenAnswer
 from marginqp.solving.grade import Grade, classifier_candidate, same_function
 from marginqp.solving.judge import Judge
-from marginqp.storage.saved import SavedSolution
+from marginqp.storage.contents import SavedContents
 
 
-def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, options: Any) -> Grade:
+def audit_saved(saved: SavedContents, data: Any, formulation: Any, tol: float, options: Any) -> Grade:
     TOLERANCES.check("tol", tol)
     if saved.classifier is None and saved.alpha is None:
         raise InputError(f"This solution is '{saved.status}' and has no point to audit. Solve it again.")
@@ -44,7 +44,7 @@ def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, o
     return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
 
 
-def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
+def training_data(saved: SavedContents, data: Any, **options: Any) -> Dataset:
     """A data set or a file, with the classes and the scaling that the solution was fitted with."""
     document = saved.document
     if isinstance(data, str | PathLike):
@@ -71,7 +71,7 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
     return data.unscaled() if saved.scaling is None else data.standardized(saved.scaling)
 
 
-def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
+def _from_file(saved: SavedContents, path: Path, options: Any) -> Dataset:
     classes, names = saved.classes, saved.document.feature_names
     kind, d = saved.kind, saved.document.d
     rows = read_held_out(path, saved.schema, classes, d, names, options, kind=kind, training=True)
@@ -94,7 +94,7 @@ def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
     return data
 
 
-def _candidate(saved: SavedSolution, task: Task) -> Candidate:
+def _candidate(saved: SavedContents, task: Task) -> Candidate:
     sample, stored = task.sample.base, saved.classifier
     alpha = None if saved.alpha is None else saved.alpha[sample.of_rows.rows]
     if sample.further:
@@ -119,7 +119,7 @@ def _candidate(saved: SavedSolution, task: Task) -> Candidate:
     return Candidate("saved", w, b, variables=variables)
 
 
-def _formulation(saved: SavedSolution, given: Any) -> Formulation:
+def _formulation(saved: SavedContents, given: Any) -> Formulation:
     stored, kernel = saved.document.formulation, saved.kernel
     if given is None:
         # Never `lookup`, which would run a file that the name points to.

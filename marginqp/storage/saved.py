@@ -2,8 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 import marginqp
-from marginqp.core.arrays import Index, Vector, nonzero_rows
+from marginqp.core.arrays import Vector
 from marginqp.core.errors import InputError
 from marginqp.core.files import write_atomically
 from marginqp.core.spelling import for_caller
@@ -30,12 +29,10 @@ from marginqp.data.kernels import (
     named_kernel,
     with_gamma,
 )
-from marginqp.data.kinds import Kind
 from marginqp.data.reading.source import contents, require_replaceable
-from marginqp.data.scaling import Scaling
-from marginqp.data.schema import Schema
 from marginqp.results.classifier import Classifier
-from marginqp.results.solution import Solution, Status
+from marginqp.results.solution import Solution
+from marginqp.storage.contents import SavedContents
 from marginqp.storage.document import (
     FORMAT,
     VERSION,
@@ -46,7 +43,7 @@ from marginqp.storage.document import (
     StoredKernel,
     StoredScaling,
 )
-from marginqp.storage.labels import restored_labels, stored_labels
+from marginqp.storage.labels import stored_labels
 
 if TYPE_CHECKING:
     from marginqp.solving.grade import Grade
@@ -54,80 +51,27 @@ if TYPE_CHECKING:
 _KERNEL_KINDS: dict[type, Any] = {Linear: "linear", Polynomial: "poly", RBF: "rbf"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SavedSolution(Tabular):
-    """What `load` returns. `status` and `objective` are the file's word; `audit` checks them again."""
+class SavedSolution(SavedContents, Tabular):
+    """What `load` returns. It predicts as the original did, without the training data.
 
-    document: Document
-    #: With the settings that depend on the data filled in.
-    kernel: Kernel
+    Its `status` and `objective` are only what the file says. `audit` checks them again.
 
-    @cached_property
-    def classifier(self) -> Classifier | None:
-        if (stored := self.document.classifier) is None:
-            return None
-        has_features = not isinstance(self.kernel, Precomputed)
-        return Classifier(
-            self.kernel,
-            stored.coefficients.array(),
-            stored.points and stored.points.array(),
-            stored.origin.array(),
-            _plain_or_array(stored.offset),
-            self.classes,
-            self.document.feature_names if has_features else None,
-            self.scaling if has_features else None,
-            self.kind,
-            _plain_or_array(stored.lengths),
-        )
-
-    @property
-    def kind(self) -> Kind:
-        return self.document.kind
-
-    @property
-    def classes(self) -> NDArray[Any]:
-        """The user's labels for -1 and +1, or of many classes. Regression has none."""
-        return restored_labels(self.document.classes, self.document.label_type)
-
-    @cached_property
-    def scaling(self) -> Scaling | None:
-        stored = self.document.scaling
-        return Scaling(stored.centre.array(), stored.spread.array()) if stored else None
-
-    @property
-    def status(self) -> Status:
-        return self.document.status
-
-    @property
-    def objective(self) -> float | None:
-        return self.document.objective
-
-    @property
-    def w(self) -> Vector | None:
-        return self.classifier.plane()[0] if self.classifier else None
-
-    @property
-    def b(self) -> Any:
-        return _plain_or_array(self.document.b)
-
-    @property
-    def alpha(self) -> Vector | None:
-        return self.document.alpha.array() if self.document.alpha else None
-
-    @property
-    def support(self) -> Index | None:
-        return None if self.alpha is None else nonzero_rows(self.alpha)
-
-    @property
-    def schema(self) -> Schema | None:
-        return self.document.columns
+    Attributes
+    ----------
+    status, objective, w, b, alpha, support
+        As in `Solution`, when it was saved.
+    kind, classes, scaling
+        As in the training `Dataset`.
+    kernel
+        The kernel, with a gamma of "scale" or "auto" replaced by its number.
+    """
 
     def decision_function(self, X: Any) -> Vector:
         """f(x) for each row of X, in the features' own units."""
         return self._classifier().decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
+        """Your own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
         return self._classifier().predict(X)
 
     def audit(self, data: Any, formulation: Any = None, tol: float = 1e-8, **options: Any) -> "Grade":
@@ -138,7 +82,15 @@ class SavedSolution(Tabular):
         data
             The training data: a `Dataset`, or the path of its file, read with `options` as by `predict`.
         formulation
-            Needed if it is your own, since the file holds no code. A bare family gets the stored parameters.
+            Needed if it is your own, since the file holds no code. Given without its parameters, as in
+            `mine` and not `mine(C=2)`, it gets the stored ones.
+        tol
+            The relative gap to certify.
+
+        Returns
+        -------
+        Certificate
+            With a `diagnosis` in words if it fails.
         """
         from marginqp.storage.reaudit import audit_saved
 
@@ -168,12 +120,19 @@ class SavedSolution(Tabular):
         return f"SavedSolution({self.document.formulation.text}, {self.status})"
 
 
-def _plain_or_array(intercept: Any) -> Any:
-    return np.array(intercept) if isinstance(intercept, list) else intercept
-
-
 def save(solution: Solution | SavedSolution, path: str | PathLike[str]) -> None:
-    """Write a solution as JSON, with its labels, columns and scaling. The file is whole or untouched."""
+    """Write a solution as JSON, to predict with it or to audit it later. See `load`.
+
+    The file holds the labels, the columns and the scaling. It does not hold the training data, except that a
+    kernel's support vectors are training rows. It is written whole or not at all.
+
+    Parameters
+    ----------
+    solution
+        From `solve` or `load`.
+    path
+        A new file, or a JSON file to replace. Any other file is refused, so that data cannot be lost.
+    """
     if isinstance(solution, SavedSolution):
         document = solution.document
     elif isinstance(solution, Solution):
@@ -194,9 +153,23 @@ def check_target(path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str], kernel: Any = None) -> SavedSolution:
-    """Read a file that `save` wrote. Nothing in it is run or imported.
+    """Read a solution that `save` wrote, in this release or an earlier one. Nothing in the file is run.
 
-    A solution with a kernel function of your own needs that function again, as `kernel`.
+    Parameters
+    ----------
+    path
+        The file.
+    kernel
+        If the solution used a kernel function of your own, that function again.
+
+    Returns
+    -------
+    SavedSolution
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is not a saved solution, or comes from a later release.
     """
     try:
         document = _parsed(contents(Path(path)))

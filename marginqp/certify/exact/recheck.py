@@ -73,7 +73,7 @@ def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Reche
     except (LookupError, TypeError, AttributeError, ArithmeticError) as fault:
         return Recheck(False, f"an entry is missing or malformed ({fault!r})")
     how = "the stand-alone checker, in fractions" if statement.rational else "FLINT, in ball arithmetic"
-    return Recheck(True, finding, f"{statement}{', on decimals' * bool(saved.get('decimal'))}", how)
+    return Recheck(True, finding, f"{statement}{', with 0.1 read as 1/10' * bool(saved.get('decimal'))}", how)
 
 
 def _loaded(proof: Any) -> dict[str, Any]:

@@ -4,7 +4,14 @@ from typer import Option
 
 import marginqp as mq
 from marginqp.cli.data_options import OptionalDataFile, ReadOptions, common_kind
-from marginqp.cli.model_options import FormulationNames, ModelOptions, Penalty, TimeLimit, Tolerance, listed
+from marginqp.cli.model_options import (
+    FormulationNames,
+    ModelOptions,
+    PriceOfSlack,
+    TimeLimit,
+    Tolerance,
+    split_names,
+)
 from marginqp.cli.runner import Outcome
 from marginqp.cli.terminal import note
 
@@ -14,7 +21,7 @@ def command(
     model: ModelOptions,
     file: OptionalDataFile = None,
     formulation: FormulationNames = None,
-    C: Penalty = None,
+    C: PriceOfSlack = None,
     backend: Annotated[
         list[str] | None,
         Option(
@@ -37,9 +44,9 @@ def command(
     """
     from marginqp.formulations import CATALOGUE
 
-    backends = listed(backend) or None
+    backends = split_names(backend) or None
     if formulation:
-        names = listed(formulation)
+        names = split_names(formulation)
         dual = CATALOGUE.get(names[0].replace("-", "_") + "_dual")
         if len(names) == 1 and dual is not None and dual.kind != "two_class":
             names.append(dual.name)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import marginqp as mq
 from marginqp.cli.data_options import ReadOptions, common_kind
-from marginqp.cli.model_options import FormulationNames, ModelOptions, Penalties, listed, numbers
+from marginqp.cli.model_options import FormulationNames, ModelOptions, PricesOfSlack, numbers, split_names
 from marginqp.cli.runner import Outcome
 from marginqp.cli.terminal import note
 
@@ -27,7 +27,7 @@ class GridOptions:
     suite: Annotated[str | None, _grid(help=f"Generated data in place of files: {_SUITES}.")] = None
     seed: Annotated[int, _grid(help="The random seed for the suite's data; 0 by default.")] = 0
     formulation: FormulationNames = None
-    C: Penalties = None
+    C: PricesOfSlack = None
     backend: Annotated[
         list[str] | None,
         _grid(
@@ -67,7 +67,7 @@ class GridOptions:
         """None leaves the choice to the suite."""
         if not (self.formulation or self.C or model.param) and model == ModelOptions(param=model.param):
             return None
-        names = listed(self.formulation) or ["soft_margin", "hinge", "dual"]
+        names = split_names(self.formulation) or ["soft_margin", "hinge", "dual"]
         families = [model.family(name) for name in names]
         # Each formulation gets the parameters that it has.
         values = model.sweep(self.C)
@@ -187,7 +187,9 @@ def command(
     if not files and any(reading.given().values()):
         raise mq.InputError("The options for reading apply to data files. Name one.")
     code = [
-        Path(name.rpartition(":")[0]) for name in listed(backends) + listed(grid.formulation) if ":" in name
+        Path(name.rpartition(":")[0])
+        for name in split_names(backends) + split_names(grid.formulation)
+        if ":" in name
     ]
     qps = [file for path in files or () if holds_qp(path) for file in qp_files(path)]
     if qps and not all(map(holds_qp, files or ())):
@@ -214,7 +216,10 @@ def command(
 
 
 def _compared(grid: GridOptions, running: RunOptions, problems: Any, datasets: Any) -> "Comparison":
-    chosen: dict[str, Any] = {"accuracies": numbers("--accuracy", grid.accuracy), "modes": listed(grid.mode)}
+    chosen: dict[str, Any] = {
+        "accuracies": numbers("--accuracy", grid.accuracy),
+        "modes": split_names(grid.mode),
+    }
     try:
         return mq.compare(
             problems,

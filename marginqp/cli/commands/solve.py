@@ -4,7 +4,7 @@ from marginqp.cli.model_options import (
     BackendName,
     FormulationName,
     ModelOptions,
-    Penalty,
+    PriceOfSlack,
     TimeLimit,
     Tolerance,
 )
@@ -22,7 +22,7 @@ def command(
     proof: ProofOptions,
     plot: PlotOptions,
     formulation: FormulationName = "soft_margin",
-    C: Penalty = None,
+    C: PriceOfSlack = None,
     backend: BackendName = "auto",
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,

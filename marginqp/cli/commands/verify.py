@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import marginqp as mq
 from marginqp.cli.data_options import ReadOptions, common_kind
-from marginqp.cli.model_options import ModelOptions, Penalties
+from marginqp.cli.model_options import ModelOptions, PricesOfSlack
 from marginqp.cli.runner import Outcome
 
 
@@ -20,7 +20,7 @@ def command(
     ],
     model: ModelOptions,
     reading: ReadOptions,
-    C: Penalties = None,
+    C: PricesOfSlack = None,
     objective: Annotated[
         str | None,
         Option(

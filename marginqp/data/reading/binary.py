@@ -16,7 +16,7 @@ from marginqp.data.reading.cells import as_numpy, coded_column
 from marginqp.data.reading.matlab import matlab_arrays
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.roles import LABEL_NAMES
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 
 _SPARSE_PARTS = {"data", "indices", "indptr", "shape", "format"}
 
@@ -105,7 +105,7 @@ def _sheet(X: Any, arrays: dict[str, Any], options: Options) -> Sheet:
         key = next(iter(vectors)) if len(vectors) == 1 else None
         odd = [name for name in arrays if name.casefold() in LABEL_NAMES]
         if key is None and (vectors or odd):
-            shapes = listed(f"{name} {array.shape}" for name, array in arrays.items())
+            shapes = comma_list(f"{name} {array.shape}" for name, array in arrays.items())
             raise InputError(f"It holds {shapes}. Name an array of {n} labels with --label.")
     sheet = Sheet(n, label=vector(key, d), weights=weights, arrays=side)
     sheet.notes += [f"left out: the array {name!r}" for name in vectors]
@@ -155,7 +155,7 @@ def _matrix(arrays: dict[str, Any]) -> Any:
     if len(matrices) > 1:
         matrices = [name for name in matrices if arrays[name].shape[1] > 1]
     if len(matrices) != 1:
-        shapes = listed(f"{name} {array.shape}" for name, array in arrays.items()) or "nothing"
+        shapes = comma_list(f"{name} {array.shape}" for name, array in arrays.items()) or "nothing"
         raise InputError(f"It holds {shapes}. Save the points as one matrix named X, with a row for each.")
     return arrays.pop(matrices[0])
 

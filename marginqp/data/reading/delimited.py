@@ -16,9 +16,11 @@ from marginqp.data.dataset import counted
 from marginqp.data.reading.cells import decimal_mark, text_column
 from marginqp.data.reading.layout import TextLayout, after_lines, find_layout, records
 from marginqp.data.reading.options import Options, Precedent
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 
 _SUMMARY_ROW = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+#: With fewer rows, starting threads costs more than converting the columns.
+_ROWS_FOR_THREADS = 10_000
 
 
 def read_delimited(text: bytes, options: Options, precedent: Precedent) -> Sheet:
@@ -38,12 +40,14 @@ def read_delimited(text: bytes, options: Options, precedent: Precedent) -> Sheet
         name = None if layout.names is None else layout.names[at]
         return text_column((name, at), cells[at], mark, options.na)
 
-    notes = [f"skipped line{'s' * (len(layout.skipped) > 1)} {listed(layout.skipped)}"] * bool(layout.skipped)
+    notes = [f"skipped line{'s' * (len(layout.skipped) > 1)} {comma_list(layout.skipped)}"] * bool(
+        layout.skipped
+    )
     mark = decimal or "."
     if summary := _summary_row(cells):
         cells = [part[:-1] for part in cells]
         notes.append(f"skipped the last row ({summary!r})")
-    if len(cells[0]) < 10_000:
+    if len(cells[0]) < _ROWS_FOR_THREADS:
         columns = list(map(column, range(len(cells))))
     else:
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
@@ -75,6 +79,7 @@ def _split(body: Any, delimiter: str, count: int, quoted: bool, row_bytes: int) 
         return "error" if row.text.replace(delimiter, "").strip() else "skip"
 
     names = [str(at) for at in range(count)]
+    # A row must fit in one of Arrow's blocks, whose size is a 32-bit number.
     block = min(max(2**20, 500 * row_bytes), 2**30)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body),

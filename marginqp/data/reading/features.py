@@ -13,9 +13,10 @@ from marginqp.data.kinds import Kind
 from marginqp.data.reading.cells import coded_column
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.roles import counts_rows, is_id, may_be_id
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 from marginqp.data.schema import Feature
 
+#: A text column with more values is names or free text, and would swamp the other features.
 MAX_CATEGORIES = 1000
 
 
@@ -42,7 +43,7 @@ def usable_columns(sheet: Sheet, taken: Sequence[Column | None], options: Option
 
 def left_out(sheet: Sheet, columns: Sequence[Column], reason: str) -> None:
     if columns:
-        sheet.notes.append(f"left out: {listed(columns, 4)} ({reason})")
+        sheet.notes.append(f"left out: {comma_list(columns, 4)} ({reason})")
 
 
 def id_doubts(sheet: Sheet, columns: Sequence[Column], options: Options) -> list[str]:
@@ -52,7 +53,7 @@ def id_doubts(sheet: Sheet, columns: Sequence[Column], options: Options) -> list
     if may_be_id(first, columns[1:]):
         key = first.name or first.position
         return [
-            f"The values of {first} ({listed(first.spelled(np.arange(3)))}, ...) look like ids. "
+            f"The values of {first} ({comma_list(first.spelled(np.arange(3)))}, ...) look like ids. "
             f"Leave it out with --drop {key!r}, or make it a feature with --keep {key!r}."
         ]
     sheet.notes += [f"{c} counts the rows and is a feature" for c in columns[:1] if counts_rows(c)]
@@ -63,7 +64,7 @@ def text_problems(columns: Sequence[Column], sheet: Sheet) -> list[str]:
     def example(column: Column) -> str:
         assert column.codes is not None
         row = int(np.argmax(column.codes >= 0))
-        return f"{column} ({listed([repr(column.words[column.codes[row]])])} on {sheet.place(row)})"
+        return f"{column} ({comma_list([repr(column.words[column.codes[row]])])} on {sheet.place(row)})"
 
     if not columns:
         return []
@@ -82,7 +83,7 @@ def cell_problems(sheet: Sheet, numeric: Sequence[Column], rows: Mask) -> list[s
     for column in numeric:
         if column.codes is not None and not column.is_boolean and (bad := rows & (column.codes >= 0)).any():
             row = int(np.argmax(bad))
-            word = listed([repr(column.words[column.codes[row]])])
+            word = comma_list([repr(column.words[column.codes[row]])])
             marks = any(mark in word for mark in ".,") and not any(map(str.isalpha, word))
             return [
                 f"On {sheet.place(row)}, {column} has {word}, which is not a number "
@@ -107,7 +108,7 @@ def complete_rows(
     }
     if holes and policy == "error":
         shown = [
-            f"{column} ({int(hole.sum()):,}, the first on {sheet.place(int(np.argmax(hole)))})"
+            f"{column} ({counted(int(hole.sum()), 'row')}, the first on {sheet.place(int(np.argmax(hole)))})"
             for column, hole in list(holes.items())[:3]
         ]
         more = f" and {len(holes) - 3:,} more" * (len(holes) > 3)

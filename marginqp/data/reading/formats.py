@@ -19,21 +19,21 @@ from marginqp.data.reading.unread import refuse_unread_format
 def open_sheet(path: Path, options: Options, precedent: Precedent) -> Sheet:
     """The contents decide, since data files carry every extension and none."""
     report(f"reading {path.name}")
-    raw, kind = contents(path), options.format
-    if kind is None:
+    raw, format = contents(path), options.format
+    if format is None:
         refuse_unread_format(raw)
-    if kind == "parquet" or (kind is None and raw.startswith(b"PAR1\x15")):
+    if format == "parquet" or (format is None and raw.startswith(b"PAR1\x15")):
         return read_parquet(raw, options)
-    if kind == "npz" or (kind is None and raw.startswith((b"PK\x03\x04", b"\x93NUMPY"))):
+    if format == "npz" or (format is None and raw.startswith((b"PK\x03\x04", b"\x93NUMPY"))):
         return read_npz(raw, options)
     # Version 4 has no signature, and starts with a small binary number.
     is_mat = raw[124:128] in (b"\0\1IM", b"\1\0MI") or (path.suffix.lower() == ".mat" and b"\0\0" in raw[:4])
-    if kind == "mat" or (kind is None and is_mat):
+    if format == "mat" or (format is None and is_mat):
         return read_mat(raw, options)
     text = as_text(raw, options.encoding)
-    if kind == "arff" or (kind is None and is_arff(text)):
+    if format == "arff" or (format is None and is_arff(text)):
         return read_arff(text, options)
-    if kind == "libsvm" or (kind is None and options.delimiter is None and is_libsvm(text)):
+    if format == "libsvm" or (format is None and options.delimiter is None and is_libsvm(text)):
         return read_libsvm(text, options, precedent)
     return read_delimited(text, options, precedent)
 

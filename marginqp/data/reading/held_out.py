@@ -20,7 +20,7 @@ from marginqp.data.reading.labels import class_numbers, holds_labels, holds_plac
 from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import FILE_OPTIONS, Options, Precedent
 from marginqp.data.reading.roles import is_id
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 from marginqp.data.reading.side_data import SideColumns, side_data
 from marginqp.data.reading.targets import named_targets, require_numbers
 from marginqp.data.schema import Feature, Schema, Selection, SourceFile
@@ -191,7 +191,7 @@ def _outcomes(sheet: Sheet, label: Column | None, schema: Schema, kind: Kind) ->
         require_numbers(sheet, label)
         return features.numbers_of(label)
     if holds_placeholders(label, schema.selection):
-        shown = listed(map(repr, label.levels[0]), 3)
+        shown = comma_list(map(repr, label.levels[0]), 3)
         sheet.notes.append(f"left out: {shown} in place of the labels")
         return None
     return (class_numbers if kind == Kind.MULTICLASS else signs)(sheet, label, schema.selection)
@@ -214,7 +214,7 @@ def _by_name(sheet: Sheet, schema: Schema, wanted: Sequence[Feature], label: Col
     twins = set(names[0][names[1] > 1].tolist())
     found = [find(str(feature.name), feature.position) for feature in wanted]
     if absent := [repr(feature.name) for feature, column in zip(wanted, found, strict=True) if not column]:
-        raise InputError(f"It lacks the training column {listed(absent)}. Add it, under the same name.")
+        raise InputError(f"It lacks the training column {comma_list(absent)}. Add it, under the same name.")
     columns = [column for column in found if column]
     if label is None and schema.label is not None:
         label = find(str(schema.label.name), schema.label.position)

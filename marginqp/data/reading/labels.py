@@ -14,13 +14,13 @@ from marginqp.core.spelling import for_caller
 from marginqp.data.reading.cells import is_number, tidy
 from marginqp.data.reading.options import Options
 from marginqp.data.reading.roles import counts_rows, to_keep_every_class
-from marginqp.data.reading.sheet import Column, Sheet, Value, label_array, listed
+from marginqp.data.reading.sheet import Column, Sheet, Value, comma_list, label_array
 from marginqp.data.schema import Selection
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
-def _counted(sheet: Sheet, label: Column) -> Any:
+def _rows_of_each_value(sheet: Sheet, label: Column) -> Any:
     """The rows of each value of a label that training can use."""
     values, places = label.levels
     counts = np.bincount(places[places >= 0], minlength=len(values))
@@ -43,10 +43,11 @@ def _counted(sheet: Sheet, label: Column) -> Any:
 
 def every_class(sheet: Sheet, label: Column) -> tuple[Selection, NDArray[Any]]:
     """A class for each value of the label, and their names in sorted order."""
-    values, counts = label.levels[0], _counted(sheet, label)
+    values, counts = label.levels[0], _rows_of_each_value(sheet, label)
     if not (label.words or label.is_whole) and len(values) > 2 and np.median(counts) < 3:
         raise InputError(
-            f"The label ({label}) holds {len(values):,} different numbers, such as {listed(values, 3)}, and "
+            f"The label ({label}) holds {len(values):,} different numbers, such as {comma_list(values, 3)}, "
+            "and"
             "not classes. Name another column with --label, or use a formulation for regression."
         )
     spellings = {str(value).casefold(): value for value in values}
@@ -72,14 +73,15 @@ def class_numbers(sheet: Sheet, label: Column, selection: Selection) -> Index:
         if str(values[at]).casefold() in spellings or (numbers == count).all():
             raise InputError(
                 f"The label {values[at]!r} on {sheet.place(int(np.argmax(places == at)))} is none of the "
-                f"training labels, {listed(selection.classes, 8)}. Spell the labels as in the training file."
+                f"training labels, {comma_list(selection.classes, 8)}. Spell the labels as in the training "
+                "file."
             )
     return np.append(numbers, -1)[places]
 
 
 def select_classes(sheet: Sheet, label: Column, options: Options) -> tuple[Selection, NDArray[Any]]:
     """The labels of each class, and the names of the two classes, negative first."""
-    values, counts = label.levels[0], _counted(sheet, label)
+    values, counts = label.levels[0], _rows_of_each_value(sheet, label)
     if not options.positive and not options.negative:
         if len(values) == 2:
             return Selection((str(values[1]),), (str(values[0]),)), label_array(values)
@@ -89,7 +91,7 @@ def select_classes(sheet: Sheet, label: Column, options: Options) -> tuple[Selec
         raise InputError(f"{values[np.argmax(positive & negative)]!r} is in both --positive and --negative.")
     if positive.all() or negative.all():
         raise InputError(
-            f"The selection takes every label ({listed(values)}). Leave some for the other class."
+            f"The selection takes every label ({comma_list(values)}). Leave some for the other class."
         )
     _refuse_lookalikes(values, positive | negative)
     sides = [
@@ -151,7 +153,7 @@ def _chosen(values: Sequence[Value], options: Options, side: str) -> Mask:
         for part in [asked] if asked in texts else asked.split(","):
             if not _matching(values, part).any():
                 raise InputError(
-                    f"--{side} {part!r}: no row has that label. The labels are {listed(values, 12)}."
+                    f"--{side} {part!r}: no row has that label. The labels are {comma_list(values, 12)}."
                 )
     return _members(values, getattr(options, side))
 
@@ -191,7 +193,7 @@ def _refuse_lookalikes(values: Sequence[Value], named: Mask) -> None:
 
 def _too_many(sheet: Sheet, label: Column, counts: Any) -> str:
     values, places = label.levels
-    shown = listed((f"{value!r} ({count:,})" for value, count in zip(values, counts, strict=True)), 8)
+    shown = comma_list((f"{value!r} ({count:,})" for value, count in zip(values, counts, strict=True)), 8)
     rarest = int(np.argmin(counts))
     stray = counts[rarest] == 1 and len(values) <= 4
     hint = f" {values[rarest]!r} is only on {sheet.place(int(np.argmax(places == rarest)))}." if stray else ""

@@ -13,7 +13,7 @@ from marginqp.core.errors import InputError
 from marginqp.data.reading.cells import is_missing, is_number, tidy
 from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.roles import LABEL_NAMES
-from marginqp.data.reading.sheet import listed
+from marginqp.data.reading.sheet import comma_list
 
 _DELIMITERS = "\t;|, "
 _COMMENTS = re.compile(rb"(?:#(?:[ #].*)?\n)*")
@@ -80,6 +80,7 @@ def find_layout(text: bytes, options: Options, precedent: Precedent) -> TextLayo
     comments = max(_COMMENTS.match(text).group().count(b"\n") - 1, 0)  # type: ignore[union-attr]
     skip = comments if options.skip is None else options.skip
     start = after_lines(text, skip)
+    # A hundred lines show the layout. Very long lines get fewer, but enough to pass any titles.
     head = text[start : max(after_lines(text, skip + 12), min(after_lines(text, skip + 100), start + 2**16))]
     head = head if len(head) + start == len(text) else head[: head.rfind(b"\n") + 1]
     delimiter = options.delimiter
@@ -222,7 +223,8 @@ def _is_header(body: _Body, at: int, options: Options, precedent: Precedent) -> 
         return False
     if precedent.header is None:
         raise InputError(
-            f"Line {row.line} ({listed(row.cells)}) may be a row of data, or the numbers that pandas gives "
+            f"Line {row.line} ({comma_list(row.cells)}) may be a row of data, or the numbers that pandas "
+            "gives"
             "to columns without names. Say which with --no-header or --header."
         )
     return precedent.header

@@ -16,9 +16,10 @@ from marginqp.core.progress import report
 from marginqp.data.dataset import MAX_FEATURES, MAX_MAGNITUDE
 from marginqp.data.reading.cells import as_numpy, coded_column, is_number, tidy
 from marginqp.data.reading.options import Options, Precedent
-from marginqp.data.reading.sheet import Sheet, listed
+from marginqp.data.reading.sheet import Sheet, comma_list
 
 FROM_ZERO = "indices count from 0"
+#: The text that is parsed at once, which bounds the memory for its intermediate arrays.
 _BLOCK_BYTES = 2**22
 #: With each pair on a line of its own, the pairs are a table of two columns that Arrow reads quickly.
 _ONE_PAIR_A_LINE = bytes.maketrans(b" \t", b"\n\n")
@@ -67,7 +68,7 @@ def read_libsvm(text: bytes, options: Options, precedent: Precedent) -> Sheet:
     distinct = {label: code for code, label in enumerate(dict.fromkeys(rows.labels))}
     codes = np.fromiter(map(distinct.__getitem__, rows.labels), np.intp)
     label = coded_column(("label", 0), [word.decode() for word in distinct], codes, na=options.na)
-    notes = [f"skipped line{'s' * (len(skipped) > 1)} {listed(skipped)}"] * bool(skipped)
+    notes = [f"skipped line{'s' * (len(skipped) > 1)} {comma_list(skipped)}"] * bool(skipped)
     notes += [FROM_ZERO] * bool(zero_based)
     return Sheet(X.shape[0], matrix=X, label=label, notes=notes, place=place, zero_based=bool(zero_based))
 
@@ -132,7 +133,7 @@ def _pairs(block: list[bytes], rows: _ParsedLines) -> tuple[Any, Any]:
 def _refuse(block: list[bytes], rows: _ParsedLines) -> NoReturn:
     for line, pairs in zip(rows.lines[-len(block) :], block, strict=True):
         for word in re.findall(r"[^ \t\n]+", pairs.decode()):
-            where = f"Line {line} has {listed([repr(word)])}"
+            where = f"Line {line} has {comma_list([repr(word)])}"
             if not (pair := _PAIR.fullmatch(word)):
                 raise InputError(
                     f"{where}, where LIBSVM's format needs index:value, with a whole index and a finite "

@@ -18,7 +18,7 @@ from marginqp.data.reading.labels import class_numbers, every_class, select_clas
 from marginqp.data.reading.libsvm import FROM_ZERO
 from marginqp.data.reading.options import Options, Precedent
 from marginqp.data.reading.roles import choose_class_label, choose_label, could_be_classes, named_label
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 from marginqp.data.reading.side_data import side_columns, side_data
 from marginqp.data.reading.targets import choose_target, named_targets, require_numbers
 from marginqp.data.schema import Feature, Schema, Selection, SideField, SourceFile
@@ -54,12 +54,16 @@ def read(
 
     Parameters
     ----------
+    path
+        The file. Its contents decide the format, whatever its name.
     label, weights
-        A column, by name or by position from 0 (-1 is the last).
+        The column of labels or targets, and that of row weights: a name, or a position from 0 (-1 is the
+        last). The label is found from the file unless given.
     positive, negative
         The labels of each class: one, a list, or a comparison such as ">=7". With one side given, the other
         is all the rest. With both, rows of any other label are left out.
     kind
+        "two_class" unless given.
         With "regression", `label` is the column of targets. With "one_class", it is a column to leave out.
         With "multiclass", each of its values is a class.
     extra
@@ -78,6 +82,11 @@ def read(
         Found from the contents unless given. `skip` counts the lines above the table.
     encoding
         UTF-8 unless given, or unless a byte-order mark says otherwise.
+
+    Returns
+    -------
+    Dataset
+        It remembers the columns, so that `predict` can read new files in the same way.
     """
     given = dict(locals())
     options = Options(**{name: value for name, value in given.items() if name not in ("path", "scale")})
@@ -217,7 +226,7 @@ def _no_label(columns: list[Column]) -> str:
     likely = named_targets(columns) or ends
     if not likely:
         return "no column was left out as a label"
-    return f"used as a feature: {listed(likely)} (--label leaves a label out)"
+    return f"used as a feature: {comma_list(likely)} (--label leaves a label out)"
 
 
 def _selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
@@ -225,16 +234,20 @@ def _selected_rows(sheet: Sheet, label: Column, y: Any) -> Mask:
     others = (y == 0) & ~label.missing
     if others.any():
         values, places = label.levels
-        names = listed((repr(values[place]) for place in np.unique(places[others])), 4)
+        names = comma_list((repr(values[place]) for place in np.unique(places[others])), 4)
         sheet.notes.append(f"left out: {counted(int(others.sum()), 'row')} of {names}")
     return ~others
 
 
 def demo_data(kind: str = "two_class") -> Dataset:
-    """Two cultivars of the UCI wine data that scikit-learn ships, unscaled.
+    """A small real data set to try things on. It comes with scikit-learn, so nothing is downloaded.
 
-    One class is the same rows without their labels, and many classes are all three cultivars.
-    For regression, it is scikit-learn's diabetes data.
+    Parameters
+    ----------
+    kind
+        "two_class" gives two cultivars of the UCI wine data, unscaled: 130 rows and 13 features. "one_class"
+        gives the same rows without labels, and "multiclass" all three cultivars. "regression" gives the
+        diabetes data.
     """
     from sklearn.datasets import load_diabetes, load_wine
 

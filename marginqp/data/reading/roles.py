@@ -8,7 +8,7 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.core.spelling import for_caller
 from marginqp.data.reading.options import Options
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 
 LABEL_NAMES = ("label", "labels", "class", "classes", "target", "outcome", "y")
 
@@ -24,6 +24,12 @@ _POSSIBLE_ID_NAME = re.compile(
 )
 #: Fewer rows than this may count upwards by chance, as the points of an exercise do.
 _CONVINCING_ROWS = 10
+#: Whole numbers of five digits or more, in one column alone, are more often codes than measurements.
+_LEAST_CODE = 10_000
+#: A few rows may share an id, as with repeated visits.
+_DISTINCT_SHARE = 0.9
+#: A column with more values is not guessed to be the label.
+_MOST_GUESSED_CLASSES = 20
 
 
 def is_id(column: Column) -> bool:
@@ -57,12 +63,12 @@ def may_be_id(column: Column, others: Sequence[Column]) -> bool:
     if column.name:
         return False
     rising = len(numbers) >= 2 * _CONVINCING_ROWS and (np.diff(numbers) > 0).all()
-    alike = any(other.is_whole and np.median(other.numbers) >= 10_000 for other in others[:20])
-    return bool(rising or (numbers.min() >= 0 and np.median(numbers) >= 10_000 and not alike))
+    alike = any(other.is_whole and np.median(other.numbers) >= _LEAST_CODE for other in others[:20])
+    return bool(rising or (numbers.min() >= 0 and np.median(numbers) >= _LEAST_CODE and not alike))
 
 
 def _hardly_repeats(column: Column) -> bool:
-    return len(column.levels[0]) >= 0.9 * len(column.numbers)
+    return len(column.levels[0]) >= _DISTINCT_SHARE * len(column.numbers)
 
 
 def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> Column:
@@ -94,7 +100,7 @@ def choose_label(sheet: Sheet, columns: Sequence[Column], options: Options) -> C
             "--delimiter." + "".join(f" Note: {note}." for note in sheet.notes)
         )
     likely.sort(key=lambda column: (column not in (columns[0], columns[-1]), column not in binary))
-    shown = "; ".join(f"{column} ({listed(column.levels[0], 7)})" for column in likely[:8])
+    shown = "; ".join(f"{column} ({comma_list(column.levels[0], 7)})" for column in likely[:8])
     raise InputError(
         f"Name the label column with --label. Candidates: {shown}{'; ...' * (len(likely) > 8)}. "
         + "Positions count from 0. " * (not sheet.named)
@@ -117,7 +123,7 @@ def choose_class_label(sheet: Sheet, columns: Sequence[Column]) -> Column:
         return chosen or (words or likely)[0]
     if not sheet.named and ends == [columns[-1]]:  # without a header the label comes last
         return columns[-1]
-    shown = "; ".join(f"{column} ({listed(column.levels[0], 7)})" for column in (ends or likely)[:8])
+    shown = "; ".join(f"{column} ({comma_list(column.levels[0], 7)})" for column in (ends or likely)[:8])
     raise InputError(
         "Name the label column with --label."
         + f" Candidates: {shown}." * bool(likely)
@@ -169,5 +175,5 @@ def _by_shape(sheet: Sheet, columns: Sequence[Column], binary: Sequence[Column])
 
 
 def could_be_classes(column: Column) -> bool:
-    most = min(20, len(column.numbers) // (2 if column.is_text else 3))
+    most = min(_MOST_GUESSED_CLASSES, len(column.numbers) // (2 if column.is_text else 3))
     return (column.is_text or column.is_whole) and column.has_at_most(most) and len(column.levels[0]) > 1

@@ -114,7 +114,7 @@ class Sheet:
         found = self._by_folded_name.get(name.casefold(), [])
         found = [column for column in found if column.name == name] or found
         if len(found) > 1:
-            positions = listed(column.position for column in found)
+            positions = comma_list(column.position for column in found)
             raise InputError(f"Columns {positions} are all named {name!r}. Rename them, or give a position.")
         return found[0] if found else None
 
@@ -133,7 +133,7 @@ class Sheet:
         count = len(self.columns)
         if re.fullmatch(r"\s*-?[0-9]{1,9}\s*", str(key)) and -count <= int(key) < count:
             return self.columns[int(key)]
-        names = f"one of {listed((repr(c.name) for c in self.columns), 12)}, or " if self.named else ""
+        names = f"one of {comma_list((repr(c.name) for c in self.columns), 12)}, or " if self.named else ""
         raise InputError(
             f"{option} {key}: there is no such column. Give {names}a position from 0 to {count - 1} "
             "(-1 is the last)."
@@ -159,7 +159,7 @@ def label_array(values: Sequence[Value]) -> NDArray[Any]:
     return np.array([str(v) for v in values] if any(isinstance(v, str) for v in values) else values)
 
 
-def listed(items: Iterable[Any], most: int = 6) -> str:
+def comma_list(items: Iterable[Any], most: int = 6) -> str:
     texts = [str(item) for item in items]
     shown = ", ".join(text if len(text) <= 60 else text[:57] + "..." for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"

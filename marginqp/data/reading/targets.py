@@ -7,7 +7,7 @@ import numpy as np
 from marginqp.core.errors import InputError
 from marginqp.data.reading.features import cell_problems
 from marginqp.data.reading.roles import LABEL_NAMES, counts_rows
-from marginqp.data.reading.sheet import Column, Sheet, listed
+from marginqp.data.reading.sheet import Column, Sheet, comma_list
 
 
 def named_targets(columns: Sequence[Column]) -> list[Column]:
@@ -29,14 +29,15 @@ def choose_target(sheet: Sheet, columns: Sequence[Column], taken: Sequence[Colum
     if not named_targets(columns):
         found += named_targets(spare) or [c for c in spare if c.position > last.position and counts_rows(c)]
     if len(found) > 1:
-        raise InputError(f"Name the target column with --label. Candidates: {listed(found)}.")
+        raise InputError(f"Name the target column with --label. Candidates: {comma_list(found)}.")
     return found[0]
 
 
 def require_numbers(sheet: Sheet, target: Column) -> None:
     if target.is_text:
         raise InputError(
-            f"The target ({target}) holds text ({listed(map(repr, target.words), 3)}), and regression needs "
+            f"The target ({target}) holds text ({comma_list(map(repr, target.words), 3)}), and regression "
+            "needs"
             "numbers. Name another column with --label, or use a formulation for two classes."
         )
     if problems := cell_problems(sheet, [target], np.ones(sheet.rows, bool)):

@@ -5,7 +5,9 @@ import numpy as np
 from marginqp.core.arrays import dense, is_dense
 from marginqp.data.dataset import Dataset
 
-_RATIO = 100
+#: Ranges this far apart make one feature's weight 10,000 times cheaper than another's in |w|^2.
+_RANGE_RATIO = 100
+#: Enough for a hint, which must not slow the reading of a large file.
 _ROWS_LOOKED_AT = 5000
 
 
@@ -22,7 +24,7 @@ def units_hint(data: Dataset) -> str | None:
     if not ranges.any():
         return None
     wide, narrow = np.argmax(ranges), np.argmin(np.where(ranges > 0, ranges, np.inf))
-    if ranges[wide] < _RATIO * ranges[narrow]:
+    if ranges[wide] < _RANGE_RATIO * ranges[narrow]:
         return None
     wide_name, narrow_name = (_name(data, int(used[at])) for at in (wide, narrow))
     return (

@@ -134,7 +134,7 @@ class Report(Tabular):
             for topic, results in self.by_topic().items()
         ]
         last = [
-            f"In all, {self._counts()}.",
+            f"Verdicts: {self._counts()}.",
             "A claim that holds was not refuted by these trials, which is no proof.",
         ]
         return [Table(f"Claims, tested on {self.source}", (), [], [_KEY]), *topics, Table("", (), [], last)]
@@ -147,7 +147,7 @@ class Report(Tabular):
     def _counts(self) -> str:
         verdicts = [result.verdict for result in self.results]
         return ", ".join(
-            f"{verdict}: {verdicts.count(verdict)}" for verdict in Verdict if verdict in verdicts
+            f"{verdicts.count(verdict)} '{verdict}'" for verdict in Verdict if verdict in verdicts
         )
 
     def __repr__(self) -> str:

@@ -11,19 +11,19 @@ from marginqp.formulations import CATALOGUE
 SOFT, HARD, LOGISTIC = "soft", "hard", "logistic"
 
 
-def kinds_of(tasks: Sequence[Task]) -> list[str]:
+def groups_of(tasks: Sequence[Task]) -> list[str]:
     """A catalogue entry is what it reads as. A user's goes by its parameters, since it may hold a slip."""
     built_in = [task.formulation.family in CATALOGUE.values() for task in tasks]
     has_hard = any(known and _as_read(task) == HARD for task, known in zip(tasks, built_in, strict=True))
-    kinds = [
+    groups = [
         _as_read(task) if known else _as_meant(task, has_hard)
         for task, known in zip(tasks, built_in, strict=True)
     ]
     for k, known in enumerate(built_in):
-        counts = Counter(kinds[:k] + kinds[k + 1 :])
-        if not known and not counts[kinds[k]]:  # it must not escape comparison by being unlike the rest
-            kinds[k] = next((kind for kind in (SOFT, HARD, LOGISTIC) if counts[kind]), kinds[k])
-    return kinds
+        counts = Counter(groups[:k] + groups[k + 1 :])
+        if not known and not counts[groups[k]]:  # it must not escape comparison by being unlike the rest
+            groups[k] = next((group for group in (SOFT, HARD, LOGISTIC) if counts[group]), groups[k])
+    return groups
 
 
 def _as_read(task: Task) -> str:

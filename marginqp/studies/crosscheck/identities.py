@@ -11,32 +11,34 @@ import numpy as np
 from marginqp.problem.composite import Penalty
 from marginqp.results.solution import Status
 from marginqp.studies.answers import b_distance, common_value, declares_dual, scores, w_error
-from marginqp.studies.crosscheck.kinds import HARD, SOFT
+from marginqp.studies.crosscheck.groups import HARD, SOFT
 from marginqp.studies.crosscheck.report import Cell, Identity
 
 #: Two answers that are each within tol may be 2 tol apart, and maximin's gap counts double when squared.
-_APART = 5
+_GAPS_APART = 5
+#: The rounding of a sum, as a share of the sizes of its terms.
+_SUM_ROUNDING = 1e-14
 #: (residual, tolerance), for two solutions.
 _Measure = Callable[[Any, Any], tuple[float, float]]
 
 
 def identities(
     formulations: Sequence[Any],
-    kinds: Sequence[str],
+    groups: Sequence[str],
     cells: Sequence[Cell],
     tol: float,
     solve_again: Callable[[Any, Cell], Cell],
 ) -> Iterator[Identity]:
-    groups: dict[str, list[list[Cell]]] = {}
-    for formulation, kind in zip(formulations, kinds, strict=True):
+    by_group: dict[str, list[list[Cell]]] = {}
+    for formulation, group in zip(formulations, groups, strict=True):
         if answers := [cell for cell in cells if cell.formulation is formulation and cell.certified]:
-            groups.setdefault(kind, []).append(answers)
-    for members in groups.values():
+            by_group.setdefault(group, []).append(answers)
+    for members in by_group.values():
         members.sort(key=lambda cells: _solution(cells).composite is None)
         between = tuple(str(cells[0].formulation) for cells in members)
-        yield from (replace(identity, between=between) for identity in _within_kind(members, tol))
-    if HARD in groups and SOFT in groups:
-        hard, soft = groups[HARD][0], groups[SOFT][0]
+        yield from (replace(identity, between=between) for identity in _within_group(members, tol))
+    if HARD in by_group and SOFT in by_group:
+        hard, soft = by_group[HARD][0], by_group[SOFT][0]
         between = str(hard[0].formulation), str(soft[0].formulation)
         yield from (replace(i, between=between) for i in _soft_becomes_hard(hard, soft, tol, solve_again))
 
@@ -45,7 +47,7 @@ def _solution(cells: Sequence[Cell]) -> Any:
     return cells[0].solution
 
 
-def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
+def _within_group(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     names = [cells[0].formulation.name for cells in members]
     if len(set(names)) < len(names):
         names = [str(cells[0].formulation) for cells in members]
@@ -70,7 +72,7 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     widest = any(c.solution.composite and c.solution.composite.penalty == Penalty.BALL for c in everything)
     if pairs:
         what = "same margin, 1 / |w|" if widest else "same objective"
-        yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _APART * tol))
+        yield _worst(f"{chain}: {what}", pairs, lambda a, b: (_objectives(a, b), _GAPS_APART * tol))
     pairs = [(a, b) for a, b in pairs if all(_solution([cell]).margins is not None for cell in (a, b))]
     if pairs and first.composite is not None:  # otherwise w need not be unique
         what = "same w" if first.sample.linear else "same scores, apart from b"
@@ -86,7 +88,7 @@ def _within_kind(members: list[list[Cell]], tol: float) -> Iterator[Identity]:
     if mixed := [(primal, dual) for primal in read if primal not in duals for dual in duals]:
         primal, dual = (cell.formulation.name for cell in mixed[0])
         statement = f"{primal}, {dual}: complementary slackness"
-        yield _worst(statement, mixed, lambda a, b: (_slackness(a, b), _APART * tol))
+        yield _worst(statement, mixed, lambda a, b: (_slackness(a, b), _GAPS_APART * tol))
         if first.sample.linear:
             yield _worst(
                 f"{primal}, {dual}: w = sum_i alpha_i y_i x_i", mixed, lambda a, b: _stationarity(a, b, tol)
@@ -197,7 +199,9 @@ def _stationarity(primal: Any, dual: Any, tol: float) -> tuple[float, float]:
     sample = primal.sample
     signed = dual.alpha[sample.rows] * sample.y
     allowed = (
-        w_error(primal, tol) + w_error(dual, tol) + 1e-14 * np.linalg.norm(np.abs(signed) @ abs(sample.X))
+        w_error(primal, tol)
+        + w_error(dual, tol)
+        + _SUM_ROUNDING * np.linalg.norm(np.abs(signed) @ abs(sample.X))
     )
     w = sample.inner_plane(primal.w, None)[0]
     size = max(np.linalg.norm(w), allowed) or 1.0
@@ -237,6 +241,8 @@ def _soft_becomes_hard(
         if (cell := solve_again(formulation.replace(C=C), like)).certified:
             statement = f"{formulation.name}, {hard[0].formulation.name}: same objective at C = {C:.3g}"
             yield _worst(
-                statement, [(other, cell) for other in hard], lambda a, b: (_objectives(a, b), _APART * tol)
+                statement,
+                [(other, cell) for other in hard],
+                lambda a, b: (_objectives(a, b), _GAPS_APART * tol),
             )
             return

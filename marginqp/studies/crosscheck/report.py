@@ -69,15 +69,29 @@ class Identity:
 
 @dataclass(frozen=True, repr=False)
 class CrossCheck(Tabular):
-    """Formulations by backends, and the identities between their certified answers."""
+    """What `crosscheck` and `check` return. Print it for the report, and test `passed`.
+
+    Attributes
+    ----------
+    formulations
+        Those that were solved.
+    cells
+        One for each formulation on each backend, with its `formulation`, `backend` and `solution`. Where the
+        solution is None, `left_out` says why.
+    identities
+        The relations that must hold between the answers. Each has a `statement`, a `residual`, a `tolerance`,
+        `holds`, and `independent`, which is false if both sides were one numeric problem.
+    omissions
+        The formulations that were not attempted, and why, in words.
+    """
 
     formulations: Sequence[Any]
     cells: Sequence[Cell]
     identities: Sequence[Identity]
-    #: What was not attempted, and why.
     omissions: Sequence[str] = ()
 
     def cells_of(self, formulation: Any) -> list[Cell]:
+        """The cells of one of `formulations`."""
         return [cell for cell in self.cells if cell.formulation is formulation]
 
     @property
@@ -87,10 +101,12 @@ class CrossCheck(Tabular):
 
     @property
     def disagreements(self) -> list[Identity]:
+        """The identities that fail."""
         return [identity for identity in self.identities if not identity.holds]
 
     @property
     def passed(self) -> bool:
+        """Whether each formulation has a certified answer, and the answers were compared and agree."""
         unconfirmed = self._no_evidence and self._outside_solver_ran
         return not (self.uncertified or self.disagreements or self._nothing_compared or unconfirmed)
 
@@ -106,7 +122,7 @@ class CrossCheck(Tabular):
 
     @property
     def uncompared(self) -> list[Any]:
-        """The formulations that no identity ties to another, being the only ones of their kind."""
+        """The formulations that no identity ties to another, being the only ones of their group."""
         tied = {
             name for identity in self.identities if len(identity.between) > 1 for name in identity.between
         }
@@ -129,6 +145,7 @@ class CrossCheck(Tabular):
         return len(self.uncompared) == len(self.formulations) > 1
 
     def summary(self) -> str:
+        """The verdict, in a sentence or two."""
         if self.disagreements:
             failed, first = len(self.disagreements), self.disagreements[0].statement
             count = f"{failed} of {len(self.identities)} identities failed"
@@ -156,6 +173,7 @@ class CrossCheck(Tabular):
         return summary
 
     def notes(self) -> list[str]:
+        """What was left out, and which declarations had fewer than two confirmations."""
         notes = list(self.omissions)
         if any(cell.solution is not None and not cell.certified for cell in self.cells):
             notes.append("A solver that did not converge is no evidence either way.")
@@ -173,7 +191,7 @@ class CrossCheck(Tabular):
                 and f not in self.uncertified
             ]
             if short:
-                notes.append(f"The CVXPY declaration itself was confirmed by {how}: {', '.join(short)}.")
+                notes.append(f"The problem as written was confirmed by {how}: {', '.join(short)}.")
         return notes
 
     def tables(self) -> list[Table]:

@@ -14,6 +14,8 @@ from marginqp.studies.crosscheck.report import CrossCheck
 
 #: With a kernel, every row is a support vector of the logistic loss, and most are of the hard margin.
 _MOST_KERNEL_ROWS = 2000
+#: A kernel's hard margin that takes longer than this is usually too thin to certify at all.
+_HARD_MARGIN_SECONDS = 5
 
 
 def check(
@@ -25,7 +27,24 @@ def check(
     tol: float = 1e-8,
     time_limit: float | None = None,
 ) -> CrossCheck:
-    """Cross-check the slack form, hinge and dual; maximin and the hard margin; and the logistic pair."""
+    """Cross-check the textbook's formulations on your data, as `marginqp check` does.
+
+    They are `soft_margin`, `hinge` and `dual`; `hard_margin`, `maximin` and their dual; and `logistic` with
+    its dual. For a list of your own, use `crosscheck`.
+
+    Parameters
+    ----------
+    data
+        A `Dataset` with two classes.
+    C, kernel, intercept
+        Given to each formulation that takes them.
+    backends, tol, time_limit
+        As in `crosscheck`.
+
+    Returns
+    -------
+    CrossCheck
+    """
     common: dict[str, Any] = {"kernel": as_kernel(kernel), "intercept": intercept}
     formulations = [family(C=C, **common) for family in (soft_margin, hinge, dual)]
     omissions = []
@@ -37,7 +56,7 @@ def check(
     else:
         if (
             isinstance(common["kernel"], Linear)
-            or solve(hard[2], data, tol=tol, time_limit=5).status.certified
+            or solve(hard[2], data, tol=tol, time_limit=_HARD_MARGIN_SECONDS).status.certified
         ):
             formulations += hard
         else:

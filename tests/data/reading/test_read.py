@@ -168,7 +168,7 @@ NOISE, TWO = np.sin(ROWS * 1.0), ROWS % 2
 REFUSED = [
     ("", "no rows"),
     ("a,b,kind\n", "no rows of data"),
-    (CLEAN.replace("35.5", "?"), r"column 'b' \(1, the first on line 3\).*--missing"),
+    (CLEAN.replace("35.5", "?"), r"column 'b' \(1 row, the first on line 3\).*--missing"),
     ("Title\n\n" + CLEAN.replace("12.25", "x1"), "line 6, column 'b' has 'x1'.*--na"),
     (BODY.replace("1.5", "oops"), "line 1, column 0 has 'oops'"),
     ("oops,no\n1.5,yes\n2.5,no\n3.5,yes\n", "line 1, column 0 has 'oops'"),
@@ -324,7 +324,7 @@ def test_parquet(tmp_path):
     data = mq.read(tmp_path / "t.parquet")
     assert (data.X.tolist(), data.labels.tolist(), data.feature_names) == (X, LABELS, ("a", "b"))
     frame.assign(a=pd.array([1, None, 3, 4], "Int64")).rename_axis("when").to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(mq.InputError, match=r"column 'a' \(1, the first on row 1"):
+    with pytest.raises(mq.InputError, match=r"column 'a' \(1 row, the first on row 1"):
         mq.read(tmp_path / "t.parquet")
     assert mq.read(tmp_path / "t.parquet", missing="drop").X.tolist() == [[1, 20], [3, 12.25], [4, 8]]
 

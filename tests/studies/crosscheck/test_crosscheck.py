@@ -75,7 +75,7 @@ def test_one_numeric_problem_is_one_piece_of_evidence():
 
 
 SEPARABLE = [soft_margin(C=0.5), dual(C=0.5), hard_margin(), maximin(), dual(C=math.inf)]
-KINDS = ["soft"] * 2 + ["hard"] * 3
+GROUPS = ["soft"] * 2 + ["hard"] * 3
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_each_identity_can_fail(which, spoil, statement):
         return replace(like, formulation=formulation, solution=mq.solve(formulation, data))
 
     failed = [
-        i.statement for i in identities(report.formulations, KINDS, cells, 1e-8, solve_again) if not i.holds
+        i.statement for i in identities(report.formulations, GROUPS, cells, 1e-8, solve_again) if not i.holds
     ]
     assert any(statement in text for text in failed), failed
 
