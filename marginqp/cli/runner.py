@@ -14,7 +14,8 @@ import typer
 
 from marginqp.cli.terminal import note, show_progress
 from marginqp.core.errors import InputError
-from marginqp.core.tables import Tabular, jsonable
+from marginqp.core.spelling import on_command_line
+from marginqp.core.tables import PAGE_WIDTH, Tabular, jsonable, show
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def as_command(command: Callable[..., Outcome]) -> Callable[..., None]:
     }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
+    @on_command_line()
     def run(as_json: bool, **given: Any) -> None:
         try:
             with _output_to_stderr(), show_progress():
@@ -50,14 +52,22 @@ def as_command(command: Callable[..., Outcome]) -> Callable[..., None]:
         _show(outcome, as_json)
         raise typer.Exit(0 if outcome.passed else 1)
 
-    json_flag = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+    json_flag = Annotated[
+        bool,
+        typer.Option(
+            "--json",
+            help="Print one JSON object instead of tables. Infinities are the strings 'inf' and '-inf'.",
+        ),
+    ]
     flat = [member for name, p in declared.items() for member in members.get(name, {name: p}).values()]
     flat.append(
         inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=json_flag)
     )
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in flat}
-    run.__doc__ = command.__doc__
+    # Typer keeps a docstring's line breaks, and then wraps the lines again at the terminal's width.
+    paragraphs = (inspect.getdoc(command) or "").split("\n\n")
+    run.__doc__ = "\n\n".join(paragraph.replace("\n", " ") for paragraph in paragraphs)
     return run
 
 
@@ -67,9 +77,7 @@ def _show(outcome: Outcome, as_json: bool) -> None:
         return
     from rich.console import Console
 
-    from marginqp.cli.layout import show
-
-    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else 160)
+    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else PAGE_WIDTH)
     parts = [outcome.result, *(extra for _, extra in outcome.extras)]
     for number, table in enumerate(table for part in parts for table in part.tables()):
         if number:

@@ -3,6 +3,7 @@
 import sys
 
 from marginqp.core.cgroups import free_in_cgroup
+from marginqp.core.spelling import respelled
 
 
 class InputError(ValueError):
@@ -10,6 +11,9 @@ class InputError(ValueError):
 
     It is a `ValueError`. A solver that fails raises nothing: that is reported in the solution's status.
     """
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(respelled(str(message)))
 
 
 class TooLargeError(InputError):

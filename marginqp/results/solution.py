@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from marginqp.core.arrays import Index, Vector, nonzero_rows
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import respelled
 from marginqp.core.tables import Table, Tabular, brief, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
@@ -23,6 +24,9 @@ from marginqp.results.classifier import Classifier
 
 #: The `form` of a declaration that was read as the composite form.
 COMPOSITE = "composite form"
+_COMPOSITE_IN_WORDS = f"a penalty on w plus a sum of losses (the {COMPOSITE})"
+#: The ends of a narrower interval of b differ only by rounding, and one number is shown.
+_ONE_B = 1e-9
 SET_INTERCEPT = (
     "Pass intercept=False if b is to be 0, as for a ranking, or set it with m.predicts(intercept=...)."
 )
@@ -61,13 +65,22 @@ class TermValues(NamedTuple):
 
 
 class Status(StrEnum):
-    """The audit's verdict, never the solver's word."""
+    """The verdict on an answer. It comes from the audit, and is never the solver's own word.
 
+    A status compares equal to its text, as in `solution.status == "optimal"`.
+    """
+
+    #: Every check of the certificate holds.
     OPTIMAL = "optimal"
+    #: A hard margin has no solution. The `witness` is a point in the convex hulls of both classes.
     NOT_SEPARABLE = "not_separable"
+    #: No point meets the constraints, as the `witness` proves.
     INFEASIBLE = "infeasible"
+    #: The objective improves without end, as the `witness` proves.
     UNBOUNDED = "unbounded"
+    #: A point came back and did not pass. The certificate's bounds are still true.
     INACCURATE = "inaccurate"
+    #: No point came back. The solution's `message` has the cause.
     FAILED = "failed"
 
     @property
@@ -78,39 +91,66 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Tabular):
-    """What `solve` returns. Arrays run over the rows of the input; without a point they are None.
+    """What `solve` returns: the classifier, its multipliers, and the certificate that it is optimal.
+
+    Look at `status` first. Arrays have an entry for each row of the input, and are None where the solver gave
+    no point. Print a solution for a summary, or call `to_dict()` for plain values.
 
     Attributes
     ----------
+    status
+        The audit's verdict, a `Status`.
+    certificate
+        The `Certificate`: bounds on the optimum, and the conditions that were checked.
+    message
+        The cause of a failure, or why there is no classifier.
     objective
-        The declared objective at the feasible point that the audit made of the answer.
+        The declared objective at the audited point. For maximin, it is the margin.
     w, b
-        f(x) = w.x + b. With a kernel, w is None. Maximin's plane is scaled like the hard margin's.
+        The score of a point is `f(x) = w.x + b`, in the features' own units. With a kernel, `w` is None. `b`
+        is None where nothing in the problem determines it. Maximin's plane is scaled so that the least
+        `y f(x)` is 1. With many classes, `w`, `b`, `alpha` and `margins` have a column or entry for each.
     b_interval
-        Every b that is optimal with this w.
-    alpha, slack, margins
-        The multipliers, max(0, 1 - y f(x)), and y f(x). All are 0 on rows of weight 0.
+        The least and the greatest b that are optimal with this w.
+    alpha
+        The multipliers, with `w = sum_i alpha_i y_i x_i` over the features as they were solved, that is,
+        after any standardising.
+    margins, slack
+        `y f(x)` and `max(0, 1 - y f(x))`. Like `alpha`, they are 0 on rows of weight 0. With no classes,
+        `margins` holds `f(x)`. Only two classes have `slack`, `margin` and `on_margin`.
     margin
-        1 / |w|, half the width of the street. Infinite when w = 0.
-        With no classes, `margins` holds f(x), and `slack`, `margin` and `on_margin` are None.
-        With many, w, b, alpha and `margins` have the shapes of their namesakes in `ManyClasses`.
-    support, on_margin
-        Row numbers where alpha is not 0, and where y f(x) = 1 to the accuracy of the answer.
-    form, composite, terms
-        What the declaration was read as, in words. For a cone program this names the expression that made it
-        one. Otherwise `composite` is the form in numbers, and `terms` the answer in it.
+        `1 / |w|`, half the width of the band between the margins. Infinite when w = 0.
+    on_margin
+        The rows where `y f(x) = 1`, to the accuracy of the answer.
+    witness
+        The proof that there is no optimum. For "not_separable", it has `weights` on the rows, and the `point`
+        to which they average both classes.
+    variables
+        The declaration's own variables, by name.
+    further_points
+        Whether the classifier holds the points of `m.scores_at` besides the rows.
+    formulation, form
+        What was solved, and what its declaration was read as, in words. For a cone program, `form` names the
+        expression that made it one.
+    backend, claimed_status
+        The solver that was asked, and its own word on the answer.
     route
-        Each attempt that was made, with its verdict.
+        Each method that was tried, with its verdict.
+    iterations, timed_out
+        The solver's count of steps, and whether it stopped for the time limit.
     timings
-        Seconds spent to "compile", "solve" and "audit".
+        The seconds spent to "compile", "solve" and "audit".
+    history
+        With `solve(..., history=True)`, the solver's `seconds`, `primal`, `dual` and `gap` as it went.
     """
 
     status: Status
     certificate: Certificate
     sample: Sample
+    # The composite form in numbers, and the answer in its terms. They cover any further points too.
     composite: Composite | None = None
-    form: str = ""
     terms: TermValues | None = None
+    form: str = ""
     message: str = ""
     objective: float | None = None
     w: Vector | None = None
@@ -123,9 +163,8 @@ class Solution(Tabular):
     on_margin: Index | None = None
     witness: Any = None
     classifier: Classifier | None = None
-    #: w.phi(x), where the problem determines that and no classifier.
+    # w.phi(x), where the problem determines that and no classifier.
     without_intercept: Classifier | None = None
-    #: Whether `composite`, `terms` and the classifier are over further points as well as the rows.
     further_points: bool = False
     formulation: Any = None
     backend: str = ""
@@ -136,38 +175,41 @@ class Solution(Tabular):
     timings: Mapping[str, float] = field(default_factory=dict)
     timed_out: bool = False
     history: Sequence[Progress] = ()
-    #: What `multipliers` calls. It needs CVXPY, which a result does not import.
+    # What `multipliers` calls. It needs CVXPY, which a result does not import.
     find_multipliers: Callable[["Solution"], Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
-        if self.sample.data.kind != Kind.TWO_CLASS:  # there is no street
+        if self.sample.data.kind != Kind.TWO_CLASS:  # only two classes have a band between margins
             vars(self).update(slack=None, margin=None, on_margin=None)
 
     @property
     def data(self) -> Dataset:
+        """The `Dataset` that was solved on."""
         return self.sample.data
 
     @property
     def support(self) -> Index | None:
+        """The rows of the support vectors, where `alpha` is not 0."""
         return None if self.alpha is None else nonzero_rows(self.alpha)
 
     @cached_property
     def multipliers(self) -> Mapping[str, Any]:
-        """Of each constraint that has a label, with CVXPY's signs. The first use costs a solve."""
+        """The multiplier of each labelled constraint, with CVXPY's signs. The first use costs a solve."""
         if self.find_multipliers is None:
             raise InputError("Only a result of mq.solve has multipliers. Solve the formulation.")
         return self.find_multipliers(self)
 
     @property
     def seconds(self) -> float:
+        """The sum of `timings`."""
         return sum(self.timings.values())
 
     def decision_function(self, X: Any) -> Vector:
-        """f(x) for each row of X."""
+        """The score f(x) of each row of X. Where the nearest plane wins, minus each distance."""
         return self._classifier().decision_function(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The user's own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
+        """Your own label for each row of X. For regression f(x), and for one class -1 at an outlier."""
         return self._classifier().predict(X)
 
     def _classifier(self) -> Classifier:
@@ -178,27 +220,35 @@ class Solution(Tabular):
     def tables(self) -> list[Table]:
         rows: list[tuple[str, Any]] = [
             ("status", self.status),
-            ("backend", f"{self.backend}, which said '{self.claimed_status}' after {self.seconds:.3g} s"),
-            ("read as", self.form or None),
-            ("route", "\n".join(self.route) or None),
             ("objective", self.objective),
             ("w", None if self.w is None else brief(self.w)),
             ("b", self._b_text()),
-            ("margin", "none, since w = 0" if self.margin == math.inf else self.margin),
-            ("support vectors", None if self.support is None else f"{len(self.support)} of {self.data.n}"),
-            ("on the margin", None if self.on_margin is None else len(self.on_margin)),
+            ("margin", self._margin_text()),
+            ("support vectors", self._share_of_rows(self.support)),
+            ("on the margin", self._share_of_rows(self.on_margin)),
+            ("backend", f"{self.backend}, which said '{self.claimed_status}' after {self.seconds:.3g} s"),
+            ("read as", _COMPOSITE_IN_WORDS if self.form == COMPOSITE else self.form or None),
+            ("methods tried", "\n".join(self.route) or None),
         ]
-        notes = [self.message] if self.message and self.status != Status.INACCURATE else []
+        notes = [respelled(self.message)] if self.message and self.status != Status.INACCURATE else []
         notes += self.sample.notes
         tables = [Table(str(self.formulation), (), [row for row in rows if row[1] is not None], notes)]
         if self.witness is not None:
             return tables + self.witness.tables()
         return tables + ([] if self.status == Status.FAILED else self.certificate.tables())
 
+    def _margin_text(self) -> str | None:
+        if self.margin is None:
+            return None
+        return "none, since w = 0" if self.margin == math.inf else f"{self.margin:.10g}, which is 1 / |w|"
+
+    def _share_of_rows(self, rows: Index | None) -> str | None:
+        return None if rows is None else f"{len(rows):,} of {self.data.n:,} rows"
+
     def _b_text(self) -> Any:
         if np.ndim(self.b):
             return brief(self.b)
-        if self.b is None or self.b_interval is None or math.isclose(*self.b_interval, abs_tol=1e-9):
+        if self.b is None or self.b_interval is None or math.isclose(*self.b_interval, abs_tol=_ONE_B):
             return self.b
         if self.status != Status.OPTIMAL:  # its b need not be among the best for its w
             return self.b

@@ -9,6 +9,7 @@ import numpy as np
 
 from marginqp.backends.base import Request
 from marginqp.core.errors import InputError
+from marginqp.core.spelling import for_caller
 from marginqp.data.dataset import Dataset
 from marginqp.data.kernels import Precomputed
 from marginqp.data.kinds import Kind
@@ -22,10 +23,10 @@ from marginqp.solving.classes import class_candidate, row_sums
 from marginqp.solving.diagnosis import GivenAnswer
 from marginqp.solving.grade import Grade, classifier_candidate, same_function
 from marginqp.solving.judge import Judge
-from marginqp.storage.saved import SavedSolution
+from marginqp.storage.contents import SavedContents
 
 
-def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, options: Any) -> Grade:
+def audit_saved(saved: SavedContents, data: Any, formulation: Any, tol: float, options: Any) -> Grade:
     TOLERANCES.check("tol", tol)
     if saved.classifier is None and saved.alpha is None:
         raise InputError(f"This solution is '{saved.status}' and has no point to audit. Solve it again.")
@@ -43,7 +44,7 @@ def audit_saved(saved: SavedSolution, data: Any, formulation: Any, tol: float, o
     return Grade(found.lower, found.upper, checks, found.note, solution=solution, given=given)
 
 
-def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
+def training_data(saved: SavedContents, data: Any, **options: Any) -> Dataset:
     """A data set or a file, with the classes and the scaling that the solution was fitted with."""
     document = saved.document
     if isinstance(data, str | PathLike):
@@ -57,8 +58,8 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
         )
     if (data.n, data.d) != (document.n, document.d):
         raise InputError(
-            f"The solution was fitted on {document.n:,} x {document.d:,}, and this data is {data.n:,} x "
-            f"{data.d:,}. Give the training data."
+            f"The solution was fitted on {document.n:,} rows of {document.d:,} features, and this data has "
+            f"{data.n:,} rows of {data.d:,}. Give the training data."
         )
     if data.kind == Kind.MULTICLASS and len(data.classes) != len(saved.classes):
         raise InputError(
@@ -70,7 +71,7 @@ def training_data(saved: SavedSolution, data: Any, **options: Any) -> Dataset:
     return data.unscaled() if saved.scaling is None else data.standardized(saved.scaling)
 
 
-def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
+def _from_file(saved: SavedContents, path: Path, options: Any) -> Dataset:
     classes, names = saved.classes, saved.document.feature_names
     kind, d = saved.kind, saved.document.d
     rows = read_held_out(path, saved.schema, classes, d, names, options, kind=kind, training=True)
@@ -93,7 +94,7 @@ def _from_file(saved: SavedSolution, path: Path, options: Any) -> Dataset:
     return data
 
 
-def _candidate(saved: SavedSolution, task: Task) -> Candidate:
+def _candidate(saved: SavedContents, task: Task) -> Candidate:
     sample, stored = task.sample.base, saved.classifier
     alpha = None if saved.alpha is None else saved.alpha[sample.of_rows.rows]
     if sample.further:
@@ -118,15 +119,15 @@ def _candidate(saved: SavedSolution, task: Task) -> Candidate:
     return Candidate("saved", w, b, variables=variables)
 
 
-def _formulation(saved: SavedSolution, given: Any) -> Formulation:
+def _formulation(saved: SavedContents, given: Any) -> Formulation:
     stored, kernel = saved.document.formulation, saved.kernel
     if given is None:
         # Never `lookup`, which would run a file that the name points to.
         given = CATALOGUE.get(stored.name) if stored.built_in else None
         if given is None:
             raise InputError(
-                f"{stored.name} is not built in, and files hold no code. Give it with --formulation "
-                "FILE.py:name, or formulation= in Python."
+                f"{stored.name} is not built in, and files hold no code. Give it with "
+                + for_caller(python="formulation=.", command_line="--formulation FILE.py:name.")
             )
     if not isinstance(given, Family):
         given = as_formulation(given)

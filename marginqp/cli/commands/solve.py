@@ -4,7 +4,7 @@ from marginqp.cli.model_options import (
     BackendName,
     FormulationName,
     ModelOptions,
-    Penalty,
+    PriceOfSlack,
     TimeLimit,
     Tolerance,
 )
@@ -22,12 +22,16 @@ def command(
     proof: ProofOptions,
     plot: PlotOptions,
     formulation: FormulationName = "soft_margin",
-    C: Penalty = None,
+    C: PriceOfSlack = None,
     backend: BackendName = "auto",
     tol: Tolerance = 1e-8,
     time_limit: TimeLimit = None,
 ) -> Outcome:
-    """Solve one formulation, and print the solution with its certificate."""
+    """What is the best classifier for this data?
+
+    Solves one formulation, and prints the solution with its certificate: a lower and an upper bound on the
+    optimum, and the conditions that were checked. Exits with 1 if the answer could not be certified.
+    """
     problem = model.formulation(formulation, C)
     data = reading.read(file, problem.kind)
     solution = mq.solve(problem, data, backend, tol, time_limit, history=plot.needs_history)

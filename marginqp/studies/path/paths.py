@@ -348,7 +348,7 @@ class Path(Sequence[Solution], Tabular):
         }
         if kind == Kind.TWO_CLASS:
             columns |= {"margin": ("margin", ".4g"), "slack": ("total slack", ".6g")}
-        columns |= {"support": ("support", ""), "cv_error": _ERRORS[kind]}
+        columns |= {"support": ("support vectors", ""), "cv_error": _ERRORS[kind]}
         if self.cv_score is not None:
             columns["cv_score"] = "CV score", ".4g"
 
@@ -357,7 +357,7 @@ class Path(Sequence[Solution], Tabular):
 
         rows = [[cell(point[name], form) for name, (_, form) in columns.items()] for point in points]
         best = self.best_value
-        notes = [] if best is None else [f"Best {self.parameter} by cross-validation: {best:.4g}."]
+        notes = [] if best is None else [f"Best {self.parameter} by cross-validation (CV): {best:.4g}."]
         if self.folds and self._needs_scoring:
             notes.append(f"The CV error cannot choose {self.parameter} here. Give a scoring to choose by.")
         if self.hard_C is not None:

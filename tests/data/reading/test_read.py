@@ -168,7 +168,7 @@ NOISE, TWO = np.sin(ROWS * 1.0), ROWS % 2
 REFUSED = [
     ("", "no rows"),
     ("a,b,kind\n", "no rows of data"),
-    (CLEAN.replace("35.5", "?"), r"column 'b' \(1, the first on line 3\).*--missing"),
+    (CLEAN.replace("35.5", "?"), r"column 'b' \(1 row, the first on line 3\).*--missing"),
     ("Title\n\n" + CLEAN.replace("12.25", "x1"), "line 6, column 'b' has 'x1'.*--na"),
     (BODY.replace("1.5", "oops"), "line 1, column 0 has 'oops'"),
     ("oops,no\n1.5,yes\n2.5,no\n3.5,yes\n", "line 1, column 0 has 'oops'"),
@@ -192,7 +192,7 @@ REFUSED = [
     (table({"x": NOISE, "class": ROWS % 3}), "3 classes.*--positive"),
     (table({"x": NOISE, "town": [f"t{k}" for k in ROWS], "y": TWO}), "'town' .'t0' on line 2.*--text"),
     (table({"k": 10**6 + ROWS**2, "x": NOISE, "y": TWO}, header=False), "--drop 0.*--keep 0"),
-    (table({"k": ROWS[::-1], "x": NOISE, "y": TWO}), "--drop k.*--keep k"),
+    (table({"k": ROWS[::-1], "x": NOISE, "y": TWO}), "--drop 'k'.*--keep 'k'"),
     (LIBSVM + "1 1000000000000:1\n", "Line 5.*limit for an index is 100,000,000"),
     (LIBSVM + f"1 {10**30}:1\n", "limit for an index"),
     ("1 1;2 2;3\n" + LIBSVM, "Line 1 has '1;2'"),
@@ -324,7 +324,7 @@ def test_parquet(tmp_path):
     data = mq.read(tmp_path / "t.parquet")
     assert (data.X.tolist(), data.labels.tolist(), data.feature_names) == (X, LABELS, ("a", "b"))
     frame.assign(a=pd.array([1, None, 3, 4], "Int64")).rename_axis("when").to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(mq.InputError, match=r"column 'a' \(1, the first on row 1"):
+    with pytest.raises(mq.InputError, match=r"column 'a' \(1 row, the first on row 1"):
         mq.read(tmp_path / "t.parquet")
     assert mq.read(tmp_path / "t.parquet", missing="drop").X.tolist() == [[1, 20], [3, 12.25], [4, 8]]
 
@@ -383,7 +383,7 @@ def test_the_command_line_says_what_it_read(cli, tmp_path):
     assert (run.code, run.json["n"], run.json["d"]) == (0, 24, 2)
     first, second = run.err.splitlines()[:2]
     assert first.endswith(
-        "24 rows, 2 features; classes 0 (-1, 12) and 1 (+1, 12); label: column 'y'; "
+        "24 rows, 2 features; 12 labelled 0 (y = -1) and 12 labelled 1 (y = +1); label: column 'y'; "
         "left out: column 'id' (an id)"
     )
     assert "--scale" in second
