@@ -52,7 +52,7 @@ def _line(x: Sequence[float], y: Sequence[int], weights: Any = None) -> Dataset:
 
 def known_problems() -> list[Known]:
     pair, opposite = _line([1, 3], [-1, 1]), _line([-1, 1], [-1, 1])
-    street = Dataset([[3, 4], [2, 2], [4, 4], [1, 4], [2, 1], [4, 3], [4, 1]], [1, 1, 1, 1, -1, -1, -1])
+    slanted = Dataset([[3, 4], [2, 2], [4, 4], [1, 4], [2, 1], [4, 3], [4, 1]], [1, 1, 1, 1, -1, -1, -1])
     rectangle = Dataset([[1, 0], [1, 1], [-1, 0], [-1, 1]], [1, 1, -1, -1])
     outlier = _line([-1, -1, -1, 1, 1, 1, -3], [-1, -1, -1, 1, 1, 1, 1])
     xor = Dataset([[1, 1], [-1, -1], [1, -1], [-1, 1]], [1, 1, -1, -1])
@@ -67,8 +67,8 @@ def known_problems() -> list[Known]:
         *_svm("two points", pair, 10, 0.5, [1], -2),
         *_svm("b is an interval", pair, 0.1, 0.18, [0.2], (-1.2, 0.4)),
         *_svm("no intercept", _line([-2, 1], [-1, 1]), 10, 0.5, [1], 0, intercept=False),
-        *_svm("a slanted street", street, INF, 4, [-2, 2], 1),
-        Known("a slanted street", maximin(), street, 8**-0.5, [-2, 2], (1, 1)),
+        *_svm("a slanted boundary", slanted, INF, 4, [-2, 2], 1),
+        Known("a slanted boundary", maximin(), slanted, 8**-0.5, [-2, 2], (1, 1)),
         *_svm("alpha is not unique", rectangle, 10, 0.5, [1, 0], 0),
         *_svm("an outlier", outlier, 1, 4.5, [1], 0),
         Known("an outlier", hinge(C=1), outlier, 4.5, [1], (0, 0)),

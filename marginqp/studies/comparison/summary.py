@@ -61,7 +61,7 @@ class Summary:
         overlap = second.spread[0] <= first.spread[1]
         close = overlap if self.grid["repeats"] > 1 else 1 / _NOISE < ratio < _NOISE
         doubt = ": too close to call" if close and second.success[k] == first.success[k] else ""
-        return f"{text} and took {ratio:.3g} times as long where both did{doubt}."
+        return f"{text} and took {ratio:.3g} times as long on the problems that both solved{doubt}."
 
     def ranking_table(self) -> Table:
         k, shipped = self.middle, {each.backend: each for each in self.ranking if each.mode == AS_SHIPPED}
@@ -81,13 +81,23 @@ class Summary:
             "false claims": [sum(name == s.backend for name, _ in claims) for s in leaders],
         }
         columns = {name: cells for name, cells in columns.items() if set(cells) != {None}}
-        order = (
-            f"The order is by the number of problems solved to {self.gap}, and then by the mean time: a "
-            f"geometric mean, shifted by {duration(ranking.SHIFT)}, in which an unsolved problem counts as "
-            f"{duration(self.penalty)}. Each solver is in its better mode."
-        )
+        notes = [
+            f"Solved means that the gap, which measures the objective's relative error, is at most {self.gap}.",
+            "The order is by the number of problems solved, and then by the mean time. That is a geometric "
+            f"mean, shifted by {duration(ranking.SHIFT)}, in which an unsolved problem counts as "
+            f"{duration(self.penalty)}.",
+        ]
+        if len(self.ranking) > len({each.backend for each in self.ranking}):
+            notes.append(
+                "A solver runs 'as shipped' (at its default settings) and 'driven' (with tolerances set to "
+                "reach the gap). It is ranked on the better of the two."
+            )
+        elif shipped:
+            notes.append("'As shipped' means at the solver's default settings.")
+        if claims:
+            notes.append("A false claim is a status, such as 'optimal', that a certified answer refutes.")
         others = {s.backend: s.different_problem for s in leaders if s.different_problem}
-        notes = [order, *(f"* {name} solves a different problem: it {how}." for name, how in others.items())]
+        notes += [f"* {name} solves a different problem: it {how}." for name, how in others.items()]
         lines = list(zip(*columns.values(), strict=True))
         return Table(f"Ranking at a gap of {self.gap}", list(columns), lines, notes)
 
@@ -98,7 +108,12 @@ class Summary:
     def accuracy_table(self) -> Table:
         ks = range(len(self.accuracies))
         lines = [[s.backend, s.mode, *(self._cell(s, k) for k in ks), s.stopped] for s in self.ranking]
-        return Table("Solved to each gap", ["solver", "mode", *map(power, self.accuracies), "stopped"], lines)
+        columns = ["solver", "mode", *(f"gap {power(gap)}" for gap in self.accuracies), "cut short"]
+        notes = ["Cut short counts the problems on which a run hit a limit, crashed or raised an error."]
+        any_stopped = any(each.stopped for each in self.ranking)
+        return Table(
+            "Problems solved and mean time, at each gap", columns, lines, notes if any_stopped else []
+        )
 
     def formulation_table(self) -> Table:
         by_name = {}
@@ -107,7 +122,7 @@ class Summary:
             ranked = ranking.standings(rows, [times], self.penalty)
             by_name[name] = {each.backend: each for each in reversed(ranked) if each.declined < each.problems}
         lines = [[name, *(self._cell(one.get(name), 0) for one in by_name.values())] for name in self.times]
-        title = f"Solved to {self.gap}, by formulation"
+        title = f"Problems solved to {self.gap} and mean time, by formulation"
         return Table(title, ["solver", *by_name], lines if len(by_name) > 1 else [])
 
     def problem_table(self) -> Table:
@@ -145,7 +160,8 @@ class Summary:
             for solver, rows in grouped(self.rows, lambda row: row.solver).items()
             if any(row.false_claim for row in rows)
         ]
-        return Table("False claims", ["solver", "mode", "problems", *(f"false {k}" for k in kinds)], lines)
+        columns = ["solver", "mode", "problems tried", *(f"wrongly '{kind}'" for kind in kinds)]
+        return Table("False claims", columns, lines)
 
     def claims_table(self, most: int) -> Table:
         return _listing("Evidence of false claims", [r for r in self.rows if r.false_claim], "evidence", most)
@@ -154,25 +170,26 @@ class Summary:
         rows = [row for row in self.rows if ranking.was_stopped(row)]
         late = "It stopped at the time limit."
         rows = [replace(r, message=late) if r.attempts and r.ended == Ending.TIME_LIMIT else r for r in rows]
-        return _listing("Stopped runs", rows, "message", most)
+        return _listing("Runs that were cut short", rows, "message", most)
 
     def limits(self) -> Iterator[str]:
         grid, rows, hosts = self.grid, self.rows, {row.host for row in self.rows} - {""}
         if len(rows) < grid["runs"]:
             yield f"Only {len(rows)} of {grid['runs']} runs have been made."
         if self.on_matrices:
-            yield "Every solver got the same matrices. Its own set-up and solve are ranked, not modelling."
+            yield "Every solver got the same matrices. The time to build them is not ranked."
         else:
-            yield "Times include modelling, so they do not show which solver is fastest on the same matrices."
+            yield "Times include building the problem, so they do not compare the solvers on equal matrices."
         if self.models:
             yield "Outside solvers pay for CVXPY's compilation. marginqp's own, LIBSVM and LIBLINEAR skip it."
-            yield "The forms of one model count as one problem, and each solver is ranked on its best form."
+            yield "Equivalent formulations count as one problem, and each solver is ranked on its best one."
         if self.record.version == 1:
             yield "In this run of an older release, 'as shipped' has the defaults that CVXPY sets."
         elif len(self.ranking) > len({row.backend for row in rows}):
-            yield "A driven solver has the better of its defaults and our tuning. Choosing is not timed."
+            yield "A driven solver may be tried at several settings. Only the one that is reported is timed."
         limit = f"{grid['time_limit']:g} s" if grid["time_limit"] else "none"
-        yield f"Runs were timed warm, without their grading. Time limit: {limit}. Threads: {grid['threads']}."
+        yield "Times leave out loading the solver and checking its answer."
+        yield f"Time limit for each run: {limit}. Threads: {grid['threads']}."
         once = "Each time is from one run, so its spread is unknown. Ask for more repeats."
         yield once if grid["repeats"] == 1 else f"Each time is the median of {grid['repeats']} runs."
         if len({row.worker for row in rows} - {""}) > len(hosts):
@@ -180,19 +197,23 @@ class Summary:
         if len(hosts) > 1:
             yield "The runs were made on several hosts, whose speeds may differ."
         if rough := {row.problem for row in rows if row.graded_by == "residuals" and row.status == "optimal"}:
-            yield f"On {len(rough)} of the problems, an answer passed on residuals, as kkt could not decide."
+            yield (
+                f"On {len(rough)} of the problems, an answer passed on small residuals alone, which prove "
+                "nothing about its objective."
+            )
         if self.unsolved:
             yield f"Problems that no solver solved: {len(self.unsolved)}, such as {_named(self.unsolved[0])}."
         if idle := sorted({row.backend for row in rows} - set(self.times)):
-            yield f"These took none of the problems: {', '.join(idle)}."
+            yield f"These solvers declined every problem: {', '.join(idle)}."
 
     def _count(self, standing: Standing) -> str:
         return f"{round(standing.success[self.middle] * standing.problems)} of {standing.problems}"
 
     def _cell(self, standing: Standing | None, k: int) -> str | None:
-        if standing is None or not standing.success[k]:
-            return None if standing is None else "none"
-        return f"{round(standing.success[k] * standing.problems)} in {duration(standing.seconds[k])}"
+        if standing is None:
+            return None
+        solved = f"{round(standing.success[k] * standing.problems)} of {standing.problems}"
+        return f"{solved}, {duration(standing.seconds[k])}" if standing.success[k] else solved
 
 
 def _passed(row: Row) -> bool:
@@ -213,7 +234,7 @@ def _time(timing: Timing | None) -> str | None:
         return None
     if math.isinf(timing.seconds):
         row = timing.row
-        missed = "false claim" if row.false_claim else "missed"
+        missed = "false claim" if row.false_claim else "gap not reached"
         return missed if row.ended == Ending.FINISHED else row.ended.replace("_", " ")
     spread = (timing.slowest - timing.fastest) / 2 / timing.seconds
     return duration(timing.seconds) + f" ±{spread:.0%}" * (0 < spread < math.inf) + _mark(timing.row)
@@ -224,5 +245,5 @@ def _listing(title: str, rows: Sequence[Row], column: str, most: int) -> Table:
     firsts = [same[0] for same in grouped(rows, lambda row: (row.backend, row.problem)).values()]
     texts = (getattr(row, column).partition(" Not certified:")[0] for row in firsts[:most])
     lines = [[r.row, *r.solver, _named(r.problem), text] for r, text in zip(firsts, texts, strict=False)]
-    notes = [f"And {len(firsts) - most} more, which the rows hold."] if len(firsts) > most else []
+    notes = [f"And {len(firsts) - most} more. See to_frame(), or --csv."] if len(firsts) > most else []
     return Table(title, ["row", "solver", "mode", "problem", column], lines, notes)

@@ -95,8 +95,12 @@ class Counterexample:
         if self.contrast is not None:
             return f"On {self.n} points, {self.contrast.sentence()}."
         (a, b), (first, second) = self.formulations, self.optima
-        due = "" if self.expected == first.value else f", where the relation gives {self.expected:.7g}"
-        return f"On {self.n} points, {a} is {_value(first)} but {b} is {_value(second)}{due}."
+        due = (
+            ""
+            if self.expected == first.value
+            else f", where the relation between them gives {self.expected:.7g}"
+        )
+        return f"On {self.n} points, {a} {_outcome(first)}, but {b} {_outcome(second)}{due}."
 
     def to_dict(self) -> dict[str, Any]:
         names = ("n", "X", "y", "weights", "parameters", "values", "expected", "hints", "code")
@@ -152,19 +156,29 @@ def _hints(
         yield "They agree here without the weights: check where each uses m.weights."
     for formulation, optimum, other in zip((pair.a, pair.b), seen[-1], seen[-1][::-1], strict=True):
         if other.status == "optimal" != optimum.status:
-            cause = "lack a constraint" if optimum.status == "unbounded" else "have a constraint too tight"
+            cause = (
+                "lack a constraint"
+                if optimum.status == "unbounded"
+                else "have a constraint that is too tight"
+            )
             yield f"{formulation.name} is {optimum.status}, so it may {cause}."
     with np.errstate(all="ignore"):
         ratios = [np.float64(second.value) / pair.expected(first.value) for first, second in seen]
     if 1e-6 < abs(ratios[0]) < 1e6 and math.isclose(*ratios, rel_tol=1e-5):
         yield (
-            f"The second optimum is {ratios[0]:.5g} times what it should be, here and on larger data. "
+            f"The second optimal value is {ratios[0]:.5g} times what it should be, here and on larger data. "
             "Look for a lost factor or, if it is meant, state it with `objective`."
         )
 
 
 def _value(optimum: Optimum) -> str:
     return f"{round(optimum.value, 10) + 0:.7g}" if math.isfinite(optimum.value) else optimum.status
+
+
+def _outcome(optimum: Optimum) -> str:
+    return (
+        f"has the optimal value {_value(optimum)}" if math.isfinite(optimum.value) else f"is {optimum.status}"
+    )
 
 
 def _call(formulation: Formulation) -> str:

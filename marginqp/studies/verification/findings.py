@@ -1,7 +1,7 @@
 """What `verify` found."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ from marginqp.data.dataset import Dataset
 from marginqp.studies.verification.counterexample import Counterexample, as_code
 from marginqp.studies.verification.trial import Agreement
 
-_NAMED = 6
+#: A note names this many instances, and counts the rest.
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -87,71 +88,88 @@ class Verification(Tabular):
     @property
     def passed(self) -> bool:
         """No difference, certified or not; some optima that agree; most instances settled."""
-        return self.counterexample is None and self.same_classifier is not False and not self._shortfall()
+        return (
+            self.counterexample is None and self.same_classifier is not False and not self._why_inconclusive()
+        )
 
     def _with(self, *verdicts: Agreement) -> list[TriedInstance]:
         return [trial for trial in self.trials if trial.verdict in verdicts]
 
-    def _shortfall(self) -> str:
+    def _why_inconclusive(self) -> str:
+        """Empty if there is enough evidence for a pass."""
+        remedy = "Try less extreme values of the parameters"
         if suspects := self._with(Agreement.SUSPECT):
-            return f"the solver's optima differ on {suspects[0]}, but cannot be certified. Try milder values"
+            return f"the optimal values seem to differ on {suspects[0]}, but that was not certified. {remedy}"
         if self.cut_short:
             return "the time ran out before every setting was tried on each kind of data. Allow more time"
-        solved = [trial for trial in self.trials if trial.verdict != Agreement.REFUSED]
-        if solved and 2 * len(self.unsettled) >= len(solved):
-            share = f"{len(self.unsettled)} of {len(solved)}"
-            return f"{share} instances were not solved accurately. Try milder values"
-        settled = {id(trial.parameters) for trial in solved if trial.verdict != Agreement.UNSETTLED}
-        if blind := [trial for trial in solved if id(trial.parameters) not in settled]:
-            return f"no instance was solved accurately at the setting of {blind[0]}. Try milder values"
+        accepted = [trial for trial in self.trials if trial.verdict != Agreement.REFUSED]
+        if accepted and len(self.unsettled) >= len(accepted) / 2:
+            return f"{len(self.unsettled)} of {len(accepted)} instances were not solved accurately. {remedy}"
+        settled = {id(trial.parameters) for trial in accepted if trial.verdict != Agreement.UNSETTLED}
+        if untested := [trial for trial in accepted if id(trial.parameters) not in settled]:
+            return f"no instance was solved accurately with the parameters of {untested[0]}. {remedy}"
         compared = self._with(Agreement.AGREE, Agreement.ZERO_W, Agreement.RELATED)
         return "" if compared else "no instance had an optimum to compare"
 
     def summary(self) -> str:
-        related = f"where the optimum of {self.names[0]} is v, that of {self.names[1]} is {self.relation}"
+        """The verdict, in a sentence or two."""
+        first, second = self.names
+        related = f"if the optimal value of {first} is v, that of {second} is {self.relation}"
         if self.counterexample is not None:
             if self.relation is None or self.counterexample.contrast is not None:
                 return f"Not the same problem. {self.counterexample.summary()}"
             return (
-                f"The same classifier, but a dual must have its primal's optimum: {related}. "
-                f"{self.counterexample.summary()}"
+                f"Not the same problem. The classifiers agree, but a dual must also have its primal's "
+                f"optimal value, and {related}. {self.counterexample.summary()}"
             )
         if self.same_classifier is False:
-            return f"Not the same classifier: in symbols, {self.differences[0]}."
-        if shortfall := self._shortfall():
-            return f"Inconclusive: {shortfall}."
+            return f"Not the same classifier: the formulas show that {self.differences[0]}."
+        if reason := self._why_inconclusive():
+            return f"Inconclusive: {reason}."
         count = len(self.trials) - len(self._with(Agreement.REFUSED))
         if self.relation is not None:
-            return f"Passed: the same classifier on {count} instances, with related objectives: {related}."
-        if not (agreed := len(self._with(Agreement.AGREE))):
-            return "Passed, but the pass is empty: w = 0 wherever there was an optimum. Try other parameters."
-        passed = f"Passed: no difference on {count} instances, {agreed} of them with w not 0."
-        return passed + " Only the optima were compared, and no classifier." * (self.same_classifier is None)
+            return f"Passed: the same classifier on {count} instances. The objectives differ: {related}."
+        if not self._with(Agreement.AGREE):
+            return (
+                "Passed, but that shows little: every optimum had w = 0, where nearly any two formulations "
+                "agree. Try other values of the parameters."
+            )
+        passed = f"Passed: no difference on {count} instances."
+        if self.same_classifier is None:
+            return f"{passed} Only the optimal values were compared, and not the classifiers."
+        return passed
 
     def tables(self) -> list[Table]:
         counts = Counter((trial.kind, trial.verdict) for trial in self.trials)
-        shown = [verdict for verdict in Agreement if verdict == Agreement.AGREE or self._with(verdict)]
+        verdicts = [verdict for verdict in Agreement if self._with(verdict)]
         kinds = dict.fromkeys(trial.kind for trial in self.trials)
-        rows = [(kind, *(counts[kind, verdict] for verdict in shown)) for kind in kinds]
+        rows = [(kind, *(counts[kind, verdict] for verdict in verdicts)) for kind in kinds]
+        title = f"{' against '.join(self.names)}, each solved on the same data sets (instances)"
+        notes = [*self._what_was_tested(), "", *self._conclusion()]
+        return [Table(title, ("kind of data", *verdicts), rows, notes)]
+
+    def _what_was_tested(self) -> Iterator[str]:
         tried = [f"{name} = {', '.join(map(_shown, values))}" for name, values in self.tried.items()]
-        notes = [f"Tried: {'; '.join(tried)}." if tried else "No parameter was varied.", *self.notes]
-        notes += [f"Never binding, so not tested: {name}" for name in self.never_binding]
-        empty = self.zero_w if self.counterexample is None else []
-        for title, trials in (
-            ("w = 0 on", empty),
-            ("No evidence either way from", self.unsettled),
-            ("A declaration refused the values that were guessed on", self._with(Agreement.REFUSED)),
-        ):
-            names = list(dict.fromkeys(map(repr, trials)))
-            more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-            notes += [f"{title}: {'; '.join(names[:_NAMED])}{more}."] if trials else []
-        scope = f", for {' and '.join(self.assumed)}" if self.assumed else ""
-        notes += [f"Proved: they are one problem on all data{scope}."] if self.proved else []
-        unsaid = [difference for difference in self.differences if difference not in self.summary()]
-        notes += [self.summary(), *(f"- {difference}" for difference in unsaid)]
+        yield f"Parameters tried: {'; '.join(tried)}." if tried else "No parameter was varied."
+        yield from self.notes
+        for name in self.never_binding:
+            yield f"A constraint was never binding, so a mistake in it might not show. It is in {name}"
+        if self.zero_w and self.counterexample is None:
+            yield f"The optimum has w = 0, which is a weak test, on: {_listed(self.zero_w)}."
+        if self.unsettled:
+            yield f"Not solved accurately, so no evidence either way: {_listed(self.unsettled)}."
+        if refused := self._with(Agreement.REFUSED):
+            yield f"A formulation refused the values chosen for its parameters on: {_listed(refused)}."
+
+    def _conclusion(self) -> Iterator[str]:
+        yield (summary := self.summary())
+        if self.proved:
+            scope = f", for {' and '.join(self.assumed)}" if self.assumed else ""
+            yield f"Proved by algebra: they are the same problem on all data{scope}."
+        yield from (f"- {difference}" for difference in self.differences if difference not in summary)
         if self.counterexample is not None:
-            notes += [*self.counterexample.hints, "", self.counterexample.code]
-        return [Table(" against ".join(self.names), ("instances", *shown), rows, notes)]
+            yield from self.counterexample.hints
+            yield from ("", "This code shows the difference:", self.counterexample.code)
 
     def to_dict(self) -> dict[str, Any]:
         trials = [{"kind": t.kind, "parameters": t.parameters, "verdict": t.verdict} for t in self.trials]
@@ -186,6 +204,12 @@ class Verifications(Tabular):
 
     def __repr__(self) -> str:
         return f"Verifications({sum(pair.passed for pair in self.pairs)} of {len(self.pairs)} passed)"
+
+
+def _listed(trials: Sequence[TriedInstance]) -> str:
+    names = list(dict.fromkeys(map(repr, trials)))
+    more = f"; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return "; ".join(names[:_MOST_NAMED]) + more
 
 
 def _shown(value: Any) -> str:

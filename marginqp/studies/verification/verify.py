@@ -101,7 +101,9 @@ def verify(
     proved = proved and not refuted and sweep.relation is None
     if differences and not (refuted or negated) and (sweep.relation is None or len(differences) > 1):
         # Two forms can differ and still agree, as when a constraint never binds.
-        notes += [f"Not proved, since in symbols, {differences[0]}."] * (sweep.relation is None)
+        notes += [f"Not proved for all data, since the formulas differ: {differences[0]}."] * (
+            sweep.relation is None
+        )
         differences = []
     differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]
     assumed = symbolic.assumptions(a, b, pairs[0].setting) if proved else []
@@ -179,13 +181,13 @@ def _notes(sweep: Sweep, weighted: bool) -> Iterator[str]:
         yield f"{name} was taken to be {source} under another name." + (remedy if refuted else "")
     if sweep.without_weights:
         names = " and ".join(dict.fromkeys(sweep.without_weights))
-        yield f"Weights were not tested, since m.weights is not used by {names}."
+        yield f"Row weights were not tested, since m.weights is not used by {names}."
     elif not weighted:
-        yield "Weights were not tested, as asked."
+        yield "Row weights were not tested, as asked."
     if not refuted and sweep.compared:
         scale = ", up to a positive factor on w and b," if sweep.scaled else ""
-        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both are certified."
+        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both have a certified one."
     elif not refuted:
         yield "The classifiers were not compared: on no instance did both have a certified one."
     if sweep.stopped_at is not None:
-        yield f"The time limit stopped the sweep after {len(sweep.trials)} instances."
+        yield f"The time limit stopped the test after {len(sweep.trials)} instances."

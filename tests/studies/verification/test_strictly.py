@@ -41,7 +41,7 @@ def test_a_derivation_without_weights_is_tested_without_them():
     own = mq.Dataset([[0], [1], [2], [3]], [-1, 1, -1, 1], [2, 0, 3, 1])
     result = mq.verify(soft_margin, textbook, data=own, **QUICK)
     assert result.passed and result.same_classifier and result.relation is None
-    assert "Weights were not tested" in str(result)
+    assert "Row weights were not tested" in str(result)
     assert result.trials[-1].data.weights.tolist() == [1, 0, 1, 1]
 
 

@@ -115,7 +115,7 @@ def test_a_constraint_that_never_binds_is_named():
 def test_an_empty_pass_says_so():
     result = mq.verify(l1, l1_dual, C=1e-4, instances=1)
     assert len(result.zero_w) == len(result.trials) == 6
-    assert "the pass is empty" in str(result)
+    assert "that shows little" in str(result)
 
 
 def test_a_wrong_solve_is_not_a_wrong_derivation(monkeypatch):
