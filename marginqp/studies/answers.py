@@ -14,6 +14,13 @@ from marginqp.declare.model import Symbols
 from marginqp.problem.composite import Penalty
 from marginqp.results.solution import Solution
 
+#: Added to a relative gap, which may be reported as 0 though the objective is rounded.
+_ROUNDING = 1e-15
+#: A shortfall from the margin below this counts as 0, lest a hard constraint make the loss infinite.
+_ZERO_SHORTFALL = 1e-7
+#: Intercepts are as good as the solution's if they raise the loss by at most this share of the objective.
+_SAME_LOSS = 1e-6
+
 
 def declares_dual(formulation: Formulation, sample: Sample) -> bool:
     """Whether its variables are multipliers. One that has only variables of its own is if it maximises."""
@@ -34,16 +41,19 @@ def common_value(solution: Solution) -> float:
     value = solution.objective / composite.scale
     if composite.penalty == Penalty.RIDGE:
         return value
-    return value**2 / 2 if composite.penalty == Penalty.NORM else 1 / (2 * value**2 or 1e-300)
+    if composite.penalty == Penalty.NORM:
+        return value**2 / 2
+    return 1 / (2 * value**2 or 1e-300)  # the value is the margin 1 / |w|, which may be 0
 
 
 def w_error(solution: Solution, tol: float) -> float:
     """How far w can be from the optimal one: |w - w*|^2 / 2 is at most the duality gap."""
     gap = solution.certificate.gap if solution.composite else tol
-    return math.sqrt(2 * (2 * gap + 1e-15) * abs(common_value(solution)))
+    return math.sqrt(2 * (2 * gap + _ROUNDING) * abs(common_value(solution)))
 
 
 def by_nearest_plane(solution: Solution) -> bool:
+    """Whether it predicts the class whose plane is nearest, and not that of the highest score."""
     return solution.classifier is not None and solution.classifier.lengths is not None
 
 
@@ -68,8 +78,8 @@ def b_distance(first: Solution, second: Solution, factor: float = 1.0) -> tuple[
         change = (g - f).mean(axis=0)
         apart = float(np.abs(change).max() if by_nearest_plane(first) else np.ptp(change))
         return 0.0 if _as_good(first, change / factor) else apart, 2 * float(np.ptp(f - g, axis=0).max())
-    low, high = sorted(f.mean() + factor * _b_play(first))
-    other_low, other_high = g.mean() + _b_play(second)
+    low, high = sorted(f.mean() + factor * _b_range(first))
+    other_low, other_high = g.mean() + _b_range(second)
     return float(max(low - other_high, other_low - high, 0.0)), 2 * float(np.ptp(f - g))
 
 
@@ -78,13 +88,14 @@ def _as_good(solution: Solution, change: Vector) -> bool:
     composite, terms = solution.composite, solution.terms
     if composite is None or terms is None or not solution.sample.intercept:
         return False
-    if composite.E[~composite.holds_w].any():  # they have a price of their own
+    if composite.E[~composite.holds_w].any():  # the intercepts are penalised
         return False
     before, after = terms.shortfall, terms.shortfall - composite.A @ np.repeat(change, solution.sample.n)
-    values = [composite.loss.value(np.where(np.abs(s) < 1e-7, 0.0, s)).sum() for s in (before, after)]
-    return bool(values[1] <= values[0] + 1e-6 * abs(common_value(solution)))
+    before, after = (np.where(np.abs(each) < _ZERO_SHORTFALL, 0.0, each) for each in (before, after))
+    loss = composite.loss.value
+    return bool(loss(after).sum() <= loss(before).sum() + _SAME_LOSS * abs(common_value(solution)))
 
 
-def _b_play(solution: Solution) -> Vector:
+def _b_range(solution: Solution) -> Vector:
     """How far b may move, down and up."""
     return np.zeros(2) if solution.b_interval is None else np.array(solution.b_interval) - solution.b

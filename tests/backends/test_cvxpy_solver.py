@@ -28,14 +28,8 @@ from marginqp.formulations import (
     soft_margin,
 )
 from tests.support.cases import CASES, case_data, case_formulations
+from tests.support.generators import tall
 from tests.sweeps.cone_families import group_lasso
-
-
-def tall(n=300, d=8, density=1.0):
-    random = np.random.default_rng(0)
-    X = random.normal(size=(n, d)) * (random.random((n, d)) < density)
-    y = np.sign(X.sum(axis=1) + random.normal(size=n))
-    return mq.Dataset(X if density == 1 else sp.csr_array(X), y, random.uniform(0.5, 2, n))
 
 
 def declared(formulation, data, tied=False):

@@ -16,7 +16,8 @@ import marginqp as mq
 from marginqp.formulations import dual, hinge, logistic, soft_margin, squared_hinge
 from tests.benchmarks import peers, workloads
 from tests.benchmarks.timing import race, seconds, table, timed
-from tests.benchmarks.workloads import dense, load
+from tests.benchmarks.workloads import load
+from tests.support.generators import dense
 
 
 def certified(formulation, X, y):
@@ -191,7 +192,7 @@ def predict():
 _SCALE = """
 import re, sys, time, marginqp as mq
 from marginqp.formulations import dual
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
 n, d, kernel = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
 mq.solve(dual(kernel=kernel), mq.Dataset(*dense(5000, d)))
 X, y = dense(n, d)

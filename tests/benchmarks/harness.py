@@ -7,7 +7,7 @@ from statistics import median
 
 import marginqp as mq
 from marginqp.formulations import soft_margin
-from tests.support.mock_solvers import blobs
+from tests.support.generators import blobs
 
 RUNS = 300
 

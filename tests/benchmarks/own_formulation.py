@@ -13,7 +13,7 @@ import numpy as np
 import marginqp as mq
 from marginqp.formulations import dwd, elastic_net, l1, robust
 from tests.benchmarks.timing import race, seconds, table
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
 
 
 @mq.formulation

@@ -10,6 +10,8 @@ from sklearn.datasets import load_digits, load_svmlight_file
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import scale
 
+from tests.support.generators import dense
+
 LINEAR = ["spambase.data", "magic04.data", "a9a", "w8a", "dense 20000 x 50", "dense 200000 x 50"]
 WIDE = ["colon_alon.csv", "sofia_text.train"]
 #: name -> (C, gamma)
@@ -21,16 +23,6 @@ RBF = {
     "a9a": (1, 0.05),
     "w8a": (10, 0.05),
 }
-
-
-def dense(n, d, seed=0):
-    """Correlated Gaussian features with a noisy linear label."""
-    random = np.random.default_rng(seed)
-    X = random.standard_normal((n, d))
-    for j in range(1, d):
-        X[:, j] = 0.6 * X[:, j - 1] + 0.8 * X[:, j]
-    score = X @ random.standard_normal(d)
-    return X, np.sign(score / score.std() + 0.5 * random.standard_normal(n))
 
 
 def load(name, raw=False):

@@ -13,8 +13,8 @@ from sklearn.svm import SVC, LinearSVC
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, hulls, logistic, maximin, soft_margin
-from tests.benchmarks.workloads import dense
 from tests.support.cases import CASES, case_data
+from tests.support.generators import dense
 from tests.sweeps import extremes
 
 X, Y = dense(120, 4, seed=3)

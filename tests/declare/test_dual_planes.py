@@ -6,6 +6,7 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import soft_margin
+from tests.support.generators import gaussians
 
 BALANCES = {
     "balanced": lambda m, u, v: m.balanced(u - v),
@@ -18,9 +19,8 @@ BALANCES = {
 
 @pytest.fixture(scope="module")
 def data():
-    random = np.random.default_rng(1)
     y = np.where(np.arange(30) < 11, 1, -1)
-    return mq.Dataset(random.normal(size=(30, 2)) + y[:, None] * 0.7 + 2, y)
+    return mq.Dataset(gaussians(y, 2, 0.7, 1) + 2, y)
 
 
 @mq.formulation

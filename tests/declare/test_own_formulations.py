@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -14,6 +15,7 @@ from marginqp import formulations
 from marginqp.declare.internals import Compiled
 from marginqp.results.certificate import CHECKS
 from tests.support.cases import CASES, assert_right, case_data
+from tests.support.generators import uneven_blobs
 from tests.support.restated import (
     cone_form,
     dual_form,
@@ -29,13 +31,7 @@ from tests.support.restated import (
     textbook_hinge,
 )
 
-
-def blobs(n=40, d=3, apart=0.7, seed=0):
-    random = np.random.default_rng(seed)
-    y = np.where(np.arange(n) % 3, 1.0, -1.0)
-    return mq.Dataset(random.normal(size=(n, d)) + apart * y[:, None], y, random.uniform(0.5, 2, n))
-
-
+blobs = partial(uneven_blobs, weighted=True)
 DATA = blobs()
 
 

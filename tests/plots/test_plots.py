@@ -16,6 +16,7 @@ from marginqp import plots
 from marginqp.formulations import dual, hard_margin, logistic, nu_svm, soft_margin, squared_hinge, svr
 from marginqp.plots.views import principal
 from tests.support.cases import CASES, case_data
+from tests.support.generators import gaussians
 
 pytestmark = pytest.mark.filterwarnings("error")
 plt.switch_backend("agg")
@@ -23,7 +24,7 @@ plt.switch_backend("agg")
 
 def blobs(n=40, d=2, apart=1.5, seed=0, sparse=False, **options):
     y = np.arange(n) % 2
-    X = np.random.default_rng(seed).normal(size=(n, d)) + apart * y[:, None] / np.sqrt(d)
+    X = gaussians(y, d, apart / np.sqrt(d), seed)
     return mq.Dataset(sp.csr_array(X) if sparse else X, y, **options)
 
 

@@ -17,11 +17,9 @@ import marginqp as mq
 from marginqp.qp.mps import parse_mps
 from marginqp.qp.program import QP
 from marginqp.qp.read import read_matrices
+from tests.support.sample_qp import OPTIMUM, PATH, POINT
 
-SAMPLE = (Path(__file__).parent / "sample.qps").read_text()
-# The columns part but for H and I, where 3 H + H^2 + H I + I^2 is least at (-2, 1).
-POINT = [4, 2, 3, -2, -2, -4, 0.5, -2, 1]
-OPTIMUM = -6 + 2000 - 3 - 2 + 2 - 4 - 3 + 10
+SAMPLE = PATH.read_text()
 INF = np.inf
 
 

@@ -14,7 +14,7 @@ from marginqp.solvers.monitor import Monitor
 from marginqp.solvers.newton import _Hessian
 from marginqp.solvers.problem import Box, BoxQP
 from marginqp.solvers.spaces import Features
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])

@@ -15,17 +15,11 @@ import marginqp as mq
 from marginqp.core.progress import listening
 from marginqp.formulations import dual, hard_margin, l1, logistic, maximin, nu_svm, soft_margin, squared_hinge
 from marginqp.solvers import monitor
-from tests.benchmarks.workloads import dense
 from tests.support.cases import data_file
+from tests.support.generators import dense, text_like
 
 OURS = ["interior_point", "active_set", "smo", "subgradient"]
 SMALL = mq.Dataset(*dense(200, 5))
-
-
-def text_like(n, d):
-    random = np.random.default_rng(0)
-    X = sp.random_array((n, d), density=20 / d, rng=random, format="csr")
-    return mq.Dataset(X, X @ random.standard_normal(d) + 0.5 * random.standard_normal(n) > 0)
 
 
 @pytest.mark.parametrize("backend", OURS)

@@ -5,7 +5,7 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, l1, logistic, maximin, soft_margin
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
 
 X, Y = dense(40, 3, seed=3)
 DATA = mq.Dataset(X + 1, Y)

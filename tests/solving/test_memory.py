@@ -7,7 +7,7 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, l1, logistic, soft_margin
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from marginqp.declare import rowwise
 from marginqp.formulations import CATALOGUE
 from marginqp.sklearn import FitError, MarginClassifier, estimator
 from marginqp.studies.path import folds, paths
+from tests.support.generators import gaussians
 from tests.support.restated import hinge_form
 from tests.sweeps import together as together_sweep
 
@@ -133,7 +134,7 @@ def test_b_is_the_middle_of_its_interval_when_the_weights_balance_to_rounding():
     for seed in range(40):
         rng = np.random.default_rng(seed)
         y = np.arange(301 + seed % 8) < 150
-        points = rng.normal(size=(len(y), 5)) + y[:, None] / 2
+        points = gaussians(y, 5, 0.5, rng)
         model = MarginClassifier(C=1e-3, class_weight="balanced").fit(points, y)
         # Every row is on its upper bound, so b may go either way until some margin reaches 1.
         f = model.decision_function(points)

@@ -17,7 +17,7 @@ import marginqp as mq
 from marginqp.formulations import CATALOGUE, dual, hard_margin, soft_margin
 from tests.support import STORED
 from tests.support.cases import CASES, case_data, case_formulations, data_file
-from tests.support.mock_solvers import of_kind
+from tests.support.generators import of_kind
 
 SCORES_V1 = [-1.0226202814355, -1.0, -1.0, 1.0, 1.0, 2.9725046180374]
 RNG = np.random.default_rng(1)

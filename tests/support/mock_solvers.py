@@ -79,18 +79,3 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return found
-
-
-def of_kind(data, kind):
-    """The points of a two-class data set, for a formulation of this kind."""
-    if kind == "multiclass":
-        return mq.Dataset(data.X, np.where(np.arange(data.n) % 3 == 2, 0, data.y), kind=kind)
-    if kind == "regression":
-        return mq.Dataset(data.X, data.y + np.sin(np.arange(data.n)), kind=kind)
-    return mq.Dataset(data.X + 2) if kind == "one_class" else data
-
-
-def blobs(n=24, seed=0):
-    rng = np.random.default_rng(seed)
-    y = np.resize([-1, 1], n)
-    return mq.Dataset(rng.standard_normal((n, 3)) + 0.7 * y[:, None], y)

@@ -5,7 +5,6 @@ python -m tests.sweeps.composite [first seed] [last seed]
 
 import math
 import sys
-from collections import Counter
 
 import cvxpy as cp
 import numpy as np
@@ -14,8 +13,8 @@ from flint import arb, ctx
 import marginqp as mq
 from marginqp import formulations
 from tests.support.restated import dual_form, hard_form, hinge_form, textbook_hinge
-from tests.sweeps.cone import price, setting, trials
-from tests.sweeps.cone_families import INFEASIBLE, UNBOUNDED, Reference, _near
+from tests.sweeps.cone import price, setting, show, tally
+from tests.sweeps.cone_families import INFEASIBLE, UNBOUNDED, Reference, near
 from tests.sweeps.reference import BITS, minimum
 
 
@@ -72,7 +71,7 @@ def cases(name, reference, C, linear, random):
         value = (1 / (2 * high**2), 1 / (2 * low**2)) if high else None
         return [(hard_form(), value or INFEASIBLE), (dual_form(math.inf), value or UNBOUNDED)]
     if name == "nu":
-        if (nu := _near(reference.most_nu(), random) * random.choice([1, 0.3])) > reference.most_nu():
+        if (nu := near(reference.most_nu(), random) * random.choice([1, 0.3])) > reference.most_nu():
             return [(own_nu(nu), UNBOUNDED), (own_nu_dual(nu), INFEASIBLE)]
         value = minimum(reference.with_hinges(reference.model(s=-nu, ridge=1), 1, s=1, constant=0))
         return [(own_nu(nu), value), (own_nu_dual(nu), value)]
@@ -122,26 +121,11 @@ def instance(seed):
 
 
 def survey(seeds, instance=instance):
-    """By route: the verdicts, and those that were certified. Then the faults."""
-    counts, certified, faults = Counter(), Counter(), []
-    for seed in seeds:
-        try:
-            case = instance(seed)
-        except ArithmeticError:  # the reference gave up, so there is nothing to judge by
-            counts["no reference",] += 1
-            continue
-        for route, formulation, passed, wrong in trials(case, seed, time_limit=0.15, with_kkt=False):
-            counts[route] += 1
-            certified[route] += bool(passed)
-            faults += [(seed, route[0], str(formulation), wrong)] if wrong else []
-    return counts, certified, faults
+    return tally(seeds, instance, time_limit=0.15, with_kkt=False)
 
 
 def main(instance):
-    counts, certified, faults = survey(range(*map(int, sys.argv[1:] or ["2000"])), instance)
-    for route, count in sorted(counts.items()):
-        print(*route, certified[route], count, sep="\t")
-    print(f"{len(faults)} false of {counts.total()}", *faults, sep="\n")
+    show(*survey(range(*map(int, sys.argv[1:] or ["2000"])), instance))
 
 
 if __name__ == "__main__":

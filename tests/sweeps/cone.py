@@ -20,7 +20,7 @@ import numpy as np
 import marginqp as mq
 from marginqp.backends.plan import Method
 from marginqp.formulations import robust
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
 from tests.sweeps.cone_families import INFEASIBLE, LINEAR_ONLY, WITH_KERNELS, Reference, cases
 
 TRAITS = ("plain", "collinear", "years", "offset", "twins", "scales", "touching", "whole numbers")
@@ -169,8 +169,7 @@ def _judged_kkt(problem, outcome, minimises):
     return certificate.verdict != "undecided", wrong
 
 
-@as_cone_programs()
-def survey(seeds):
+def tally(seeds, instance, **options):
     """By route: the verdicts, and those that were certified (for kkt, decided). Then the faults."""
     counts, certified, faults = Counter(), Counter(), []
     for seed in seeds:
@@ -179,18 +178,26 @@ def survey(seeds):
         except ArithmeticError:  # the reference gave up, so there is nothing to judge by
             counts["no reference",] += 1
             continue
-        for route, formulation, passed, wrong in trials(case, seed):
+        for route, formulation, passed, wrong in trials(case, seed, **options):
             counts[route] += 1
             certified[route] += bool(passed)
             faults += [(seed, route[0], str(formulation), wrong)] if wrong else []
     return counts, certified, faults
 
 
+@as_cone_programs()
+def survey(seeds):
+    return tally(seeds, instance)
+
+
+def show(counts, certified, faults):
+    for route, count in sorted(counts.items()):
+        print(*route, certified[route], count, sep="\t")
+    print(f"{len(faults)} false of {counts.total()}", *faults, sep="\n")
+
+
 if __name__ == "__main__":
     ends = [int(word) for word in sys.argv[1:] if word.isdecimal()]
     alone = "--ours-alone" in sys.argv
     with as_large_programs(alone) if alone or "--ours" in sys.argv else ExitStack():
-        counts, certified, faults = survey(range(*ends or [2000]))
-    for route, count in sorted(counts.items()):
-        print(*route, certified[route], count, sep="\t")
-    print(f"{len(faults)} false of {counts.total()}", *faults, sep="\n")
+        show(*survey(range(*ends or [2000])))

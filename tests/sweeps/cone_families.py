@@ -164,7 +164,7 @@ class Reference:
         return minimum(model)
 
 
-def _near(edge, random):
+def near(edge, random):
     """At, or just to either side of, the edge of feasibility. Sometimes well inside it."""
     return float(edge) * (1 + random.choice([-1, 1]) * random.choice([0, 1e-15, 1e-12, 1e-9, 1e-6, 0.1, 0.5]))
 
@@ -174,7 +174,7 @@ def _capped(widest, random):
     if not widest[1]:
         return 1e6, INFEASIBLE
     shortest = 1 / widest[1], 1 / widest[0]
-    cap = _near(shortest[0], random) * random.choice([1, 1, 3])
+    cap = near(shortest[0], random) * random.choice([1, 1, 3])
     if shortest[0] <= cap <= shortest[1]:  # the reference cannot tell on which side that is
         cap = math.nextafter(cap, math.inf)
     return cap, INFEASIBLE if cap < shortest[0] else shortest
@@ -200,7 +200,7 @@ def cases(name, reference, C, random):
     if name == "boxed_normal":
         cap, outcome = _capped(reference.widest(box=True), random)
         return [(boxed_normal(cap), outcome)]
-    nu = _near(reference.most_nu(), random)
+    nu = near(reference.most_nu(), random)
     outcomes = (UNBOUNDED, INFEASIBLE) if nu > reference.most_nu() else (reference.nu_ball(nu),) * 2
     return list(zip((nu_ball(nu), nu_ball_dual(nu)), outcomes, strict=True))
 

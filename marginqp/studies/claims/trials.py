@@ -7,6 +7,8 @@ import numpy as np
 from marginqp.core.arrays import dense
 from marginqp.data.dataset import Dataset
 from marginqp.studies.claims.trial import Trial
+from marginqp.studies.generators import gaussians, small_integers
+from marginqp.studies.shrinking import OMISSIONS, shrink
 
 MOST_ROWS, MOST_COLUMNS = 100, 40
 PRICES = (1 / 32, 1.0, 8.0)
@@ -29,12 +31,10 @@ def generated(seed: int) -> list[Trial]:
     random = np.random.default_rng(seed)
     trials = [Trial(X, [1 if sign == "+" else -1 for sign in signs], C) for X, signs, C in _DELICATE]
     for k in range(12):
-        n = 3 + k // 2
-        y = np.array([-1, 1, *random.choice([-1, 1], n - 2)])
-        trials.append(Trial(random.integers(-4, 5, (n, 1 + k % 2)), y, PRICES[k % 3]))
-    for n, d, apart in ((24, 2, 3.0), (31, 3, 0.5), (8, 20, 0.0)):
-        y = np.resize([-1, 1], n)
-        trials.append(Trial(np.round(8 * (random.normal(size=(n, d)) + apart * y[:, None])) / 8, y))
+        trials.append(Trial(*small_integers(random, 3 + k // 2, 1 + k % 2), PRICES[k % 3]))
+    for n, d, centre in ((24, 2, 3.0), (31, 3, 0.5), (8, 20, 0.0)):
+        X, y = gaussians(random, n, d, centre)
+        trials.append(Trial(np.round(8 * X) / 8, y))  # eighths keep the exact arithmetic short
     return trials
 
 
@@ -54,30 +54,8 @@ def from_data(data: Dataset, seed: int) -> list[Trial]:
 
 def smallest(trial: Trial, fails: Callable[[Trial], bool]) -> Trial:
     """A failing trial from which no row and no column can be dropped."""
-    before = None
-    while trial is not before:
-        before = trial
-        trial = _thinned(_thinned(trial, 0, fails), 1, fails)
-        X, y = trial.data.X, trial.data.y
-        plainer = [Trial(X, y, trial.C)] if (trial.data.weights != 1).any() else []
-        plainer += [trial.changed(X.round())] if (X.round() != X).any() else []
-        trial = next(filter(fails, plainer), trial)
-    return trial
 
+    def on(data: Dataset) -> Trial:
+        return trial if data is trial.data else Trial(data.X, data.y, trial.C, data.weights)
 
-def _thinned(trial: Trial, axis: int, fails: Callable[[Trial], bool]) -> Trial:
-    """Drop runs of rows (axis 0) or of columns while the trial still fails, the long runs first."""
-    run = trial.data.X.shape[axis]
-    while run := run // 2:
-        start = 0
-        while start < (size := trial.data.X.shape[axis]):
-            kept = np.delete(np.arange(size), slice(start, start + run))
-            if axis:
-                smaller = trial.changed(trial.data.X[:, kept]) if len(kept) else None
-            else:
-                smaller = trial.changed(rows=kept) if len(set(trial.data.y[kept])) == 2 else None
-            if smaller and fails(smaller):
-                trial = smaller
-            else:
-                start += run
-    return trial
+    return on(shrink(trial.data, lambda data: fails(on(data)), OMISSIONS, may_coincide=True)[-1])

@@ -1,4 +1,4 @@
-"""The worker process's own loop: call a method of its `Bench` within the limits, and send the result back."""
+"""The worker process's loop: call a method of its `Measurer` within the limits, and send the result back."""
 
 import faulthandler
 import math
@@ -20,17 +20,16 @@ import psutil
 
 #: A message to the supervisor is (one of these, the bytes added at the peak, its content).
 PAUSE, RESUME, DONE, RAISED = "pause", "resume", "done", "raised"
+#: A process with nothing to do waits this long for another comparison, and then ends.
 _IDLE_SECONDS = 300
 #: Threads and BLAS reserve address space that they never touch.
 _RESERVED = 256 * 2**20
-
-
-def out_of_memory(text: str) -> bool:
-    """Whether an error message, from Python, C++ or Rust, tells of a failed allocation."""
-    return bool(re.search(r"MemoryError|bad_alloc|memory allocation|out of memory", text, re.IGNORECASE))
+#: Stands for no cap, since the system takes only a 64-bit integer.
+_LARGEST_CAP = 2**62
 
 
 def serve(connection: Connection, lifeline: Connection, log: str) -> None:
+    """Answer calls on `connection`, with all output sent to `log`. `lifeline` closes with the supervisor."""
     began = time.time()
     _end_with_supervisor(lifeline)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor decides what Ctrl-C does
@@ -40,17 +39,22 @@ def serve(connection: Connection, lifeline: Connection, log: str) -> None:
     os.dup2(output, 2)
     faulthandler.enable(all_threads=False)
 
-    from marginqp.studies.comparison.measure import Bench
+    # Only now, so that a failed import reaches the log.
+    from marginqp.studies.comparison.measure import Measurer
 
     limits = _LimitSignals(connection)
-    bench = Bench(limits.paused)
-    _pause_for_numba(bench, limits)
+    measurer = Measurer(limits.paused)
+    _pause_for_numba(measurer, limits)
     while connection.poll(_IDLE_SECONDS):
         method, arguments, limits.allowance = connection.recv()
         limits.peak = limits.held = 0
         try:
             with limits.paused(-1):
-                result = _code_changed(began) if method == "stale" else getattr(bench, method)(*arguments)
+                result = (
+                    _code_changed(began)
+                    if method == "code_changed"
+                    else getattr(measurer, method)(*arguments)
+                )
             connection.send((DONE, limits.peak, result))
         except BaseException as error:
             connection.send((RAISED, limits.peak, traceback.format_exception_only(error)[0].strip()))
@@ -94,7 +98,7 @@ class _LimitSignals:
             with suppress(OSError):
                 Path("/proc/self/clear_refs").write_text("5")  # a new record of the peak
             soft, hard = self._inherited
-            cap = int(min(sizes.vms + self.allowance - self.held + _RESERVED, 2**62))
+            cap = int(min(sizes.vms + self.allowance - self.held + _RESERVED, _LARGEST_CAP))
             self._process.rlimit(psutil.RLIMIT_AS, (cap if soft < 0 else min(cap, soft), hard))
         self._connection.send((RESUME, self.peak, self._floor))
 
@@ -109,7 +113,7 @@ class _LimitSignals:
 
 
 def _end_with_supervisor(lifeline: Connection) -> None:
-    """Nothing is ever written to the lifeline, so it stirs only when the supervisor has gone."""
+    """Nothing is ever written to the lifeline, so it is readable only when the supervisor has gone."""
     if sys.platform == "linux":  # SIGIO ends even a solver that never lets go of the interpreter
         import fcntl
 
@@ -124,13 +128,13 @@ def _end_with_supervisor(lifeline: Connection) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _pause_for_numba(bench: Any, limits: _LimitSignals) -> None:
+def _pause_for_numba(measurer: Any, limits: _LimitSignals) -> None:
     """The first run after an install compiles for many seconds, which is no part of a solver's time."""
     from numba.core import event
 
     class Listener(event.Listener):
         def on_start(self, _: Any) -> None:
-            bench.compilations += 1
+            measurer.compilations += 1
             limits.count(1)
 
         def on_end(self, _: Any) -> None:

@@ -16,12 +16,15 @@ from marginqp.declare.parameters import TOLERANCES, Range
 from marginqp.qp.program import QP
 from marginqp.qp.read import each_qp, is_qp
 from marginqp.studies.comparison.dispatch import cluster_pool, dispatch, local_pool
-from marginqp.studies.comparison.entrants import named_solvers
-from marginqp.studies.comparison.grid import Pieces, Problems, RunGrid, RunLimits, as_list, distinct
+from marginqp.studies.comparison.grid import Problems, RunGrid, RunInputs, RunLimits, as_list, distinct
 from marginqp.studies.comparison.journal import Journal, open_journal
 from marginqp.studies.comparison.result import Comparison
 from marginqp.studies.comparison.rows import AS_SHIPPED, DRIVEN, END_TO_END, SAME_MATRICES, Ending
+from marginqp.studies.comparison.solver_choice import named_solvers
 from marginqp.studies.comparison.suites import suite, usual_formulations
+
+#: The default time limit of a run. Many QPs share `_SECONDS_FOR_ALL_QPS`, down to the least for each.
+_USUAL_SECONDS, _LEAST_SECONDS, _SECONDS_FOR_ALL_QPS = 10, 2, 120
 
 
 def compare(
@@ -41,35 +44,64 @@ def compare(
     seed: int = 0,
     save: str | PathLike[str] | None = None,
 ) -> Comparison:
-    """Run every backend on every problem, each in a worker process, and grade every answer the same way.
+    """Time solvers on the same problems, check every answer in the same way, and rank them.
+
+    Use it to choose a solver, or to find out whether one claims a success that it does not have. Each run
+    is in a worker process, so a solver that hangs or crashes costs one row of the result.
 
     Parameters
     ----------
     formulations
-        Formulations or QPs: one, a list, or a mapping from names. A QP is a CVXPY problem, (P, q, A, l, u),
-        or the path of a file or folder. By default, the usual forms of the model that the data calls for.
+        Formulations or quadratic programs (QPs): one, a list, or a mapping from names. A QP is a CVXPY
+        problem, the arrays `(P, q, A, l, u)`, or the path of a file or folder. By default, the usual forms
+        of the model for the kind of data. For two classes, those are `soft_margin`, `hinge` and `dual` at
+        C = 1.
     datasets
-        For formulations: {name: Dataset}, or the name of a built-in suite, which `seed` varies.
+        For formulations: a `Dataset`, a list, a mapping from names, or the name of a built-in suite. By
+        default, the suite "quick".
     backends
-        A list, or {name: backend}: whatever `solve` takes, a name with options such as "osqp:rho=0.1,1",
-        "libsvm", "liblinear", or a `contender`. By default, all that are installed.
+        One, a list, or a mapping from names. Each is whatever `solve` takes, a name with options such as
+        "osqp:rho=0.1,1", "libsvm", "liblinear", or a `contender`. For QPs the default is "interior_point"
+        and each installed solver. For formulations it is marginqp's own but "subgradient", each installed
+        QP solver, "libsvm" and "liblinear".
     time_limit
-        Seconds for each run, or None. "auto" is 10, and for over 12 QPs it falls to as little as 2.
+        Seconds for each run, or None. "auto" is 10. For QPs it is 120 over their number, from 2 to 10.
     executor
-        A Dask client, or the address of a Dask scheduler.
+        A Dask client, or the address of a Dask scheduler, to run on a cluster.
     question
-        "same matrices" ranks each solver's own time, and is the default for QPs. "end to end" includes
-        modelling and takes each backend's best form of a model, and is the default for formulations.
+        "same matrices" ranks the solver's own time, and is the default for QPs. "end to end" includes the
+        building of the problem, and takes each solver's best form of a model. It is the default for
+        formulations.
     accuracies
-        The gaps to reach: 1e-6 for QPs, and 1e-3, 1e-6 and 1e-9 for formulations.
+        The relative gaps to reach. The middle one decides the ranking. By default 1e-6 for QPs, and 1e-3,
+        1e-6 and 1e-9 for formulations.
     modes
-        Outside solvers run "as shipped" (at their own defaults), "driven" (tuned to each gap), or both.
+        Outside solvers run "as shipped" (at their default settings), "driven" (with their tolerances set to
+        reach each gap), or both.
+    repeats
+        How often each run is timed. The median counts.
     memory_limit
-        MiB that a run may add to its worker. By default, half of the free memory.
-    threads, workers
-        Threads for each run, and runs at a time on this machine. More workers disturb each other's times.
+        MiB that a run may add to its worker process. By default, half of the free memory.
+    threads
+        For each run.
+    workers
+        Runs at a time on this machine. Several disturb each other's times.
+    seed
+        For the data of a suite.
     save
-        A file that takes each row as it arrives. The same call with the same file resumes the run.
+        A file that takes each row as it arrives. The same call with the same file resumes the comparison.
+
+    Returns
+    -------
+    Comparison
+        Print it, or read its `verdict`, `ranking` and `to_frame()`.
+
+    Raises
+    ------
+    InputError
+        If an option or a problem is not valid, or `save` holds a different comparison.
+    TooLargeError
+        If there would be over 1,000,000 runs.
     """
     qps = is_qp(formulations)
     question = str(question or (SAME_MATRICES if qps else END_TO_END)).replace("-", " ").replace("_", " ")
@@ -79,11 +111,13 @@ def compare(
         raise InputError("A QP holds its own data. Drop the data sets, and name solvers with backends=.")
     if executor is not None and workers != 1:
         raise InputError("On a cluster each Dask worker makes one run at a time. Drop workers=.")
-    problems, inputs = _qps(formulations) if qps else _models(formulations, datasets, seed, question)
+    problems, files = _qps(formulations) if qps else _models(formulations, datasets, seed, question)
     if time_limit == "auto":
-        time_limit = min(max(120 // len(problems), 2), 10) if qps else 10
+        share = max(_SECONDS_FOR_ALL_QPS // len(problems), _LEAST_SECONDS)
+        time_limit = min(share, _USUAL_SECONDS) if qps else _USUAL_SECONDS
     if accuracies is None:
         accuracies = 1e-6 if qps else (1e-3, 1e-6, 1e-9)
+    inputs = RunInputs()
     grid = RunGrid(
         problems,
         _not_empty(named_solvers(backends, modes, qps or question == SAME_MATRICES), "backend"),
@@ -91,15 +125,15 @@ def compare(
         _count("repeats", repeats),
         checked_limits(time_limit, memory_limit, threads),
         question,
-        pieces := Pieces(),
+        inputs,
     )
     description, size = grid.description(), _count("workers", workers)
-    pool = local_pool(pieces, size) if executor is None else cluster_pool(pieces, executor)
+    pool = local_pool(inputs, size) if executor is None else cluster_pool(inputs, executor)
     with pool as running, _journal(save, description) as journal:
         done = journal.record.rows
-        waiting = [left for batch in grid.batches if (left := [j for j in batch if j.blank.row not in done])]
-        dispatch(waiting, running, journal.add, len(done))
-    result = Comparison(journal.record, grid, inputs)
+        left = ([job for job in batch if job.empty_row.row not in done] for batch in grid.batches)
+        dispatch([batch for batch in left if batch], running, journal.add, len(done))
+    result = Comparison(journal.record, grid, files)
     tried = [row for row in result.rows if row.ended != Ending.DECLINED]
     if tried and all(row.ended == Ending.BAD_INPUT for row in tried):
         raise InputError(tried[0].message)
@@ -113,7 +147,9 @@ def _qps(given: Any) -> tuple[Problems, list[Any]]:
 
 
 def _models(given: Any, datasets: Any, seed: int, question: str) -> tuple[Problems, list[Any]]:
-    name = "quick" if datasets is None else datasets if isinstance(datasets, str) else ""
+    """The grid's problems, and the files that the data came from."""
+    datasets = "quick" if datasets is None else datasets
+    name = datasets if isinstance(datasets, str) else ""
     if name:
         Range(0, math.inf, "[)").check("seed", seed)
         datasets = suite(name, int(seed))

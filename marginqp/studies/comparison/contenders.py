@@ -19,14 +19,16 @@ from marginqp.results.candidate import Candidate
 
 _ARGUMENTS = ("X", "y", "C", "weights", "K", "intercept", "tol", "time_limit")
 _RESULTS = ("w", "b", "alpha", "status", "iterations")
+#: A product such as C times a weight, divided by that weight again, is off by at most this share.
+_ROUNDING = 1e-15
 
 
-def hinge_price(task: Task) -> float | None:
+def hinge_C(task: Task) -> float | None:
     """C, if the task is the hinge-loss SVM in any of its forms. It is infinite for the hard margin."""
     composite = task.composite
     if composite is None or not is_textbook(task) or not composite.hinge or (composite.level != 1).any():
         return None
-    return common_value(composite.loss.upper / task.sample.weights)
+    return single_value(composite.loss.upper / task.sample.weights)
 
 
 def is_textbook(task: Task) -> bool:
@@ -35,9 +37,9 @@ def is_textbook(task: Task) -> bool:
     return composite is not None and composite.plain and len(composite.cost) == task.sample.intercept
 
 
-def common_value(values: Any) -> float | None:
+def single_value(values: Any) -> float | None:
     """The one value that every row has, if there is one."""
-    return float(values[0]) if np.allclose(values, values[0], rtol=1e-15, atol=0) else None
+    return float(values[0]) if np.allclose(values, values[0], rtol=_ROUNDING, atol=0) else None
 
 
 def users_rows(sample: Sample) -> Matrix:
@@ -84,8 +86,8 @@ class Contender(Backend):
         return self.function(*args, **kwargs)
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        sample, C = task.sample, hinge_price(task)
-        if why := self._objection(sample, C):
+        sample, C = task.sample, hinge_C(task)
+        if why := self._why_declined(sample, C):
             yield self.declined(why)
             return
         arguments: dict[str, Callable[[], Any]] = {
@@ -108,7 +110,7 @@ class Contender(Backend):
             exact_zeros=False,
         )
 
-    def _objection(self, sample: Sample, C: float | None) -> str:
+    def _why_declined(self, sample: Sample, C: float | None) -> str:
         if C is None:
             return "solves only the hinge-loss SVM."
         if math.inf == C and not self.hard_margin:
@@ -145,21 +147,33 @@ def contender(
     sparse: bool = False,
     different_problem: str = "",
 ) -> Any:
-    """Decorator: a function that trains a hinge-loss SVM becomes a backend.
+    """Turn a function that trains a hinge-loss SVM into a backend, for `compare`, `conformance` or `solve`.
 
-    The function names what it needs from X, y, C, weights, K (the Gram matrix), intercept, tol and
-    time_limit. It is not given problems that need an argument which it lacks. It returns (w, b),
-    (w, b, alpha), or a dict with any of w, b, alpha, status and iterations. With no status, it claims
-    "optimal".
+    Use it as a decorator, with or without options.
 
     Parameters
     ----------
+    function
+        It names the arguments that it needs, from `X`, `y` (of -1 and +1), `C`, `weights`, `K` (the Gram
+        matrix), `intercept`, `tol` and `time_limit`. A problem that needs an argument which it lacks is
+        declined. With `tol`, a comparison runs it once for each accuracy.
+
+        It returns `(w, b)`, `(w, b, alpha)`, or a dict with any of `w`, `b`, `alpha`, `status` and
+        `iterations`. With no `status`, it claims "optimal".
+    name
+        Its name in results. By default, the function's.
     hard_margin
-        Whether it takes C = inf.
+        Whether it takes an infinite C.
     sparse
         Whether it takes a sparse X. Otherwise X is made dense.
     different_problem
-        How its problem differs from the one graded. Its claims are then never called false.
+        How its problem differs from the one that is graded, such as "penalises the intercept". Its claims
+        are then never called false.
+
+    Returns
+    -------
+    Backend
+        It can still be called as the function.
     """
     if function is None:
         return partial(

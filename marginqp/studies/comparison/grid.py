@@ -13,7 +13,7 @@ from marginqp.core.errors import TooLargeError
 from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Formulation
 from marginqp.qp.program import QP
-from marginqp.studies.comparison.identity import digest_of, packed
+from marginqp.studies.comparison.pickling import digest_of, packed
 from marginqp.studies.comparison.rows import DRIVEN, END_TO_END, Row
 
 MAX_RUNS = 1_000_000
@@ -30,28 +30,30 @@ class RunLimits(NamedTuple):
 
 class Solver(NamedTuple):
     backend: Backend
-    #: For one that is driven: itself as shipped, which stands wherever driving does no better.
+    #: For one that is driven: itself as shipped, which is reported wherever driving does no better.
     shipped: Backend | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run, small enough to send each time. Its data and code are named by their keys in `Pieces`."""
+    """One run, small enough to send each time. Its data and code are named by their keys in `RunInputs`."""
 
-    blank: Row
+    #: Says which run this is, and has no result yet.
+    empty_row: Row
     dataset: str
     formulation: str
     backend: str
     limits: RunLimits
     #: The accuracy that a reference solution has to support.
     finest: float
+    #: The key of `Solver.shipped`, if there is one.
     shipped: str = ""
     #: Whether the time of modelling is ranked too.
     end_to_end: bool = True
     keep_answer: bool = False
 
     @property
-    def pieces(self) -> set[str]:
+    def input_keys(self) -> set[str]:
         return {self.dataset, self.formulation, self.backend, self.shipped} - {""}
 
 
@@ -61,7 +63,7 @@ Batch = Sequence[Job]
 Problems = Mapping[tuple[str, str], tuple[Any, Formulation | None]]
 
 
-class Pieces:
+class RunInputs:
     """The data sets, QPs, formulations and backends of some jobs, by key."""
 
     def __init__(self) -> None:
@@ -70,6 +72,7 @@ class Pieces:
         self._keys = {id(None): ""}
 
     def add(self, value: Any) -> str:
+        """Its key. Equal values share one."""
         if id(value) not in self._keys:
             # Code may hold state that its digest cannot see, and two contenders must never be merged.
             code = b"" if isinstance(value, Dataset | QP) else packed(value)
@@ -93,12 +96,12 @@ class RunGrid:
     repeats: int
     limits: RunLimits
     question: str
-    pieces: Pieces
+    inputs: RunInputs
 
     @cached_property
     def batches(self) -> list[Batch]:
         """Problem by problem, with the repeats interleaved so that a drift in speed favours nobody."""
-        middle, add = self.accuracies[len(self.accuracies) // 2], self.pieces.add
+        middle, add = self.accuracies[len(self.accuracies) // 2], self.inputs.add
         settings = [
             (name, mode, tol, add(solver.backend), add(solver.shipped))
             for (name, mode), solver in self.solvers.items()
@@ -111,15 +114,17 @@ class RunGrid:
             keys, threads = (add(data), add(formulation)), self.limits.threads
             n, d = (data.n, data.d) if formulation else reversed(data.A.shape)
             for repeat, (name, mode, tol, backend, shipped) in product(range(self.repeats), settings):
-                blank = Row(len(jobs), *names, name, mode, tol, repeat, n, d, threads=threads)
-                jobs.append(Job(blank, *keys, backend, self.limits, self.accuracies[-1], shipped, end_to_end))
-        runs = groupby(jobs, lambda job: (job.blank.problem, job.blank.repeat, job.blank.backend))
+                empty_row = Row(len(jobs), *names, name, mode, tol, repeat, n, d, threads=threads)
+                jobs.append(
+                    Job(empty_row, *keys, backend, self.limits, self.accuracies[-1], shipped, end_to_end)
+                )
+        runs = groupby(jobs, lambda job: (job.empty_row.problem, job.empty_row.repeat, job.empty_row.backend))
         return [list(batch) for _, batch in runs]
 
     def description(self) -> dict[str, Any]:
         """Everything that two halves of one saved run must share."""
         runs = sum(map(len, self.batches))
-        data = dict.fromkeys((name, self.pieces.add(data)) for (name, _), (data, _) in self.problems.items())
+        data = dict.fromkeys((name, self.inputs.add(data)) for (name, _), (data, _) in self.problems.items())
         forms = {name: formulation for (_, name), (_, formulation) in self.problems.items()}
         return {
             "datasets": list(map(list, data)),

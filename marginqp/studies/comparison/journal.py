@@ -21,6 +21,7 @@ from marginqp.studies.comparison.machine import Machine, versions
 from marginqp.studies.comparison.rows import DRIVEN, END_TO_END, Ending, Row
 
 FORMAT, VERSION = "marginqp comparison", 2
+#: Every row is flushed at once. It is forced to the disk, which is slow, at most this often.
 _SYNC_SECONDS = 1.0
 _ROW = TypeAdapter(Row)
 
@@ -53,6 +54,8 @@ class RunRecord:
 
 
 class Journal:
+    """A `RunRecord`, and the open file that each addition also goes to."""
+
     def __init__(self, file: BinaryIO, record: RunRecord) -> None:
         self._file, self.record = file, record
         self._synced = time.monotonic()
@@ -124,14 +127,14 @@ def _lock(file: BinaryIO, path: Any) -> None:
 
 
 def _parsed(content: bytes, path: Any) -> RunRecord:
-    lines = content.split(b"\n")[:-1]
+    lines = content.split(b"\n")[:-1]  # without a last line that was cut short
     try:
         header = json.loads(lines[0])
-        version = {FORMAT: header["version"]}[header["format"]]
+        name, version = header["format"], header["version"]
     except (IndexError, ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is not a saved comparison, and was left as it is. Name another file."
-        ) from None
+        name = version = None
+    if name != FORMAT:
+        raise InputError(f"{path} is not a saved comparison, and was left as it is. Name another file.")
     if isinstance(version, int) and version > VERSION:
         raise InputError(f"{path} has format version {version}. Upgrade marginqp to read it.")
     number = 1

@@ -21,13 +21,18 @@ from marginqp.data.sample import Sample
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.studies.comparison.contenders import (
-    common_value,
     dense_vector,
-    hinge_price,
+    hinge_C,
     in_sample_coordinates,
     is_textbook,
+    single_value,
     users_rows,
 )
+
+#: Neither library takes a time limit, so a driven run is bounded by its iterations.
+_LIBSVM_ITERATIONS, _LIBLINEAR_ITERATIONS = 10**7, 100_000
+#: A tolerance nearer to rounding than this may never be met.
+_TIGHTEST_TOL = 1e-14
 
 
 @dataclass(frozen=True)
@@ -77,13 +82,14 @@ class ScikitLearn(Backend):
             yield self.declined(why)
             return
         for route, model in self.planned(task, request.tol):
-            with warnings.catch_warnings(record=True) as heard:
+            with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 model.fit(self.rows(task), sample.y, sample_weight=sample.weights.copy())
-            stopped = any(issubclass(warning.category, ConvergenceWarning) for warning in heard)
+            stopped = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
             w, b, alpha = self.answer(model, sample)
             point = in_sample_coordinates(sample, w, b, alpha)
-            point |= {} if self.as_shipped else {"b": float(np.ravel(b)[0])}
+            if not self.as_shipped:  # it was given the sample's own centred rows
+                point["b"] = float(np.ravel(b)[0])
             claim = "user_limit" if stopped else "optimal"
             used = {name: getattr(model, name) for name in self.tunable}
             yield Candidate(claim, **point, route=route, options=used, iterations=int(np.max(model.n_iter_)))
@@ -97,7 +103,7 @@ class Libsvm(ScikitLearn):
     tunable = ("tol", "max_iter", "shrinking", "cache_size")  # type: ignore[assignment]
 
     def estimator(self, task: Task) -> Any:
-        C, sample = hinge_price(task), task.sample
+        C, sample = hinge_C(task), task.sample
         if C is None or math.inf == C or not sample.intercept:
             return "solves only the hinge-loss SVM with an intercept and a finite C."
         kernel = sample.kernel
@@ -110,7 +116,9 @@ class Libsvm(ScikitLearn):
         return SVC(C=C, kernel="linear") if sample.linear else f"has no kernel {kernel!r}."
 
     def tightened(self, tol: float) -> list[dict[str, Any]]:
-        return [{"tol": max(tol * factor, 1e-14), "max_iter": 10**7} for factor in (1, 1e-2)]
+        return [
+            {"tol": max(tol * factor, _TIGHTEST_TOL), "max_iter": _LIBSVM_ITERATIONS} for factor in (1, 1e-2)
+        ]
 
     def answer(self, model: Any, sample: Sample) -> tuple[Any, Any, Any]:
         alpha = np.zeros(sample.n)
@@ -130,20 +138,20 @@ class Liblinear(ScikitLearn):
         common = {"fit_intercept": sample.intercept, "random_state": 0}
         if not sample.linear:
             return "takes only the linear kernel."
-        if (C := hinge_price(task)) is not None and math.isfinite(C):
+        if (C := hinge_C(task)) is not None and math.isfinite(C):
             return LinearSVC(C=C, loss="hinge", **common)
         if composite is not None and is_textbook(task):
             loss = composite.loss
-            if composite.logistic and (C := common_value(loss.upper / sample.weights)):
+            if composite.logistic and (C := single_value(loss.upper / sample.weights)):
                 return LogisticRegression(C=C, solver="liblinear", **common)
-            unboxed = (loss.upper == math.inf) & (loss.lower == 0) & (composite.level == 1)
-            if unboxed.all() and (ridge := common_value(loss.ridge * sample.weights)):
+            squared_hinge = (loss.upper == math.inf) & (loss.lower == 0) & (composite.level == 1)
+            if squared_hinge.all() and (ridge := single_value(loss.ridge * sample.weights)):
                 return LinearSVC(C=1 / (2 * ridge), loss="squared_hinge", **common)
         return "takes only the hinge, squared hinge and logistic losses, with a finite C."
 
     def tightened(self, tol: float) -> list[dict[str, Any]]:
         # It gives no multipliers, so the audit cannot ask it for a second attempt.
-        return [{"tol": tol / 10, "max_iter": 100_000}]
+        return [{"tol": tol / 10, "max_iter": _LIBLINEAR_ITERATIONS}]
 
     def answer(self, model: Any, sample: Sample) -> tuple[Any, Any, Any]:
         return model.coef_, model.intercept_, None

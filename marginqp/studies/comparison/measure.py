@@ -22,16 +22,19 @@ from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.qp import KKT, QPGrade, by_kkt, by_residuals, checker_of
 from marginqp.solving.solve import run
-from marginqp.studies.comparison.child import out_of_memory
-from marginqp.studies.comparison.evidence import Reference, refutation, right_claims
+from marginqp.studies.comparison.false_claims import Reference, refutation, right_claims
 from marginqp.studies.comparison.grid import Job
-from marginqp.studies.comparison.identity import digest_of, unpacked
-from marginqp.studies.comparison.rows import Ending, Row
+from marginqp.studies.comparison.pickling import digest_of, unpacked
+from marginqp.studies.comparison.rows import Ending, Row, out_of_memory
 
 #: A solver's residuals are not those of `kkt`, so on a QP it is asked in turn for these shares of the gap.
-_SHARES = (1e-1, 1e-3, 1e-5)
+_SHARES_OF_GAP = (1e-1, 1e-3, 1e-5)
 #: A solver that has had a trivial QP gains nothing more from repeating a run this long.
 _WARMED_SECONDS = 0.3
+#: Where a solver's defaults reach the gap, a tolerance must be this many times looser to be worth timing.
+_MUCH_LOOSER = 10
+#: A reference solution gets this many seconds more than a timed run.
+_REFERENCE_EXTRA_SECONDS = 4
 
 Pause = Callable[[], AbstractContextManager[None]]
 
@@ -64,19 +67,19 @@ class _Timed(Backend):
             with self.pause() if ran else nullcontext():  # the audit is no part of the solver's time
                 yield candidate
 
-    def behind(self, solution: Solution) -> Candidate:
+    def attempt_behind(self, solution: Solution) -> Candidate:
         """The attempt that became the solution."""
         chosen = (each for each in self.candidates if each.variables is solution.variables)
         return next(chosen, self.candidates[-1] if self.candidates else Candidate(solution.claimed_status))
 
 
-class Bench:
-    """What a worker process holds between runs. `pause` suspends the hard limits."""
+class Measurer:
+    """Makes and grades the runs in a worker process. `pause` suspends the hard limits."""
 
     def __init__(self, pause: Pause) -> None:
         self.pause = pause
-        self._pieces: dict[str, Any] = {}
-        self._met: set[str] = set()
+        self._inputs: dict[str, Any] = {}
+        self._already_run: set[str] = set()
         self._grades: dict[str, QPGrade] = {}
         #: Of the last run: its task and margins, or for a QP None and the answer.
         self._last: Any = None
@@ -84,46 +87,52 @@ class Bench:
         self.compilations = 0
 
     def load(self, pickled: dict[str, bytes], keep: set[str]) -> None:
+        """Add these inputs, and drop the earlier ones that are not in `keep`."""
         self._last = None
         if not keep:
             checker_of.cache_clear()
-        self._pieces = {key: value for key, value in self._pieces.items() if key in keep}
-        self._pieces |= {key: unpacked(value) for key, value in pickled.items()}
+        self._inputs = {key: value for key, value in self._inputs.items() if key in keep}
+        self._inputs |= {key: unpacked(value) for key, value in pickled.items()}
 
     def accuracies(self, job: Job, shipped: Row | None) -> list[float | None]:
         """What to ask a solver of a QP for, in turn. None is its defaults, and a model's own attempts."""
-        backend, tol = self._pieces[job.backend], job.blank.tol
+        backend, tol = self._inputs[job.backend], job.empty_row.tol
         if job.formulation or not isinstance(backend, CvxpyBackend) or backend.as_shipped:
             return [None]
-        asked = sorted({max(tol * share, backend.settings.finest) for share in _SHARES}, reverse=True)
+        asked = sorted({max(tol * share, backend.settings.finest) for share in _SHARES_OF_GAP}, reverse=True)
         if shipped and (shipped.reaches(tol) or shipped.ended == Ending.TIME_LIMIT):
             # Only a looser tolerance than its own could be quicker.
-            return [accuracy for accuracy in asked[:1] if accuracy > 10 * backend.settings.usual]
-        return [*asked] if backend.settings.tolerances else [] if shipped else [None]
+            return [accuracy for accuracy in asked[:1] if accuracy > _MUCH_LOOSER * backend.settings.usual]
+        if backend.settings.tolerances:
+            return [*asked]
+        return [] if shipped else [None]  # it has only its defaults
 
     def measure(self, job: Job, asked: float | None) -> tuple[Row, bool]:
         """The row, and whether the run was cold: the backend's first here, or one that loaded code."""
-        if job.blank.backend not in self._met and not job.formulation:
+        if job.empty_row.backend not in self._already_run and not job.formulation:
             with suppress(Exception):  # the timed run will show it
-                prepared(self._pieces[job.backend], TRIVIAL, asked).run()
-        self._last, loaded = None, (len(sys.modules), self.compilations)
+                prepared(self._inputs[job.backend], TRIVIAL, asked).run()
+        self._last = None
+        modules, compilations = len(sys.modules), self.compilations
         try:
             row = self._measured(job) if job.formulation else self._measured_qp(job, asked)
         except (InputError, MemoryError) as error:
             too_large = isinstance(error, TooLargeError | MemoryError)
             ended = Ending.MEMORY_LIMIT if too_large else Ending.BAD_INPUT
-            return replace(job.blank, ended=ended, message=str(error) or "Out of memory."), False
+            return replace(job.empty_row, ended=ended, message=str(error) or "Out of memory."), False
         if row.ended == Ending.DECLINED:
             return row, False
-        first = row.backend not in self._met and (bool(job.formulation) or row.seconds < _WARMED_SECONDS)
-        self._met.add(row.backend)
-        warming = row.ended != Ending.TIME_LIMIT and (first or len(sys.modules) != loaded[0])
-        return row, warming or self.compilations != loaded[1]
+        first = row.backend not in self._already_run and (
+            bool(job.formulation) or row.seconds < _WARMED_SECONDS
+        )
+        self._already_run.add(row.backend)
+        warming = row.ended != Ending.TIME_LIMIT and (first or len(sys.modules) != modules)
+        return row, warming or self.compilations != compilations
 
     def reference(self, job: Job) -> Reference | None:
         if job.formulation:
-            return Reference.of(self._task(job), job.finest, job.limits.seconds + 4)
-        return Reference.of_qp(self._pieces[job.dataset], job.limits.seconds)
+            return Reference.of(self._task(job), job.finest, job.limits.seconds + _REFERENCE_EXTRA_SECONDS)
+        return Reference.of_qp(self._inputs[job.dataset], job.limits.seconds)
 
     def review(self, job: Job, row: Row, reference: Reference) -> Row:
         """The last run's row, with what `kkt` and a certified reference add to it."""
@@ -131,41 +140,43 @@ class Bench:
         if task is None:
             began = time.perf_counter()
             if (key := digest_of((job.dataset, row.tol, found))) not in self._grades:  # repeats seldom differ
-                self._grades[key] = by_kkt(self._pieces[job.dataset], found, row.tol)
+                self._grades[key] = by_kkt(self._inputs[job.dataset], found, row.tol)
             grade = self._grades[key]
             if reference.status in (Status.INFEASIBLE, Status.UNBOUNDED):
                 right = row.claimed_status.removesuffix("_inaccurate") in reference.claims
                 grade = QPGrade(reference.status.value, KKT, accuracy=0.0 if right else math.inf)
             row = replace(row, **grade._asdict(), audit_seconds=time.perf_counter() - began)
-        cleared = row.status == "optimal" and row.graded_by == KKT
-        evidence = "" if cleared else refutation(task, row, found if task else None, reference)
+        certified = row.status == "optimal" and row.graded_by == KKT
+        evidence = "" if certified else refutation(task, row, found if task else None, reference)
         row = replace(row, optimum=reference.optimum, false_claim=bool(evidence), evidence=evidence)
         if evidence and row.status == "optimal":  # small residuals do not outweigh a certificate
             return replace(row, status="inaccurate", accuracy=math.inf)
         return row
 
     def _task(self, job: Job) -> Task:
-        return self._pieces[job.formulation].on(self._pieces[job.dataset])
+        return self._inputs[job.formulation].on(self._inputs[job.dataset])
 
     def _measured_qp(self, job: Job, asked: float | None) -> Row:
         """Graded by residuals, which stands if `kkt` runs out of time."""
-        qp, backend, began = self._pieces[job.dataset], self._pieces[job.backend], time.perf_counter()
+        qp, backend, began = self._inputs[job.dataset], self._inputs[job.backend], time.perf_counter()
         try:
             if not isinstance(backend, CvxpyBackend):
                 raise cp.SolverError("It fits models, and takes no QP by its matrices.")
             call = prepared(backend, qp, asked, job.limits.seconds)
         except (cp.SolverError, TooLargeError) as error:
-            return replace(job.blank, ended=Ending.DECLINED, claimed_status=UNSUPPORTED, message=str(error))
+            return replace(
+                job.empty_row, ended=Ending.DECLINED, claimed_status=UNSUPPORTED, message=str(error)
+            )
         ready = time.perf_counter()
         found = call.run()
         solving, compiling = time.perf_counter() - ready, ready - began + qp.compile_seconds
         self._last = None, (answer := call.answer(found))
         return replace(
-            job.blank,
-            **by_residuals(qp, answer, job.blank.tol)._asdict(),
+            job.empty_row,
+            **by_residuals(qp, answer, job.empty_row.tol)._asdict(),
             claimed_status=answer.status,
             ended=_ending(answer.status, "", solving >= job.limits.seconds),
-            seconds=solving + compiling * job.end_to_end,
+            seconds=solving + compiling if job.end_to_end else solving,
             compile_seconds=compiling,
             solve_seconds=solving,
             iterations=None if answer.iterations is None else int(answer.iterations),
@@ -175,15 +186,15 @@ class Bench:
         )
 
     def _measured(self, job: Job) -> Row:
-        backend, limit = self._pieces[job.backend], job.limits.seconds
-        request = Request(job.blank.tol, limit if math.isfinite(limit) else None)
+        backend, limit = self._inputs[job.backend], job.limits.seconds
+        request = Request(job.empty_row.tol, limit if math.isfinite(limit) else None)
         task = self._task(job)
         # Only our own solvers need the declaration to be read. The others' users would not pay for that.
         preparing = time.perf_counter() - request.began if backend.name in OURS else 0.0
         timed = _Timed(backend, self.pause)
         with in_place():
             solution = run(task, timed, request)
-        candidate = timed.behind(solution)
+        candidate = timed.attempt_behind(solution)
         self._last = task, solution.margins
 
         compiling = sum(each.compile_seconds for each in timed.candidates)
@@ -191,7 +202,7 @@ class Bench:
         counts = [each.iterations for each in timed.candidates if each.iterations is not None]
         differs = getattr(backend, "different_problem", "")
         return replace(
-            job.blank,
+            job.empty_row,
             status=solution.status.value,
             graded_by="audit" if candidate.claimed_status != UNSUPPORTED else "",
             gap=_or_infinite(solution.certificate.gap),
@@ -221,7 +232,7 @@ def _settings(backend: Any, candidate: Candidate, tol: float) -> str:
 
 
 def _accuracy(task: Task, solution: Solution) -> float:
-    """The gap, as far as the solver earned it."""
+    """What the ranking uses: the gap, or infinity for an answer that the solver did not really find."""
     certificate = solution.certificate
     if solution.status.certified and solution.status != Status.OPTIMAL:
         # The audit finds its own witness, even for a solver that gave up or said the opposite.

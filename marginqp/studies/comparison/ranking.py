@@ -11,6 +11,8 @@ from marginqp.studies.comparison.rows import Ending, Row
 
 #: Added before the geometric mean is taken, so that the quickest problems do not decide it.
 SHIFT = 0.01
+#: Two optima may differ by this share through rounding, even where both gaps are 0.
+_ROUNDING = 1e-12
 
 
 class Timing(NamedTuple):
@@ -52,7 +54,10 @@ def timings(rows: Iterable[Row], accuracy: float, models: Mapping[str, str]) -> 
 
 
 def models_of(rows: Sequence[Row], parameters: Mapping[str, str]) -> dict[str, str]:
-    """For each formulation, the first with the same certified answers and no other value of a parameter."""
+    """For each formulation, the name of its model: the first formulation that is equivalent to it.
+
+    Two are equivalent if their certified answers agree, and no parameter of both has two values.
+    """
     answers: dict[str, dict[str, Row]] = {name: {} for name in parameters}
     for row in sorted(rows, key=lambda row: -row.gap):
         if row.formulation in answers and row.status not in ("failed", "inaccurate"):
@@ -71,7 +76,7 @@ def models_of(rows: Sequence[Row], parameters: Mapping[str, str]) -> dict[str, s
 def _agree(one: Row, other: Row) -> bool:
     if one.objective is None or other.objective is None:
         return one.status == other.status
-    return math.isclose(one.objective, other.objective, rel_tol=2 * (one.gap + other.gap) + 1e-12)
+    return math.isclose(one.objective, other.objective, rel_tol=2 * (one.gap + other.gap) + _ROUNDING)
 
 
 def shifted_geometric_mean(times: Iterable[float], penalty: float) -> float:
@@ -81,11 +86,13 @@ def shifted_geometric_mean(times: Iterable[float], penalty: float) -> float:
 
 @dataclass(frozen=True)
 class Standing:
-    """One solver over all problems. `success` and `seconds` have one entry for each accuracy."""
+    """How one solver did in one mode, over all problems."""
 
     backend: str
     mode: str
+    #: For each accuracy: the share of problems solved.
     success: tuple[float, ...]
+    #: For each accuracy: the shifted geometric mean of the times.
     seconds: tuple[float, ...]
     #: At the middle accuracy: the mean of its quickest repeats, and that of its slowest.
     spread: tuple[float, float]
@@ -97,17 +104,19 @@ class Standing:
     different_problem: str
 
 
-def standings(rows: Sequence[Row], levels: Sequence[Timings], penalty: float) -> list[Standing]:
+def standings(rows: Sequence[Row], by_accuracy: Sequence[Timings], penalty: float) -> list[Standing]:
     """Best first: by the share solved to the middle accuracy, then by the time to it, then by the others."""
-    found, middle = [], len(levels) // 2
+    found, middle = [], len(by_accuracy) // 2
     for (backend, mode), runs in grouped(rows, lambda row: row.solver).items():
-        times = [level[backend, mode].values() for level in levels]
+        times = [timings_at[backend, mode].values() for timings_at in by_accuracy]
         _, fastest, slowest, _ = zip(*times[middle], strict=True)
         standing = Standing(
             backend,
             mode,
-            success=tuple(fmean(math.isfinite(t.seconds) for t in level) for level in times),
-            seconds=tuple(shifted_geometric_mean((t.seconds for t in level), penalty) for level in times),
+            success=tuple(fmean(math.isfinite(t.seconds) for t in timings_at) for timings_at in times),
+            seconds=tuple(
+                shifted_geometric_mean((t.seconds for t in timings_at), penalty) for timings_at in times
+            ),
             spread=(shifted_geometric_mean(fastest, penalty), shifted_geometric_mean(slowest, penalty)),
             problems=len(fastest),
             false_claims=len({row.problem for row in runs if row.false_claim}),
@@ -126,10 +135,12 @@ def was_stopped(row: Row) -> bool:
 def duration(seconds: float) -> str:
     if not math.isfinite(seconds):
         return "never"
-    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:,.{1 if seconds < 100 else 0}f} s"
+    if round(seconds, 3) < 1:
+        return f"{seconds * 1e3:.3g} ms"
+    return f"{seconds:.1f} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
-def power(accuracy: float) -> str:
+def scientific(accuracy: float) -> str:
     """1e-06 as 1e-6."""
     mantissa, exponent = f"{accuracy:e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"

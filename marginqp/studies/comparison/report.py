@@ -16,10 +16,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from marginqp.core.tables import cell_text, printable
-from marginqp.studies.comparison.ranking import power
+from marginqp.studies.comparison.ranking import scientific
 from marginqp.studies.comparison.summary import Summary
 
+#: What one page has room for: rows of a table, charts of scaling, and names in a legend.
 _MOST_LINES, _MOST_FAMILIES, _MOST_KEYS = 5000, 6, 24
+#: In characters: the longest name in a legend, and the legend's width.
+_NAME_WIDTH, _LEGEND_WIDTH = 44, 60
+#: A log axis that spans less than this factor has too few powers of ten to be read by.
+_SHORT_SPAN = 100
 _COLOURS = [matplotlib.colormaps["tab20"](k) for k in (*range(0, 20, 2), *range(1, 20, 2))]
 _MARKERS = "osD^vP<>Xh*"
 #: Exact answers are drawn at the first gap, and runs with no usable answer at the second.
@@ -45,7 +50,7 @@ def page(summary: Summary) -> str:
 
 def _profile(summary: Summary, k: int) -> tuple[str, str]:
     """Dolan and Moré's performance profile."""
-    times = {s.backend: summary.levels[k][s.backend, s.mode] for s in summary.leaders}
+    times = {s.backend: summary.by_accuracy[k][s.backend, s.mode] for s in summary.best_modes}
     best = {p: min(each[p].seconds for each in times.values() if p in each) for p in summary.problems}
     ratios = {
         name: sorted(t.seconds / best[p] for p, t in each.items() if math.isfinite(t.seconds))
@@ -55,7 +60,7 @@ def _profile(summary: Summary, k: int) -> tuple[str, str]:
     for name, each in ratios.items():
         shares = np.r_[np.arange(len(each) + 1), len(each)] / len(best)
         lines.append((name, [1, *each, right], shares, {"drawstyle": "steps-post", "markevery": [-2]}))
-    title = f"Performance profile at a gap of {power(summary.accuracies[k])}"
+    title = f"Performance profile at a gap of {scientific(summary.accuracies[k])}"
     return _chart(lines, title, "times the quickest", "share of problems", yscale="linear", ylim=(0, 1.03))
 
 
@@ -94,19 +99,23 @@ def _chart(lines: list[Line], title: str, x: str, y: str, **axes: Any) -> tuple[
     figure = Figure((5.2, 3.3 + 0.1 * min(len(lines), _MOST_KEYS)), layout="constrained")
     ax = figure.subplots()
     for k, (_, xs, ys, look) in enumerate(lines):
-        style = {"color": _COLOURS[k % 20], "marker": _MARKERS[k % 11], "zorder": 2 + 1 / (k + 1)}
+        style = {
+            "color": _COLOURS[k % len(_COLOURS)],
+            "marker": _MARKERS[k % len(_MARKERS)],
+            "zorder": 2 + 1 / (k + 1),
+        }
         keys += ax.plot(xs, ys, markersize=4, linewidth=1.3 if k else 2.2, **style, **look)
     ax.set(**{"xscale": "log", "yscale": "log", "xlabel": x, "ylabel": y} | axes)
     for axis in (ax.xaxis, ax.yaxis):
         low, high = axis.get_view_interval()
-        if axis.get_scale() == "log" and high < 100 * low:
+        if axis.get_scale() == "log" and high < _SHORT_SPAN * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(NullFormatter())
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e6e6e6", linewidth=0.6)
-    labels = [printable(name).replace("\n", " ")[:44] for name, *_ in lines][:_MOST_KEYS]
-    columns = max(1, 60 // (max(map(len, labels)) + 6))
+    labels = [printable(name).replace("\n", " ")[:_NAME_WIDTH] for name, *_ in lines][:_MOST_KEYS]
+    columns = max(1, _LEGEND_WIDTH // (max(map(len, labels)) + 6))
     place: dict[str, Any] = {"loc": "outside lower center", "ncols": columns, "frameon": False}
     legend = figure.legend(keys[:_MOST_KEYS], ["."] * len(labels), **place)
     for text, label in zip(legend.get_texts(), labels, strict=True):

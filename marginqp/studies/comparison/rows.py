@@ -1,6 +1,7 @@
 """The record of one run."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -8,7 +9,9 @@ from typing import Any, ClassVar
 
 from marginqp.core.tables import jsonable
 
+#: A solver's modes: at its default settings, or with its tolerances set to reach a gap.
 AS_SHIPPED, DRIVEN = "as shipped", "driven"
+#: What is timed: the solver alone, or the building of the problem too.
 SAME_MATRICES, END_TO_END = "same matrices", "end to end"
 
 
@@ -24,9 +27,14 @@ class Ending(StrEnum):
     BAD_INPUT = "bad_input"
 
 
+def out_of_memory(text: str) -> bool:
+    """Whether an error message, from Python, C++ or Rust, tells of a failed allocation."""
+    return bool(re.search(r"MemoryError|bad_alloc|memory allocation|out of memory", text, re.IGNORECASE))
+
+
 @dataclass(frozen=True, repr=False)
 class Row:
-    """docs/compare.md describes each field."""
+    """One run. `Comparison.to_frame` describes each field."""
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 

@@ -23,7 +23,7 @@ from marginqp.declare.formulation import Formulation, Task
 from marginqp.formulations import is_built_in
 from marginqp.qp.program import QP, Stated
 from marginqp.studies.comparison.grid import Job
-from marginqp.studies.comparison.identity import pickled
+from marginqp.studies.comparison.pickling import pickled
 from marginqp.studies.comparison.rows import Ending, Row
 from marginqp.studies.comparison.source import ScriptArrays, problem_source
 
@@ -97,10 +97,12 @@ def script(row: Row, job: Job, machines: Sequence[Any], data: Any, formulation: 
 
 
 def _on_matrices(row: Row, job: Job, qp: QP, backend: Any, arrays: ScriptArrays) -> tuple[str, str]:
-    asked = re.match(r"\S+ at (\d\S*)", row.route)
+    asked = re.match(r"\S+ at (\d\S*)", row.route)  # as in "osqp at 1e-07"
     call = prepared(backend, qp, asked and float(asked[1]), job.limits.seconds)
     if call.function is None or call.arrays is None:
-        imports = "import cvxpy as cp" + "\nimport marginqp as mq" * (backend.name == "marginqp")
+        imports = "import cvxpy as cp"
+        if backend.name == "marginqp":
+            imports += "\nimport marginqp as mq"
         return imports, _with_cvxpy(row, job, backend, arrays, Stated(qp).problem, call.options)
     given = f"{arrays.source(call.options)}, **{arrays.source(call.arrays)}"
     body = f"status, x, y, iterations = {call.function.__name__}({given})\n"
@@ -141,7 +143,7 @@ def _with_marginqp(
         _dataset(data, arrays),
         _formulation(formulation, arrays),
         f"backend = {backend.name!r}" if named else _pickled("backend", backend),
-        f"solution = mq.solve(formulation, data, backend, tol={job.blank.tol!r}, time_limit={limit})",
+        f"solution = mq.solve(formulation, data, backend, tol={job.empty_row.tol!r}, time_limit={limit})",
         "print(solution)",
         'print("status:", solution.claimed_status, "| objective:", solution.objective)',
     ]
@@ -151,7 +153,8 @@ def _with_marginqp(
 def _dataset(data: Dataset, arrays: ScriptArrays) -> str:
     y = "None" if data.kind == Kind.ONE_CLASS else arrays.source(data.y)
     given = f"{arrays.source(data.features)}, {y}, {arrays.source(data.weights)}"
-    given += f', kind="{data.kind}"' * (data.kind != Kind.TWO_CLASS)
+    if data.kind != Kind.TWO_CLASS:
+        given += f', kind="{data.kind}"'
     if not data.extra:
         return f"data = mq.Dataset({given})"
     # Side data may be text or objects.

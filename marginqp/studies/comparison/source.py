@@ -11,6 +11,9 @@ import scipy.sparse as sp
 
 from marginqp.declare.internals import Compiled, keys
 
+#: An array of more numbers than this is packed, to keep the lines of the script short.
+_MOST_WRITTEN_OUT = 6
+
 
 class ScriptArrays:
     """The numbers of a script. Small ones are written out, and the rest packed at its end."""
@@ -26,7 +29,7 @@ class ScriptArrays:
         if isinstance(value, dict):
             return "{" + ", ".join(f"{name!r}: {self.source(item)}" for name, item in value.items()) + "}"
         if isinstance(value, np.ndarray) and value.ndim:
-            if 0 < value.size <= 6 and np.isfinite(value).all():
+            if 0 < value.size <= _MOST_WRITTEN_OUT and np.isfinite(value).all():
                 return f"np.array({value.tolist()}, dtype={value.dtype.name!r})"
             self._packed[name := f"a{len(self._packed)}"] = value
             return f"arrays[{name!r}]"

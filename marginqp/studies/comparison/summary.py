@@ -10,11 +10,13 @@ from typing import Any
 from marginqp.core.tables import Table
 from marginqp.studies.comparison import ranking
 from marginqp.studies.comparison.journal import RunRecord
-from marginqp.studies.comparison.ranking import Standing, Timing, duration, grouped, power
+from marginqp.studies.comparison.ranking import Standing, Timing, duration, grouped, scientific
 from marginqp.studies.comparison.rows import AS_SHIPPED, SAME_MATRICES, Ending, Row
 
 #: Single timings that differ by less than this factor may be in either order.
 _NOISE = 1.15
+#: With no time limit, an unsolved problem counts as this many times the slowest run.
+_UNSOLVED_FACTOR = 10
 BEST = "1 (best)"
 
 
@@ -24,37 +26,48 @@ class Summary:
         self.accuracies: list[float] = self.grid["accuracies"]
         #: The index of the accuracy that decides the order.
         self.middle = len(self.accuracies) // 2
-        self.gap = power(self.accuracies[self.middle])
+        self.gap = scientific(self.accuracies[self.middle])
+        slowest = max((row.seconds for row in rows), default=0.0)
         #: The seconds charged for a problem that was not solved.
-        self.penalty: float = self.grid["time_limit"] or 10 * max((row.seconds for row in rows), default=0.0)
+        self.penalty: float = self.grid["time_limit"] or _UNSOLVED_FACTOR * slowest
         self.models = ranking.models_of(rows, self.grid["parameters"])
-        self.levels = [ranking.timings(rows, accuracy, self.models) for accuracy in self.accuracies]
-        self.ranking = ranking.standings(rows, self.levels, self.penalty)
+        self.by_accuracy = [ranking.timings(rows, accuracy, self.models) for accuracy in self.accuracies]
+        self.ranking = ranking.standings(rows, self.by_accuracy, self.penalty)
         took = {row.backend for row in rows if row.ended != Ending.DECLINED}
         best = {each.backend: each for each in reversed(self.ranking) if each.backend in took}
         #: Each backend that took a problem, in its better mode.
-        self.leaders = [each for each in self.ranking if best.get(each.backend) is each]
-        self.times = {s.backend: self.levels[self.middle][s.backend, s.mode] for s in self.leaders}
+        self.best_modes = [each for each in self.ranking if best.get(each.backend) is each]
+        self.times = {s.backend: self.by_accuracy[self.middle][s.backend, s.mode] for s in self.best_modes}
         self.on_matrices = self.grid["question"] == SAME_MATRICES
         self.problems = list(dict.fromkeys(problem for each in self.times.values() for problem in each))
         by_problem = grouped(rows, lambda row: row.problem).items()
         self.unsolved = [p for p, runs in by_problem if not any(map(_passed, runs))]
 
     def verdict(self) -> str:
+        text = self._first_and_second()
+        if not self.best_modes:
+            return text
+        winner = self.best_modes[0].backend
+        solved = [timing.row for timing in self.times[winner].values() if math.isfinite(timing.seconds)]
+        if uncertified := sum(row.graded_by == "residuals" for row in solved):
+            text += f" Not certified, but passed on small residuals: {uncertified} of {winner}'s answers."
+        return text
+
+    def _first_and_second(self) -> str:
         k = self.middle
-        if not self.leaders or not self.leaders[0].success[k]:
+        if not self.best_modes or not self.best_modes[0].success[k]:
             return f"No solver reached a gap of {self.gap} on any problem."
-        first, *others = self.leaders
+        first, *others = self.best_modes
         mean = duration(first.seconds[k])
         question = "On the same matrices" if self.on_matrices else "End to end"
         text = f"{question}, {first.backend} {'comes first' if others else 'ran alone'}: it solved "
-        text += f"{self._count(first)} to a gap of {self.gap}, in a mean time of {mean}."
+        text += f"{_count(first, k)} to a gap of {self.gap}, in a mean time of {mean}."
         if not others or not (second := others[0]).success[k]:
             return text + (" No other solved any." if others else "")
         # Over what both solved, since the charge for an unsolved problem would swell the lead.
-        pairs = ((t.seconds, self.times[second.backend].get(p)) for p, t in self.times[first.backend].items())
-        ratios = [other.seconds / one for one, other in pairs if other and math.isfinite(other.seconds + one)]
-        text += f" Next is {second.backend}, which solved {self._count(second)}"
+        by_first, by_second = (self._solved_in(each.backend) for each in (first, second))
+        ratios = [by_second[problem] / by_first[problem] for problem in by_first if problem in by_second]
+        text += f" Next is {second.backend}, which solved {_count(second, k)}"
         if not ratios:
             return f"{text}."
         ratio = geometric_mean(ratios)
@@ -67,22 +80,23 @@ class Summary:
         k, shipped = self.middle, {each.backend: each for each in self.ranking if each.mode == AS_SHIPPED}
         quickest = Counter(map(self.quickest, self.problems))
         claims = {(row.backend, row.problem) for row in self.rows if row.false_claim}
-        leaders, repeated = self.leaders, self.grid["repeats"] > 1
+        best_modes, repeated = self.best_modes, self.grid["repeats"] > 1
         columns: dict[str, list[Any]] = {
-            "": [BEST if place == 1 and s.success[k] else place for place, s in enumerate(leaders, 1)],
-            "solver": [s.backend + ("*" if s.different_problem else "") for s in leaders],
-            "solved": [self._count(s) for s in leaders],
-            "mean time": [duration(s.seconds[k]) if s.success[k] else None for s in leaders],
+            "": [BEST if place == 1 and s.success[k] else place for place, s in enumerate(best_modes, 1)],
+            "solver": [s.backend + ("*" if s.different_problem else "") for s in best_modes],
+            "solved": [_count(s, k) for s in best_modes],
+            "mean time": [duration(s.seconds[k]) if s.success[k] else None for s in best_modes],
             "over repeats": [
-                " to ".join(map(duration, s.spread)) if repeated and s.success[k] else None for s in leaders
+                " to ".join(map(duration, s.spread)) if repeated and s.success[k] else None
+                for s in best_modes
             ],
-            "quickest on": [quickest[s.backend] for s in leaders],
-            AS_SHIPPED: [self._cell(shipped.get(s.backend), k) for s in leaders],
-            "false claims": [sum(name == s.backend for name, _ in claims) for s in leaders],
+            "quickest on": [quickest[s.backend] for s in best_modes],
+            AS_SHIPPED: [self._cell(shipped.get(s.backend), k) for s in best_modes],
+            "false claims": [sum(name == s.backend for name, _ in claims) for s in best_modes],
         }
         columns = {name: cells for name, cells in columns.items() if set(cells) != {None}}
         notes = [
-            f"Solved means that the gap, which measures the objective's relative error, is at most {self.gap}.",
+            f"Solved means that the gap, a measure of the objective's relative error, is {self.gap} or less.",
             "The order is by the number of problems solved, and then by the mean time. That is a geometric "
             f"mean, shifted by {duration(ranking.SHIFT)}, in which an unsolved problem counts as "
             f"{duration(self.penalty)}.",
@@ -96,7 +110,7 @@ class Summary:
             notes.append("'As shipped' means at the solver's default settings.")
         if claims:
             notes.append("A false claim is a status, such as 'optimal', that a certified answer refutes.")
-        others = {s.backend: s.different_problem for s in leaders if s.different_problem}
+        others = {s.backend: s.different_problem for s in best_modes if s.different_problem}
         notes += [f"* {name} solves a different problem: it {how}." for name, how in others.items()]
         lines = list(zip(*columns.values(), strict=True))
         return Table(f"Ranking at a gap of {self.gap}", list(columns), lines, notes)
@@ -108,7 +122,7 @@ class Summary:
     def accuracy_table(self) -> Table:
         ks = range(len(self.accuracies))
         lines = [[s.backend, s.mode, *(self._cell(s, k) for k in ks), s.stopped] for s in self.ranking]
-        columns = ["solver", "mode", *(f"gap {power(gap)}" for gap in self.accuracies), "cut short"]
+        columns = ["solver", "mode", *(f"gap {scientific(gap)}" for gap in self.accuracies), "cut short"]
         notes = ["Cut short counts the problems on which a run hit a limit, crashed or raised an error."]
         any_stopped = any(each.stopped for each in self.ranking)
         return Table(
@@ -132,15 +146,15 @@ class Summary:
             solved = [t.row for t in found if t and t.row.status == "optimal" and math.isfinite(t.seconds)]
             best = min(solved, key=lambda row: (row.graded_by == "residuals", row.accuracy), default=None)
             optimum = f"{best.objective:.8g}{_mark(best)}" if best and best.objective is not None else None
-            lines.append([", ".join(problem[: 1 + several]), *map(_time, found), optimum])
+            lines.append([", ".join(problem if several else problem[:1]), *map(_time, found), optimum])
         note = "The quickest is in bold. ~ marks a grade by residuals, which is no certificate."
         return Table(f"Time to {self.gap}, by problem", ["problem", *self.times, "optimum"], lines, [note])
 
     def settings_table(self) -> Table:
         lines = []
-        for (backend, mode), each in self.levels[self.middle].items():
+        for (backend, mode), each in self.by_accuracy[self.middle].items():
             runs = [timing.row for timing in each.values() if timing.row.settings]
-            # Where its defaults stood, a driven solver has the settings of the line before.
+            # Where its defaults were kept, a driven solver has the settings of the line before.
             if own := [row for row in runs if row.tuned] or runs:
                 ((usual, count),) = Counter(row.settings for row in own).most_common(1)
                 more = f" (on {count} of {len(each)} problems)" if count < len(runs) else ""
@@ -196,24 +210,32 @@ class Summary:
             yield "Several runs were made at a time, and may have slowed each other."
         if len(hosts) > 1:
             yield "The runs were made on several hosts, whose speeds may differ."
-        if rough := {row.problem for row in rows if row.graded_by == "residuals" and row.status == "optimal"}:
+        if uncertified := {
+            row.problem for row in rows if row.graded_by == "residuals" and row.status == "optimal"
+        }:
             yield (
-                f"On {len(rough)} of the problems, an answer passed on small residuals alone, which prove "
-                "nothing about its objective."
+                f"On {len(uncertified)} of the problems, an answer passed on small residuals alone, which "
+                "prove nothing about its objective."
             )
         if self.unsolved:
             yield f"Problems that no solver solved: {len(self.unsolved)}, such as {_named(self.unsolved[0])}."
         if idle := sorted({row.backend for row in rows} - set(self.times)):
             yield f"These solvers declined every problem: {', '.join(idle)}."
 
-    def _count(self, standing: Standing) -> str:
-        return f"{round(standing.success[self.middle] * standing.problems)} of {standing.problems}"
+    def _solved_in(self, backend: str) -> dict[tuple[str, str], float]:
+        """The seconds for each problem that it solved."""
+        return {problem: t.seconds for problem, t in self.times[backend].items() if math.isfinite(t.seconds)}
 
     def _cell(self, standing: Standing | None, k: int) -> str | None:
         if standing is None:
             return None
-        solved = f"{round(standing.success[k] * standing.problems)} of {standing.problems}"
+        solved = _count(standing, k)
         return f"{solved}, {duration(standing.seconds[k])}" if standing.success[k] else solved
+
+
+def _count(standing: Standing, k: int) -> str:
+    """How many problems it solved to the accuracy of index k."""
+    return f"{round(standing.success[k] * standing.problems)} of {standing.problems}"
 
 
 def _passed(row: Row) -> bool:
@@ -226,7 +248,7 @@ def _named(problem: tuple[str, str]) -> str:
 
 
 def _mark(row: Row) -> str:
-    return " ~" * (row.graded_by == "residuals")
+    return " ~" if row.graded_by == "residuals" else ""
 
 
 def _time(timing: Timing | None) -> str | None:
@@ -237,7 +259,8 @@ def _time(timing: Timing | None) -> str | None:
         missed = "false claim" if row.false_claim else "gap not reached"
         return missed if row.ended == Ending.FINISHED else row.ended.replace("_", " ")
     spread = (timing.slowest - timing.fastest) / 2 / timing.seconds
-    return duration(timing.seconds) + f" ±{spread:.0%}" * (0 < spread < math.inf) + _mark(timing.row)
+    plus_or_minus = f" ±{spread:.0%}" if 0 < spread < math.inf else ""
+    return duration(timing.seconds) + plus_or_minus + _mark(timing.row)
 
 
 def _listing(title: str, rows: Sequence[Row], column: str, most: int) -> Table:

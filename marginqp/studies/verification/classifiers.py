@@ -21,14 +21,23 @@ from marginqp.solving.judge import Judge
 from marginqp.solving.solve import run
 from marginqp.studies.answers import b_distance, by_nearest_plane, declares_dual, scores, w_error
 
-_TOL = 1e-8
+#: The relative duality gap to which each side is solved.
+_GAP = 1e-8
 #: Classifiers differ if they are this share of their size apart, beyond what their certificates allow.
-_APART = 1e-3
+_RELATIVE_TOL = 1e-3
 #: Seconds for one solve. Ours may first have to be compiled.
 _OWN_SECONDS, _CONE_SECONDS = 30.0, 2.0
+#: A solve that begins past the deadline still needs a positive time limit.
+_LEAST_SECONDS = 1e-3
+#: With a margin 1 / |w| above this, w is 0 to a solver's accuracy, and there is no plane to compare.
+_MARGIN_OF_ZERO_W = 1e6
+#: Added to the relative tolerances, which allow nothing where w or the objective is 0.
+_ABSOLUTE_TOL_W, _ABSOLUTE_TOL_OBJECTIVE = 1e-9, 1e-6
 
 
-class Likeness(Enum):
+class Match(Enum):
+    """How two classifiers are related."""
+
     SAME = auto()
     #: w and b have a positive factor, so every prediction is the same.
     SCALED = auto()
@@ -39,35 +48,37 @@ class Likeness(Enum):
     OTHER_RULE = auto()
     #: Neither has an optimal plane to show.
     NONE = auto()
+    #: A solve was not certified, or gave no classifier.
     UNKNOWN = auto()
 
 
 @dataclass(frozen=True)
-class Contrast:
+class ClassifierComparison:
     """The second classifier against the first."""
 
-    likeness: Likeness
+    match: Match
     solutions: tuple[Solution, Solution] | None = None
+    #: The second w over the first, where they are parallel.
     factor: float = 1.0
 
     @property
     def differs(self) -> bool:
-        return self.likeness in (Likeness.NEGATED, Likeness.OTHER_W, Likeness.OTHER_B, Likeness.OTHER_RULE)
+        return self.match in (Match.NEGATED, Match.OTHER_W, Match.OTHER_B, Match.OTHER_RULE)
 
     def sentence(self) -> str:
         assert self.solutions is not None
         first, second = self.solutions
         name, other = second.formulation.name, first.formulation.name
-        if self.likeness == Likeness.OTHER_RULE:
+        if self.match == Match.OTHER_RULE:
             near, high = (other, name) if by_nearest_plane(first) else (name, other)
             return f"{near} predicts by the nearest plane, and {high} by the highest score"
-        if self.likeness == Likeness.NEGATED:
+        if self.match == Match.NEGATED:
             return f"w is negated: that of {name} points the opposite way from that of {other}"
-        if self.likeness == Likeness.SCALED:
+        if self.match == Match.SCALED:
             return f"w and b are scaled: those of {name} are {self.factor:.5g} times those of {other}"
-        if self.likeness == Likeness.OTHER_B:
+        if self.match == Match.OTHER_B:
             assert first.b is not None and second.b is not None
-            how = "is negated" if np.allclose(first.b, -second.b, rtol=_APART) else "differs"
+            how = "is negated" if np.allclose(first.b, -second.b, rtol=_RELATIVE_TOL) else "differs"
             own, theirs = (brief(b) if np.ndim(b) else f"{b:.6g}" for b in (second.b, first.b))
             return f"w is the same, but b {how}: {name} has {own}, and {other} has {theirs}"
         if first.w is None or second.w is None:
@@ -75,39 +86,46 @@ class Contrast:
         return f"w differs: {name} has {brief(second.w.round(8))}, and {other} has {brief(first.w.round(8))}"
 
 
-def contrast(a: Formulation, b: Formulation, data: Dataset, deadline: float) -> Contrast:
+def compare_classifiers(
+    a: Formulation, b: Formulation, data: Dataset, deadline: float
+) -> ClassifierComparison:
     try:
         tasks = a.on(data), b.on(data)
     except InputError:  # it can be solved as written, but defines no classifier with these options
-        return Contrast(Likeness.UNKNOWN)
-    first, second = solutions = _solved(tasks[0], deadline), _solved(tasks[1], deadline)
+        return ClassifierComparison(Match.UNKNOWN)
+    first, second = solutions = _solution_of(tasks[0], deadline), _solution_of(tasks[1], deadline)
     if not (first.status.certified and second.status.certified):
-        return Contrast(Likeness.UNKNOWN)
+        return ClassifierComparison(Match.UNKNOWN)
     if Status.OPTIMAL not in (first.status, second.status):
-        return Contrast(Likeness.NONE)
-    if (normals := _normals(first, second)) is None:
+        return ClassifierComparison(Match.NONE)
+    if (vectors := _weight_vectors(first, second)) is None:
         solved = first if first.status == Status.OPTIMAL else second
-        flat = first.status != second.status and solved.margin is not None and solved.margin > 1e6
-        return Contrast(Likeness.NONE if flat else Likeness.UNKNOWN)
+        zero_w = solved.margin is not None and solved.margin > _MARGIN_OF_ZERO_W
+        return ClassifierComparison(Match.NONE if zero_w and first.status != second.status else Match.UNKNOWN)
     if first.classifier and second.classifier and by_nearest_plane(first) != by_nearest_plane(second):
-        return Contrast(Likeness.OTHER_RULE, solutions)
-    likeness, factor = _likeness(first, second, *normals)
-    if likeness == Likeness.OTHER_B and any(task.rule and task.rule.intercept for task in tasks):
-        return Contrast(likeness, solutions)  # a b that is set is the only one, however many are optimal
-    if likeness != Likeness.SAME and (first.composite is None or second.composite is None):
+        return ClassifierComparison(Match.OTHER_RULE, solutions)
+    match, factor = _match(first, second, *vectors)
+    if match == Match.OTHER_B and any(task.rule and task.rule.intercept for task in tasks):
+        return ClassifierComparison(
+            match, solutions
+        )  # a b that is set is the only one, however many are optimal
+    if match != Match.SAME and (first.composite is None or second.composite is None):
         # A cone program may have many optimal planes, so a difference counts only if a primal refutes it.
         fits = [_is_optimal(tasks[0], first, second), _is_optimal(tasks[1], second, first)]
-        if False not in fits and (True in fits or likeness not in (Likeness.NEGATED, Likeness.SCALED)):
-            return Contrast(Likeness.SAME if True in fits else Likeness.UNKNOWN, solutions)
-    return Contrast(likeness, solutions, factor)
+        if True in fits and False not in fits:
+            return ClassifierComparison(Match.SAME, solutions)
+        if fits == [None, None] and match not in (Match.NEGATED, Match.SCALED):
+            return ClassifierComparison(Match.UNKNOWN, solutions)
+    return ClassifierComparison(match, solutions, factor)
 
 
-def _solved(task: Task, deadline: float) -> Solution:
+def _solution_of(task: Task, deadline: float) -> Solution:
     backend, seconds = (Auto(), _OWN_SECONDS) if task.composite else (CvxpyBackend("clarabel"), _CONE_SECONDS)
-    return run(task, backend, Request(_TOL, max(min(seconds, deadline - time.perf_counter()), 1e-3)))
+    seconds = min(seconds, deadline - time.perf_counter())
+    return run(task, backend, Request(_GAP, max(seconds, _LEAST_SECONDS)))
 
 
-def _normals(first: Solution, second: Solution) -> tuple[Vector, Vector] | None:
+def _weight_vectors(first: Solution, second: Solution) -> tuple[Vector, Vector] | None:
     """Both w. With a kernel, the centred scores, in units in which they are no further apart than the w."""
     if first.w is not None and second.w is not None:
         return first.w, second.w
@@ -119,30 +137,31 @@ def _normals(first: Solution, second: Solution) -> tuple[Vector, Vector] | None:
     return (f - f.mean(axis=0)) / unit, (g - g.mean(axis=0)) / unit
 
 
-def _likeness(first: Solution, second: Solution, w: Vector, v: Vector) -> tuple[Likeness, float]:
-    errors = w_error(first, _TOL), w_error(second, _TOL)
+def _match(first: Solution, second: Solution, w: Vector, v: Vector) -> tuple[Match, float]:
+    """How the two are related, and the factor from w to v."""
+    errors = w_error(first, _GAP), w_error(second, _GAP)
     sizes = float(np.linalg.norm(w)), float(np.linalg.norm(v))
     has_b = first.margins is not None and second.margins is not None
 
     def w_fits(factor: float) -> bool:
-        allowed = abs(factor) * errors[0] + errors[1] + _APART * sizes[1] + 1e-9
+        allowed = abs(factor) * errors[0] + errors[1] + _RELATIVE_TOL * sizes[1] + _ABSOLUTE_TOL_W
         return bool(np.linalg.norm(factor * w - v) <= allowed)
 
     def b_fits(factor: float) -> bool:
         if not has_b:
             return True
         apart, explained = b_distance(first, second, factor)
-        return apart <= explained + _APART * max(1.0, float(np.abs(scores(second)).max()))
+        return apart <= explained + _RELATIVE_TOL * max(1.0, float(np.abs(scores(second)).max()))
 
     if w_fits(1.0):
-        return Likeness.SAME if b_fits(1.0) else Likeness.OTHER_B, 1.0
+        return Match.SAME if b_fits(1.0) else Match.OTHER_B, 1.0
     if sizes[0] > errors[0] and sizes[1] > errors[1]:
         factor = float(np.vdot(w, v)) / sizes[0] ** 2
         if factor > 0 and w_fits(factor) and b_fits(factor):
-            return Likeness.SCALED, factor
+            return Match.SCALED, factor
         if w_fits(-1.0):
-            return Likeness.NEGATED, -1.0
-    return Likeness.OTHER_W, 1.0
+            return Match.NEGATED, -1.0
+    return Match.OTHER_W, 1.0
 
 
 def _is_optimal(task: Task, own: Solution, other: Solution) -> bool | None:
@@ -151,8 +170,9 @@ def _is_optimal(task: Task, own: Solution, other: Solution) -> bool | None:
         return None
     w, b = task.sample.base.inner_plane(other.w, other.b if task.sample.base.intercept else None)
     candidate = Candidate("given", w, b) if task.sample.copies == 1 else class_candidate(task, w, b, None)
-    found = Judge(task, Request(_TOL, _CONE_SECONDS)).audit(candidate)
+    found = Judge(task, Request(_GAP, _CONE_SECONDS)).audit(candidate)
     if found.objective is None or own.objective is None:
         return None
-    feasible = found.certificate.checks["primal_feasibility"].relative <= _APART
-    return feasible and abs(found.objective - own.objective) <= _APART * abs(own.objective) + 1e-6
+    feasible = found.certificate.checks["primal_feasibility"].relative <= _RELATIVE_TOL
+    allowed = _RELATIVE_TOL * abs(own.objective) + _ABSOLUTE_TOL_OBJECTIVE
+    return feasible and abs(found.objective - own.objective) <= allowed

@@ -16,16 +16,24 @@ from marginqp.data.kernels import Kernel, Linear
 from marginqp.data.kinds import Kind
 from marginqp.declare.formulation import Formulation
 from marginqp.formulations import how_to_import
-from marginqp.studies.verification.classifiers import Contrast
-from marginqp.studies.verification.shrinking import Freedom, shrink
-from marginqp.studies.verification.trial import PLAINLY, Optimum, Pair
+from marginqp.studies.verification.classifiers import ClassifierComparison
+from marginqp.studies.verification.pair import CLEAR_DIFFERENCE, Optimum, Pair
+
+#: `shrink`, with what it may change already chosen.
+Shrinker = Callable[[Dataset, Callable[[Dataset], bool]], list[Dataset]]
+#: A ratio of two optima beyond this, or its inverse, comes from one that is 0, and is no lost factor.
+_LARGEST_FACTOR = 1e6
+#: Two such ratios are one if they agree to the five digits that the hint prints.
+_SAME_FACTOR = 1e-5
 
 
 @dataclass(frozen=True, repr=False)
 class Counterexample:
     """Data on which two certified optima or classifiers differ. Printing it gives code that shows so."""
 
+    #: The data, after shrinking. `X`, `y`, `weights` and `n` are its parts.
     data: Dataset
+    #: The value of each parameter.
     parameters: Mapping[str, Any]
     formulations: tuple[Formulation, Formulation]
     optima: tuple[Optimum, Optimum]
@@ -34,7 +42,7 @@ class Counterexample:
     #: What the shrinking showed about the cause.
     hints: Sequence[str] = ()
     #: How the classifiers differ, where it is they that make the counterexample.
-    contrast: Contrast | None = None
+    classifiers: ClassifierComparison | None = None
 
     @property
     def X(self) -> Dense:
@@ -57,22 +65,15 @@ class Counterexample:
 
     @property
     def values(self) -> tuple[float, float]:
+        """The two optimal values."""
         return self.optima[0].value, self.optima[1].value
 
     @property
     def code(self) -> str:
-        kind, extra = (
-            self.data.kind,
-            {name: dense(values).tolist() for name, values in self.data.extra.items()},
-        )
-        arguments = [as_code(self.X.tolist())] + [as_code(self.y.tolist())] * (kind != Kind.ONE_CLASS)
-        arguments += [f"weights={as_code(self.weights.tolist())}"] * bool((self.weights != 1).any())
-        arguments += [f'kind="{kind}"'] * (kind in (Kind.REGRESSION, Kind.MULTICLASS)) + [
-            f"extra={extra}"
-        ] * bool(extra)
+        """Python that makes the data, and prints what differs."""
         imports = dict.fromkeys(line for f in self.formulations for line in how_to_import(f.family))
         lines = ["import marginqp as mq", *imports]
-        lines.append(f"data = mq.Dataset({', '.join(arguments)})")
+        lines.append(f"data = mq.Dataset({', '.join(self._data_arguments())})")
         if scaling := self.data.scaling:
             lines.append(
                 f"data = data.standardized(Scaling({as_code(scaling.centre)}, {as_code(scaling.spread)}))"
@@ -80,9 +81,9 @@ class Counterexample:
             lines.insert(1, "from marginqp.data.scaling import Scaling")
         for k, formulation in enumerate(self.formulations):
             call = _call(formulation)
-            if self.contrast is None or self.contrast.solutions is None:
+            if self.classifiers is None or self.classifiers.solutions is None:
                 lines.append(f'print({call}.problem(data).solve("CLARABEL"))  # {_value(self.optima[k])}')
-            elif (solution := self.contrast.solutions[k]).classifier is None:
+            elif (solution := self.classifiers.solutions[k]).classifier is None:
                 lines.append(f"print(mq.solve({call}, data).w)")
             else:
                 shown = brief(solution.decision_function(self.X).round(8))
@@ -91,9 +92,22 @@ class Counterexample:
             lines.insert(0, "import numpy as np")
         return "\n".join(lines)
 
+    def _data_arguments(self) -> Iterator[str]:
+        kind = self.data.kind
+        yield as_code(self.X.tolist())
+        if kind != Kind.ONE_CLASS:
+            yield as_code(self.y.tolist())
+        if (self.weights != 1).any():
+            yield f"weights={as_code(self.weights.tolist())}"
+        if kind in (Kind.REGRESSION, Kind.MULTICLASS):
+            yield f'kind="{kind}"'
+        if extra := {name: dense(values).tolist() for name, values in self.data.extra.items()}:
+            yield f"extra={extra}"
+
     def summary(self) -> str:
-        if self.contrast is not None:
-            return f"On {self.n} points, {self.contrast.sentence()}."
+        """The difference, in one sentence."""
+        if self.classifiers is not None:
+            return f"On {self.n} points, {self.classifiers.sentence()}."
         (a, b), (first, second) = self.formulations, self.optima
         due = (
             ""
@@ -113,33 +127,35 @@ class Counterexample:
         return f"Counterexample({self.summary()})"
 
 
-def of_optima(pair: Pair, found: Dataset, freedom: Freedom) -> Counterexample:
+def of_optima(pair: Pair, found: Dataset, shrink: Shrinker) -> Counterexample:
     """The simplest data on the way down whose difference is certified, as that of `found` is."""
-    # Shrinking must not trade a plain difference for one that is barely there.
-    times = PLAINLY if pair.apart(*pair.glance(found), PLAINLY) else 1.0
-    fails = _guarded(pair, lambda data: pair.apart(*pair.glance(data), times))
-    for data in reversed(shrink(found, fails, freedom)):
+    # Shrinking must not trade a clear difference for one that is barely there.
+    times = CLEAR_DIFFERENCE if pair.apart(*pair.uncertified(found), CLEAR_DIFFERENCE) else 1.0
+    fails = _guarded(pair, lambda data: pair.apart(*pair.uncertified(data), times))
+    for data in reversed(shrink(found, fails)):
         if pair.apart(*(optima := pair.certified(data))):
             break
     expected = pair.expected(optima[0].value)
-    hints = list(_hints(pair, data, [pair.glance(found), optima], fails))
+    hints = list(_hints(pair, data, [pair.uncertified(found), optima], fails))
     return Counterexample(data, pair.setting, (pair.a, pair.b), optima, expected, hints)
 
 
-def of_classifiers(pair: Pair, found: Dataset, contrast: Contrast, freedom: Freedom) -> Counterexample:
+def of_classifiers(
+    pair: Pair, found: Dataset, classifiers: ClassifierComparison, shrink: Shrinker
+) -> Counterexample:
     """The simplest data on which the certified classifiers differ in the same way as on `found`."""
-    trail = shrink(
-        found, _guarded(pair, lambda data: pair.contrast(data).likeness == contrast.likeness), freedom
-    )
-    data, last = trail[-1], replace(pair, deadline=math.inf).contrast(trail[-1])
-    if last.likeness != contrast.likeness:
-        data, last = found, contrast
-    optima = pair.glance(data)
+    data = shrink(found, _guarded(pair, lambda data: pair.classifiers(data).match == classifiers.match))[-1]
+    last = replace(pair, deadline=math.inf).classifiers(data)
+    if last.match != classifiers.match:
+        data, last = found, classifiers
+    optima = pair.uncertified(data)
     expected = pair.expected(optima[0].value)
-    return Counterexample(data, pair.setting, (pair.a, pair.b), optima, expected, contrast=last)
+    return Counterexample(data, pair.setting, (pair.a, pair.b), optima, expected, classifiers=last)
 
 
 def _guarded(pair: Pair, fails: Callable[[Dataset], bool]) -> Callable[[Dataset], bool]:
+    """`fails`, but false once the time is up."""
+
     def guarded(data: Dataset) -> bool:
         try:
             return time.perf_counter() < pair.deadline and fails(data)
@@ -150,12 +166,13 @@ def _guarded(pair: Pair, fails: Callable[[Dataset], bool]) -> Callable[[Dataset]
 
 
 def _hints(
-    pair: Pair, data: Dataset, seen: list[tuple[Optimum, Optimum]], fails: Callable[[Dataset], bool]
+    pair: Pair, data: Dataset, optima: list[tuple[Optimum, Optimum]], fails: Callable[[Dataset], bool]
 ) -> Iterator[str]:
+    """`optima` are those on the data before shrinking, and on `data`."""
     if (data.weights != 1).any() and not fails(data.replace(weights=np.ones(data.n))):
         yield "They agree here without the weights: check where each uses m.weights."
-    for formulation, optimum, other in zip((pair.a, pair.b), seen[-1], seen[-1][::-1], strict=True):
-        if other.status == "optimal" != optimum.status:
+    for formulation, optimum, other in zip((pair.a, pair.b), optima[-1], optima[-1][::-1], strict=True):
+        if other.status == "optimal" and optimum.status != "optimal":
             cause = (
                 "lack a constraint"
                 if optimum.status == "unbounded"
@@ -163,8 +180,8 @@ def _hints(
             )
             yield f"{formulation.name} is {optimum.status}, so it may {cause}."
     with np.errstate(all="ignore"):
-        ratios = [np.float64(second.value) / pair.expected(first.value) for first, second in seen]
-    if 1e-6 < abs(ratios[0]) < 1e6 and math.isclose(*ratios, rel_tol=1e-5):
+        ratios = [np.float64(second.value) / pair.expected(first.value) for first, second in optima]
+    if 1 / _LARGEST_FACTOR < abs(ratios[0]) < _LARGEST_FACTOR and math.isclose(*ratios, rel_tol=_SAME_FACTOR):
         yield (
             f"The second optimal value is {ratios[0]:.5g} times what it should be, here and on larger data. "
             "Look for a lost factor or, if it is meant, state it with `objective`."

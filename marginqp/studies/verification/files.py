@@ -6,8 +6,8 @@ from typing import Any
 
 from marginqp.core.errors import InputError
 from marginqp.formulations import CATALOGUE, families_in, load_file, lookup
-from marginqp.studies.verification.findings import Verifications
-from marginqp.studies.verification.grid import parameter_names
+from marginqp.studies.verification.parameters import parameter_names
+from marginqp.studies.verification.result import Verifications
 from marginqp.studies.verification.verify import verify
 
 
@@ -49,13 +49,15 @@ def verify_file(
             raise InputError(f"{file} has no {name!r}. Its formulations are {', '.join(families) or 'none'}.")
         return members[name] if name in members else lookup(name)
 
-    chosen = [(*names, f"{names[0]}_dual")[:2]] if names else _pairs(file, families)
+    if len(names) == 1:
+        names = names[0], f"{names[0]}_dual"
+    chosen = [names] if names else _pairs(file, families)
     pairs = [(find(first), find(second)) for first, second in chosen]
     taken = [{*parameter_names(a), *parameter_names(b)} for a, b in pairs]
     results = []
     for pair, own in zip(pairs, taken, strict=True):
-        others = set().union(*taken) - own
-        values = {name: value for name, value in (grid or {}).items() if name not in others}
+        of_other_pairs = set().union(*taken) - own
+        values = {name: value for name, value in (grid or {}).items() if name not in of_other_pairs}
         results.append(verify(*pair, **options | values))
     return Verifications(results)
 
@@ -65,15 +67,15 @@ def _pairs(file: Any, families: Mapping[str, Any]) -> list[tuple[str, ...]]:
     stems = dict.fromkeys(name.removesuffix("_dual") for name in own)
     known = {*families, *CATALOGUE}
     pairs: list[tuple[str, ...]] = [(s, f"{s}_dual") for s in stems if {s, f"{s}_dual"} <= known]
-    left = [name for name in own if not any(name in pair for pair in pairs)]
+    unpaired = [name for name in own if not any(name in pair for pair in pairs)]
     if not pairs and 2 in (len(own), len(families)):
         return [tuple(own if len(own) == 2 else families)]
     if not own:
         raise InputError(f"{file} has no formulation. Put @mq.formulation above each function's def.")
     # A dual under another name must not go unchecked behind a pass.
-    if not pairs or any("dual" in name for name in left):
+    if not pairs or any("dual" in name for name in unpaired):
         raise InputError(
-            f"In {file}, nothing pairs with {', '.join(left)}. Call a dual NAME_dual, or name the two to "
+            f"In {file}, nothing pairs with {', '.join(unpaired)}. Call a dual NAME_dual, or name the two to "
             f"compare: marginqp verify {file} FIRST SECOND."
         )
     return pairs

@@ -7,49 +7,45 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from marginqp.core.arrays import Dense, Vector
 from marginqp.core.errors import InputError
 from marginqp.core.user_code import blamed_on
 from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
+from marginqp.studies.generators import integer_gaussians
 
-
-def _clouds(random: Generator, sizes: tuple[int, int], d: int, apart: float) -> tuple[Dense, Vector]:
-    """Two clouds of integer points, away from the origin so that the intercept matters."""
-    y = np.repeat([-1.0, 1.0], random.permutation(sizes))
-    direction = random.normal(size=d)
-    shift = np.outer(y, direction * apart / 2 / np.linalg.norm(direction))
-    return np.round(2 * random.normal(size=(len(y), d)) + shift + random.integers(-3, 4, d)), y
+#: With many classes, the larger of the two is split. Above this many points, so is the smaller.
+_MOST_FOR_THREE_CLASSES = 20
 
 
 def separable(random: Generator, d: int = 2) -> Dataset:
-    X, y = _clouds(random, (7, 8), d, 3)
+    X, y = integer_gaussians(random, (7, 8), d, 3)
     X[y > 0, 0] += X[y < 0, 0].max() - X[y > 0, 0].min() + random.integers(1, 4)
     return Dataset(X, y)
 
 
 def overlapping(random: Generator, d: int = 3) -> Dataset:
-    X, y = _clouds(random, (10, 11), d, 4)
+    X, y = integer_gaussians(random, (10, 11), d, 4)
     X[[0, -1]] = X[[-1, 0]]  # an outlier in each class
     return Dataset(X, y)
 
 
 def unbalanced(random: Generator, d: int = 2) -> Dataset:
-    return Dataset(*_clouds(random, (4, 15), d, 5))
+    return Dataset(*integer_gaussians(random, (4, 15), d, 5))
 
 
 def wide(random: Generator, d: int = 10) -> Dataset:
-    return Dataset(*_clouds(random, (3, 4), d, 2))
+    return Dataset(*integer_gaussians(random, (3, 4), d, 2))
 
 
 def duplicated(random: Generator, d: int = 2) -> Dataset:
-    X, y = _clouds(random, (5, 6), d, 6)
+    X, y = integer_gaussians(random, (5, 6), d, 6)
+    # Five rows come twice, the last of them with the other label.
     again = random.integers(len(y), size=5)
     return Dataset(np.vstack([X, X[again]]), np.append(y, y[again] * [1, 1, 1, 1, -1]))
 
 
 def weighted(random: Generator, d: int = 2) -> Dataset:
-    X, y = _clouds(random, (7, 8), d, 4)
+    X, y = integer_gaussians(random, (7, 8), d, 4)
     return Dataset(X, y, random.choice([0.5, 2.0, 3.0], len(y)))
 
 
@@ -59,15 +55,16 @@ _KINDS = (separable, overlapping, unbalanced, wide, duplicated, weighted)
 
 
 def _of_kind(kind: Kind, make: Maker, random: Generator) -> Dataset:
-    """The points of an instance of two classes. Its labels give a regression a jump to fit."""
+    """Data of this kind, on the points of two classes. Their labels give a regression a jump to fit."""
     data = make(random)
     if kind == Kind.TWO_CLASS:
         return data
-    if kind == Kind.MULTICLASS:  # a class is cut in two, and the other as well if it is large
-        codes = data.codes
-        for code in np.argsort(-np.bincount(codes))[: 1 + (data.n > 20)]:
+    if kind == Kind.MULTICLASS:
+        codes, splits = data.codes, 1 if data.n <= _MOST_FOR_THREE_CLASSES else 2
+        for code in np.argsort(-np.bincount(codes))[:splits]:
             members = np.flatnonzero(codes == code)
-            codes[members[np.argsort(data.X[members, -1])[: len(members) // 2]]] = codes.max() + 1
+            lower_half = members[np.argsort(data.X[members, -1])[: len(members) // 2]]
+            codes[lower_half] = codes.max() + 1
         return Dataset(data.X, codes, data.weights, kind=kind)
     targets = np.round(data.X @ random.normal(size=data.d) / 2 + 2 * data.y + random.normal(size=data.n)) + 3
     return Dataset(data.X, targets if kind == Kind.REGRESSION else None, data.weights, kind=kind)
@@ -91,11 +88,11 @@ def makers(
             data = own(random)
         if not isinstance(data, Dataset):
             raise InputError(f"The maker returned {type(data).__name__}, and must return mq.Dataset(X, y).")
-        return data if scaled else plain(data)
+        return data if scaled else without_scaling(data)
 
     return {"from your maker": made}
 
 
-def plain(data: Dataset) -> Dataset:
+def without_scaling(data: Dataset) -> Dataset:
     """A counterexample is printed as the plain numbers that the two formulations were given."""
     return data.unscaled().replace(X=data.features) if data.scaling else data

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Real
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 _POWERS = (1.0, 2.0, 0.5, -1.0, -2.0, -0.5)
 #: Optima nearer to 0 than this have too few right digits to fit a rule to.
 _LEAST = 1e-5
+#: A fitted factor is taken for a simple fraction if it is this near one, with at most this denominator.
+_FACTOR_TOL, _LARGEST_DENOMINATOR = 1e-5, 64
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,18 @@ class Relation:
     @property
     def rescales(self) -> bool:
         """Whether it is a change of units or of origin, and more than a change of sign."""
-        plain = math.isclose(abs(self.factor), 1, rel_tol=1e-5) and not self.per_row
-        return self.power == 1 and not (plain and self.offset == self.offset_per_row == 0)
+        only_sign = math.isclose(abs(self.factor), 1, rel_tol=_FACTOR_TOL) and not self.per_row
+        return self.power == 1 and not (only_sign and self.offset == self.offset_per_row == 0)
 
     def text(self, symbol: str = "", exponent: int = 1) -> str:
         """As a formula in v. A `symbol` multiplies the factor, or divides it if the exponent is -1."""
-        size = abs(self.factor) ** (2 if abs(self.power) == 0.5 else 1)
-        ratio = Fraction(size).limit_denominator(64)
-        exact = math.isclose(ratio, size, rel_tol=1e-5)
+        under_root = abs(self.power) == 0.5  # then the factor goes under the root too, squared
+        size = abs(self.factor) ** (2 if under_root else 1)
+        ratio = Fraction(size).limit_denominator(_LARGEST_DENOMINATOR)
+        exact = math.isclose(ratio, size, rel_tol=_FACTOR_TOL)
         top, bottom = (str(ratio.numerator), str(ratio.denominator)) if exact else (f"{size:.6g}", "1")
-        sides = {1: [top], -1: [bottom]}
-        square = "^2" if abs(self.power) == 0.5 else ""
+        sides = {1: [top], -1: [bottom]}  # the numerator and the denominator, by their exponent
+        square = "^2" if under_root else ""
         for name, side in ((symbol, exponent), ("n", self.per_row)):
             if name and side:
                 sides[side].append(name + square)
@@ -51,7 +54,7 @@ class Relation:
         text = " ".join(above) or "1"
         if below:
             text += f" / {below[0]}" if len(below) == 1 else f" / ({' '.join(below)})"
-        text = ("-" if self.factor < 0 else "") + (f"sqrt({text})" if square else text)
+        text = ("-" if self.factor < 0 else "") + (f"sqrt({text})" if under_root else text)
         for value, unit in ((self.offset, ""), (self.offset_per_row, " n")):
             text += f" {'+' if value > 0 else '-'} {abs(value):.6g}{unit}" if value else ""
         return text
@@ -60,6 +63,7 @@ class Relation:
 def candidates(optima: Sequence[tuple[float, float, float]]) -> Iterator[Relation]:
     """Rules through some of the (first, second, n), simplest first. Each leaves a point to test it on."""
     yield Relation(1.0)
+    # One point for each first optimum, to four digits, since a repeat tests nothing.
     usable = {
         float(f"{v:.4g}"): (v, u, n) for v, u, n in optima if _LEAST < abs(v) < math.inf and math.isfinite(u)
     }
@@ -90,11 +94,12 @@ def in_words(relations: Sequence[tuple[Mapping[str, Any], Relation]]) -> str:
         for name in settings[0]
         if all(isinstance(s[name], Real) for s in settings) and len({s[name] for s in settings}) > 1
     ]
-    for name in (name for name in varied if all(0 < abs(s[name]) < math.inf for s in settings)):
+    divisors = [name for name in varied if all(0 < abs(s[name]) < math.inf for s in settings)]
+    for name in divisors:
         for exponent in (1, -1):
             general = {
-                Relation(**vars(r) | {"factor": r.factor / s[name] ** exponent}).text(name, exponent)
-                for s, r in relations
+                replace(rule, factor=rule.factor / setting[name] ** exponent).text(name, exponent)
+                for setting, rule in relations
             }
             if len(general) == 1:
                 return general.pop()

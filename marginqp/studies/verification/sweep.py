@@ -1,4 +1,4 @@
-"""Try one instance after another, until two formulations are seen to differ."""
+"""The sweep: try one instance after another, until two formulations are seen to differ."""
 
 import math
 import time
@@ -13,17 +13,18 @@ from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
 from marginqp.data.sample import Sample
 from marginqp.studies.answers import declares_dual
-from marginqp.studies.verification.classifiers import Contrast, Likeness
-from marginqp.studies.verification.counterexample import Counterexample, of_classifiers, of_optima
-from marginqp.studies.verification.findings import TriedInstance
-from marginqp.studies.verification.grid import ParameterGrid
+from marginqp.studies.verification.classifiers import ClassifierComparison, Match
+from marginqp.studies.verification.counterexample import Counterexample, Shrinker, of_classifiers, of_optima
 from marginqp.studies.verification.instances import WEIGHTED, Maker
+from marginqp.studies.verification.pair import Agreement, Optimum, Pair, unweighted
+from marginqp.studies.verification.parameters import ParameterGrid
 from marginqp.studies.verification.relation import Relation, candidates, in_words
-from marginqp.studies.verification.shrinking import Freedom
-from marginqp.studies.verification.trial import Agreement, Optimum, Pair, unweighted
+from marginqp.studies.verification.result import TriedInstance
 
 
 class Instance(NamedTuple):
+    """One data set, and the two formulations at one setting of the parameters."""
+
     pair: Pair
     kind: str
     data: Dataset
@@ -50,11 +51,27 @@ def instances_of(
         yield from one_round(False)
 
 
-class _Seen(NamedTuple):
+class _Solved(NamedTuple):
     pair: Pair
     data: Dataset
     optima: tuple[Optimum, Optimum]
-    contrast: Contrast
+    classifiers: ClassifierComparison
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.data.weights.sum())
+
+
+def _rule_for(instances: Sequence[_Solved]) -> Relation | None:
+    """The simplest rule that links the two optima on all these instances of one setting."""
+
+    def holds(rule: Relation, solved: _Solved) -> bool:
+        under_rule = replace(solved.pair, objective=lambda value: rule(value, solved.total_weight))
+        return not under_rule.apart(*solved.optima)
+
+    known = [solved for solved in instances if all(optimum.known for optimum in solved.optima)]
+    values = [(solved.optima[0].value, solved.optima[1].value, solved.total_weight) for solved in known]
+    return next((rule for rule in candidates(values) if all(holds(rule, each) for each in instances)), None)
 
 
 @dataclass
@@ -62,7 +79,7 @@ class Sweep:
     """What the instances have shown so far."""
 
     grid: ParameterGrid
-    freedom: Freedom
+    shrink: Shrinker
     trials: list[TriedInstance] = field(default_factory=list)
     counterexample: Counterexample | None = None
     differences: list[str] = field(default_factory=list)
@@ -72,10 +89,11 @@ class Sweep:
     unrelated: str = ""
     #: For each constraint, whether it was ever binding.
     binding: dict[str, bool] = field(default_factory=dict)
+    #: The names of the formulations that take no row weights.
     without_weights: list[str] = field(default_factory=list)
     #: The instance before which the time ran out.
     stopped_at: Instance | None = None
-    _seen: list[_Seen] = field(default_factory=list)
+    _solved: list[_Solved] = field(default_factory=list)
 
     def run(self, instances: Iterable[Instance]) -> None:
         for instance in instances:
@@ -96,7 +114,7 @@ class Sweep:
     @property
     def same_classifier(self) -> bool | None:
         """None if no two classifiers were compared, or if a difference in the optima ended the sweep."""
-        if any(seen.contrast.differs for seen in self._seen):
+        if any(solved.classifiers.differs for solved in self._solved):
             return False
         if self.counterexample is not None and self.relation is None:
             return None
@@ -104,50 +122,53 @@ class Sweep:
 
     @property
     def compared(self) -> int:
-        return sum(seen.contrast.likeness not in (Likeness.NONE, Likeness.UNKNOWN) for seen in self._seen)
+        """On how many instances both classifiers were certified."""
+        return sum(solved.classifiers.match not in (Match.NONE, Match.UNKNOWN) for solved in self._solved)
 
     @property
-    def scaled(self) -> list[_Seen]:
-        return [seen for seen in self._seen if seen.contrast.likeness == Likeness.SCALED]
+    def scaled(self) -> list[_Solved]:
+        """The instances on which the classifiers differ by a positive factor alone."""
+        return [solved for solved in self._solved if solved.classifiers.match == Match.SCALED]
 
     def _try(self, pair: Pair, kind: str, data: Dataset) -> None:
         try:
             with np.errstate(all="ignore"):
-                optima = pair.glance(data)
+                optima = pair.uncertified(data)
         except InputError:
             if not self.grid.is_guess(pair.setting):
                 raise
             self.trials.append(TriedInstance(kind, pair.setting, data, Agreement.REFUSED))
             return
-        contrast = pair.contrast(data)
-        self._seen.append(_Seen(pair, data, optima, contrast))
-        alike = contrast.likeness in (Likeness.SAME, Likeness.SCALED, Likeness.NONE)
+        classifiers = pair.classifiers(data)
+        self._solved.append(_Solved(pair, data, optima, classifiers))
+        alike = classifiers.match in (Match.SAME, Match.SCALED, Match.NONE)
         if alike and pair.objective is None and pair.apart(*optima):
             verdict = Agreement.RELATED  # unless no one rule fits them all, which is known only at the end
         else:
             verdict = pair.verdict(data, *optima)
         if verdict == Agreement.DIFFER:
-            self.counterexample = of_optima(pair, data, self.freedom)
-            self.differences += [contrast.sentence()] if contrast.likeness == Likeness.NEGATED else []
-        elif contrast.differs:
+            self.counterexample = of_optima(pair, data, self.shrink)
+            if classifiers.match == Match.NEGATED:
+                self.differences.append(classifiers.sentence())
+        elif classifiers.differs:
             verdict = Agreement.DIFFER
-            self._refute(self._seen[-1])
+            self._refute_by_classifiers(self._solved[-1])
         self.trials.append(TriedInstance(kind, pair.setting, data, verdict))
         for formulation, optimum in zip((pair.a, pair.b), optima, strict=True):
             for constraint, binding in optimum.binding.items():
                 name = f"{formulation.name}: {constraint}"
                 self.binding[name] = binding or self.binding.get(name, False)
 
-    def _refute(self, seen: _Seen) -> None:
-        self.counterexample = of_classifiers(seen.pair, seen.data, seen.contrast, self.freedom)
-        assert self.counterexample.contrast is not None
-        self.differences.append(self.counterexample.contrast.sentence())
+    def _refute_by_classifiers(self, solved: _Solved) -> None:
+        self.counterexample = of_classifiers(solved.pair, solved.data, solved.classifiers, self.shrink)
+        assert self.counterexample.classifiers is not None
+        self.differences.append(self.counterexample.classifiers.sentence())
 
     def _relate(self) -> None:
-        """Where only the optima or the scale of w differ: another form of one problem, or a slip?"""
-        if not self._seen or self._seen[0].pair.objective is not None:
+        """Where only the optima or the scale of w differ: another form of one problem, or a mistake?"""
+        if not self._solved or self._solved[0].pair.objective is not None:
             return
-        pair, data = self._seen[0][:2]
+        pair, data = self._solved[0][:2]
         rules = self._rules() if any(trial.verdict == Agreement.RELATED for trial in self.trials) else []
         if rules:
             self.relation = in_words([(pair.setting, rule) for pair, rule in rules])
@@ -161,35 +182,27 @@ class Sweep:
                 f"on the {self.compared} instances compared, the classifiers agree{scale}, "
                 "but no simple rule links the two optima"
             )
-        # The nearest points of the hulls give w at a scale of their own. A fixed scale is a slip.
+        # The nearest points of the hulls give w at a scale of their own. A fixed scale is a mistake.
         if self.counterexample is None and self.scaled and all(rule.power == 1 for _, rule in rules or ()):
-            self._refute(self.scaled[0])
+            self._refute_by_classifiers(self.scaled[0])
 
     def _rules(self) -> list[tuple[Pair, Relation]] | None:
         """For each setting, a rule that holds on all its instances. None if some setting has none."""
         rules = []
-        for pair in {id(seen.pair): seen.pair for seen in self._seen}.values():
-            mine = [(s.optima, float(s.data.weights.sum())) for s in self._seen if s.pair is pair]
-            known = [
-                (first.value, second.value, n) for (first, second), n in mine if first.known and second.known
-            ]
-            for rule in candidates(known):
-                ruled = ((replace(pair, objective=lambda v, n=n, rule=rule: rule(v, n)), o) for o, n in mine)
-                if not any(each.apart(*optima) for each, optima in ruled):
-                    rules.append((pair, rule))
-                    break
-            else:
+        for pair in {id(solved.pair): solved.pair for solved in self._solved}.values():
+            if (rule := _rule_for([solved for solved in self._solved if solved.pair is pair])) is None:
                 return None
+            rules.append((pair, rule))
         return rules
 
     def _settle_related(self) -> None:
         """Optima that differ for no good reason go to the certificates, as any other difference does."""
-        optima = {(id(seen.pair.setting), seen.data): seen for seen in self._seen}
+        by_instance = {(id(solved.pair.setting), solved.data): solved for solved in self._solved}
         for k, trial in enumerate(self.trials):
             if trial.verdict == Agreement.RELATED:
-                seen = optima[id(trial.parameters), trial.data]
-                self.trials[k] = replace(trial, verdict=seen.pair.verdict(seen.data, *seen.optima))
+                solved = by_instance[id(trial.parameters), trial.data]
+                self.trials[k] = replace(trial, verdict=solved.pair.verdict(solved.data, *solved.optima))
                 if self.trials[k].verdict == Agreement.DIFFER:
-                    self.counterexample = of_optima(seen.pair, seen.data, self.freedom)
+                    self.counterexample = of_optima(solved.pair, solved.data, self.shrink)
                     return
         self.relation = None

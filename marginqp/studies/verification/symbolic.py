@@ -42,9 +42,8 @@ def compare(
         weighted = not any(map(_refuses_weights, main))
         proved, differences = _compared(main, weighted)
         held = [value for own in settings for value in own.values() if not isinstance(value, Open)]
-        if not proved or not all(
-            value is None or value == math.inf or isinstance(value, bool) for value in held
-        ):
+        # A parameter that is held at a number is no symbol, so a proof would not cover its other values.
+        if not proved or not all(_is_switch(value) for value in held):
             return False, differences
         return _other_cases(families, main, weighted)
     except (Underivable, InputError):
@@ -73,6 +72,10 @@ def _values(a: Any, b: Any, setting: Mapping[str, Any]) -> list[dict[str, Any]]:
         theirs = other.parameters if isinstance(given, Family) and isinstance(other, Formulation) else {}
         own |= {name: value for name, value in {**theirs, **tried}.items() if name in own and is_array(value)}
     return values
+
+
+def _is_switch(value: Any) -> bool:
+    return value is None or value == math.inf or isinstance(value, bool)
 
 
 def _equal(one: Any, other: Any) -> bool:
@@ -161,7 +164,10 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
         without = [_traced(family, found, case, False) for family, found in zip(families, main, strict=True)]
         # A declaration that writes out its own intercept refuses intercept=False.
         refused = any(map(_keeps_intercept, usual, without))
-        for traces in [usual] * main[0].intercept + [without] * (not refused or not main[0].intercept):
+        to_prove = [usual] if main[0].intercept else []
+        if not (refused and main[0].intercept):
+            to_prove.append(without)
+        for traces in to_prove:
             known = [found for found in traces if found is not None]
             if any(found.tested_finite - tested for found in known) or len(known) == 1:
                 return False, []
@@ -174,7 +180,8 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
                     for name, value in case.items()
                     if not (isinstance(value, Open) and isinstance(usual_settings[name], Open))
                 ]
-                where += ["intercept=False"] * (traces is without)
+                if traces is without:
+                    where.append("intercept=False")
                 return False, [f"with {' and '.join(where)}, {sentence}" for sentence in differences]
     return not unseen, []
 
@@ -191,6 +198,7 @@ def _traced(family: Family, main: Trace, case: dict[str, Any], intercept: bool) 
 
 
 def _keeps_intercept(usual: Trace | None, without: Trace | None) -> bool:
+    """Whether the declaration has an intercept even with intercept=False."""
     if usual is None or without is None or usual.statement != without.statement:
         return False
     statement = usual.statement

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,13 +14,16 @@ from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Formulation
 from marginqp.declare.parameters import Range
 from marginqp.studies.derivation.differences import W_NEGATED
+from marginqp.studies.shrinking import ALL_STEPS, ROWS_ONLY, shrink
 from marginqp.studies.verification import symbolic
-from marginqp.studies.verification.findings import Verification
-from marginqp.studies.verification.grid import ParameterGrid, at, grid_of, parameter_names
-from marginqp.studies.verification.instances import WEIGHTED, makers, plain
-from marginqp.studies.verification.shrinking import Freedom
+from marginqp.studies.verification.instances import WEIGHTED, makers, without_scaling
+from marginqp.studies.verification.pair import Pair
+from marginqp.studies.verification.parameters import ParameterGrid, formulation_at, grid_of, parameter_names
+from marginqp.studies.verification.result import Verification
 from marginqp.studies.verification.sweep import Sweep, instances_of
-from marginqp.studies.verification.trial import Pair
+
+#: Each try at a smaller counterexample costs two solves.
+_MOST_SHRINKING_TRIES = 160
 
 
 def verify(
@@ -37,52 +41,71 @@ def verify(
     time_limit: float | None = None,
     **grid: Any,
 ) -> Verification:
-    """Test that two formulations have the same optimal value and the same classifier on all data.
+    """Test that two formulations are the same problem: a primal and its dual, or two primals.
+
+    Use it to check a derivation. Both are solved on many small data sets, and must have the same optimal
+    value and the same classifier. A difference counts only if both answers are certified, and its data is
+    then shrunk to a few points. The formulas are compared too, which may prove a pass or name the mistake.
 
     Parameters
     ----------
     a, b
-        A primal and its dual, or two primals. Where their parameters differ, give a function that makes one
-        from the other's: `lambda C: hinge(lam=1 / (2 * C))`.
+        Two formulations. Where their parameters differ, give a function that makes one from the other's
+        parameters, such as `lambda C: hinge(lam=1 / (2 * C))`.
     objective
-        The optimum of b, from that of a and any of the parameters: `lambda value, C: value / C`.
-        Without it, a simple relation is looked for where the classifiers agree.
+        A function that gives the optimal value of `b`, from that of `a` and any of the parameters, such as
+        `lambda value, C: value / C`. Only that relation is then accepted, and w and b may have any positive
+        factor. By default a simple relation is looked for, where the classifiers agree.
+    seed
+        For the generated data sets.
     instances
-        The least number of seeded instances. Every setting gets at least one of each kind. With 0, only
-        `data` is tried.
+        The least number of generated data sets. Every setting of the parameters gets at least one of each
+        kind. With 0, only `data` is tried.
     weighted
-        False leaves out the instances with row weights. A derivation that has none is spared them anyway.
+        False leaves out the data sets with row weights. They are left out anyway if a formulation takes no
+        weights.
     data
-        Your own data sets, to try at every setting as well.
+        A `Dataset` of your own, or a list of them, to try at every setting as well.
     maker
-        A function from a NumPy generator to a `Dataset`, to make the instances in place of ours.
+        A function from a NumPy random generator to a `Dataset`, which makes the data sets in place of the
+        built-in ones. Shrinking then only drops rows.
     width
-        The number of features of every instance. If a formulation has a parameter `width`, it means that.
+        The number of features of every generated data set, which shrinking keeps. By default they have 2, 3
+        or 10. If a formulation has a parameter called `width`, the name means that parameter.
     time_limit
-        Seconds for the sweep and the shrinking together. The instance under way is finished first.
-    grid
-        Values to try for each parameter, and for `kernel` and `intercept`. A numeric parameter that is left
-        out gets three values.
+        Seconds for testing and shrinking together. The data set under way is finished first. By default
+        there is no limit.
+    **grid
+        A value or a list of values for any parameter, as in `C=[0.1, 10]`, and for `kernel` and
+        `intercept`. Each formulation takes those that it has. A numeric parameter that is left out gets
+        three values.
 
-    The declarations themselves are solved. A difference counts only if both answers are certified.
+    Returns
+    -------
+    Verification
+        Print it, or read its `passed`, `proved`, `differences` and `counterexample`.
+
+    Raises
+    ------
+    InputError
+        If an option is not valid, or a formulation raises an error or is not convex.
     """
     began = time.perf_counter()
     if width is not None and "width" in (*parameter_names(a), *parameter_names(b)):
         grid, width = grid | {"width": width}, None
     own = list(data) if isinstance(data, Sequence) else [data]
-    _check(own, objective, maker, width, time_limit, seed, instances)
-    sizes = [
-        *own,
-        *(make(np.random.default_rng(seed)) for make in makers(maker, width, scaled=True).values() if maker),
-    ]
-    values = grid_of(a, b, grid, {each.n for each in sizes}, {each.d for each in sizes} | {width})
+    _check_options(own, objective, maker, width, time_limit, seed, instances)
+    examples = list(own)  # of the user's data, to show its shapes
+    if maker is not None:
+        examples += [make(np.random.default_rng(seed)) for make in makers(maker, width, scaled=True).values()]
+    values = grid_of(a, b, grid, {each.n for each in examples}, {each.d for each in examples} | {width})
     deadline = began + (time_limit or math.inf)
     pairs = list(_pairs(a, b, values, objective, deadline))
     # The scaling applies to further points too, so it cannot be folded into X.
     scaled = any(
-        each.scaling and _has_further_points(f, each) for each in sizes for f in (pairs[0].a, pairs[0].b)
+        each.scaling and _has_further_points(f, each) for each in examples for f in (pairs[0].a, pairs[0].b)
     )
-    own = own if scaled else [plain(given) for given in own]
+    own = own if scaled else [without_scaling(given) for given in own]
     made = makers(maker, width, pairs[0].a.kind, scaled)
     kinds = {name: make for name, make in made.items() if weighted or name != WEIGHTED}
     notes = []
@@ -90,32 +113,41 @@ def verify(
         notes.append(f"{per_row} has an entry for each row of your data, so no other instances were tried.")
         instances = 0
 
-    proved, differences = (
-        symbolic.compare(a, b, pairs[0].setting, sizes) if objective is None else (False, [])
-    )
-    sweep = Sweep(values, Freedom.ROWS if maker else Freedom.VALUES if width else Freedom.WIDTH)
+    proved, differences = False, list[str]()
+    if objective is None:
+        proved, differences = symbolic.compare(a, b, pairs[0].setting, examples)
+    steps = ALL_STEPS if maker is None else ROWS_ONLY  # a maker's values may have a structure that matters
+    shrinker = partial(shrink, steps=steps, most_tries=_MOST_SHRINKING_TRIES, keep_width=width is not None)
+    sweep = Sweep(values, shrinker)
     sweep.run(instances_of(pairs, kinds, own, instances, seed))
-    refuted = sweep.counterexample is not None
-    # Where no classifiers were compared, the symbols alone can show that they differ.
-    negated = not (refuted or sweep.compared) and any(d.endswith(W_NEGATED) for d in differences)
-    proved = proved and not refuted and sweep.relation is None
-    if differences and not (refuted or negated) and (sweep.relation is None or len(differences) > 1):
-        # Two forms can differ and still agree, as when a constraint never binds.
-        notes += [f"Not proved for all data, since the formulas differ: {differences[0]}."] * (
-            sweep.relation is None
-        )
-        differences = []
-    differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]
+    proved = proved and sweep.counterexample is None and sweep.relation is None
     assumed = symbolic.assumptions(a, b, pairs[0].setting) if proved else []
+    return _result(pairs[0], sweep, proved, assumed, differences, [*notes, *_notes(sweep, weighted)])
+
+
+def _result(
+    pair: Pair, sweep: Sweep, proved: bool, assumed: list[str], differences: list[str], notes: list[str]
+) -> Verification:
+    """Joins what the sweep found with what the algebra found: `proved`, `assumed` and `differences`."""
+    refuted = sweep.counterexample is not None
+    # Where no classifiers were compared, the algebra alone can show that they differ.
+    negated = not (refuted or sweep.compared) and any(d.endswith(W_NEGATED) for d in differences)
+    if differences and not (refuted or negated):
+        if sweep.relation is None:  # formulas can differ and still agree, as when a constraint never binds
+            notes = [*notes, f"Not proved for all data, since the formulas differ: {differences[0]}."]
+        if sweep.relation is None or len(differences) > 1:
+            differences = []
+    differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]
+    if sweep.unrelated and not differences:
+        differences = [sweep.unrelated]
     if assumed:
-        notes.append(
+        scope = (
             f"The proof holds for {' and '.join(assumed)}, since a parameter with no annotation is taken to "
             "have the sign of its default. Annotate it with an mq.Range to cover other values."
         )
-    if sweep.unrelated and not differences:
-        differences = [sweep.unrelated]
+        notes = [*notes, scope]
     return Verification(
-        (pairs[0].a.name, pairs[0].b.name),
+        (pair.a.name, pair.b.name),
         sweep.trials,
         sweep.counterexample,
         never_binding=[name for name, binding in sweep.binding.items() if not (binding or refuted)],
@@ -124,7 +156,7 @@ def verify(
         differences=[*differences, *sweep.differences],
         same_classifier=False if negated else sweep.same_classifier,
         relation=sweep.relation,
-        notes=[*notes, *_notes(sweep, weighted)],
+        notes=notes,
         cut_short=sweep.stopped_at is not None and sweep.stopped_at.needed,
     )
 
@@ -137,13 +169,15 @@ def _has_further_points(formulation: Formulation, data: Dataset) -> bool:
     return model.has_further_points
 
 
-def _check(
+def _check_options(
     own: list[Any], objective: Any, maker: Any, width: Any, time_limit: Any, seed: Any, instances: Any
 ) -> None:
     if not all(isinstance(given, Dataset) for given in own):
         raise InputError("data must be a Dataset, or a list of them. Use mq.Dataset or mq.read.")
     counts = [("seed", seed, 0), ("instances", instances, 0 if own else 1)]
-    for name, value, least in counts + [("width", width, 1)] * (width is not None):
+    if width is not None:
+        counts.append(("width", width, 1))
+    for name, value, least in counts:
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if objective is not None and not callable(objective):
@@ -159,7 +193,7 @@ def _check(
 def _pairs(a: Any, b: Any, grid: ParameterGrid, objective: Any, deadline: float) -> Iterator[Pair]:
     for setting in grid.settings():
         try:
-            yield Pair(at(a, setting), at(b, setting), setting, objective, deadline)
+            yield Pair(formulation_at(a, setting), formulation_at(b, setting), setting, objective, deadline)
         except InputError:
             if not grid.is_guess(setting):
                 raise
@@ -176,7 +210,7 @@ def _per_row(pair: Pair, own: Sequence[Dataset]) -> str | None:
 
 def _notes(sweep: Sweep, weighted: bool) -> Iterator[str]:
     refuted = sweep.counterexample is not None
-    for name, source in sweep.grid.ties.items():
+    for name, source in sweep.grid.aliases.items():
         remedy = f" If they are related otherwise, give a function of {source} that makes the formulation."
         yield f"{name} was taken to be {source} under another name." + (remedy if refuted else "")
     if sweep.without_weights:
@@ -186,7 +220,7 @@ def _notes(sweep: Sweep, weighted: bool) -> Iterator[str]:
         yield "Row weights were not tested, as asked."
     if not refuted and sweep.compared:
         scale = ", up to a positive factor on w and b," if sweep.scaled else ""
-        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both have a certified one."
+        yield f"The classifiers agree{scale} on the {sweep.compared} instances where both are certified."
     elif not refuted:
         yield "The classifiers were not compared: on no instance did both have a certified one."
     if sweep.stopped_at is not None:

@@ -14,9 +14,9 @@ from marginqp.certify.composite.dual import DualProposal
 from marginqp.certify.repair import composite as repair
 from marginqp.formulations import hard_margin, hulls, nu_svm, soft_margin
 from marginqp.solvers import active_set, strategies
-from tests.benchmarks.declarations import fair
-from tests.benchmarks.workloads import dense
 from tests.support.cases import data_file
+from tests.support.declarations import fair
+from tests.support.generators import dense
 from tests.support.restated import hard_form, hinge_form
 from tests.sweeps import composite as composite_sweep
 

@@ -17,7 +17,8 @@ from marginqp.backends.elimination import Elimination
 from marginqp.certify.cone_audit.audit import ConeAudit
 from marginqp.formulations import l1
 from marginqp.sklearn import MarginClassifier
-from tests.benchmarks.workloads import dense
+from tests.support.generators import dense
+from tests.support.generators import uneven_blobs as blobs
 from tests.sweeps import cone as cone_sweep
 from tests.sweeps.cone_families import (
     boxed_normal,
@@ -34,11 +35,6 @@ from tests.sweeps.cone_families import (
 def _on_the_cone_route():
     with cone_sweep.as_cone_programs():
         yield
-
-
-def blobs(n=40, d=3, apart=0.7, seed=0):
-    y = np.where(np.arange(n) % 3, 1.0, -1.0)
-    return mq.Dataset(np.random.default_rng(seed).normal(size=(n, d)) + apart * y[:, None], y)
 
 
 def assert_true_bounds(solution, optimum, known_to=0.0):

@@ -19,6 +19,7 @@ from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, r
 from tests.certify.exact.programs import unsolved
 from tests.support import STORED
 from tests.support.cases import CASES, case_data, case_formulations, data_file
+from tests.support.generators import blobs
 
 VERSION_1 = STORED / "proof-v1.json"
 TEXTBOOK = "3,4,1\n2,2,1\n4,4,1\n1,4,1\n2,1,-1\n4,3,-1\n4,1,-1\n"
@@ -27,11 +28,6 @@ XOR = mq.Dataset([[1, 1], [-1, -1], [1, -1], [-1, 1]], [1, 1, -1, -1])
 
 def proved(formulation, data, **options):
     return mq.prove(mq.solve(formulation, data), **options)
-
-
-def cloud(n, d, apart=0.5):
-    y = np.resize([-1, 1], n)
-    return mq.Dataset(np.random.default_rng(0).normal(size=(n, d)) + apart * y[:, None], y)
 
 
 def assert_kkt(proof, data, C, intercept=True):
@@ -121,7 +117,7 @@ def test_any_answer_gives_true_bounds(problem, seed, exact):
 
 
 def test_a_poor_solution_gives_wide_bounds():
-    data = cloud(250, 3)
+    data = blobs(250, 3, apart=0.5)
     optimum = proved(soft_margin(), data).lower
     poor = mq.audit(soft_margin(), data, w=[3, -1, 0], b=2, alpha=np.full(250, 0.01)).solution
     proof = mq.prove(poor)
@@ -156,7 +152,7 @@ def test_a_common_point_is_given():
 
 @pytest.mark.parametrize(("apart", "separable"), [(0.3, False), (3.0, True)])
 def test_larger_data_is_decided_without_a_solution(apart, separable):
-    proof = mq.prove(unsolved(hard_margin(), cloud(600, 8, apart)))
+    proof = mq.prove(unsolved(hard_margin(), blobs(600, 8, apart)))
     assert proof.exact and proof.separable is separable
 
 
@@ -189,7 +185,7 @@ def test_logistic_encloses_a_known_value():
 
 @pytest.mark.parametrize("formulation", [logistic(), logistic(kernel="rbf"), dual(kernel="rbf")], ids=str)
 def test_ball_bounds_from_a_poor_solution_contain_the_good_ones(formulation):
-    solution = mq.solve(formulation, cloud(30, 2))
+    solution = mq.solve(formulation, blobs(30, 2, apart=0.5))
     good = mq.prove(solution)
     poor = mq.prove(replace(solution, alpha=solution.alpha[::-1] * 3, w=None, b=5.0), exact=False)
     assert good.gap < 1e-8 and poor.gap > 0.01
@@ -233,7 +229,7 @@ def test_what_cannot_be_proved_is_refused():
 
 
 def test_limits_are_named(monkeypatch):
-    data = cloud(40, 3)
+    data = blobs(40, 3, apart=0.5)
     proof = proved(soft_margin(), data, time_limit=1e-9)
     assert not proof.exact and "time limit" in proof.note and proof.gap < 1e-8
     monkeypatch.setattr("marginqp.certify.exact.pivoting.MAX_WORK", 10**5)
@@ -315,7 +311,7 @@ def test_a_proof_of_another_problem_is_rejected(formulation, change):
 
 
 def test_an_enclosure_cannot_pass_as_exact():
-    data = cloud(20, 2)
+    data = blobs(20, 2, apart=0.5)
     saved = proved(soft_margin(), data, exact=False).to_dict()
     assert mq.recheck(saved, data).passed
     assert "not exact" in mq.recheck(saved | {"exact": True}, data).finding

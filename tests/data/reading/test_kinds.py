@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import marginqp as mq
 from marginqp.formulations import CATALOGUE, one_class, svr
-from tests.support.mock_solvers import blobs, of_kind
+from tests.support.generators import blobs, of_kind
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 2)).round(3) + 3

@@ -11,9 +11,8 @@ import marginqp as mq
 from marginqp.declare import formulation as formulation_module
 from marginqp.formulations import dwd, soft_margin
 from marginqp.problem.losses import Quadratic
-from tests.benchmarks import declarations
-from tests.benchmarks.workloads import dense
-from tests.support import spellings
+from tests.support import declarations, spellings
+from tests.support.generators import dense
 from tests.support.restated import dual_form, hinge_form
 
 DATA = mq.Dataset(*dense(60, 3))

@@ -16,8 +16,8 @@ from marginqp.core.progress import listening
 from marginqp.formulations import l1, robust
 from marginqp.qp.program import Stated
 from marginqp.qp.read import read_matrices
-from tests.benchmarks import maros_meszaros
-from tests.benchmarks.workloads import dense
+from tests.support import maros_meszaros
+from tests.support.generators import dense
 from tests.sweeps.cone_families import group_lasso
 
 

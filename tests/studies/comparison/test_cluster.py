@@ -9,9 +9,10 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, soft_margin
-from marginqp.studies.comparison.grid import Pieces
+from marginqp.studies.comparison.grid import RunInputs
 from tests.support import mock_solvers as mocks
-from tests.support.mock_solvers import blobs, calls, wait_until
+from tests.support.generators import blobs
+from tests.support.mock_solvers import calls, wait_until
 
 distributed = pytest.importorskip("distributed")
 
@@ -30,8 +31,8 @@ def test_a_cluster_gives_the_local_verdicts_even_when_a_worker_is_killed(client,
         columns = ["dataset", "formulation", "backend", "mode", "status", "claimed_status", "false_claim"]
         return result.to_frame()[[*columns, "ended"]].to_numpy().tolist()
 
-    sent, pickled = Counter(), Pieces.__getitem__
-    monkeypatch.setattr(Pieces, "__getitem__", lambda self, key: sent.update([key]) or pickled(self, key))
+    sent, pickled = Counter(), RunInputs.__getitem__
+    monkeypatch.setattr(RunInputs, "__getitem__", lambda self, key: sent.update([key]) or pickled(self, key))
     datasets = {"plain": blobs(), "tiny": mq.Dataset([[0.0], [2e-6]], [-1, 1])}
     grid = [soft_margin(), dual(), hard_margin()], datasets, ["osqp", "clarabel", mocks.says_zero], 100
     remote = mq.compare(*grid, executor=client, accuracies=1e-6)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, logistic, maximin, soft_margin, squared_hinge
-from marginqp.studies.comparison.identity import digest_of
+from marginqp.studies.comparison.pickling import digest_of
 from marginqp.studies.comparison.ranking import (
     SHIFT,
     shifted_geometric_mean,
@@ -23,7 +23,7 @@ from marginqp.studies.comparison.rows import Row
 from marginqp.studies.comparison.suites import SUITES, suite
 from tests.support import mock_solvers as mocks
 from tests.support.cases import CASES, case_data
-from tests.support.mock_solvers import blobs
+from tests.support.generators import blobs
 
 XOR = mq.Dataset([[0, 0], [1, 1], [0, 1], [1, 0]], [1, 1, -1, -1])
 

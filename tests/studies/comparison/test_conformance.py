@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import marginqp as mq
-from marginqp.studies.comparison import known
-from marginqp.studies.comparison.conformance import _judged
+from marginqp.studies.comparison import known_answers
+from marginqp.studies.comparison.conformance import outcome_of
 from marginqp.studies.comparison.rows import Row
 from tests.support import mock_solvers as mocks
 
@@ -92,13 +92,15 @@ def test_a_faulty_contender_fails_where_it_should(mock, case, outcome):
 
 
 def test_a_wrong_answer_fails_even_if_the_audit_passed_it():
-    case = known.known_problems()[0]
+    case = known_answers.known_problems()[0]
     names = dict.fromkeys(["dataset", "formulation", "backend", "mode"], "")
     row = Row(row=0, tol=1e-6, repeat=0, n=2, d=1, status="optimal", accuracy=0, solve_seconds=1, **names)
     row = replace(row, objective=0.5, answer={"w": np.ones(1), "b": -2.0})
     faults = [{"objective": 0.5001}, {"answer": {"w": np.ones(1), "b": -2.1}}, {"solve_seconds": None}]
     faults.append({"answer": {"w": np.full(1, 1.1), "b": -2.0}})
-    assert [_judged(case, replace(row, **fault))[0] for fault in [{}, *faults]] == ["right"] + ["wrong"] * 4
+    assert [outcome_of(case, replace(row, **fault))[0] for fault in [{}, *faults]] == ["right"] + [
+        "wrong"
+    ] * 4
 
 
 def test_declining_everything_is_no_pass(cli):

@@ -19,7 +19,7 @@ import marginqp as mq
 from marginqp.formulations import CATALOGUE, dual, hard_margin, hinge, logistic, soft_margin
 from marginqp.studies.comparison.source import ScriptArrays, problem_source
 from tests.support import mock_solvers as mocks
-from tests.support.mock_solvers import blobs, of_kind
+from tests.support.generators import blobs, of_kind
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "_$\\oops{$ \x1b[31m 表"]
 

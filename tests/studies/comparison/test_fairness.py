@@ -21,9 +21,9 @@ from marginqp.studies.comparison.journal import RunRecord
 from marginqp.studies.comparison.report import families
 from marginqp.studies.comparison.rows import Row
 from marginqp.studies.comparison.summary import Summary
-from marginqp.studies.comparison.worker import _stands
+from marginqp.studies.comparison.supervisor import keeps_defaults
 from tests.support import STORED
-from tests.support.mock_solvers import blobs
+from tests.support.generators import blobs
 
 VERSION_1 = STORED / "comparison-1.jsonl"
 
@@ -82,8 +82,10 @@ def run(backend="a", seconds=1.0, accuracy=0.0, dataset="p", **fields):
 
 def test_the_defaults_stand_unless_tuning_does_clearly_better():
     tuned = [run(seconds=6), run(seconds=0.95), run(seconds=0.1, accuracy=1e-3), run(ended="crashed")]
-    assert all(_stands(run(), each) for each in tuned)
-    assert not _stands(run(), run(seconds=0.5)) and not _stands(run(accuracy=1e-3), run(seconds=6))
+    assert all(keeps_defaults(run(), each) for each in tuned)
+    assert not keeps_defaults(run(), run(seconds=0.5)) and not keeps_defaults(
+        run(accuracy=1e-3), run(seconds=6)
+    )
 
 
 def test_forms_of_one_model_count_once_and_other_models_apart():

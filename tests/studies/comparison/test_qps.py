@@ -20,13 +20,12 @@ from marginqp.formulations import dual, hinge
 from marginqp.qp.program import QP, QPAnswer
 from marginqp.qp.read import each_qp
 from marginqp.solving.qp import by_kkt, by_residuals
-from marginqp.studies.comparison.evidence import Reference, refutation
+from marginqp.studies.comparison.false_claims import Reference, refutation
 from marginqp.studies.comparison.rows import Row
-from tests.qp.test_read import OPTIMUM
-from tests.support import ROOT
-from tests.support.mock_solvers import blobs
+from tests.support.generators import blobs
+from tests.support.sample_qp import OPTIMUM
+from tests.support.sample_qp import PATH as SAMPLE
 
-SAMPLE = ROOT / "tests" / "qp" / "sample.qps"
 SOLVERS = [
     s for s in ("osqp", "clarabel", "scs", "highs", "piqp", "proxqp", "daqp") if s in mq.installed_backends()
 ]
@@ -113,7 +112,8 @@ def test_where_kkt_cannot_decide_the_row_says_so(tmp_path):
     (row,) = result.rows
     assert (row.status, row.graded_by) == ("optimal", "residuals") and row.objective == pytest.approx(-0.5)
     result.to_html(tmp_path / "report.html")
-    assert "passed on residuals" in str(result) and "s ~<" in (tmp_path / "report.html").read_text()
+    assert "Not certified, but passed on small residuals: 1 of clarabel's" in result.verdict
+    assert "on small residuals alone" in str(result) and "s ~<" in (tmp_path / "report.html").read_text()
 
 
 def test_no_optimum_needs_a_witness_and_a_false_claim_a_certificate():

@@ -21,12 +21,13 @@ from pydantic import TypeAdapter
 import marginqp as mq
 from marginqp.core.progress import listening
 from marginqp.formulations import dual, soft_margin
-from marginqp.studies.comparison.identity import digest_of
+from marginqp.studies.comparison.pickling import digest_of
 from marginqp.studies.comparison.result import Comparison
 from marginqp.studies.comparison.rows import Row
 from tests.support import ROOT, STORED
 from tests.support import mock_solvers as mocks
-from tests.support.mock_solvers import blobs, calls, wait_until
+from tests.support.generators import blobs
+from tests.support.mock_solvers import calls, wait_until
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the mocks call libc")
 PRICES = [1.0, 2.0, 3.0, 4.0]
@@ -65,7 +66,8 @@ def test_resuming_after_kill_9_completes_the_same_grid(tmp_path):
     script.write_text(f"""
 import marginqp as mq
 from marginqp.formulations import soft_margin
-from tests.support.mock_solvers import blobs, gated
+from tests.support.generators import blobs
+from tests.support.mock_solvers import gated
 
 @mq.formulation
 def mine(m, C=1.0):

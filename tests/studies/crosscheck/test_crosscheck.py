@@ -19,8 +19,8 @@ from marginqp.formulations import (
 )
 from marginqp.studies.crosscheck import crosscheck as crosscheck_module
 from marginqp.studies.crosscheck.identities import identities
-from tests.benchmarks.workloads import dense
 from tests.support.cases import CASES, case_data, case_formulations, data_file
+from tests.support.generators import dense
 
 DATA = mq.Dataset(*dense(60, 3))
 

@@ -11,11 +11,13 @@ import marginqp as mq
 from marginqp.formulations import dual, logistic, soft_margin
 from marginqp.studies.derivation import recovery
 from marginqp.studies.verification.symbolic import compare
+from tests.support.generators import gaussians
+from tests.support.one_liners import BALANCE, GAIN, USUAL, declared
 
 from .papers import box_robust, tube
-from .test_derive import DATA
-from .test_proofs import BALANCE, GAIN, USUAL, declared
 
+LABELS = np.where(np.arange(24) < 13, 1, -1)
+DATA = mq.Dataset(gaussians(LABELS, 4, 0.6, 5), LABELS)
 MOVED = mq.Dataset(DATA.X + 4, DATA.y)
 HINGE = "S(cp.pos(1 - m.margins))"
 SCALAR = "r = cp.Variable(name='r')"

@@ -17,12 +17,13 @@ from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation import branches, lagrange
 from marginqp.studies.derivation.page import LatexWriter
 from marginqp.studies.derivation.values import evaluated
+from tests.support.generators import gaussians
 
 from .papers import PAPERS, generalised_dwd, p_loss, proximal, reject_option
 
 RANDOM = np.random.default_rng(5)
 LABELS = np.where(np.arange(24) < 13, 1, -1)
-DATA = mq.Dataset(RANDOM.normal(size=(24, 4)) + 0.6 * LABELS[:, None], LABELS)
+DATA = mq.Dataset(gaussians(LABELS, 4, 0.6, RANDOM), LABELS)
 
 
 def optimum(formulation, data=DATA):

@@ -14,25 +14,14 @@ from hypothesis import strategies as st
 import marginqp as mq
 from marginqp.formulations import CATALOGUE, dual, hard_margin, hinge, soft_margin
 from marginqp.studies.verification.symbolic import compare
+from tests.support.generators import gaussians
+from tests.support.one_liners import BALANCE, BOX, GAIN, USUAL, declared
 
 from . import papers
 
 PAIRS = [(name, f"{name}_dual") for name in CATALOGUE if f"{name}_dual" in CATALOGUE]
 PAIRS = [pair for pair in PAIRS if CATALOGUE[pair[0]].kind != "multiclass"]
 PAIRS += [("soft_margin", "dual"), ("hinge", "dual")]
-
-
-def declared(objective, constraints="", parameters="C=1.0", before=""):
-    """A formulation from one line of mathematics. G is the Gram form, and R is |w|^2."""
-    code = f"""
-def mine(m, {parameters}):
-    a, xi, s, y, n = m.alpha, cp.Variable(m.n, name="xi"), m.weights, m.y, m.n
-    G, R = m.gram_form(a), cp.sum_squares(m.w)
-    {before}
-    return cp.Problem({objective}, [{constraints}])"""
-    scope = {"cp": cp, "np": np, "math": math, "mq": mq, "Max": cp.Maximize, "Min": cp.Minimize, "S": cp.sum}
-    exec(code, scope)
-    return mq.formulation(scope["mine"])
 
 
 @pytest.mark.parametrize(("primal", "written"), PAIRS)
@@ -48,8 +37,7 @@ def test_the_hard_margin_is_the_dual_with_no_cap():
     assert not compare(hard_margin, declared("Min(R / 2)", "m.margins >= s", ""))[0]
 
 
-GAIN, BOX, BALANCE = "Max(S(a) - G / 2)", "a >= 0, a <= C * s", "y @ a == 0"
-USUAL, SLACK, PRICED = f"{BOX}, {BALANCE}", "m.margins >= 1 - xi, xi >= 0", "Min(R / 2 + C * s @ xi)"
+SLACK, PRICED = "m.margins >= 1 - xi, xi >= 0", "Min(R / 2 + C * s @ xi)"
 RIGHT = [
     (soft_margin, GAIN, "0 <= a, a / C <= s, S(a[y > 0]) == S(a[y < 0])"),
     (soft_margin, "Max(C * S(a) - C**2 * G / 2)", f"a >= 0, a <= s, {BALANCE}"),
@@ -239,7 +227,7 @@ def test_what_is_proved_has_one_optimum_and_one_w():
         if not proved[-1]:
             return
         random, y = np.random.default_rng(seed), np.array([1, 1, 1, 1, 1, 1, -1, -1, -1])
-        data = mq.Dataset(random.normal(size=(9, 2)) + 0.3 * y[:, None], y, random.uniform(0.3, 3, 9))
+        data = mq.Dataset(gaussians(y, 2, 0.3, random), y, random.uniform(0.3, 3, 9))
         C = random.uniform(1.5, 4)
         solved = [family(C=C).problem(data) for family, _ in (one, other)]
         assert solved[0].solve(cp.CLARABEL) == pytest.approx(solved[1].solve(cp.CLARABEL), rel=1e-6)

@@ -18,8 +18,8 @@ from marginqp.formulations import (
     svr,
 )
 from marginqp.studies.path import paths
-from tests.benchmarks.workloads import dense
 from tests.support.cases import case_data, data_file
+from tests.support.generators import dense
 
 
 @pytest.mark.parametrize("n", [80, 3000])

@@ -6,7 +6,7 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, hulls, l1, maximin, soft_margin
-from marginqp.studies.verification import symbolic, trial
+from marginqp.studies.verification import pair, symbolic
 
 QUICK = {"instances": 1}
 
@@ -156,12 +156,12 @@ def test_a_per_row_parameter_is_one_value(kind):
 
 
 def test_a_mostly_unsettled_sweep_does_not_pass(monkeypatch):
-    honest, calls = trial.Pair.verdict, iter(range(12))
+    honest, calls = pair.Pair.verdict, iter(range(12))
 
     def verdict(*arguments):
-        return honest(*arguments) if next(calls) < 3 else trial.Agreement.UNSETTLED
+        return honest(*arguments) if next(calls) < 3 else pair.Agreement.UNSETTLED
 
-    monkeypatch.setattr(trial.Pair, "verdict", verdict)
+    monkeypatch.setattr(pair.Pair, "verdict", verdict)
     result = mq.verify(soft_margin, dual, C=1, instances=12)
     assert not result.passed and result.summary().startswith("Inconclusive: 9 of 12")
 

@@ -7,8 +7,8 @@ import pytest
 
 import marginqp as mq
 from marginqp.formulations import dual, hard_margin, hinge, l1, l1_dual, maximin, pinball, soft_margin
-from marginqp.studies.verification import trial
-from marginqp.studies.verification.shrinking import shrink
+from marginqp.studies.shrinking import ALL_STEPS, OMISSIONS, shrink
+from marginqp.studies.verification import pair
 
 #: MARGINQP_SEEDS=20 runs the long sweep.
 SEEDS = range(int(os.environ.get("MARGINQP_SEEDS", "1")))
@@ -119,16 +119,16 @@ def test_an_empty_pass_says_so():
 
 
 def test_a_wrong_solve_is_not_a_wrong_derivation(monkeypatch):
-    honest = trial._glance
+    honest = pair.solve_once
 
     def off(formulation, data, deadline):
         value = honest(formulation, data, deadline).value * (1.01 if formulation.name == "dual" else 1)
-        return trial.Optimum("optimal", value, value)
+        return pair.Optimum("optimal", value, value)
 
-    monkeypatch.setattr(trial, "_glance", off)
+    monkeypatch.setattr(pair, "solve_once", off)
     assert mq.verify(soft_margin, dual, C=1, instances=1).passed
     stunted = mq.CvxpyBackend("clarabel", {"max_iter": 2})
-    monkeypatch.setattr(trial, "CvxpyBackend", lambda name: stunted)
+    monkeypatch.setattr(pair, "CvxpyBackend", lambda name: stunted)
     result = mq.verify(soft_margin, dual, C=1, instances=1)
     assert result.counterexample is None and not result.passed
     assert len(result.unsettled) == 6 and "Inconclusive" in str(result)
@@ -153,9 +153,20 @@ def test_own_data_is_tried_and_shrunk():
 def test_shrinking_keeps_the_failure_and_both_classes():
     random = np.random.default_rng(1)
     data = mq.Dataset(100 * random.normal(size=(50, 7)), np.arange(50) % 2, random.uniform(1, 2, 50))
-    trail = shrink(data, lambda data: np.ptp(data.X) > 0)
+    trail = shrink(data, lambda data: np.ptp(data.X) > 0, ALL_STEPS)
     assert all(np.ptp(step.X) > 0 for step in trail)
     assert sorted(np.abs(trail[-1].X.ravel())) == [0, 1] and trail[-1].weights.tolist() == [1, 1]
+
+
+def test_shrinking_by_omission_keeps_the_given_values_and_joins_points_only_if_allowed():
+    data = mq.Dataset([[7, 1], [7, 2], [7, 3], [7, 4]], [-1, 1, -1, 1])
+
+    def fails(data):
+        return (data.X == 7).any()
+
+    assert shrink(data, fails, OMISSIONS, may_coincide=True)[-1].X.tolist() == [[7], [7]]
+    assert shrink(data, fails, OMISSIONS)[-1].X.shape == (2, 2)
+    assert len(shrink(data, fails, OMISSIONS, most_tries=0)) == 1
 
 
 @pytest.mark.parametrize(

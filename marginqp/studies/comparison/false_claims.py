@@ -19,7 +19,11 @@ from marginqp.solving.solve import run
 from marginqp.studies.comparison.rows import Row
 
 #: An "optimal" answer is false when it is this far off: ten times any solver's loosest default tolerance.
-WRONG = 1e-2
+_FAR_OFF = 1e-2
+#: A reference is solved to a tenth of the finest gap that is asked for, kept within these two.
+_TIGHTEST_GAP, _LOOSEST_GAP = 1e-13, 1e-8
+#: Failing that, this gap still shows an answer to be `_FAR_OFF`.
+_FALLBACK_GAP = 1e-6
 #: Hedged claims, such as "optimal_inaccurate", are never called false.
 _NO_OPTIMUM = ("infeasible", "unbounded", "infeasible_or_unbounded", "not_separable")
 
@@ -37,7 +41,7 @@ class Reference:
 
     @classmethod
     def of(cls, task: Task, finest: float, seconds: float) -> "Reference | None":
-        for tol in (min(max(finest / 10, 1e-13), 1e-8), 1e-6):
+        for tol in (min(max(finest / 10, _TIGHTEST_GAP), _LOOSEST_GAP), _FALLBACK_GAP):
             found = run(task, Auto(), Request(tol, seconds if math.isfinite(seconds) else None))
             if found.status.certified:
                 bounds = found.certificate
@@ -82,9 +86,8 @@ def refutation(task: Task | None, row: Row, margins: Vector | None, reference: R
     if reference.status != Status.OPTIMAL:
         return ""
     if row.objective is None:  # the audit of a cone program cannot grade every finite point
-        return (
-            f"It said 'optimal' and gave no usable point; {truth}." if task is None or task.composite else ""
-        )
+        gradable = task is None or task.composite is not None
+        return f"It said 'optimal' and gave no usable point; {truth}." if gradable else ""
     if _objective_is_off(row.objective, reference) and _margins_are_off(margins, reference):
         if math.isinf(row.objective):
             return f"It said 'optimal' of a point that is not feasible, and {truth}."
@@ -95,12 +98,12 @@ def refutation(task: Task | None, row: Row, margins: Vector | None, reference: R
 def _objective_is_off(objective: float, reference: Reference) -> bool:
     lower, upper = reference.lower, reference.upper
     if lower <= 0 <= upper:  # no relative error can be told against an optimum of 0
-        return abs(objective) > WRONG
-    return max(lower - objective, objective - upper) > WRONG * max(abs(lower), abs(upper))
+        return abs(objective) > _FAR_OFF
+    return max(lower - objective, objective - upper) > _FAR_OFF * max(abs(lower), abs(upper))
 
 
 def _margins_are_off(margins: Vector | None, reference: Reference) -> bool:
     """A huge C turns a rounding error in a margin into a large loss, though the classifier is right."""
     if margins is None or reference.margins is None:
         return True
-    return not np.allclose(margins, reference.margins, rtol=WRONG, atol=WRONG)
+    return not np.allclose(margins, reference.margins, rtol=_FAR_OFF, atol=_FAR_OFF)

@@ -26,7 +26,9 @@ def named_solvers(given: Any, modes: Any, on_matrices: bool) -> dict[tuple[str, 
     if not modes or modes - {AS_SHIPPED, DRIVEN}:
         raise InputError(f"modes must be '{AS_SHIPPED}', '{DRIVEN}' or both, not {sorted(modes)}.")
     names = [*installed_backends(), *_SCIKIT_LEARN]
-    given, entries = _usual(on_matrices) if given is None else given, []
+    if given is None:
+        given = _usual(on_matrices)
+    entries = []
     for key, item in given.items() if isinstance(given, Mapping) else (("", each) for each in as_list(given)):
         choices: list[Any] = sweeps(item, names) if isinstance(item, str) else [(item, {})]
         if isinstance(item, InteriorPoint):  # so that its rows name its options, and driving keeps them
@@ -44,12 +46,14 @@ def named_solvers(given: Any, modes: Any, on_matrices: bool) -> dict[tuple[str, 
                 shipped = replace(backend, as_shipped=True)  # type: ignore[type-var]
                 both = {AS_SHIPPED: Solver(shipped), DRIVEN: Solver(backend, shipped)}
                 variants = {mode: solver for mode, solver in both.items() if mode in modes}
-            entries.append((name if key == "" else key if len(choices) == 1 else f"{key} {name}", variants))
+            if key != "":  # the user's own name for it
+                name = key if len(choices) == 1 else f"{key} {name}"
+            entries.append((name, variants))
     return {(name, mode): solver for name, each in distinct(entries).items() for mode, solver in each.items()}
 
 
 def _usual(on_matrices: bool) -> list[str]:
-    """The subgradient rule reaches none of the usual accuracies."""
+    """The backends that run when none is named. The subgradient rule reaches none of the usual accuracies."""
     names = installed_backends()
     if on_matrices:
         return [name for name in names if name == "interior_point" or name not in OURS]

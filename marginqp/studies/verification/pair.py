@@ -27,21 +27,29 @@ from marginqp.declare.formulation import Formulation, Task
 from marginqp.declare.internals import Compiled
 from marginqp.results.solution import Status
 from marginqp.solving.solve import run
-from marginqp.studies.verification.classifiers import Contrast, contrast
-from marginqp.studies.verification.grid import with_parameters
+from marginqp.studies.verification.classifiers import ClassifierComparison, compare_classifiers
+from marginqp.studies.verification.parameters import with_parameters
 
-#: Objectives agree within this share of their size, plus `_DUST` for those that are 0.
-_AGREEMENT = 1e-6
-_DUST = 1e-9
+#: Objectives agree within this share of their size, plus `_ABSOLUTE_TOL` for those that are 0.
+_RELATIVE_TOL = 1e-6
+_ABSOLUTE_TOL = 1e-9
 #: A difference of this many tolerances is more than a solver's last digits.
-PLAINLY = 1000.0
+CLEAR_DIFFERENCE = 1000.0
 #: A solve that begins at the time limit still gets this long.
 _LEAST_SECONDS = 1.0
+#: For each certified solve, which is made even past the time limit.
+_CERTIFYING_SECONDS = 2.0
+#: Clarabel's tolerances in the uncertified solve: far below the difference that is looked for.
+_SOLVER_TOL = 1e-10
+#: Entries of w, and multipliers, below these are 0 to the solver's accuracy.
+_ZERO_W, _ZERO_MULTIPLIER = 1e-5, 1e-6
 #: The second is for the problems that the first cannot certify.
-_WITNESSES = ("clarabel", "scs")
+_CERTIFYING_SOLVERS = ("clarabel", "scs")
 
 
 class Agreement(StrEnum):
+    """The verdict on one instance."""
+
     AGREE = "agree"
     RELATED = "same classifier"
     ZERO_W = "agree at w = 0"
@@ -54,7 +62,7 @@ class Agreement(StrEnum):
 
 @dataclass(frozen=True)
 class Optimum:
-    """An optimal value on the extended line, between `lower` and `upper`."""
+    """An optimal value between `lower` and `upper`. It is infinite if infeasible or unbounded."""
 
     status: str
     lower: float = -math.inf
@@ -83,15 +91,15 @@ class Pair:
     #: On the clock of `time.perf_counter`.
     deadline: float = math.inf
 
-    def glance(self, data: Dataset) -> tuple[Optimum, Optimum]:
+    def uncertified(self, data: Dataset) -> tuple[Optimum, Optimum]:
         """One quick solve of each, on the solver's word."""
-        return _glance(self.a, data, self.deadline), _glance(self.b, data, self.deadline)
+        return solve_once(self.a, data, self.deadline), solve_once(self.b, data, self.deadline)
 
     def certified(self, data: Dataset) -> tuple[Optimum, Optimum]:
         return _certified(self.a, data), _certified(self.b, data)
 
-    def contrast(self, data: Dataset) -> Contrast:
-        return contrast(self.a, self.b, data, self.deadline)
+    def classifiers(self, data: Dataset) -> ClassifierComparison:
+        return compare_classifiers(self.a, self.b, data, self.deadline)
 
     def without_weights(self, data: Dataset) -> list[str]:
         """The names of those that have no place for the weights of this data."""
@@ -112,34 +120,35 @@ class Pair:
                 return math.nan
 
     def apart(self, first: Optimum, second: Optimum, times: float = 1.0) -> bool:
-        """Whether the two are known, and their brackets are `times` the tolerance apart."""
+        """Whether the two are known, and their bounds are `times` the tolerance apart."""
         if not (first.known and second.known):
             return False
         if first.status == second.status == cp.INFEASIBLE:
             return False  # a primal and its dual can both be
-        ends = [first.lower - _DUST, first.lower, first.upper, first.upper + _DUST]
-        ends += [0.0] if ends[0] <= 0 <= ends[-1] else []
+        ends = [first.lower - _ABSOLUTE_TOL, first.lower, first.upper, first.upper + _ABSOLUTE_TOL]
+        if ends[0] <= 0 <= ends[-1]:  # where a relation such as 1 / v is not monotone
+            ends.append(0.0)
         images = [image for image in map(self.expected, ends) if not math.isnan(image)]
         if not images:
             raise InputError(f"`objective` gives NaN at {first.value:g}. It must map every optimal value.")
         for low, high in ((max(images), second.lower), (second.upper, min(images))):
-            if low < high and high - low > times * (_AGREEMENT * min(abs(low), abs(high)) + _DUST):
+            if low < high and high - low > times * (_RELATIVE_TOL * min(abs(low), abs(high)) + _ABSOLUTE_TOL):
                 return True
         return False
 
     def verdict(self, data: Dataset, first: Optimum, second: Optimum) -> Agreement:
-        """What a glance shows. A difference, or an inaccurate solve, goes to the certificates."""
+        """From uncertified optima. A difference, or an inaccurate solve, goes to the certificates."""
         if self.apart(first, second) or not (first.known and second.known):
-            plain = self.apart(first, second, PLAINLY)
+            clear = self.apart(first, second, CLEAR_DIFFERENCE)
             first, second = self.certified(data)
             if self.apart(first, second):
                 return Agreement.DIFFER
             if not (first.known and second.known):
-                return Agreement.SUSPECT if plain else Agreement.UNSETTLED
+                return Agreement.SUSPECT if clear else Agreement.UNSETTLED
         if first.status != cp.OPTIMAL or second.status != cp.OPTIMAL:
             return Agreement.NO_OPTIMUM
         w = first.w if first.w is not None else second.w
-        return Agreement.ZERO_W if w is not None and np.abs(w).max() < 1e-5 else Agreement.AGREE
+        return Agreement.ZERO_W if w is not None and np.abs(w).max() < _ZERO_W else Agreement.AGREE
 
 
 def unweighted(data: Dataset) -> Dataset:
@@ -160,11 +169,12 @@ def _as_written(formulation: Formulation, data: Dataset) -> Task:
     return Task(formulation, as_written(sample if sample.linear else formulation.symbolic(data)[1].sample))
 
 
-def _glance(formulation: Formulation, data: Dataset, deadline: float) -> Optimum:
+def solve_once(formulation: Formulation, data: Dataset, deadline: float) -> Optimum:
+    """By Clarabel, with no audit."""
     with blamed_on(formulation.family.declare, f"{formulation}, on {data.n} x {data.d} data,"):
         declared = DeclaredProblem.plain(_as_written(formulation, data))
     problem, model = declared.problem, declared.model
-    options = dict.fromkeys(SETTINGS["clarabel"].tolerances, 1e-10)
+    options = dict.fromkeys(SETTINGS["clarabel"].tolerances, _SOLVER_TOL)
     options["time_limit"] = max(deadline - time.perf_counter(), _LEAST_SECONDS)
     try:
         with np.errstate(all="ignore"):
@@ -181,8 +191,8 @@ def _glance(formulation: Formulation, data: Dataset, deadline: float) -> Optimum
 
 def _certified(formulation: Formulation, data: Dataset) -> Optimum:
     task = _as_written(formulation, data)
-    for name in _WITNESSES:
-        solution = run(task, CvxpyBackend(name), Request(_AGREEMENT / 10, time_limit=2.0))
+    for name in _CERTIFYING_SOLVERS:
+        solution = run(task, CvxpyBackend(name), Request(_RELATIVE_TOL / 10, _CERTIFYING_SECONDS))
         if solution.status == Status.OPTIMAL:
             return Optimum(cp.OPTIMAL, solution.certificate.lower, solution.certificate.upper, solution.w)
         if solution.status.certified:
@@ -194,16 +204,17 @@ def _certified(formulation: Formulation, data: Dataset) -> Optimum:
 
 
 def _binding(problem: cp.Problem) -> dict[str, bool]:
-    binding, seen = {}, Counter[str]()
+    """For each constraint of a solved problem, by name: whether a multiplier of it is not 0."""
+    binding, count = {}, Counter[str]()
     for constraint in problem.constraints:
         text = _text(constraint)
-        seen[text] += 1
+        count[text] += 1
         parts = constraint.dual_value if isinstance(constraint.dual_value, list) else [constraint.dual_value]
         multiplier = np.abs(np.concatenate([np.ravel(0.0 if part is None else part) for part in parts]))
-        # A barrier method leaves both a little above 0, and the smaller is the one that is meant to be 0.
-        room = np.ravel(-constraint.expr.value) if isinstance(constraint, cp.constraints.Inequality) else 0.0
-        name = text if seen[text] == 1 else f"{text} (number {seen[text]} of that form)"
-        binding[name] = bool((multiplier > np.maximum(room, 1e-6)).any())
+        # A barrier method leaves slack and multiplier a little above 0. The smaller is meant to be 0.
+        slack = np.ravel(-constraint.expr.value) if isinstance(constraint, cp.constraints.Inequality) else 0.0
+        name = text if count[text] == 1 else f"{text} (number {count[text]} of that form)"
+        binding[name] = bool((multiplier > np.maximum(slack, _ZERO_MULTIPLIER)).any())
     return binding
 
 
@@ -212,4 +223,5 @@ def _text(constraint: cp.Constraint) -> str:
     if label := getattr(constraint, "label", None):
         return label
     text = re.sub(r"<[\dx]+ array>|\[[^\]]*\]+", "<array>", text_of(constraint))
+    # Every number but 0.0 and 1.0, and the id in the name of an unnamed variable.
     return re.sub(r"(?<![\w.])(?![01]\.0\b)\d+(\.\d*)?(e[-+]?\d+)?|(?<=var)\d+", "#", text)

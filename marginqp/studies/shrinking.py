@@ -1,7 +1,7 @@
-"""Make a failing data set as small and as plain as it can be."""
+"""Shrinking: make a data set on which something fails as small and as plain as it can be."""
 
-from collections.abc import Callable, Iterator
-from enum import Enum, auto
+import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
@@ -11,38 +11,53 @@ from marginqp.core.arrays import Dense, Index, Vector, dense
 from marginqp.core.progress import report
 from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
+from marginqp.studies.generators import small_integers
+
+#: Each try costs solves, so a step that could make very many changes tries only the first few.
+_MOST_PAIRS, _MOST_CELLS = 12, 24
+#: Data within these sizes is as easy to work on paper as any that `_unrelated_points` makes.
+_FEW_ROWS, _FEW_COLUMNS, _SMALL_NUMBER = 4, 2, 4
 
 
 class Points(NamedTuple):
     X: Dense
     y: Vector
     weights: Vector
-    #: Of the data that is being shrunk, whose side data goes with them.
+    #: Their places in the data that is being shrunk, by which side data follows them.
     rows: Index
 
     def take(self, kept: Any) -> "Points":
         return Points(*(part[kept] for part in self))
 
 
-#: Each try costs two solves.
-_MOST_TRIES = 160
-
-
-class Freedom(Enum):
-    """What shrinking may change. A user's own instances may have a width or a structure that matters."""
-
-    ROWS = auto()
-    VALUES = auto()
-    WIDTH = auto()
+#: One kind of simplification. It yields simpler points to try, the boldest change first.
+Step = Callable[[Points], Iterator[Points]]
 
 
 def shrink(
-    data: Dataset, fails: Callable[[Dataset], bool], freedom: Freedom = Freedom.WIDTH
+    data: Dataset,
+    fails: Callable[[Dataset], bool],
+    steps: Sequence[Step],
+    *,
+    most_tries: float = math.inf,
+    may_coincide: bool = False,
+    keep_width: bool = False,
 ) -> list[Dataset]:
-    """Ever simpler data sets that still fail, starting with `data`. No step makes more points coincide."""
-    freedom = Freedom.ROWS if data.scaling else freedom
+    """Ever simpler data sets that still fail, starting with `data`, until no step finds another.
+
+    Parameters
+    ----------
+    steps
+        What may change: `ROWS_ONLY`, `OMISSIONS` or `ALL_STEPS`.
+    most_tries
+        How often `fails` may be called.
+    may_coincide
+        Whether a step may make distinct points equal.
+    keep_width
+        Whether the number of features must stay.
+    """
     points = Points(dense(data.X), data.y, data.weights, np.arange(data.n)).take(data.weights > 0)
-    trail = [data]
+    failing = [data]
     tried: set[tuple[bytes, ...]] = set()
 
     def as_data(option: Points) -> Dataset:
@@ -53,26 +68,30 @@ def shrink(
 
     def still_fails(option: Points) -> bool:
         X, key = option.X, tuple(part.tobytes() for part in option)
-        if key in tried or len(tried) >= _MOST_TRIES or not X.size:
+        if key in tried or len(tried) >= most_tries or not X.size:
             return False
         if data.kind.has_classes and len(set(option.y)) < 2:
             return False
-        if _repeats(X) > _repeats(points.X) or (freedom != Freedom.WIDTH and X.shape[1] != data.d):
+        if keep_width and X.shape[1] != data.d:
+            return False
+        if not may_coincide and _repeats(X) > _repeats(points.X):
             return False
         tried.add(key)
         report(f"shrinking a counterexample of {len(points.y)} points")
         return fails(as_data(option))
 
-    before = 0
-    while before < (before := len(trail)):
-        for simplify in (_fewer_rows, _fewer_pairs) if freedom == Freedom.ROWS else _SIMPLIFICATIONS:
-            while simpler := next(filter(still_fails, simplify(points)), None):
+    while True:
+        found_before = len(failing)
+        for step in ROWS_ONLY if data.scaling else steps:  # a scaling belongs to these very columns
+            while simpler := next(filter(still_fails, step(points)), None):
                 points = simpler
-                trail.append(as_data(points))
-    return trail
+                failing.append(as_data(points))
+        if len(failing) == found_before:
+            return failing
 
 
 def _repeats(X: Dense) -> int:
+    """How many rows equal an earlier one. Adding 0.0 turns -0.0 into 0.0."""
     return len(X) - len(np.unique(X + 0.0, axis=0))
 
 
@@ -97,7 +116,7 @@ def _fewer_pairs(points: Points) -> Iterator[Points]:
     """Some faults need the classes in balance, and survive the loss of a pair but not of one row."""
     y = points.y
     pairs = ((i, j) for i, j in combinations(range(len(y)), 2) if y[i] != y[j])
-    for pair in islice(pairs, 12):
+    for pair in islice(pairs, _MOST_PAIRS):
         yield points.take(np.delete(np.arange(len(y)), pair))
 
 
@@ -107,6 +126,7 @@ def _fewer_columns(points: Points) -> Iterator[Points]:
 
 
 def _distinct_points(points: Points) -> Iterator[Points]:
+    """Points that coincide are a special case, and a reader may take that for the cause."""
     X = points.X
     for row in np.setdiff1d(np.arange(len(X)), np.unique(X + 0.0, axis=0, return_index=True)[1]):
         for step in (1.0, -1.0, 2.0, 4.0):
@@ -125,15 +145,21 @@ def _plainer_weights(points: Points) -> Iterator[Points]:
             yield points._replace(weights=np.where(np.arange(len(weights)) == row, plain, weights))
 
 
+def _whole_numbers(points: Points) -> Iterator[Points]:
+    if (points.X % 1).any():
+        yield points._replace(X=np.round(points.X) + 0.0)
+
+
 def _smaller_numbers(points: Points) -> Iterator[Points]:
     def size(X: Dense) -> tuple[bool, float]:
+        """Whole numbers are simpler than any with a fraction."""
         return bool((X % 1).any()), float(np.abs(X).sum())
 
     X = points.X
-    moved = X - np.sort(X, axis=0)[len(X) // 2]
+    moved = X - np.sort(X, axis=0)[len(X) // 2]  # each column's median goes to 0
     unit = np.abs(moved).max(axis=0).clip(1e-300)
     options = [np.round(moved / unit * most) for most in (1, 2, 4, 9)] + [np.round(moved), np.round(X)]
-    for row, column in islice(zip(*np.nonzero(X), strict=True), 24):
+    for row, column in islice(zip(*np.nonzero(X), strict=True), _MOST_CELLS):
         for value in (0.0, np.trunc(X[row, column] / 2)):
             options.append(X.copy())
             options[-1][row, column] = value
@@ -142,23 +168,26 @@ def _smaller_numbers(points: Points) -> Iterator[Points]:
             yield points._replace(X=option + 0.0)
 
 
-def _fresh_start(points: Points) -> Iterator[Points]:
+def _unrelated_points(points: Points) -> Iterator[Points]:
     """Where no small change keeps the failure, a few unrelated points on a line often show it."""
     X = points.X
-    if len(X) > 4 or np.abs(X).max() > 4 or X.shape[1] > 2 or _repeats(X):
+    if len(X) > _FEW_ROWS or X.shape[1] > _FEW_COLUMNS or np.abs(X).max() > _SMALL_NUMBER or _repeats(X):
         random = np.random.default_rng(0)
         for n in np.repeat([2, 3, 4], 5):
-            labels = np.append([-1.0, 1.0], random.choice([-1.0, 1.0], n - 2))
-            line = random.integers(-4, 5, (n, 1)).astype(float)
+            line, labels = small_integers(random, n, 1)
             yield Points(line, labels, np.resize(points.weights, n), np.resize(points.rows, n))
 
 
-_SIMPLIFICATIONS = (
+#: For data whose values have a structure that matters.
+ROWS_ONLY = (_fewer_rows, _fewer_pairs)
+#: Leave out rows, columns, weights and decimals, so that what remains is still the given data.
+OMISSIONS = (_fewer_rows, _fewer_columns, _plainer_weights, _whole_numbers)
+ALL_STEPS = (
     _fewer_rows,
     _distinct_points,
     _fewer_columns,
     _plainer_weights,
     _smaller_numbers,
     _fewer_pairs,
-    _fresh_start,
+    _unrelated_points,
 )

@@ -8,7 +8,7 @@ from typing import Any
 from marginqp.core.tables import Table, Tabular, jsonable
 from marginqp.data.dataset import Dataset
 from marginqp.studies.verification.counterexample import Counterexample, as_code
-from marginqp.studies.verification.trial import Agreement
+from marginqp.studies.verification.pair import Agreement
 
 #: A note names this many instances, and counts the rest.
 _MOST_NAMED = 6
@@ -31,26 +31,38 @@ class TriedInstance:
 
 @dataclass(frozen=True, repr=False)
 class Verification(Tabular):
-    """What `verify` returns.
+    """What `verify` returns. Print it for a report.
+
+    An instance is one data set at one setting of the parameters.
 
     Attributes
     ----------
+    names
+        The names of the two formulations.
+    trials
+        Every instance that was tried, with its `kind`, `parameters`, `data` and `verdict`.
     counterexample
-        None unless two certified optima or classifiers differ. The sweep stops at the first such instance.
+        None, or a small data set on which two certified optimal values or classifiers differ. It has `data`,
+        `n`, `parameters`, `values` (the two optimal values) and `hints`. Printing it gives code that shows
+        the difference.
     never_binding
-        The constraints whose multipliers were 0 on every instance: a fault in one would not have shown.
+        The constraints whose multipliers were 0 on every instance, so that a mistake in one might not have
+        shown. `constraint.set_label("cap")` gives a constraint its name here.
     proved
-        Both reduce to one symbolic form, so they agree on all data. Never true beside a counterexample.
-    assumed
-        The signs of parameters that the proof holds for, such as "tau > 0", where they state no range.
+        Whether algebra shows the two to be the same problem on all data. Never true beside a counterexample.
     differences
-        How the two differ, one sentence each.
+        How the two differ, in sentences such as "the quadratic term lacks its 1/2".
     same_classifier
-        None where that was not settled.
+        True or False, or None where that was not settled.
     relation
-        Where the classifiers agree and the optima do not: the second optimum as a formula in the first, v.
+        Where the classifiers agree and the optimal values do not: the second value as a formula in the
+        first, v, such as "v / C". Otherwise None.
     notes
         What was assumed, and what was not tested.
+    cut_short
+        Whether the time ran out before every setting was tried on each kind of data, and on your own.
+    assumed
+        The signs that the proof holds for, such as "tau > 0", of parameters that state no range.
     """
 
     names: tuple[str, str]
@@ -62,7 +74,6 @@ class Verification(Tabular):
     same_classifier: bool | None = None
     relation: str | None = None
     notes: Sequence[str] = ()
-    #: Whether the time ran out before every setting had met each kind of instance and the user's data.
     cut_short: bool = False
     assumed: Sequence[str] = ()
 
@@ -87,7 +98,11 @@ class Verification(Tabular):
 
     @property
     def passed(self) -> bool:
-        """No difference, certified or not; some optima that agree; most instances settled."""
+        """Whether no difference was seen, on enough evidence.
+
+        Some optima must agree. Over half of the instances must be solved accurately, some at every setting.
+        The time must not have run out early.
+        """
         return (
             self.counterexample is None and self.same_classifier is not False and not self._why_inconclusive()
         )
@@ -116,7 +131,7 @@ class Verification(Tabular):
         first, second = self.names
         related = f"if the optimal value of {first} is v, that of {second} is {self.relation}"
         if self.counterexample is not None:
-            if self.relation is None or self.counterexample.contrast is not None:
+            if self.relation is None or self.counterexample.classifiers is not None:
                 return f"Not the same problem. {self.counterexample.summary()}"
             return (
                 f"Not the same problem. The classifiers agree, but a dual must also have its primal's "
@@ -172,6 +187,7 @@ class Verification(Tabular):
             yield from ("", "This code shows the difference:", self.counterexample.code)
 
     def to_dict(self) -> dict[str, Any]:
+        """What `marginqp verify --json` prints for one pair."""
         trials = [{"kind": t.kind, "parameters": t.parameters, "verdict": t.verdict} for t in self.trials]
         example = self.counterexample and self.counterexample.to_dict()
         head = {"passed": self.passed, "formulations": self.names, "summary": self.summary()}

@@ -20,15 +20,22 @@ _COMMON = ("kernel", "intercept")
 _REQUIRED = inspect.Parameter.empty
 #: Of the combinations of the values that we choose, a seeded sample of this many is tried.
 _MOST_CHOSEN = 27
+#: At C = 1 alone, C, 1 / C and C^2 all look alike.
+_VALUES_OF_C = (1.0, 0.05, 20.0)
+#: Where the values lie in a finite range: away from its ends, and not symmetric about its middle.
+_SHARES_OF_RANGE = (0.2, 0.4, 0.7)
 
 
 @dataclass(frozen=True)
 class ParameterGrid:
-    """The values to try. Two names in `ties` are one parameter: the key takes the values of the other."""
+    """The values to try. A setting is one value for each parameter."""
 
+    #: By the user.
     given: Mapping[str, list[Any]]
+    #: By us, for the parameters that the user left out.
     chosen: Mapping[str, list[Any]]
-    ties: Mapping[str, str]
+    #: One parameter under two names: the key takes the values of the other.
+    aliases: Mapping[str, str]
     #: The chosen values that no stated range vouches for, which a declaration is free to refuse.
     guesses: Mapping[str, list[Any]]
 
@@ -39,7 +46,7 @@ class ParameterGrid:
             chosen = [chosen[0], *(chosen[k + 1] for k in sorted(others))]
         rows = (given + others for given in product(*self.given.values()) for others in chosen)
         settings = [dict(zip([*self.given, *self.chosen], row, strict=True)) for row in rows]
-        return [each | {name: each[source] for name, source in self.ties.items()} for each in settings]
+        return [each | {name: each[source] for name, source in self.aliases.items()} for each in settings]
 
     def is_guess(self, setting: Mapping[str, Any]) -> bool:
         return any(setting[name] in values for name, values in self.guesses.items())
@@ -66,24 +73,28 @@ def grid_of(
         if name not in (known := dict.fromkeys([*sides[0], *sides[1], *_COMMON])):
             raise InputError(f"Neither formulation has the parameter {name!r}. They take {', '.join(known)}.")
         given[name] = _listed(name, values, [side[name] for side in sides if name in side], rows, widths)
-    bound = [side for side in (a, b) if isinstance(side, Formulation)]
-    if len(bound) == 2:
+    filled_in = [side for side in (a, b) if isinstance(side, Formulation)]
+    if len(filled_in) == 2:
         return ParameterGrid(given, {}, {}, {})
-    if bound:  # the other one follows it
-        fixed = {**bound[0].parameters, "kernel": bound[0].kernel, "intercept": bound[0].intercept}
+    if filled_in:  # the other one follows it
+        fixed = {
+            **filled_in[0].parameters,
+            "kernel": filled_in[0].kernel,
+            "intercept": filled_in[0].intercept,
+        }
         given = {name: [value] for name, value in fixed.items() if value is not None} | given
-    ties = _ties(sides, given)
+    aliases = _aliases(sides, given)
     chosen, guesses = {}, {}
     for name in dict.fromkeys([*sides[0], *sides[1]]):
-        if name in given or name in ties or name in _COMMON or (bound and name in bound[0].parameters):
+        if name in (*given, *aliases, *_COMMON) or (filled_in and name in filled_in[0].parameters):
             continue
-        twins = [twin for twin, source in ties.items() if source == name]
-        holders = [side[each] for each in (name, *twins) for side in sides if each in side]
-        if values := _samples(name, holders):
+        other_names = [other for other, source in aliases.items() if source == name]
+        declared = [side[each] for each in (name, *other_names) for side in sides if each in side]
+        if values := _values_to_try(name, declared):
             chosen[name] = values
-            if twins or not any(holder.allowed for holder in holders):
-                guesses[name] = [v for v in values[1:] if all(v != holder.default for holder in holders)]
-    return ParameterGrid(given, chosen, ties, guesses)
+            if other_names or not any(each.allowed for each in declared):
+                guesses[name] = [v for v in values[1:] if all(v != each.default for each in declared)]
+    return ParameterGrid(given, chosen, aliases, guesses)
 
 
 def _is_number(value: Any) -> bool:
@@ -116,7 +127,7 @@ def parameter_names(side: Any) -> list[str]:
 
 
 def _listed(
-    name: str, given: Any, holders: Sequence[_Parameter], rows: Collection[int], widths: Collection[int]
+    name: str, given: Any, declared: Sequence[_Parameter], rows: Collection[int], widths: Collection[int]
 ) -> list[Any]:
     """The values to try. A matrix is one value, and so is a vector with an entry for each row or feature."""
     if not isinstance(given, Iterable) or isinstance(given, str) or getattr(given, "ndim", 1) != 1:
@@ -124,62 +135,62 @@ def _listed(
     values = [value.item() if isinstance(value, np.generic) else value for value in given]
     if not values:
         raise InputError(f"{name} has no values to try. Give at least one.")
-    if (
-        not holders
-        or any(holder.allowed for holder in holders)
-        or not all(isinstance(v, Real) for v in values)
-    ):
+    has_range = any(each.allowed for each in declared)
+    if not declared or has_range or not all(isinstance(value, Real) for value in values):
         return values
-    is_array, scalar = hasattr(given, "ndim"), any(holder.numeric for holder in holders)
-    vector = any(isinstance(holder.default, np.ndarray | list | tuple) for holder in holders)
+    is_array, scalar = hasattr(given, "ndim"), any(each.numeric for each in declared)
+    vector = any(isinstance(each.default, np.ndarray | list | tuple) for each in declared)
     vector |= len(values) in rows and (is_array or not scalar)
     vector |= len(values) in widths and is_array and not scalar
     return [np.array(values)] if vector else values
 
 
-def _ties(sides: Sequence[Mapping[str, _Parameter]], given: Collection[str]) -> dict[str, str]:
+def _aliases(sides: Sequence[Mapping[str, _Parameter]], given: Collection[str]) -> dict[str, str]:
     """Numeric parameters that one side alone has are paired: by name without case, and then in order."""
-    first, second = (
-        [n for n, p in side.items() if n not in other and p.numeric and (p.default is not None or n in given)]
-        for side, other in (sides, sides[::-1])
-    )
+
+    def only_in(side: Mapping[str, _Parameter], other: Mapping[str, _Parameter]) -> list[str]:
+        in_use = [name for name, each in side.items() if each.default is not None or name in given]
+        return [name for name in in_use if name not in other and side[name].numeric]
+
+    first, second = only_in(sides[0], sides[1]), only_in(sides[1], sides[0])
     pairs = [(one, other) for one in first for other in second if one.casefold() == other.casefold()]
-    first, second = ([n for n in names if not any(n in pair for pair in pairs)] for names in (first, second))
+    paired = {name for pair in pairs for name in pair}
+    first, second = ([name for name in names if name not in paired] for names in (first, second))
     if len(first) != len(second):  # one that the user has set may be what the other side has no match for
         longer = max(first, second, key=len)
         longer[:] = [name for name in longer if name not in given]
     if len(first) == len(second):
         pairs += zip(first, second, strict=True)
-    ties = [(one, other) if other in given else (other, one) for one, other in pairs]
-    return {name: source for name, source in ties if name not in given}
+    aliases = [(one, other) if other in given else (other, one) for one, other in pairs]
+    return {name: source for name, source in aliases if name not in given}
 
 
-def _samples(name: str, holders: Sequence[_Parameter]) -> list[Any]:
-    """At C = 1 alone, C, 1 / C and C^2 all look alike. The first value is one that is sure to be valid."""
-    defaults = [holder.default for holder in holders if _is_number(holder.default)]
-    allowed = next((holder.allowed for holder in holders if holder.allowed), None)
-    if not any(holder.numeric for holder in holders):
+def _values_to_try(name: str, declared: Sequence[_Parameter]) -> list[Any]:
+    """Up to three, of which the first is sure to be valid. `declared` is the parameter on each side."""
+    defaults = [each.default for each in declared if _is_number(each.default)]
+    allowed = next((each.allowed for each in declared if each.allowed), None)
+    if not any(each.numeric for each in declared):
         return []
-    if len(holders) == 1 and holders[0].default in (None, math.inf):
+    if len(declared) == 1 and declared[0].default in (None, math.inf):
         return []  # it is switched off, and the other side has no such switch
     if name == "C":
-        return [1.0, 0.05, 20.0]
-    if not defaults and all(holder.default is not _REQUIRED for holder in holders):
+        return list(_VALUES_OF_C)
+    if not defaults and all(each.default is not _REQUIRED for each in declared):
         return []
     if allowed is not None and math.isfinite(width := allowed.high - allowed.low):
-        return [round(allowed.low + share * width, 12) for share in (0.2, 0.4, 0.7)]
+        return [round(allowed.low + share * width, 12) for share in _SHARES_OF_RANGE]
     default: Any = defaults[0] if defaults else max(1.0, 2 * allowed.low if allowed else 0.0)
     if allowed is None and all(isinstance(value, Integral) for value in defaults or [default]):
-        return (
-            [default, default + 1, 2 * default + 1] if default > 0 else [default, default + 0.3, default + 1]
-        )
+        if default > 0:  # it may be a count
+            return [default, default + 1, 2 * default + 1]
+        return [default, default + 0.3, default + 1]
     near = [default * 0.4, default * 1.8] if 0 < abs(default) < math.inf else [0.3, 0.7]
     if allowed is None and 0 < default < 1:  # it may be a share
         near[1] = min(near[1], (1 + default) / 2)
     return [default, *(round(v, 12) for v in near if allowed is None or allowed.low < v < allowed.high)]
 
 
-def at(side: Any, setting: Mapping[str, Any]) -> Formulation:
+def formulation_at(side: Any, setting: Mapping[str, Any]) -> Formulation:
     """The formulation at this setting, of which it takes the parameters that it has."""
     own = {name: setting[name] for name in parameter_names(side) if name in setting}
     common = {name: setting[name] for name in _COMMON if name in setting and name not in own}
