@@ -151,7 +151,7 @@ class Verification(Tabular):
             )
         passed = f"Passed: no difference on {count} instances."
         if self.same_classifier is None:
-            return f"{passed} Only the optimal values were compared, and not the classifiers."
+            return f"{passed} Only the optimal values were compared, and no classifier."
         return passed
 
     def tables(self) -> list[Table]:
