@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from marginqp.results.solution import Solution
 
 _PANEL = "Picture"
+#: Dots per inch where the user's matplotlibrc sets none. Matplotlib's own 100 looks blurred on most screens.
+_DEFAULT_DPI = 150
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
@@ -37,7 +39,7 @@ PlotFile = Annotated[
     Option(
         "--plot",
         metavar="FILE",
-        help="Save a picture: .png, .svg or .pdf.",
+        help="Save a picture: .png, .svg, .pdf, .jpg or .webp. It follows your matplotlibrc.",
         callback=_checked,
         rich_help_panel=_PANEL,
     ),
@@ -48,14 +50,16 @@ def save_plot(draw: Callable[..., Any], result: Any, file: Path | None, **option
     """Write the picture `draw(result)` to `file`, if there is one. No window system is needed."""
     if file is None:
         return
+    from matplotlib import rcParams, rcParamsDefault
     from matplotlib.figure import Figure
 
-    from marginqp.plots.style import SIZE
+    from marginqp.plots.layout import figure_settings
 
-    figure = Figure(figsize=SIZE, layout="compressed")
+    figure = Figure(**figure_settings())
     draw(result, ax=figure.add_subplot(), **options)
+    unset = all(rcParams[name] == rcParamsDefault[name] for name in ("savefig.dpi", "figure.dpi"))
     with write_atomically(file) as scratch:
-        figure.savefig(scratch, format=file.suffix[1:].lower(), dpi=150, bbox_inches="tight")
+        figure.savefig(scratch, format=file.suffix[1:].lower(), dpi=_DEFAULT_DPI if unset else None)
     note(f"saved {file}")
 
 
@@ -65,6 +69,20 @@ class Picture(StrEnum):
     slackness = "slackness"
     convergence = "convergence"
     witness = "witness"
+
+
+def _flag(name: str, text: str) -> Any:
+    return Option(name, help=text, rich_help_panel=_PANEL)
+
+
+#: The pictures that each option applies to.
+_PICTURES_WITH = {
+    "plot_features": (Picture.boundary, Picture.witness),
+    "number_points": (Picture.boundary, Picture.witness),
+    "draw_w": (Picture.boundary,),
+    "label_width": (Picture.boundary,),
+    "label_slacks": (Picture.boundary,),
+}
 
 
 @dataclass(frozen=True)
@@ -80,14 +98,25 @@ class PlotOptions:
             metavar="A B", help="Draw over two features, by name or position from 0.", rich_help_panel=_PANEL
         ),
     ] = None
+    number_points: Annotated[bool, _flag("--number-points", "Write each row's number, from 0.")] = False
+    draw_w: Annotated[bool, _flag("--draw-w", "Draw the direction of w.")] = False
+    label_width: Annotated[
+        bool, _flag("--label-width", "Write the width of the band between the margins.")
+    ] = False
+    label_slacks: Annotated[bool, _flag("--label-slacks", "Write each slack beside its row.")] = False
 
     def __post_init__(self) -> None:
-        if self.plot is None and (self.picture or self.plot_features):
-            raise mq.InputError("--picture and --plot-features need a file to draw in. Add --plot FILE.")
-        if self.plot_features and self.picture not in (None, Picture.boundary, Picture.witness):
-            raise mq.InputError(
-                f"The {self.picture} picture is not drawn over features. Drop --plot-features."
-            )
+        if self.plot is None and self.picture:
+            raise mq.InputError("--picture needs a file to draw in. Add --plot FILE.")
+        for name in self._given():
+            flag = "--" + name.replace("_", "-")
+            if self.plot is None:
+                raise mq.InputError(f"{flag} needs a file to draw in. Add --plot FILE.")
+            if (self.picture or Picture.boundary) not in _PICTURES_WITH[name]:
+                raise mq.InputError(f"{flag} does not apply to the {self.picture} picture. Drop one of them.")
+
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name in _PICTURES_WITH if (value := getattr(self, name))}
 
     @property
     def needs_history(self) -> bool:
@@ -103,12 +132,13 @@ class PlotOptions:
 
         if solution.data.source is not None:
             refuse_overwrite(self.plot, solution.data.source.path)
-        # One solve in a new process spends most of its seconds on loading compiled code.
-        options: dict[str, Any] = {"against": "steps"} if self.needs_history else {}
-        if self.plot_features:
+        options = self._given()
+        if (
+            self.needs_history
+        ):  # one solve in a new process spends most of its seconds on loading compiled code
+            options["against"] = "steps"
+        if features := options.pop("plot_features", None):
             names = solution.data.feature_names or ()
-            options["features"] = [
-                int(f) if f.isdecimal() and f not in names else f for f in self.plot_features
-            ]
+            options["features"] = [int(f) if f.isdecimal() and f not in names else f for f in features]
         save_plot(getattr(mq.plots, self.picture or "boundary"), solution, self.plot, **options)
         return []

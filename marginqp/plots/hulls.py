@@ -11,23 +11,41 @@ from scipy.spatial import ConvexHull
 
 from marginqp.core.arrays import Dense, scale_rows
 from marginqp.core.errors import InputError
-from marginqp.plots import style, views
-from marginqp.plots.style import GREY, INK
+from marginqp.plots import labels, layout, points, style, views
+from marginqp.plots.facts import require_solution
+from marginqp.plots.style import MEDIUM, THIN
 from marginqp.results.solution import Solution
 from marginqp.results.witness import HullWitness
 
 
 def witness(
-    solution: Solution, ax: Axes | None = None, *, features: Any = None, title: str | None = None
+    solution: Solution,
+    ax: Axes | None = None,
+    *,
+    features: Any = None,
+    title: str | None = None,
+    number_points: bool = False,
 ) -> Axes:
-    """The convex hulls of both classes, a point that they share, and the rows that average to it.
+    """Draw why no hyperplane separates two classes: their convex hulls share a point.
+
+    The rows that average to that point are ringed, and a larger ring means a larger weight. With a kernel
+    the hulls lie in feature space, so only the rings are drawn.
 
     Parameters
     ----------
-    features
-        Two columns, by name or position, to draw over instead of the principal components.
+    solution : Solution
+        One whose status is `not_separable`.
+    features : pair of str or int, optional
+        Two columns to draw over, by name or position. By default, data with more than two is projected on
+        its first two principal components.
+    ax, title, number_points
+        As in `boundary`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
-    style.require_solution(solution)
+    require_solution(solution)
     solution.data.require_two_classes("The picture of a witness")
     if not isinstance(solution.witness, HullWitness):
         raise InputError(
@@ -35,6 +53,8 @@ def witness(
             "witness. Solve hard_margin on data whose classes overlap."
         )
     sample = solution.sample
+    if number_points:
+        labels.require_few(sample.n, "rows", "number_points")
     weights = solution.witness.weights[sample.rows]
     used = weights > 0
     view = views.data_view(sample)
@@ -44,30 +64,44 @@ def witness(
     through_origin = sample.linear and not sample.intercept
     if through_origin:
         view = _mirrored(solution, view, features)
-    ax = style.axes(ax)
+    ax = layout.axes(ax)
     view.frame(ax)
-    keys = style.draw_classes(ax, solution, view.xy, strong=used)
-    rings = style.marker_area(sample.n) * 2 + 20 + 240 * weights[used]
-    keys.append(style.draw_rings(ax, view.xy[used], rings, "witness row, by weight"))
+    legend = points.draw_two_classes(ax, solution, view.xy, emphasised=used)
+    rings = points.ring_area(sample.n) + style.marker_size(2.6) ** 2 * weights[used]
+    legend.append(points.draw_rings(ax, view.xy[used], rings, "witness row, by weight"))
 
     claim = "the ringed rows of each class have the same average in the kernel's feature space"
     if sample.linear:
-        groups = [(sample.y != 0, GREY)] if through_origin else []
-        groups = groups or list(zip((sample.y < 0, sample.y > 0), style.CLASS_COLOURS, strict=True))
+        groups = [(sample.y < 0, style.colour(0)), (sample.y > 0, style.colour(1))]
+        if through_origin:
+            groups = [(sample.y != 0, style.muted())]
         for rows, colour in groups:
             outline = _hull(view.xy[rows])
-            ax.fill(*outline.T, facecolor=to_rgba(colour, 0.12), edgecolor=colour, lw=1.1, zorder=1)
+            ax.fill(
+                *outline.T,
+                facecolor=to_rgba(colour, 0.12),
+                edgecolor=colour,
+                lw=style.line_width(MEDIUM),
+                zorder=1,
+            )
         point = weights @ view.xy / weights.sum()
         spokes = [(row, point) for row in view.xy[used]]
-        ax.add_collection(LineCollection(spokes, colors=INK, lw=0.7, linestyles=":", zorder=4), autolim=False)
+        dotted: dict[str, Any] = {
+            "color": style.foreground(),
+            "lw": style.line_width(THIN),
+            "linestyles": ":",
+        }
+        ax.add_collection(LineCollection(spokes, zorder=4, **dotted), autolim=False)
         pivot = "centre" if sample.data.scaling else "origin"
         name = pivot if through_origin else "common point"
-        keys += ax.plot(*point, "*", markersize=15, color=INK, markeredgecolor="white", zorder=6, label=name)
+        star: dict[str, Any] = {"markersize": style.marker_size(2.5), "markeredgecolor": ax.get_facecolor()}
+        legend += ax.plot(*point, "*", color=style.foreground(), zorder=6, label=name, **star)
         claim = "each class's ringed rows average to one point, in both hulls"
         if through_origin:
             claim = f"with the first class mirrored through the {pivot}, the {pivot} is in the hull"
-    notes = [f"not separable: {claim}", view.note]
-    return style.caption(ax, title or solution.formulation, notes, view.x, view.y, keys)
+    return points.Drawing(ax, view, [f"not separable: {claim}"], legend).finish(
+        solution, title, number_points
+    )
 
 
 def _mirrored(solution: Solution, view: views.View, features: Any) -> views.View:
@@ -82,10 +116,10 @@ def _mirrored(solution: Solution, view: views.View, features: Any) -> views.View
     return replace(view, xy=np.column_stack([xy[:, 0], sample.y]) if sample.data.d == 1 else xy)
 
 
-def _hull(points: Dense) -> Dense:
-    if len(points) < 4:
-        return points
-    spread = np.ptp(points, axis=0)
-    unit = (points - points[0]) / np.where(spread > 0, spread, 1.0)
+def _hull(xy: Dense) -> Dense:
+    if len(xy) < 4:
+        return xy
+    spread = np.ptp(xy, axis=0)
+    unit = (xy - xy[0]) / np.where(spread > 0, spread, 1.0)
     # Joggled, so that points on one line have a hull too.
-    return points[ConvexHull(unit, qhull_options="QJ").vertices] if spread.any() else points[:1]
+    return xy[ConvexHull(unit, qhull_options="QJ").vertices] if spread.any() else xy[:1]

@@ -24,14 +24,17 @@ from marginqp.declare.formulation import Formulation
 from marginqp.results.solution import Solution
 from marginqp.sklearn import pairs, settings
 from marginqp.sklearn.certificates import FitError
+from marginqp.sklearn.joint import JointFit
 from marginqp.sklearn.pairs import Fits
 from marginqp.solving.diagnosis import GivenAnswer
 from marginqp.solving.grade import Grade, grade, grade_classifier
 from marginqp.solving.solve import solve
 
-_OWN = "formulation__"
-#: Kernel values held at once in a prediction for many classes.
+_PREFIX = "formulation__"
+#: Kernel values held at once in a prediction for many classes: 2 MB, which stays in the cache.
 _BLOCK = 2**18
+#: With fewer rows in a block, the calls would cost more than the arithmetic.
+_FEWEST_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,8 @@ class MarginEstimator(BaseEstimator):
     _kind: ClassVar[Kind]
     n_support_: NDArray[np.int32]
     n_iter_: Any
+    #: Set where one problem was solved for all classes.
+    _joint: JointFit | None = None
 
     def __init__(
         self,
@@ -90,11 +95,13 @@ class MarginEstimator(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, the formulation's own parameters appear as `formulation__name`."""
         own = settings.own_parameters(self) if deep else {}
-        return super().get_params(deep) | {_OWN + name: value for name, value in own.items()}
+        return super().get_params(deep) | {_PREFIX + name: value for name, value in own.items()}
 
     def set_params(self, **params: Any) -> Self:
         """`formulation__name` goes into `formulation_params`, unless it is already the value in force."""
-        own = {name.removeprefix(_OWN): params.pop(name) for name in list(params) if name.startswith(_OWN)}
+        own = {
+            name.removeprefix(_PREFIX): params.pop(name) for name in list(params) if name.startswith(_PREFIX)
+        }
         super().set_params(**params)
         present = settings.own_parameters(self) if own else {}
         if changes := {
@@ -116,6 +123,7 @@ class MarginEstimator(BaseEstimator):
         # A fit that fails must not leave the last one in place, under the new data's feature names.
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
+        self._joint = None
         settings.require_numbers(self, X)
         if _needs_no_conversion(X, y):  # on a few hundred rows, scikit-learn's checks take longer than a fit
             self.n_features_in_ = X.shape[1]
@@ -125,7 +133,7 @@ class MarginEstimator(BaseEstimator):
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         extra = _side_data(extra, X.shape[0])
         formulation = settings.configured(self, X.shape[1], extra)
-        X = checked_cells(X) if is_dense(X) else as_matrix(X)
+        X = _as_features(X)
         if isinstance(formulation.kernel, Precomputed) and X.shape[0] != X.shape[1]:
             raise InputError(f"A precomputed kernel must be a square matrix, and X has shape {X.shape}.")
         weights = _sample_weights(sample_weight, X.shape[0])
@@ -133,18 +141,20 @@ class MarginEstimator(BaseEstimator):
         formulation = replace(formulation, kernel=formulation.kernel.fitted(X, weights))
         return Training(formulation, X, y, weights, extra)
 
-    def _fit_rows(self, given: Training, rows: Index, where: str = "") -> Fits:
-        return Fits.of(self._solved(given, rows, where), rows)
+    def _fit_rows(self, training: Training, rows: Index, where: str = "") -> Fits:
+        return Fits.of(self._solved(training, rows, where), rows)
 
-    def _solved(self, given: Training, rows: Index, where: str = "") -> Solution:
-        solution = solve(given.formulation, given.dataset(rows), self.backend, self.tol, self.time_limit)
+    def _solved(self, training: Training, rows: Index, where: str = "") -> Solution:
+        solution = solve(
+            training.formulation, training.dataset(rows), self.backend, self.tol, self.time_limit
+        )
         if solution.classifier is None:
             why = solution.message
             if solution.status == "optimal" and not why:
                 why = f"It defines no w: use its primal form, or write it with m.gram_form. {why}"
             lacking = "classifier" if self._kind == Kind.TWO_CLASS else "model"
             error = FitError(
-                f"{given.formulation} is '{solution.status}'{where}, and gives no {lacking}. {why}"
+                f"{training.formulation} is '{solution.status}'{where}, and gives no {lacking}. {why}"
             )
             error.solution, error.rows = solution, rows
             raise error
@@ -152,31 +162,33 @@ class MarginEstimator(BaseEstimator):
             warnings.warn(solution.sample.repair, stacklevel=2)
         return solution
 
-    def _keep(self, given: Training, fits: Fits, support: Index, packed: Dense, sign: float = 1.0) -> None:
+    def _store(
+        self, training: Training, fits: Fits, support: Index, dual_coef: Dense, sign: float = 1.0
+    ) -> None:
         """Store the answers, times `sign`, as SVC does."""
-        formulation, X = given.formulation, given.X
+        formulation, X = training.formulation, training.X
         self._logistic, self._origin, self._offsets = fits.logistic, fits.origin, sign * fits.offsets
-        self._whole = {
+        self._with_further_points = {
             number: replace(f, coefficients=sign * f.coefficients, offset=sign * f.offset)
-            for number, f in fits.whole.items()
+            for number, f in fits.with_further_points.items()
         }
         linear = fits.w is not None
         if fits.w is not None:
             self.coef_ = sign * fits.w
         # Under the logistic loss every row is a support vector, and a linear model needs none of them.
-        rowless = isinstance(formulation.kernel, Precomputed) or (linear and self._logistic)
-        self.support_vectors_ = np.empty((0, 0)) if rowless else X[support]
+        keeps_no_rows = isinstance(formulation.kernel, Precomputed) or (linear and self._logistic)
+        self.support_vectors_ = np.empty((0, 0)) if keeps_no_rows else X[support]
         self.support_ = support.astype(np.int32)
-        self.dual_coef_ = sign * packed + 0.0
+        self.dual_coef_ = sign * dual_coef + 0.0
         self.intercept_ = sign * fits.b + 0.0
         self.n_iter_ = fits.iterations
-        self.fit_status_ = int(bool(fits.doubts))
+        self.fit_status_ = int(bool(fits.uncertified))
         self.shape_fit_ = X.shape
         self.formulation_ = formulation
 
-    def _warn(self, doubt: str, where: str = "") -> None:
+    def _warn(self, reason: str, where: str = "") -> None:
         warnings.warn(
-            f"The fit of {self.formulation_} is not certified{where}. {doubt} See certificate_. "
+            f"The fit of {self.formulation_} is not certified{where}. {reason} See certificate_. "
             "Scale the features, allow more time, or choose another backend or a larger tol.",
             ConvergenceWarning,
             stacklevel=3,
@@ -185,8 +197,8 @@ class MarginEstimator(BaseEstimator):
     def _grade(self, data: Dataset, tol: float) -> Grade:
         alpha = np.zeros(data.n)
         alpha[self.support_] = self.dual_coef_[0] * data.signs[self.support_]
-        if self._whole:
-            f = self._whole[0]
+        if self._with_further_points:
+            f = self._with_further_points[0]
             return grade_classifier(self.formulation_.on(data), f, GivenAnswer(None, f.offset, alpha), tol)
         w = getattr(self, "coef_", None)
         return grade(
@@ -203,34 +215,41 @@ class MarginEstimator(BaseEstimator):
         """f(x), with a column for each problem that was solved."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, order="C", reset=False)
-        X = checked_cells(X) if is_dense(X) else as_matrix(X)
-        if hasattr(self, "joint_"):
-            return self.joint_.scores(X)
+        X = _as_features(X)
+        if self._joint is not None:
+            return self._joint.scores(X)
         scores = self._over_support(X)
-        for number, f in self._whole.items():
+        for number, f in self._with_further_points.items():
             scores[:, number] = f.decision_function(X)
         return scores
 
     def _over_support(self, X: Matrix) -> Dense:
-        kernel, packed, sizes = self.formulation_.kernel, self.dual_coef_, self.n_support_
+        kernel, dual_coef, sizes = self.formulation_.kernel, self.dual_coef_, self.n_support_
         if isinstance(kernel, Precomputed):
             K = dense(X[:, self.support_])
-            return (K @ packed.T if len(packed) == 1 else pairs.pair_sums(K, packed, sizes)) + self._offsets
+            return (
+                K @ dual_coef.T if len(dual_coef) == 1 else pairs.pair_sums(K, dual_coef, sizes)
+            ) + self._offsets
         X = shifted(X, self._origin)
         if isinstance(kernel, Linear):
             return X @ self.coef_.T + self._offsets
         if not len(self.support_):
             return np.tile(self._offsets, (X.shape[0], 1))
         points = shifted(self.support_vectors_, self._origin)
-        if len(packed) == 1:
-            return kernel_sum(kernel, X, points, packed[0])[:, None] + self._offsets
+        if len(dual_coef) == 1:
+            return kernel_sum(kernel, X, points, dual_coef[0])[:, None] + self._offsets
         # The pairs share their support vectors, so each kernel value is computed once.
-        step = max(_BLOCK // len(self.support_), 256)
+        step = max(_BLOCK // len(self.support_), _FEWEST_BLOCK_ROWS)
         sums = [
-            pairs.pair_sums(kernel(X[k : k + step], points), packed, sizes)
+            pairs.pair_sums(kernel(X[k : k + step], points), dual_coef, sizes)
             for k in range(0, X.shape[0], step)
         ]
         return np.vstack(sums) + self._offsets
+
+
+def _as_features(X: Any) -> Matrix:
+    """X after scikit-learn's checks, with ours, and with no copy if it is dense."""
+    return checked_cells(X) if is_dense(X) else as_matrix(X)
 
 
 def _needs_no_conversion(X: Any, y: Any) -> bool:

@@ -11,11 +11,20 @@ from marginqp.core.tables import Table, jsonable
 from marginqp.results.certificate import Certificate, Check
 from marginqp.results.solution import Solution
 
+#: All the pairs of six classes. With more, the table would fill a screen.
 _PAIRS_SHOWN = 15
 
 
 class FitError(ValueError):
-    """A solve gave no classifier. `solution` holds its verdict and witness, over the rows `rows` of X."""
+    """Raised by `fit` when a solve gives nothing to predict with, as a hard margin does on overlapping classes.
+
+    Attributes
+    ----------
+    solution : Solution
+        The result of that solve, with its status and any witness.
+    rows : ndarray of int
+        The rows of X that it was solved on. Row k of `solution` is row `rows[k]` of X.
+    """
 
     solution: Solution
     rows: Index
@@ -23,12 +32,19 @@ class FitError(ValueError):
 
 @dataclass(frozen=True, repr=False)
 class PairCertificates(Certificate):
-    """The certificate of a fit to more than two classes. It indexes and iterates like `parts`.
+    """The certificate of a fit with one problem for each pair of classes.
 
-    The bounds are on the sum of the pairs' objectives, and each check is that of the pair where it is worst.
+    It has passed when every pair has. Its bounds are on the sum of the pairs' objectives, and each check is
+    that of the pair where it is worst. Indexing and iterating give the entries of `parts`.
+
+    Attributes
+    ----------
+    pairs : sequence of tuple
+        The two labels of each problem, in the order of `intercept_`.
+    parts : sequence of Certificate
+        The certificate of each problem.
     """
 
-    #: The two labels of each problem, in the order of `intercept_`.
     pairs: Sequence[tuple[Any, Any]] = field(kw_only=True)
     parts: Sequence[Certificate] = field(kw_only=True)
 
@@ -42,7 +58,7 @@ class PairCertificates(Certificate):
             lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
         for part in deciding:
             for name, check in part.checks.items():
-                worst[name] = max(worst[name], check, key=_badness) if name in worst else check
+                worst[name] = max(worst[name], check, key=_severity) if name in worst else check
         note = f"The bounds add up {len(parts)} pairs of classes. Each check shows its worst pair."
         return cls(lower, upper, worst, note, pairs=tuple(pairs), parts=parts)
 
@@ -78,5 +94,5 @@ def renumbered(certificate: Certificate, rows: Index) -> Certificate:
     return replace(certificate, checks=checks)
 
 
-def _badness(check: Check) -> tuple[bool, float]:
+def _severity(check: Check) -> tuple[bool, float]:
     return not check.passed, math.inf if math.isnan(check.relative) else check.relative

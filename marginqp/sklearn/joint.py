@@ -62,7 +62,7 @@ def fitted_attributes(solution: Solution, X: Matrix, rows: Index) -> dict[str, A
     support = nonzero_rows(alpha)
     support = support[np.argsort(solution.data.codes[support], kind="stable")]
     return ({"coef_": by_class(solution.w)} if sample.linear else {}) | {
-        "joint_": JointFit(classifier, rows, rows[support], alpha[support]),
+        "_joint": JointFit(classifier, rows, rows[support], alpha[support]),
         "intercept_": by_class(solution.b),
         "dual_coef_": by_class(alpha[support]),
         "support_": rows[support].astype(np.int32),

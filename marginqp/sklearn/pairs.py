@@ -19,23 +19,25 @@ from marginqp.results.solution import Solution
 from marginqp.sklearn.certificates import renumbered
 from marginqp.solving.together import Answers, Problems
 
-#: About the most rows of pairs that are held at once.
+#: About the most rows of pairs that are held at once. Each row is in many pairs, so all could fill the memory.
 _MOST_ROWS = 2**21
+#: Entries of the linear systems for probabilities that are held at once, which is 32 MB.
+_BATCH_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
 class Fits:
     """What is kept of some solutions: none of their data. The later class is the positive one.
 
-    f(x) = offset + w.(x - origin), or with a kernel offset + sum_j factors_j K(x, X[support_j]).
+    f(x) = offset + w.(x - origin), or with a kernel offset + sum_j coefficients_j K(x, X[support_j]).
     """
 
-    #: For each support row of each problem: the problem's number, the row, and its factor.
+    #: For each support row of each problem: the problem's number, the row, and its coefficient.
     problem: Index
     support: Index
-    factors: Vector
+    coefficients: Vector
     origin: Vector
-    #: These have a line for each problem.
+    #: These have an entry for each problem.
     w: Dense | None
     offsets: Vector
     b: Vector
@@ -43,20 +45,20 @@ class Fits:
     certificates: Sequence[Certificate]
     logistic: bool
     #: For each problem whose answer is not certified, why not.
-    doubts: dict[int, str]
+    uncertified: dict[int, str]
     #: For each problem whose f holds further points besides the support rows, all of f.
-    whole: dict[int, Classifier] = field(default_factory=dict)
+    with_further_points: dict[int, Classifier] = field(default_factory=dict)
 
     @classmethod
     def of(cls, solution: Solution, rows: Index) -> Self:
         """`rows` numbers the solution's rows in the estimator's X."""
         classifier = solution.classifier
         assert classifier is not None and solution.b is not None
-        support, factors = _expansion(solution)
+        support, coefficients = _expansion(solution)
         return cls(
             np.zeros(len(support), dtype=np.intp),
             rows[support],
-            factors,
+            coefficients,
             classifier.origin,
             np.array([solution.w]) if solution.sample.linear else None,
             np.array([classifier.offset]),
@@ -90,14 +92,14 @@ class Fits:
 
     def only(self, number: int) -> Self:
         """One problem's, if it is certified."""
-        own, line = slice(*self.problem.searchsorted([number, number + 1])), slice(number, number + 1)
+        own, entry = slice(*self.problem.searchsorted([number, number + 1])), slice(number, number + 1)
         return replace(
             self,
             problem=self.problem[own] - number,
             support=self.support[own],
-            factors=self.factors[own],
-            w=None if self.w is None else self.w[line],
-            **{name: getattr(self, name)[line] for name in ("offsets", "b", "iterations", "certificates")},
+            coefficients=self.coefficients[own],
+            w=None if self.w is None else self.w[entry],
+            **{name: getattr(self, name)[entry] for name in ("offsets", "b", "iterations", "certificates")},
         )
 
     @classmethod
@@ -111,41 +113,47 @@ class Fits:
             problem=np.concatenate([first + part.problem for first, part in numbered]),
             **{  # type: ignore[arg-type]
                 name: np.concatenate([getattr(part, name) for part in parts])
-                for name in ("support", "factors", "b", "iterations", *["w"] * linear)
+                for name in ("support", "coefficients", "b", "iterations", *["w"] * linear)
             },
             offsets=np.concatenate(
                 [p.offsets + (0.0 if p.w is None else p.w @ (origin - p.origin)) for p in parts]
             ),
             certificates=[certificate for part in parts for certificate in part.certificates],
-            doubts={
-                first + number: doubt for first, part in numbered for number, doubt in part.doubts.items()
+            uncertified={
+                first + number: reason
+                for first, part in numbered
+                for number, reason in part.uncertified.items()
             },
-            whole={first + number: f for first, part in numbered for number, f in part.whole.items()},
+            with_further_points={
+                first + number: f
+                for first, part in numbered
+                for number, f in part.with_further_points.items()
+            },
         )
 
 
 def _expansion(solution: Solution) -> tuple[Index, Vector]:
-    """The rows that carry the classifier, and their factors: alpha_i y_i, where there is an alpha."""
+    """The rows that carry the classifier, and their coefficients: alpha_i y_i, where there is an alpha."""
     sample, classifier, support = solution.sample, solution.classifier, solution.support
     assert classifier is not None
     if sample.linear or solution.further_points:
         if solution.alpha is None or support is None:
             return np.empty(0, dtype=np.intp), np.empty(0)
         return support, (solution.alpha * sample.data.signs)[support]
-    factors = classifier.coefficients
+    coefficients = classifier.coefficients
     if isinstance(sample.kernel, Precomputed):
-        return np.flatnonzero(factors), factors[factors != 0]
-    if solution.composite is not None and support is not None and len(support) == len(factors):
-        return support, factors
+        return np.flatnonzero(coefficients), coefficients[coefficients != 0]
+    if solution.composite is not None and support is not None and len(support) == len(coefficients):
+        return support, coefficients
     # A declaration over kernel features has its own expansion, on the rows that span those features.
     both: list[Any] = [sample.X, classifier.points]
     first = first_equal_row(np.vstack(both) if is_dense(sample.X) else sp.vstack(both, format="csr"))
-    totals = np.bincount(first[sample.n :], factors, sample.n)
+    totals = np.bincount(first[sample.n :], coefficients, sample.n)
     return sample.rows[totals != 0], totals[totals != 0]
 
 
 @cache
-def opposed(count: int) -> tuple[Index, Index]:
+def pair_classes(count: int) -> tuple[Index, Index]:
     """The first and the second class of each pair."""
     return np.triu_indices(count, 1)
 
@@ -168,30 +176,33 @@ def pair_rows(codes: Index, count: int) -> Iterator[tuple[Index, Index, Vector]]
             parts, edges, seconds = [], [0], []
 
 
-def pack(fits: Fits, codes: Index, count: int) -> tuple[Index, Dense]:
-    """The support rows grouped by class, and their factors in LIBSVM's layout.
+def libsvm_layout(fits: Fits, codes: Index, count: int) -> tuple[Index, Dense]:
+    """The support rows grouped by class, and their coefficients in LIBSVM's layout.
 
-    The factor of a row of class i in its problem against class j is in line j, or j - 1 if j > i.
+    The coefficient of a row of class i in its problem against class j is in row j, or j - 1 if j > i.
     """
     used = np.bincount(fits.support, minlength=1).nonzero()[0]
     support = used[codes[used].argsort(kind="stable")]
     position = np.empty(len(codes), dtype=np.intp)
     position[support] = np.arange(len(support))
-    packed, (i, j) = np.zeros((count - 1, len(support))), (each[fits.problem] for each in opposed(count))
-    packed[np.where(codes[fits.support] == i, j - 1, i), position[fits.support]] = fits.factors
-    return support, packed
+    dual_coef, (i, j) = (
+        np.zeros((count - 1, len(support))),
+        (each[fits.problem] for each in pair_classes(count)),
+    )
+    dual_coef[np.where(codes[fits.support] == i, j - 1, i), position[fits.support]] = fits.coefficients
+    return support, dual_coef
 
 
-def pair_sums(K: Any, packed: Dense, sizes: Any) -> Dense:
-    """For each pair, the sum of factors times the kernel values `K` against the support rows."""
+def pair_sums(K: Any, dual_coef: Dense, sizes: Any) -> Dense:
+    """For each pair, the sum of coefficients times the kernel values `K` against the support rows."""
     edges = np.concatenate([[0], np.cumsum(sizes)])
-    by_class = np.stack([K[:, a:b] @ packed[:, a:b].T for a, b in pairwise(edges)])
-    i, j = opposed(len(sizes))
+    by_class = np.stack([K[:, a:b] @ dual_coef[:, a:b].T for a, b in pairwise(edges)])
+    i, j = pair_classes(len(sizes))
     return (by_class[i, :, j - 1] + by_class[j, :, i]).T
 
 
 def votes(scores: Dense, count: int) -> tuple[Dense, Dense]:
-    """Each class's wins, and a lean in (-1/3, 1/3) that orders classes with as many wins, as in SVC.
+    """Each class's wins, and a tie-break in (-1/3, 1/3) that orders classes with as many wins, as in SVC.
 
     A pair's score is positive for its first class.
     """
@@ -209,9 +220,9 @@ def coupled(scores: Dense, count: int) -> Dense:
 
     With r_ij = P(i | i or j), it minimises sum (r_ji p_i - r_ij p_j)^2 subject to sum p = 1.
     """
-    i, j = opposed(count)
+    i, j = pair_classes(count)
     diagonal, parts = np.arange(count), []
-    for part in np.array_split(scores, 1 + len(scores) * count**2 // 2**22):
+    for part in np.array_split(scores, 1 + len(scores) * count**2 // _BATCH_ENTRIES):
         r = np.zeros((len(part), count, count))
         r[:, i, j], r[:, j, i] = expit(part), expit(-part)
         system = np.ones((len(part), count + 1, count + 1))

@@ -25,7 +25,7 @@ _ESTIMATORS = {
 }
 
 
-def opened(model: Any) -> tuple[Family, dict[str, Any]]:
+def _family_and_values(model: Any) -> tuple[Family, dict[str, Any]]:
     """The estimator's family, and the values that the formulation and `formulation_params` give it."""
     given = lookup(model.formulation) if isinstance(model.formulation, str) else model.formulation
     if not isinstance(model.formulation_params, Mapping | None):
@@ -44,7 +44,7 @@ def _shorthands(model: Any) -> dict[str, Any]:
 def own_parameters(model: Any) -> dict[str, Any]:
     """The formulation's parameters other than C, with their values; none while the settings are wrong."""
     try:
-        family, values = opened(model)
+        family, values = _family_and_values(model)
     except InputError:
         return {}
     values |= _shorthands(model)
@@ -57,7 +57,7 @@ def own_parameters(model: Any) -> dict[str, Any]:
 
 def configured(model: Any, d: int = 2, extra: Mapping[str, Any] | None = None) -> Formulation:
     """The problem that the estimator's parameters describe, for data with `d` features and `extra`."""
-    family, values = opened(model)
+    family, values = _family_and_values(model)
     if _ESTIMATORS[family.kind] != _ESTIMATORS[model._kind]:
         raise InputError(
             f"{family.name} is for {family.kind.words}. Use {_ESTIMATORS[family.kind]}, or give "

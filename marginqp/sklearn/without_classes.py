@@ -17,13 +17,13 @@ from marginqp.solving.grade import Grade
 
 class _OneProblem(MarginEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, extra: Any) -> None:
-        given = self._training(X, y, sample_weight, extra)
-        fit = self._fit_rows(given, np.flatnonzero(given.weights))
-        self._keep(given, fit, fit.support, fit.factors[None])
+        training = self._training(X, y, sample_weight, extra)
+        fit = self._fit_rows(training, np.flatnonzero(training.weights))
+        self._store(training, fit, fit.support, fit.coefficients[None])
         self.n_support_ = np.array([len(fit.support)], dtype=np.int32)
         self.n_iter_, self.certificate_ = int(fit.iterations[0]), fit.certificates[0]
-        if fit.doubts:
-            self._warn(fit.doubts[0])
+        if fit.uncertified:
+            self._warn(fit.uncertified[0])
 
     def audit(self, data: Dataset, tol: float = 1e-8) -> Grade:
         """Audit the fit again, given its rows, sample weights and side data. `mq.audit` calls this."""
@@ -39,16 +39,30 @@ class _OneProblem(MarginEstimator):
 
 
 class MarginRegressor(RegressorMixin, _OneProblem):
-    """Any formulation for regression, with SVR's interface and a certificate for each fit.
+    """Any formulation for regression as a scikit-learn estimator, with a certificate for each fit.
 
     Parameters
     ----------
-    formulation : str, family or formulation, default="svr"
-        The default is SVR's problem, and "nu_svr" is NuSVR's.
-    C, epsilon, nu : float, default=None
-        None keeps the formulation's own.
+    formulation : str, Family or Formulation, default="svr"
+        One for regression. The default is the problem of `SVR`, and "nu_svr" is that of `NuSVR`.
+    C : float, default=None
+        The weight of the loss. Here and for the next two, None keeps the formulation's own.
+    epsilon : float, default=None
+        The largest error that costs nothing, in "svr".
+    nu : float, default=None
+        In "nu_svr", an upper bound on the share of rows whose error costs something.
+    kernel, degree, gamma, coef0, formulation_params, fit_intercept, tol, backend, time_limit
+        As in `MarginClassifier`.
 
-    The other parameters, and the attributes that do not concern classes, are those of `MarginClassifier`.
+    Attributes
+    ----------
+    n_iter_ : int
+        The solver's steps.
+
+    Notes
+    -----
+    The other attributes are those of `MarginClassifier` with two classes, less `classes_` and
+    `class_weight_`. `n_support_` has one entry.
     """
 
     _kind = Kind.REGRESSION
@@ -92,21 +106,35 @@ class MarginRegressor(RegressorMixin, _OneProblem):
         return self
 
     def predict(self, X: Any) -> Vector:
-        """f(x)."""
+        """The fitted value f(x) for each row."""
         return self._scores(X)[:, 0]
 
 
 class MarginOutlierDetector(OutlierMixin, _OneProblem):
-    """Any formulation for one class, with OneClassSVM's interface and a certificate for each fit.
+    """Any formulation for one class as a scikit-learn outlier detector, with a certificate for each fit.
 
     Parameters
     ----------
-    formulation : str, family or formulation, default="one_class"
-        The default is OneClassSVM's problem.
-    C, nu : float, default=None
-        None keeps the formulation's own.
+    formulation : str, Family or Formulation, default="one_class"
+        One for one class. The default is the problem of `OneClassSVM`.
+    C : float, default=None
+        The weight of the loss, if the formulation has one. None keeps its own.
+    nu : float, default=None
+        An upper bound on the share of training rows that are outliers. None keeps the formulation's own.
+    kernel, degree, gamma, coef0, formulation_params, fit_intercept, tol, backend, time_limit
+        As in `MarginClassifier`.
 
-    The other parameters, and the attributes that do not concern classes, are those of `MarginClassifier`.
+    Attributes
+    ----------
+    offset_ : ndarray
+        Minus `intercept_`. It is what `score_samples` adds to `decision_function`.
+    n_iter_ : int
+        The solver's steps.
+
+    Notes
+    -----
+    The other attributes are those of `MarginClassifier` with two classes, less `classes_` and
+    `class_weight_`. `n_support_` has one entry.
     """
 
     _kind = Kind.ONE_CLASS
@@ -149,7 +177,11 @@ class MarginOutlierDetector(OutlierMixin, _OneProblem):
         return self
 
     def decision_function(self, X: Any) -> Vector:
-        """f(x), which is negative at an outlier."""
+        """f(x), which is negative at an outlier.
+
+        Some training rows lie on the boundary, and rounding must not make them outliers. So a negative score
+        within 1e-8 times the intercept is given as 0.
+        """
         scores = self._scores(X)[:, 0]
         return np.where(outliers(scores, self._offsets), scores, np.maximum(scores, 0))
 

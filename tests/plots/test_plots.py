@@ -56,7 +56,7 @@ def test_the_lines_are_level_sets_and_the_rings_support_vectors(kernel):
     s = mq.solve(soft_margin(kernel=kernel), data)
     ax = drawn(plots.boundary, s)
     assert s.decision_function(outline(ax, "boundary")) == pytest.approx(0, abs=5e-3)
-    assert np.abs(s.decision_function(outline(ax, "street"))) == pytest.approx(1, abs=5e-3)
+    assert np.abs(s.decision_function(outline(ax, "margin"))) == pytest.approx(1, abs=5e-3)
     assert (spots(ax, "rings") == data.X[s.support]).all()
     assert len(spots(ax, "points")) == np.count_nonzero(data.weights)
     starts, ends = np.array(part(ax, "slacks")[0].get_segments()).transpose(1, 0, 2)
@@ -74,10 +74,10 @@ def test_scaled_data_is_drawn_in_its_own_units():
     assert (spots(ax, "rings") == data.X[s.support]).all()
 
 
-def test_the_street_of_the_nu_svm_passes_through_its_rows_on_the_margin():
+def test_the_margins_of_the_nu_svm_pass_through_its_rows_on_the_margin():
     s = mq.solve(nu_svm(0.5), blobs())
-    street = np.abs(s.decision_function(outline(drawn(plots.boundary, s), "street")))
-    assert street == pytest.approx(s.margins[s.on_margin[0]], rel=1e-4)
+    level = np.abs(s.decision_function(outline(drawn(plots.boundary, s), "margin")))
+    assert level == pytest.approx(s.margins[s.on_margin[0]], rel=1e-4)
 
 
 @settings(max_examples=15)
@@ -88,7 +88,7 @@ def test_a_projection_is_named_and_keeps_every_margin(seed, d, sparse, kernel):
     ax = drawn(plots.boundary, s)
     unit = 1.0 if kernel else s.margin
     assert np.sort(spots(ax, "points")[:, 0]) == pytest.approx(np.sort(s.decision_function(data.X)) * unit)
-    assert np.abs(outline(ax, "street")[:, 0]) == pytest.approx(unit)
+    assert np.abs(outline(ax, "margin")[:, 0]) == pytest.approx(unit)
     assert "projected" in words(ax)
 
 
@@ -174,7 +174,7 @@ def test_a_wrong_answer_leaves_the_curve_and_says_so():
     ("problem", "loss"),
     [(soft_margin, lambda m: np.maximum(1 - m, 0)), (logistic, lambda m: np.log2(1 + np.exp(-m)))],
 )
-def test_rows_sit_on_their_loss_and_grow_with_their_pull(problem, loss):
+def test_rows_sit_on_their_loss_and_grow_with_their_multiplier(problem, loss):
     s = mq.solve(problem, blobs())
     ax = drawn(plots.losses, s)
     m, height = spots(ax, "points").T
