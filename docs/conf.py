@@ -17,3 +17,6 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
+strip_signature_backslash = True  # or attributes such as coef_ lose their underscore
+# scikit-learn adds these to each estimator, with links into its own manual.
+autodoc_default_options = {"exclude-members": "set_fit_request, set_score_request"}

@@ -126,7 +126,8 @@ def _draw_errors(ax: Axes, x: Vector, result: list[Solution], cv_error: Vector |
     margins = np.array([s.margin or np.nan for s in result])
     if np.isfinite(margins).any():
         right = _second_scale(ax, yscale=_scale_for(margins[np.isfinite(margins)]), ylabel="margin")
-        look = style.series(4) | {"color": style.foreground(), "lw": style.line_width(MEDIUM)}
+        look = style.series(4)
+        look.update(color=style.foreground(), lw=style.line_width(MEDIUM))
         legend += right.plot(x, margins, label="margin (right scale)", **look)
     return legend
 

@@ -54,12 +54,12 @@ def margin_level(solution: Solution) -> float | None:
         levels = solution.terms.shortfall[: len(margins)] + margins
         level = float(np.median(levels))
         return level if np.ptp(levels) < SAME_MARGIN * level else None
-    # The declaration does not say. It is 1 if a row lies there, or if the multipliers end there.
-    if solution.on_margin is not None and len(solution.on_margin):
-        return 1.0
-    if solution.alpha is None:
+    # The form does not say. But a hinge gives no multiplier to a row beyond the margin, so the furthest
+    # support vector shows whether the margin is at 1.
+    support, on_margin = solution.support, solution.on_margin
+    if support is None or on_margin is None or solution.margins is None or not len(support):
         return None
-    return 1.0 if ((solution.alpha[solution.sample.rows] != 0) == (margins < 1)).all() else None
+    return 1.0 if support[solution.margins[support].argmax()] in on_margin else None
 
 
 def geometric_margin(solution: Solution, level: float) -> float:

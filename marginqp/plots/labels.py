@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 
 from marginqp.core.arrays import Dense, Vector
 from marginqp.core.errors import TooLargeError
@@ -16,6 +17,8 @@ MOST_LABELS = 100
 _SIDES = np.array([(1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1)])
 #: How many lines of text away it is tried. A label that is not next to its point gets a line to it.
 _DISTANCES = (0, 1, 2, 3)
+#: In axes that are not this many lines of text high, labels are set smaller, or they would cover the data.
+_FEWEST_LINES = 14
 
 Label = tuple[Vector, str]
 
@@ -42,19 +45,20 @@ def place(ax: Axes, labels: Sequence[Label], avoid: Dense) -> None:
     radius = style.marker_size(0.9) * point  # that of a support vector's ring
     centres = ax.transData.transform(avoid)
     taken = np.hstack([centres - radius, centres + radius])
+    size = min(style.font_points("small"), ax.bbox.height / point / _FEWEST_LINES)
     backing = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "boxstyle": "square,pad=0.05"}
-    look: dict[str, Any] = {"size": "small", "ha": "center", "va": "center", "zorder": 7, **style.AS_TEXT}
-    if ax.get_facecolor()[3]:  # type: ignore[index]
+    look: dict[str, Any] = {"size": size, "ha": "center", "va": "center", "zorder": 7, **style.AS_TEXT}
+    if to_rgba(ax.get_facecolor())[3]:  # transparent axes have no colour to put behind text
         look["bbox"] = backing | {"alpha": 0.7}
     for xy, words in labels:
         text = ax.annotate(words, tuple(xy), (0, 0), textcoords="offset points", gid="label", **look)
         text.set_in_layout(False)
-        half, centre = text.get_window_extent().size / 2 + point, ax.transData.transform(xy)
+        half, centre = np.array(text.get_window_extent().size) / 2 + point, ax.transData.transform(xy)
         unit = _SIDES / np.linalg.norm(_SIDES, axis=1, keepdims=True)
         corners = np.vstack([unit * (radius + 2 * half[1] * lines) for lines in _DISTANCES])
         offsets = corners + np.tile(_SIDES, (len(_DISTANCES), 1)) * half
         boxes = np.hstack([centre + offsets - half, centre + offsets + half])
-        outside = 4 * half.prod() - _shared_area(boxes, ax.bbox.extents[None])
+        outside = 4 * half.prod() - _shared_area(boxes, np.array([ax.bbox.extents]))
         # A label's own point may touch it. Among places that hide nothing, the first is taken.
         others = taken[np.abs((taken[:, :2] + taken[:, 2:]) / 2 - centre).max(axis=1) > 1]
         best = int(np.argmin(np.round(_shared_area(boxes, others) + 2 * outside)))

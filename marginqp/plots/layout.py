@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib import rcParams, rcParamsDefault
 from matplotlib.axes import Axes
-from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox, ScaledTranslation
 
 from marginqp.core.errors import InputError
-from marginqp.plots.style import AS_TEXT, shortened
+from marginqp.plots.style import AS_TEXT, font_points, shortened
 
 #: The largest font, in points, that leaves room for the data in a figure of Matplotlib's default size.
 _LARGEST_FONT_AT_DEFAULT_SIZE = 14
@@ -55,16 +54,17 @@ def caption(ax: Axes, title: Any, notes: Sequence[str], x: str, y: str, entries:
     ax.set_xlabel(x, **AS_TEXT)
     ax.set_ylabel(y, **AS_TEXT)
     width = room.width - 4 * _GAP * point
-    for each in _with_twins(ax):
-        _fit_axis_name(each.yaxis.label, (0.9 - _MOST_TEXT_HEIGHT) * room.height, lambda box: box.height)
+    y_names = [(each, each.get_ylabel(), each.yaxis.label.get_fontsize()) for each in _with_twins(ax)]
+    for each, name, size in y_names:  # for now, in the height that the axes are likely to keep
+        _fit_axis_name(each.yaxis, name, size, (0.8 - _MOST_TEXT_HEIGHT) * room.height)
         width -= _overhang(each, each.yaxis)[:, 0].sum()
     if not _has_engine(ax):
         width = min(width, ax.get_position(original=True).width * ax.figure.bbox.width)
-    _fit_axis_name(ax.xaxis.label, width, lambda box: box.width)
+    _fit_axis_name(ax.xaxis, x, ax.xaxis.label.get_fontsize(), width)
     # The x axis has its numbers and name below, and the y axis may have a power of ten above.
     below = _overhang(ax, ax.xaxis)[0, 1] / point
     power = ax.yaxis.get_offset_text()
-    above = _GAP + (_points(power.get_fontsize()) + _GAP if power.get_text() else 0)
+    above = _GAP + (font_points(power.get_fontsize()) + _GAP if power.get_text() else 0)
 
     side = rcParams["axes.titlelocation"]
     across = {"left": 0.0, "center": 0.5, "right": 1.0}[side]
@@ -72,26 +72,25 @@ def caption(ax: Axes, title: Any, notes: Sequence[str], x: str, y: str, entries:
     place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
     note = ax.annotate("", (across, 1), (0, above), ha=side, gid="notes", **place, **AS_TEXT)
     for scale in _FONT_SCALES:
-        note.set_fontsize(scale * _points("small"))
+        note.set_fontsize(scale * font_points("small"))
         _wrap(note, notes, width)
         pad = above + note.get_window_extent().height / point + rcParams["axes.titlepad"]
         heading = ax.set_title(
-            "", fontsize=scale * _points(rcParams["axes.titlesize"]), pad=pad, y=1, va="bottom", **AS_TEXT
+            "", fontsize=scale * font_points(rcParams["axes.titlesize"]), pad=pad, y=1, va="bottom", **AS_TEXT
         )
         _wrap(heading, [shortened(title, 120)], width)
-        legend = _legend(ax, entries, scale * _points(rcParams["legend.fontsize"]), width, below)
+        legend = _legend(ax, entries, scale * font_points(rcParams["legend.fontsize"]), width, below)
         boxes = [part.get_window_extent() for part in (heading, note, legend)]
         if sum(box.height for box in boxes) <= _MOST_TEXT_HEIGHT * room.height and boxes[-1].width <= width:
             break
     for _ in range(_LAYOUT_PASSES):
         if not _make_room(ax, room):
             break
+        for each, name, size in y_names:
+            _fit_axis_name(each.yaxis, name, size, ax.bbox.height)
+    else:
+        _make_room(ax, room)
     return ax
-
-
-def _points(size: Any) -> float:
-    """A font size, which may be a word such as "small", as a number."""
-    return FontProperties(size=size).get_size_in_points()
 
 
 def _has_engine(ax: Axes) -> bool:
@@ -118,11 +117,14 @@ def _room(ax: Axes) -> Bbox:
     """The part of the figure that belongs to these axes and their text. Under an engine, only its size."""
     own, slots = _slot(ax), [_slot(each) for each in ax.figure.axes]
     if _has_engine(ax):
-        return Bbox.from_bounds(0, 0, *(ax.figure.bbox.size * own.size / Bbox.union([own, *slots]).size))
+        return Bbox.from_bounds(
+            0, 0, *(np.multiply(ax.figure.bbox.size, own.size) / Bbox.union([own, *slots]).size)
+        )
     low, high = ax.figure.bbox.get_points().copy()
     for other in slots:  # halfway to each neighbour
-        low = np.where(other.max <= own.min, np.maximum(low, (other.max + own.min) / 2), low)
-        high = np.where(other.min >= own.max, np.minimum(high, (other.min + own.max) / 2), high)
+        (start, end), (own_start, own_end) = other.get_points(), own.get_points()
+        low = np.where(end <= own_start, np.maximum(low, (end + own_start) / 2), low)
+        high = np.where(start >= own_end, np.minimum(high, (start + own_end) / 2), high)
     return Bbox([low, high])
 
 
@@ -130,7 +132,7 @@ def _overhang(ax: Axes, part: Any) -> Any:
     """How far a part reaches beyond the axes, in pixels: [[left, below], [right, above]]."""
     ax.apply_aspect()
     box = part.get_tightbbox() or ax.bbox
-    return np.maximum([ax.bbox.min - box.min, box.max - ax.bbox.max], 0)
+    return np.maximum((box.get_points() - ax.bbox.get_points()) * [[-1], [1]], 0)
 
 
 def _make_room(ax: Axes, room: Bbox) -> bool:
@@ -155,7 +157,7 @@ def _make_room(ax: Axes, room: Bbox) -> bool:
             ax.set_in_layout(True)  # so that a later tight_layout() still places them
     ax.apply_aspect()
     after = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
-    return bool(np.abs(after.extents - before.extents).max() > 1)
+    return bool(np.abs(after.get_points() - before.get_points()).max() > 1)
 
 
 def _wrap(
@@ -183,13 +185,13 @@ def _lines(paragraph: str, letters: int) -> list[str]:
     return lines
 
 
-def _fit_axis_name(text: Text, most: float, length: Callable[[Bbox], float]) -> None:
-    """In one line or two, and smaller if two are too few."""
-    name, size = text.get_text(), _points(text.get_fontsize())
+def _fit_axis_name(axis: Any, name: str, size: Any, most: float) -> None:
+    """Set it in `most` pixels, smaller if need be. Height is scarce, so only y may take two lines."""
+    text, upright = axis.label, axis.axis_name == "y"
     for scale in _FONT_SCALES:
-        text.set_fontsize(scale * size)
-        _wrap(text, [name], most, length)
-        if text.get_text().count("\n") < 2 and text.get_text().split() == name.split():
+        text.set_fontsize(scale * font_points(size))
+        _wrap(text, [name], most, lambda box: box.height if upright else box.width)
+        if text.get_text().count("\n") <= upright and text.get_text().split() == name.split():
             return
 
 

@@ -54,7 +54,7 @@ def losses(solution: Solution | None = None, ax: Axes | None = None) -> Axes:
         *ax.plot([m[0], 0, 0, m[-1]], [1, 1, 0, 0], color=style.colour(3), ls=":", label="0-1"),
     ]
     if solution is None:
-        note = "a row's multiplier grows with the slope of its loss; beyond 1, only the logistic loss has a slope"
+        note = "a row's multiplier grows with the slope of its loss; beyond 1, the hinge has none"
         return layout.caption(ax, "Losses", [note], _X_NAME, "loss", legend)
 
     assert solution.alpha is not None

@@ -34,9 +34,9 @@ class Drawing:
     legend: list[Any]
     #: What to write beside some rows, by their places in the sample.
     row_labels: dict[int, str] = field(default_factory=dict)
-    #: The labels of arrows, and points along the arrows, which no label should cover.
     arrow_labels: list[labels.Label] = field(default_factory=list)
-    arrow_points: list[Dense] = field(default_factory=list)
+    #: Points along arrows and slack lines, which no label should cover.
+    line_points: list[Dense] = field(default_factory=list)
 
     def finish(self, solution: Solution, title: str | None, number_points: bool) -> Axes:
         view, words = self.view, self.row_labels
@@ -48,7 +48,7 @@ class Drawing:
                 for k, row in enumerate(solution.sample.rows)
             }
         beside_rows = [(view.xy[k], text) for k, text in words.items()]
-        labels.place(self.ax, self.arrow_labels + beside_rows, np.vstack([view.xy, *self.arrow_points]))
+        labels.place(self.ax, self.arrow_labels + beside_rows, np.vstack([view.xy, *self.line_points]))
         return self.ax
 
 
@@ -92,7 +92,15 @@ def draw_rings(ax: Axes, xy: Dense, area: Any, name: str) -> Line2D:
     """Ring some rows. Returns the legend's entry."""
     width, colour = style.line_width(THIN), style.foreground()
     ax.scatter(
-        *xy.T, s=area, marker="o", facecolors="none", edgecolors=[colour], lw=width, zorder=5, gid="rings"
+        xy[:, 0],
+        xy[:, 1],
+        s=area,
+        marker="o",
+        facecolors="none",
+        edgecolors=[colour],
+        lw=width,
+        zorder=5,
+        gid="rings",
     )
     size = style.marker_size(1.5)
     return legend_entry(name, marker="o", markerfacecolor="none", markersize=size, markeredgewidth=width)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.colors import to_rgba
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 
 from marginqp.core.tables import printable
@@ -47,6 +48,11 @@ def series(number: int) -> dict[str, Any]:
 
 def line_width(multiple: float = 1.0) -> float:
     return multiple * rcParams["lines.linewidth"]
+
+
+def font_points(size: Any) -> float:
+    """A font size, which may be a word such as "small", as a number."""
+    return FontProperties(size=size).get_size_in_points()
 
 
 def marker_size(multiple: float = 1.0) -> float:

@@ -65,9 +65,16 @@ def draw_boundary(solution: Solution, ax: Axes | None, features: Any, wanted: An
     if scene.is_graph:
         shown = np.vstack([shown, *([shown[0, 0], side * _GRAPH_HEIGHT * level] for side in (-1, 1))])
     ends: dict[str, Dense] = {}
-    if sample.linear and scene.gradient is not None and not constant:
+    if (
+        (wanted.draw_w or wanted.label_width)
+        and sample.linear
+        and scene.gradient is not None
+        and not constant
+    ):
         band = level if wanted.label_width else None
-        ends = arrows.positions(view, view.corners(shown), scene.f, scene.gradient, band, wanted.draw_w)
+        lines = _along_slacks(scene, violators[:MOST_MARKED], level * sample.y, {})
+        obstacles, corners = np.vstack([view.xy, *lines]), view.corners(shown)
+        ends = arrows.positions(view.units, corners, obstacles, scene.f, scene.gradient, band, wanted.draw_w)
     corners = view.frame(ax, np.vstack([shown, *ends.values()]))
 
     support = points.support_of(solution)
@@ -81,7 +88,7 @@ def draw_boundary(solution: Solution, ax: Axes | None, features: Any, wanted: An
     else:
         contours = _draw_level_sets(drawing, scene, corners, level, "margins" if margin_level else "")
         if not scene.is_slice and 0 < len(violators) <= MOST_MARKED:
-            _draw_slacks(drawing, scene, violators, sample.y[violators] * level, contours)
+            _draw_slacks(drawing, _along_slacks(scene, violators, level * sample.y, contours))
         if margin_level is not None:
             _state_distances(drawing, solution, level, ends, wanted)
         elif ends:
@@ -112,8 +119,8 @@ def _refuse_untrue(
         wanted.refuse("With a kernel, w lies in feature space and has no direction in the picture.", "draw_w")
     if not has_margins:
         wanted.refuse(
-            f"{solution.formulation} has no one value of y f(x) that is known to mark its margins, so there is "
-            "no width or slack to label.",
+            f"{solution.formulation} has no one value of y f(x) that is known to mark its margins, "
+            "so there is no width or slack to label.",
             "label_width",
             "label_slacks",
         )
@@ -163,11 +170,11 @@ def _draw_level_sets(
     return contours
 
 
-def _draw_slacks(
-    drawing: Drawing, scene: _Scene, rows: Index, targets: Vector, contours: dict[float, Dense]
-) -> None:
-    """A line from each row to the nearest place where f has its target value. In a graph, up or down to f."""
-    starts = scene.view.xy[rows]
+def _along_slacks(scene: _Scene, rows: Index, targets: Vector, contours: dict[float, Dense]) -> Dense:
+    """Points on the line from each row to the nearest place where f is its target, or to the graph of f."""
+    starts, targets = scene.view.xy[rows], targets[rows]
+    if not len(rows):
+        return np.empty((0, arrows.POINTS_ALONG, 2))
     if scene.is_graph:
         ends = np.column_stack([starts[:, 0], scene.f(starts)])
     elif scene.gradient is not None:
@@ -178,9 +185,13 @@ def _draw_slacks(
         ends, units = starts.copy(), scene.view.units
         for value, line in contours.items():
             ends[targets == value] = line[KDTree(line / units).query(starts[targets == value] / units)[1]]
+    return np.linspace(starts, ends, arrows.POINTS_ALONG, axis=1)
+
+
+def _draw_slacks(drawing: Drawing, lines: Dense) -> None:
     look: dict[str, Any] = {"color": style.muted(), "lw": style.line_width(THIN)}
-    lines = LineCollection(list(np.stack([starts, ends], axis=1)), gid="slacks", **look)
-    drawing.ax.add_collection(lines, autolim=False)
+    drawing.ax.add_collection(LineCollection(list(lines[:, [0, -1]]), gid="slacks", **look), autolim=False)
+    drawing.line_points.extend(lines)
     drawing.legend.append(legend_entry("slack ξ", linestyle="-", **look))
 
 

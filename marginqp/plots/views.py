@@ -87,7 +87,7 @@ def on_grid(
 
 
 def draw_contour(ax: Axes, x: Dense, y: Dense, f: Dense, value: float) -> Dense:
-    """The line where f has this value: solid for the boundary at 0, and dashed for a margin. Returns its points."""
+    """The line where f has this value, which is dashed unless it is the boundary. Returns its points."""
     width, dashes = (style.line_width(style.MEDIUM), "--") if value else (style.line_width(), "-")
     lines = ax.contour(
         x, y, f, [value], colors=[style.foreground()], linewidths=width, linestyles=dashes, zorder=4

@@ -16,7 +16,7 @@ _PAIRS_SHOWN = 15
 
 
 class FitError(ValueError):
-    """Raised by `fit` when a solve gives nothing to predict with, as a hard margin does on overlapping classes.
+    """A solve in `fit` gave nothing to predict with, as for a hard margin on classes that overlap.
 
     Attributes
     ----------

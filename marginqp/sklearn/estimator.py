@@ -286,8 +286,8 @@ class MarginClassifier(ClassifierMixin, MarginEstimator):
         present = class_weight > 0
         if present.sum() < 2:
             raise InputError(
-                f"The rows of positive weight hold {present.sum()} class, {classes[present].tolist()}, and a fit "
-                "needs more than one class. Add rows of another class, or give them weight."
+                f"The rows of positive weight hold {present.sum()} class, {classes[present].tolist()}, "
+                "and a fit needs more than one class. Add rows of another class, or give them weight."
             )
         if present.all():
             return classes, codes, class_weight

@@ -19,7 +19,7 @@ from marginqp.results.solution import Solution
 from marginqp.sklearn.certificates import renumbered
 from marginqp.solving.together import Answers, Problems
 
-#: About the most rows of pairs that are held at once. Each row is in many pairs, so all could fill the memory.
+#: About the most rows of pairs that are held at once. All the pairs could fill the memory.
 _MOST_ROWS = 2**21
 #: Entries of the linear systems for probabilities that are held at once, which is 32 MB.
 _BATCH_ENTRIES = 2**22

@@ -159,9 +159,9 @@ def test_text_fits_under_other_settings(name, settings):
 
 
 @pytest.mark.parametrize("layout", [None, "tight", "compressed"])
-@pytest.mark.parametrize("name", ["projection", "errors"])
+@pytest.mark.parametrize("name", ["labelled", "projection", "errors"])
 def test_text_fits_in_the_users_own_figure_which_keeps_its_size(name, layout):
-    with plt.style.context({"font.size": 20}):
+    with plt.style.context({"font.size": 24}):
         figure = figure_of(name, ax=plt.subplots(layout=layout)[1])
         assert faults_of_layout(figure) == []
     assert tuple(figure.get_size_inches()) == (6.4, 4.8)
