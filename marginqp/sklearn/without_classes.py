@@ -128,13 +128,10 @@ class MarginOutlierDetector(OutlierMixin, _OneProblem):
     ----------
     offset_ : ndarray
         Minus `intercept_`. It is what `score_samples` adds to `decision_function`.
-    n_iter_ : int
-        The solver's steps.
 
     Notes
     -----
-    The other attributes are those of `MarginClassifier` with two classes, less `classes_` and
-    `class_weight_`. `n_support_` has one entry.
+    The other attributes are those of `MarginRegressor`.
     """
 
     _kind = Kind.ONE_CLASS
