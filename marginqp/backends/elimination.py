@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from marginqp.backends.base import Backend, Request
-from marginqp.backends.cvxpy_solver import STATUSES
 from marginqp.core.arrays import Index
 from marginqp.declare.conic import cones
 from marginqp.declare.conic.lowering import Role
@@ -23,6 +23,17 @@ _SET_UP_SECONDS, _AUDIT_SECONDS = 4e-8, 1.2e-7
 _GRACE = 0.2
 #: The most that a solve and its audit hold for each entry.
 _BYTES = 78
+#: CVXPY's word for each status of a `ConicAnswer`.
+STATUSES = {
+    "optimal": cp.OPTIMAL,
+    "inaccurate": cp.OPTIMAL_INACCURATE,
+    "limit": cp.USER_LIMIT,
+    "failed": cp.SOLVER_ERROR,
+    "infeasible": cp.INFEASIBLE,
+    "unbounded": cp.UNBOUNDED,
+    "infeasible_inaccurate": cp.INFEASIBLE_INACCURATE,
+    "unbounded_inaccurate": cp.UNBOUNDED_INACCURATE,
+}
 
 
 @dataclass(frozen=True)

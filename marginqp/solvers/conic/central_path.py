@@ -213,15 +213,19 @@ class CentralPath:
             found.append(ConicAnswer("unbounded", x / gain, z, error=error / gain))
         return min([ConicAnswer("failed", x, z), *found], key=lambda answer: answer.error)
 
-    def follow(self) -> ConicAnswer:
-        """The best point of the run, in the equilibrated units. `unbounded` says only that there is a ray."""
-        limits, newton, tol = self.limits, self.newton, self.limits.tol
-        limits.log(f"interior point: {newton.system.description}")
-        best, least, rough, count = np.zeros(len(self.right)), math.inf, math.inf, 0
+    def follow(self, tol: float, count: int | None = None) -> ConicAnswer:
+        """The best point of the run, in the equilibrated units. `unbounded` says only that there is a ray.
+
+        With the `count` of steps so far, it goes on from where it stopped.
+        """
+        limits, newton, fresh, count = self.limits, self.newton, count is None, count or 0
+        best, least, rough = np.zeros(len(self.right)), math.inf, math.inf
         witness = ConicAnswer("failed", best[: self.n], best[self.n :])
         lowest, expected, idle, unimproved = np.full(3, math.inf), np.full(2, math.inf), 0, 0
         try:
-            self._start()
+            if fresh:
+                limits.log(f"interior point: {newton.system.description}")
+                self._start()
             while True:
                 errors, sizes = self._measure()
                 relative = errors / (sizes + _FLOOR)

@@ -49,6 +49,9 @@ class ScaledCone(Protocol):
     def nearest(self, v: Vector) -> Vector:
         """The projection on the cone."""
 
+    def clipped_power(self, v: Vector, least: float, power: int) -> Vector:
+        """v with each eigenvalue brought between `least` and 1, and then raised to the power."""
+
     def nearest_slope(self, v: Vector, changes: Dense) -> Dense:
         """Its derivative at v, times each column of `changes`."""
 
@@ -85,6 +88,9 @@ class ScaledOrthant:
 
     def nearest(self, v: Vector) -> Vector:
         return np.maximum(v, 0.0)
+
+    def clipped_power(self, v: Vector, least: float, power: int) -> Vector:
+        return v.clip(least, 1.0) ** power
 
     def nearest_slope(self, v: Vector, changes: Dense) -> Dense:
         return changes * (v >= 0)[:, None]
@@ -155,6 +161,13 @@ class ScaledSecondOrder:
         nearest = v * kept.repeat(self.sizes)
         nearest[self.tops] = np.maximum(v[self.tops], kept * lengths)
         return nearest
+
+    def clipped_power(self, v: Vector, least: float, power: int) -> Vector:
+        lengths, _ = self._shrinkage(v)
+        high, low = ((v[self.tops] + sign * lengths).clip(least, 1.0) ** power for sign in (1, -1))
+        result = v * ((high - low) / 2 / lengths).repeat(self.sizes)
+        result[self.tops] = (high + low) / 2
+        return result
 
     def nearest_slope(self, v: Vector, changes: Dense) -> Dense:
         lengths, kept = self._shrinkage(v)

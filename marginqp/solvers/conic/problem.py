@@ -41,6 +41,7 @@ class ConicForm:
 @dataclass(frozen=True, eq=False)
 class ConicAnswer:
     #: optimal, inaccurate, limit, failed, infeasible (z is Farkas's witness) or unbounded (x is a ray).
+    #: With a prover, the last two end in _inaccurate if they are not proved.
     status: str
     x: Vector
     z: Vector
@@ -48,6 +49,10 @@ class ConicAnswer:
     structure: str = ""
     #: The largest of the relative residuals and the gap.
     error: float = math.inf
+
+
+#: From a program, "infeasible" or "unbounded", guesses and a deadline, to a witness that is proved or None.
+Prover = Callable[[ConicForm, str, list[Vector], float], Vector | None]
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class StoppingRule:
     log: Callable[[str], None] = report
     #: A run that stalls short of `tol` with an error below this is not tried again.
     enough: float = 0.0
+    #: For a caller that audits nothing itself. With it, an optimum must be confirmed and a witness proved.
+    prover: Prover | None = None
 
     @property
     def expired(self) -> bool:

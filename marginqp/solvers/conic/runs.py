@@ -1,14 +1,17 @@
 """An interior-point method for any convex LP, QP or second-order cone program: the runs that it makes."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
+from marginqp.core.arrays import Vector
 from marginqp.core.threads import own_threads
 from marginqp.solvers.conic.central_path import CentralPath, RunSettings
+from marginqp.solvers.conic.confirmation import confirmed
 from marginqp.solvers.conic.hinges import Hinges, find_hinges
-from marginqp.solvers.conic.newton_systems import newton_system
+from marginqp.solvers.conic.newton_systems import NewtonSystem, newton_system
 from marginqp.solvers.conic.problem import ConicAnswer, ConicForm, StoppingRule
 from marginqp.solvers.conic.saddle import Equilibrated
 from marginqp.solvers.conic.smoothed_hinges import SmoothedHinges
@@ -23,8 +26,16 @@ _RETRIES = (
     RunSettings(homogeneous=False),
     RunSettings(homogeneous=False, spread=1e6, geometric=True),
 )
-#: Entries of a witness below each share of the largest are tried as 0, and its sums must cancel this far.
-_DROPPED, _CANCELLED = (0.0, *np.logspace(-15, -1, 15)), 1e-2
+#: A run whose point is not confirmed goes on to these shares of `tol`, where fewer rows are in doubt.
+_FINER = (1e-2, 1e-5)
+#: An interior-point method leaves no exact 0, so entries of a witness below each of these shares of the
+#: largest are tried as 0.
+_DROPPED = (0.0, *np.logspace(-15, -1, 15))
+#: Each sum in a witness must cancel to this share of its terms. That of a distant optimum does not cancel.
+_CANCELLED = 1e-2
+#: A proof costs about as much as a run, so it is tried from this many versions of a witness at most.
+_MOST_GUESSES = 3
+_UNSURE = ("failed", "inaccurate", "infeasible_inaccurate", "unbounded_inaccurate")
 _SCREENED = (RunSettings(homogeneous=False, careful=False), RunSettings())
 #: Screening narrows its band to this many hinges, and this many more for each variable of the core.
 _IN_BAND = 50, 5
@@ -49,7 +60,13 @@ def solve_program(program: ConicForm, limits: StoppingRule, screening: bool = Tr
         return replace(answer, z=z)
     with np.errstate(all="ignore"), own_threads():
         hinges = find_hinges(program) if screening and not limits.expired else None
-        return (hinges and _screened(hinges, limits)) or _whole(program, limits)
+        if hinges and (screened := _screened(hinges, replace(limits, prover=None))):
+            if limits.prover is None or screened.status == "limit":
+                return screened
+            with suppress(TimeoutError):
+                if sure := confirmed(*_set_up(program, limits, RunSettings()), screened, limits):
+                    return sure
+        return _whole(program, limits)
 
 
 def _screened(hinges: Hinges, limits: StoppingRule) -> ConicAnswer | None:
@@ -97,51 +114,110 @@ def _screened(hinges: Hinges, limits: StoppingRule) -> ConicAnswer | None:
 
 
 def _whole(program: ConicForm, limits: StoppingRule) -> ConicAnswer:
-    answer = _best_of(program, limits, RunSettings(careful=program.M.nnz <= _MOST_ALWAYS_REFINED), *_RETRIES)
-    if answer.status == "unbounded":  # a ray needs a point to start from
-        feasible = _whole(replace(program, q=0 * program.q, offset=1.0), limits)
-        return answer if feasible.status in ("optimal", "inaccurate") else feasible
-    if answer.status == "failed" and (program.q.any() or program.P.nnz):
+    first = RunSettings(careful=program.M.nnz <= _MOST_ALWAYS_REFINED)
+    answer = _best_of(program, limits, first)
+    if answer.status in ("failed", "infeasible_inaccurate") and (program.q.any() or program.P.nnz):
         # The objective spoils Farkas's vector, so that is sought once more without it.
-        bare = replace(program, P=sp.csr_array(program.P.shape), q=0 * program.q, offset=1.0)
-        left = replace(limits, iterations=limits.iterations - answer.iterations)
-        if (found := _best_of(bare, left, RunSettings(), _RETRIES[0])).status == "infeasible":
-            return replace(found, iterations=answer.iterations + found.iterations)
+        found = _best_of(_without_objective(program), _after(limits, answer), RunSettings(), _RETRIES[0])
+        steps = answer.iterations + found.iterations
+        answer = replace(found if found.status.startswith("infeasible") else answer, iterations=steps)
+    answer = _best_of(program, limits, *_RETRIES, earlier=answer)
+    if answer.status in _UNSURE and limits.prover:
+        # A problem that misses narrowly gives no witness, but a small one can be settled in rationals.
+        for status in ("infeasible", "unbounded"):
+            if (witness := limits.prover(program, status, [], limits.deadline)) is not None:
+                answer = _with_witness(answer, status, witness)
+                break
+    if answer.status.startswith("unbounded"):  # a ray needs a point to start from
+        feasible = _whole(_without_objective(program), _after(limits, answer))
+        if feasible.status == "inaccurate" and limits.prover:
+            answer = replace(answer, status="unbounded_inaccurate")
+        steps = answer.iterations + feasible.iterations
+        return replace(answer if feasible.status in ("optimal", "inaccurate") else feasible, iterations=steps)
     return answer
 
 
-def _best_of(program: ConicForm, limits: StoppingRule, *attempts: RunSettings) -> ConicAnswer:
+def _without_objective(program: ConicForm) -> ConicForm:
+    """A constant of 1 gives the gap something to be relative to."""
+    return replace(program, P=sp.csr_array(program.P.shape), q=0 * program.q, offset=1.0)
+
+
+def _after(limits: StoppingRule, *runs: ConicAnswer) -> StoppingRule:
+    return replace(limits, iterations=limits.iterations - sum(run.iterations for run in runs))
+
+
+def _best_of(
+    program: ConicForm, limits: StoppingRule, *attempts: RunSettings, earlier: ConicAnswer | None = None
+) -> ConicAnswer:
     """The first run that is conclusive, or else the most accurate."""
-    runs: list[ConicAnswer] = []
+    runs = [earlier] if earlier else []
     for attempt in attempts:
-        steps = sum(run.iterations for run in runs)
-        runs.append(answer := _run(program, replace(limits, iterations=limits.iterations - steps), attempt))
-        if answer.status not in ("failed", "inaccurate") or answer.error <= limits.enough:
+        if runs and (runs[-1].status not in _UNSURE or runs[-1].error <= limits.enough):
             break
-    nearest = min(runs, key=lambda run: run.error)
-    # A rough answer outweighs a later witness, as a problem that is barely feasible has both.
-    if answer.status == "failed" or (answer.status != "optimal" and nearest.status == "inaccurate"):
-        answer = nearest
-    elif answer.status == "limit":
-        answer = replace(nearest, status="limit")
+        runs.append(_run(program, _after(limits, *runs), attempt))
+    answer, nearest = runs[-1], min(runs, key=lambda run: run.error)
+    if answer.status in ("infeasible", "unbounded"):
+        # A rough answer outweighs a witness with no proof, as a problem that is barely feasible has both.
+        answer = nearest if nearest.status == "inaccurate" and not limits.prover else answer
+    elif answer.status != "optimal":
+        unproved = [run for run in runs if run.status.endswith("_inaccurate")]
+        if nearest.status == "inaccurate" or (answer.status == "failed" and not unproved):
+            answer = nearest
+        else:
+            answer = unproved[0] if unproved else replace(nearest, status=answer.status)
     return replace(answer, iterations=sum(run.iterations for run in runs))
 
 
+def _set_up(
+    program: ConicForm, limits: StoppingRule, attempt: RunSettings
+) -> tuple[Equilibrated, NewtonSystem]:
+    problem = Equilibrated(program, limits.check, attempt.geometric)
+    on_trial = attempt == RunSettings()
+    return problem, newton_system(problem.K, problem.block, problem.signs, problem.links, on_trial)
+
+
 def _run(program: ConicForm, limits: StoppingRule, attempt: RunSettings) -> ConicAnswer:
+    answer = ConicAnswer("limit", np.zeros(len(program.q)), np.zeros(len(program.h)))
     try:
-        problem = Equilibrated(program, limits.check, attempt.geometric)
+        problem, system = _set_up(program, limits, attempt)
+        path = CentralPath(problem, system, limits, attempt)
+        answer = problem.unscaled(scaled := path.follow(limits.tol))
+        if answer.status in ("infeasible", "unbounded"):
+            return _judged_witness(program, answer, scaled, limits)
+        if limits.prover is None or answer.status in ("limit", "failed"):
+            return answer
+        for share in (*_FINER, None):
+            if sure := confirmed(problem, system, answer, limits):
+                return sure
+            if answer.status != "optimal" or share is None:
+                break
+            answer = problem.unscaled(path.follow(share * limits.tol, answer.iterations))
     except TimeoutError:
-        return ConicAnswer("limit", np.zeros(len(program.q)), np.zeros(len(program.h)))
-    system = newton_system(problem.K, problem.block, problem.signs, problem.links, attempt == RunSettings())
-    scaled = CentralPath(problem, system, limits, attempt).follow()
-    answer = problem.unscaled(scaled)
-    if answer.status in ("infeasible", "unbounded") and not _holds_by_terms(program, answer, scaled):
+        return replace(answer, status="limit")
+    return replace(answer, status="limit" if answer.status == "limit" else "inaccurate")
+
+
+def _judged_witness(
+    program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer, limits: StoppingRule
+) -> ConicAnswer:
+    if not (guesses := _cancelling(program, answer, scaled)):
         return replace(answer, status="failed")
-    return answer
+    if limits.prover is None:
+        return answer
+    spread = np.unique(np.linspace(0, len(guesses) - 1, _MOST_GUESSES).astype(int))
+    witness = limits.prover(program, answer.status, [guesses[k] for k in spread], limits.deadline)
+    if witness is None:
+        return replace(answer, status=f"{answer.status}_inaccurate")
+    return _with_witness(answer, answer.status, witness)
 
 
-def _holds_by_terms(program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer) -> bool:
-    """Whether each sum in a witness cancels on the scale of its own terms, once small entries are dropped.
+def _with_witness(answer: ConicAnswer, status: str, witness: Vector) -> ConicAnswer:
+    x, z = (answer.x, witness) if status == "infeasible" else (witness, answer.z)
+    return replace(answer, status=status, x=x, z=z)
+
+
+def _cancelling(program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer) -> list[Vector]:
+    """The witness with ever more small entries dropped, wherever each sum cancels against its own terms.
 
     An optimum that is very far away also gives a vector whose sums are all small, but one of them is small
     only because its terms are.
@@ -150,11 +226,14 @@ def _holds_by_terms(program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer
     witness, sizes = (answer.z, np.abs(scaled.z)) if infeasible else (answer.x, np.abs(scaled.x))
     sums = M.T if infeasible else sp.vstack([M[: program.inequalities.stop], sp.csr_array(program.P)], "csr")
     terms, rates = abs(sums), program.h if infeasible else program.q
+    found: list[Vector] = []
     for share in _DROPPED:
         kept = np.where(sizes > share * sizes.max(), witness, 0.0)
+        if found and np.array_equal(kept, found[-1]):
+            continue
         errors = sums @ kept
         if not infeasible:  # a ray may move away from an inequality
             errors[program.inequalities] = np.maximum(errors[program.inequalities], 0.0)
         if rates @ kept < 0 and (np.abs(errors) <= _CANCELLED * (terms @ np.abs(kept))).all():
-            return True
-    return False
+            found.append(kept)
+    return found

@@ -59,6 +59,7 @@ class Equilibrated:
             top = slice(K.indptr[n])
             K.data[top][K.indices[top] < n] /= self.cost
         self.P = csr((curvature / self.cost, P.indices, P.indptr), n)
+        self.objective_unit = self.cost * self.reach**2
         self.offset = program.offset / self.cost / self.reach**2
 
     def _links(self) -> Links:

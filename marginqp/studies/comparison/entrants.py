@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from marginqp.backends.base import Backend
-from marginqp.backends.cvxpy_solver import InteriorPoint
+from marginqp.solving.cvxpy_solver import InteriorPoint
 from marginqp.backends.options import configured, sweeps
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.registry import OURS, as_backend, installed_backends

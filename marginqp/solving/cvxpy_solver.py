@@ -9,25 +9,19 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from marginqp.backends.elimination import STATUSES
 from marginqp.core.errors import InputError
 from marginqp.core.progress import report
 from marginqp.declare.internals import ConicSolver, SolverSolution, keys
 from marginqp.declare.parameters import Range
 from marginqp.solvers.conic.problem import ConicAnswer, ConicForm, StoppingRule
 from marginqp.solvers.conic.runs import solve_program
+from marginqp.solving.conic_witness import proved_witness
 
 _OPTIONS = {
     "tol": (1e-9, Range(0, 1)),
     "time_limit": (math.inf, Range(0, math.inf, "(]")),
     "max_iter": (400, Range(1, math.inf, "[)")),
-}
-STATUSES = {
-    "optimal": cp.OPTIMAL,
-    "inaccurate": cp.OPTIMAL_INACCURATE,
-    "limit": cp.USER_LIMIT,
-    "failed": cp.SOLVER_ERROR,
-    "infeasible": cp.INFEASIBLE,
-    "unbounded": cp.UNBOUNDED,
 }
 
 
@@ -36,18 +30,21 @@ class InteriorPoint(ConicSolver):
 
     Use it where a few variables or constraints touch everything and the rest touch a row or two, as in a
     model fitted to many rows. It finds that split and eliminates the local part. With no split it uses a
-    sparse factorisation. Its status is its own word: `mq.kkt(problem)` checks it.
+    sparse factorisation.
+
+    It checks its answer before it says `optimal`, `infeasible` or `unbounded`. Where the check does not
+    succeed, the status ends in `_inaccurate` and is only a guess.
 
     Parameters
     ----------
     tol
-        The relative residuals and duality gap to reach; 1e-9 by default.
+        The duality gap to reach, as a share of the objective; 1e-9 by default.
     time_limit
         Seconds. The status is then `user_limit`, with the best point so far.
     max_iter
         Steps in all; 400 by default.
 
-    `problem.solve` takes the same options.
+    `problem.solve` takes the same options, and `verbose=True` prints each step.
     """
 
     SUPPORTED_CONSTRAINTS = [*ConicSolver.SUPPORTED_CONSTRAINTS, cp.SOC]  # noqa: RUF012
@@ -77,9 +74,8 @@ class InteriorPoint(ConicSolver):
         # CVXPY reads this option itself, and leaves it among the solver's.
         options = _checked(self.options | {k: v for k, v in solver_opts.items() if k != "use_quad_obj"})
         deadline = began + options["time_limit"]
-        limits = StoppingRule(
-            options["tol"], int(options["max_iter"]), deadline, print if verbose else report
-        )
+        log = print if verbose else report
+        limits = StoppingRule(options["tol"], int(options["max_iter"]), deadline, log, prover=proved_witness)
         program = self.program(data)
         answer = solve_program(program, limits)
         with np.errstate(all="ignore"):
@@ -111,8 +107,9 @@ class InteriorPoint(ConicSolver):
             multipliers[constraint.id] = rows if constraint.size != 1 else float(rows[0])
         if status in keys.SOLUTION_PRESENT:
             return SolverSolution(status, value, {inverse_data[self.VAR_ID]: answer.x}, multipliers, facts)
-        extreme = {cp.INFEASIBLE: math.inf, cp.UNBOUNDED: -math.inf}.get(status)
-        return SolverSolution(status, extreme, {}, multipliers if status == cp.INFEASIBLE else {}, facts)
+        if status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+            return SolverSolution(status, math.inf, {}, multipliers, facts)
+        return SolverSolution(status, -math.inf if status in keys.INF_OR_UNB else None, {}, {}, facts)
 
     def __repr__(self) -> str:
         return "InteriorPoint()"
