@@ -27,6 +27,9 @@ from marginqp.solvers.conic.saddle import Equilibrated, joined, largest
 _UNIT_ROUNDOFF = EPS / 2
 #: In a row with no constant every term may tend to 0, so its terms count as this much more, once equilibrated.
 _LEAST_TERMS = 1e-6
+#: A point may drift far along a level direction, where rounding in its terms would hide a contradiction. So
+#: they count as at most this many times the row's constant and unit.
+_MOST_TERMS = 30.0
 #: Real models hold bounds such as 5.6e-17, which are what rounding left of a 0 and often contradict each
 #: other. A bound may be 0 if it is below the first of these as given, and the second once equilibrated.
 _STRAY_AS_GIVEN, _STRAY_EQUILIBRATED = 1e-12, 1e-15
@@ -53,15 +56,15 @@ def confirmed(
     try:
         if (primal := projection.primal(answer.x)) is None:
             return None
-        x, slack, rows_allowed = primal
+        x, slack, in_rows = primal
         if (dual := projection.dual(x, answer.z * has_objective)) is None:
             return None
     except np.linalg.LinAlgError:
         return None
-    w, z, slopes_allowed = dual
+    w, z, in_slopes = dual
     gap = abs(slack @ z) + abs((x - w) @ (program.P @ (x - w))) / 2
-    # To first order, this is how far the optimum moves when each row and slope does by its allowance.
-    rounding = rows_allowed @ np.abs(z) + slopes_allowed @ np.abs(x) * has_objective
+    # To first order, this is how far the optimum moves when each row and slope does by its rounding.
+    rounding = in_rows @ np.abs(z) + in_slopes @ np.abs(x) * has_objective
     size = capped = abs(program.value(x))
     if size <= 2 * (gap + rounding):  # the optimum may be 0, which has no relative error
         size, capped = problem.objective_unit, min(problem.objective_unit, 1.0)
@@ -88,22 +91,24 @@ class _Projection:
         self.in_cones = slice(equalities, None)
 
     def primal(self, x: Vector) -> tuple[Vector, Vector, Vector] | None:
-        """A feasible x, its slack h - M x, and what each row may miss by."""
+        """A feasible x, its slack h - M x, and the rounding in each row."""
         program, n, h = self.program, self.problem.n, self.program.h
         M = BallMatrix.exact(program.M)
         stray = np.abs(h) <= np.minimum(_STRAY_AS_GIVEN, _STRAY_EQUILIBRATED * self.row_units)
         terms = M.sizes @ np.abs(x) + np.abs(h) + stray * _LEAST_TERMS * self.row_units
+        counted = np.minimum(terms, _MOST_TERMS * (np.abs(h) + self.row_units))
         if len(sizes := program.cone_sizes):  # the rows of a cone are judged together, and through a norm
-            curved = terms[program.inequalities.stop :]
-            curved[:] = np.repeat(2 * np.hypot.reduceat(curved, np.cumsum(sizes) - sizes), sizes)
-        allowed = _UNIT_ROUNDOFF * terms + 2 * stray * np.abs(h)
+            curved = slice(program.inequalities.stop, None)
+            lengths = np.hypot.reduceat(terms[curved], np.cumsum(sizes) - sizes)
+            counted[curved] = terms[curved] = np.repeat(2 * lengths, sizes)
+        allowed = _UNIT_ROUNDOFF * counted + 2 * stray * np.abs(h)
         start, change, last = M.times(Ball.exact(-x), Ball.exact(h)).mid, np.zeros(n), 0.0
         for _ in range(_MOST_STEPS):
             slack = start - M.mid @ change
             missed = slack.copy()
             missed[self.in_cones] -= self._nearest(slack[self.in_cones])
             if (error := largest(missed / allowed)) <= 1:
-                return x + change, slack, allowed
+                return x + change, slack, np.maximum(allowed, _UNIT_ROUNDOFF * terms)
             right, give, reach = _excess(missed / self.row_units, allowed / self.row_units)
             if error * _FAST > last:
                 weights = self._weights((slack / self.row_units)[self.in_cones] / reach)
@@ -113,18 +118,18 @@ class _Projection:
         return None
 
     def dual(self, x: Vector, z: Vector) -> tuple[Vector, Vector, Vector] | None:
-        """A feasible w and z of the dual, and what each slope may miss by."""
+        """A feasible w and z of the dual, and the rounding in each slope."""
         program, n, free, q = self.program, self.problem.n, self.problem.free, self.program.q
         slopes = BallMatrix.exact(sp.hstack([program.P.tocsr(), program.M.T.tocsr()], format="csr"))
         point = np.concatenate([x, z])
         point[free:] = self._nearest(point[free:])
         terms = slopes.sizes @ np.abs(point) + np.abs(q) + (q == 0) * _LEAST_TERMS * self.slope_units
-        allowed = _UNIT_ROUNDOFF * terms
+        allowed = _UNIT_ROUNDOFF * np.minimum(terms, _MOST_TERMS * (np.abs(q) + self.slope_units))
         start, change, last = slopes.times(Ball.exact(point), Ball.exact(q)).mid, np.zeros(len(point)), 0.0
         for _ in range(_MOST_STEPS):
             missed, moved = -start - slopes.mid @ change, point + change
             if (error := largest(missed / allowed)) <= 1:
-                return moved[:n], moved[n:], allowed
+                return moved[:n], moved[n:], _UNIT_ROUNDOFF * terms
             right, give, reach = _excess(missed / self.slope_units, allowed / self.slope_units)
             if error * _FAST > last:
                 weights = self._weights((moved / self.units)[free:] / reach)

@@ -13,6 +13,7 @@ from marginqp.solvers.conic.confirmation import confirmed
 from marginqp.solvers.conic.hinges import Hinges, find_hinges
 from marginqp.solvers.conic.newton_systems import NewtonSystem, newton_system
 from marginqp.solvers.conic.problem import ConicAnswer, ConicForm, StoppingRule
+from marginqp.solvers.conic.rotated import balanced
 from marginqp.solvers.conic.saddle import Equilibrated
 from marginqp.solvers.conic.smoothed_hinges import SmoothedHinges
 
@@ -35,6 +36,8 @@ _DROPPED = (0.0, *np.logspace(-15, -1, 15))
 _CANCELLED = 1e-2
 #: A proof costs about as much as a run, so it is tried from this many versions of a witness at most.
 _MOST_GUESSES = 3
+#: A rough point gives a rough balance, which the next run's point improves.
+_MOST_BALANCINGS = 3
 _UNSURE = ("failed", "inaccurate", "infeasible_inaccurate", "unbounded_inaccurate")
 _SCREENED = (RunSettings(homogeneous=False, careful=False), RunSettings())
 #: Screening narrows its band to this many hinges, and this many more for each variable of the core.
@@ -116,6 +119,8 @@ def _screened(hinges: Hinges, limits: StoppingRule) -> ConicAnswer | None:
 def _whole(program: ConicForm, limits: StoppingRule) -> ConicAnswer:
     first = RunSettings(careful=program.M.nnz <= _MOST_ALWAYS_REFINED)
     answer = _best_of(program, limits, first)
+    if answer.status in ("failed", "inaccurate") and limits.prover:
+        answer = _rebalanced(program, limits, answer)
     if answer.status in ("failed", "infeasible_inaccurate") and (program.q.any() or program.P.nnz):
         # The objective spoils Farkas's vector, so that is sought once more without it.
         found = _best_of(_without_objective(program), _after(limits, answer), RunSettings(), _RETRIES[0])
@@ -135,6 +140,21 @@ def _whole(program: ConicForm, limits: StoppingRule) -> ConicAnswer:
         steps = answer.iterations + feasible.iterations
         return replace(answer if feasible.status in ("optimal", "inaccurate") else feasible, iterations=steps)
     return answer
+
+
+def _rebalanced(program: ConicForm, limits: StoppingRule, answer: ConicAnswer) -> ConicAnswer:
+    """Further runs with the rotated cones balanced at the last point, if one of them is optimal."""
+    x, steps = answer.x, answer.iterations
+    for _ in range(_MOST_BALANCINGS):
+        if (found := balanced(program, x)) is None:
+            break
+        run = _run(found[0], replace(limits, iterations=limits.iterations - steps), RunSettings(geometric=True))
+        x, steps = run.x, steps + run.iterations
+        if run.status == "optimal":
+            return replace(run, z=found[1] @ run.z, iterations=steps)
+        if run.status not in ("failed", "inaccurate"):
+            break
+    return replace(answer, iterations=steps)
 
 
 def _without_objective(program: ConicForm) -> ConicForm:
