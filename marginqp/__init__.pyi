@@ -36,7 +36,6 @@ __version__: str
 from . import claims as claims
 from . import plots as plots
 from . import sklearn as sklearn
-from .solving.cvxpy_solver import InteriorPoint as InteriorPoint
 from .backends.ours import SMO as SMO
 from .backends.ours import ActiveSet as ActiveSet
 from .backends.ours import InteriorPointBackend as InteriorPointBackend
@@ -49,6 +48,7 @@ from .data.scaling import Scaling as Scaling
 from .declare.conic.duality import dualize as dualize
 from .qp.read import read_qp as read_qp
 from .reports.worked import worked as worked
+from .solving.cvxpy_solver import InteriorPoint as InteriorPoint
 from .storage import SavedSolution as SavedSolution
 from .storage import load as load
 from .storage import save as save

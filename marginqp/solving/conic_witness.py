@@ -1,5 +1,7 @@
 """The cone checker's verdict on a witness that the interior-point method found. No other solver is called."""
 
+import time
+
 import numpy as np
 
 from marginqp.certify.cone.bounds import DualBounds, PrimalBounds
@@ -29,13 +31,21 @@ def proved_witness(program: ConicForm, status: str, guesses: list[Vector], deadl
             directions = directions.with_equations(BallMatrix.exact(program.P.tocsr()[curved]))
         checker, rates, sign = PrimalBounds(_problem(directions, program.q)), program.q, 1.0
     system = checker.system
+
+    def overdue() -> bool:
+        return time.perf_counter() > deadline
+
     for guess in guesses:
         repair = Repair(system, guess, [])
+        repair.overdue = overdue
         draft = PointUnderRepair(guess, guess == 0, np.zeros(system.matrix.shape[0], dtype=bool))
         for tried in repaired(repair, draft, _MARGIN, False, deadline, lambda: False):
-            if np.isfinite(tried.v).all() and rates @ tried.v < 0:
-                if any(sign * checker.bound(each) < 0 for each in proposals(system, tried, repair)):
-                    return tried.v
+            if overdue():
+                return None
+            if not (np.isfinite(tried.v).all() and rates @ tried.v < 0):
+                continue
+            if any(sign * checker.bound(each) < 0 for each in proposals(system, tried, repair)):
+                return tried.v
     exact = exact_ray(system, rates, guesses[0] if guesses else None, deadline)
     return exact.head if exact is not None and sign * checker.bound(exact) < 0 else None
 
@@ -47,7 +57,10 @@ def _constraints(program: ConicForm, h: Vector) -> System:
     tables: list[ConeRows] = [
         (cones.ZeroCone(), rows[: program.equalities]),
         (cones.NonNegativeCone(), rows[program.inequalities]),
-        *((cones.SecondOrderCone(), tops[sizes == size, None] + np.arange(size)) for size in np.unique(sizes)),
+        *(
+            (cones.SecondOrderCone(), tops[sizes == size, None] + np.arange(size))
+            for size in np.unique(sizes)
+        ),
     ]
     matrix = -program.M.tocsr()
     matrix.eliminate_zeros()

@@ -31,12 +31,16 @@ def kkt_value(P, q, G, h, equalities):
     n, rows = len(q), rationals(np.c_[G, -h])
     for size in range(min(n, len(h)) + 1):
         for active in map(list, combinations(range(len(h)), size)):
-            table = np.block([[P, G[active].T, -q[:, None]], [G[active], np.zeros((size, size)), h[active, None]]])
+            table = np.block(
+                [[P, G[active].T, -q[:, None]], [G[active], np.zeros((size, size)), h[active, None]]]
+            )
             reduced, rank = rationals(table).rref()
             solution = [fmpq(0)] * (n + size + 1)
             for row in reduced.tolist()[:rank]:
                 solution[next(j for j, entry in enumerate(row) if entry)] = row[-1]
-            if solution[-1] or any(z < 0 and i >= equalities for i, z in zip(active, solution[n:-1], strict=True)):
+            if solution[-1] or any(
+                z < 0 and i >= equalities for i, z in zip(active, solution[n:-1], strict=True)
+            ):
                 continue
             excess = (rows * fmpq_mat(n + 1, 1, [*solution[:n], 1])).entries()
             if not any(excess[:equalities]) and all(entry <= 0 for entry in excess):
@@ -222,7 +226,10 @@ def outcome(problem, optimum):
             return "no answer"
     if problem.status not in ("optimal", "infeasible", "unbounded"):
         return "unsure"
-    close = math.isfinite(optimum) and abs(value - optimum) <= 1e-6 * (abs(optimum) or 1)
+    # An optimum of 0 has no relative error, and nor has one that the solver cannot tell from 0.
+    close = math.isfinite(optimum) and abs(value - optimum) <= (
+        1e-6 * abs(optimum) + 1e-20 if optimum else 1e-9
+    )
     return "right" if value == optimum or close else "wrong"
 
 

@@ -13,6 +13,11 @@ import numpy as np
 from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.core.compiled import compiled
 
+#: Rows that agree to this share, a few roundings, are multiples of each other.
+_ROUNDING = 2e-15
+#: Each pass of Ruiz's scaling halves the spread of the logarithms, and costs a pass over the data.
+_RUIZ_PASSES = 2
+
 
 @compiled()
 def assemble(P: Any, M: Any, V: Any, ends: Index, values: Vector, columns: Any) -> None:
@@ -62,7 +67,7 @@ def equilibrate(
             most = size if size > most else most
         if most > 0 and i < cones[0]:
             scale[i] = 1 / most
-    for _ in range(2):
+    for _ in range(_RUIZ_PASSES):
         for i in range(len(scale)):
             before[i] = scale[i]
         for i in range(len(scale)):
@@ -187,7 +192,7 @@ def _is_multiple(values: Vector, starts: Index, columns: Any, row: int, other: i
     factor = values[here] / values[there]
     for k in range(length):
         apart = abs(values[here + k] - factor * values[there + k])
-        if columns[here + k] != columns[there + k] or not apart <= 2e-15 * abs(values[here + k]):
+        if columns[here + k] != columns[there + k] or not apart <= _ROUNDING * abs(values[here + k]):
             return False
     return True
 

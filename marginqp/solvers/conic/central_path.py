@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginqp.core.arrays import Vector
+from marginqp.solvers.conic.cones import LONGEST_STEP
 from marginqp.solvers.conic.newton_systems import NewtonSystem
 from marginqp.solvers.conic.problem import ConicAnswer, StoppingRule
 from marginqp.solvers.conic.refinement import NewtonSolver
@@ -21,12 +22,33 @@ from marginqp.solvers.conic.saddle import Equilibrated, joined, largest, violati
 _ROUGH = 1e-5
 #: Where the optimum is 0, errors are held against this, in units where the data is near 1.
 _FLOOR = 1e-14
+#: Absolute errors are weighted by the first of these and raised by the second times `tol`. So they rank the
+#: points near an optimum of 0, and never end a run while relative errors still may.
+_ABSOLUTE_WEIGHT, _ABSOLUTE_HANDICAP = 1e3, 10
+#: A few roundings. This share of a row's constant is no error.
+_ROUNDING = 1e-15
 #: An inequality with this much room at 0, in those units, has no say in the starting point.
 _DISTANT = 1e6
-#: A witness must hold this closely, and one that holds to the second figure ends the run.
+#: Mehrotra's start moves into the cones by this many times its distance outside, and by at least the second.
+_START_SHIFT, _LEAST_START_SHIFT = 1.5, 1e-2
+#: A step stops short of the boundary by at most this share of its length, so that the point stays central.
+_MOST_SHORTFALL = 0.05
+#: And by at least these, without and with second-order cones, whose boundary is hard to leave again.
+_LEAST_SHORTFALL, _LEAST_CURVED_SHORTFALL = 1e-3, 1e-2
+#: A shorter step than this makes no progress.
+_SHORTEST_STEP = 1e-12
+#: Residuals are computed afresh once the gap is within this factor of giving an answer.
+_NEAR_ANSWER = 10
+#: A linear solve may leave this share of the residual that would begin to matter.
+_SOLVE_SHARE = 1e-3
+#: A witness must hold this closely, and one that holds to the second figure, near rounding, ends the run.
 _WITNESS, _PLAIN_WITNESS = 1e-8, 1e-14
+#: An error must fall below this share of its lowest value to count as progress.
+_PROGRESS = 0.98
 #: A run ends after this many steps in which no error falls, or fewer once it has a rough answer.
 _MOST_IDLE, _MOST_UNIMPROVED = 20, 8
+#: A point this large has diverged, and products of its entries would soon overflow.
+_DIVERGED = 1e40
 
 
 @dataclass(frozen=True)
@@ -35,9 +57,9 @@ class RunSettings:
 
     homogeneous: bool = True
     #: How many times farther inside the cones to start.
-    spread: float = 1.0
+    start_scale: float = 1.0
     #: Whether to refine every solve. Otherwise only the step that is taken is, once accuracy has been lost.
-    careful: bool = True
+    always_refine: bool = True
     #: Whether the equilibration starts from geometric means.
     geometric: bool = False
 
@@ -60,32 +82,35 @@ class CentralPath:
     def __init__(
         self, problem: Equilibrated, system: NewtonSystem, limits: StoppingRule, attempt: RunSettings
     ) -> None:
-        self.problem, self.limits, self.spread = problem, limits, attempt.spread
+        self.problem, self.limits, self.start_scale = problem, limits, attempt.start_scale
         self.n, self.free, self.cones, self.right = problem.n, problem.free, problem.cones, problem.right
         self.newton = NewtonSolver(problem, system)
-        self.careful = self.refining = attempt.careful or not system.exact
+        self.always_refine = self.refining = attempt.always_refine or not system.exact
         self.homogeneous, self.kappa = attempt.homogeneous and bool(self.cones), 0.0
         self.degree = problem.identity.sum() + self.homogeneous
         #: Rounding in a row with a huge bound says nothing of the other rows.
-        self.rounding = 1e-15 * np.abs(self.right)
+        self.rounding = _ROUNDING * np.abs(self.right)
 
     def _start(self) -> None:
         """Mehrotra's start: the least-squares point, moved well inside the cones."""
         program, free = self.problem.program, self.free
         h, e, right = self.right[free:], self.problem.identity.copy(), self.right.copy()
         distant = np.flatnonzero(h[: program.inequalities.stop - program.equalities] > _DISTANT)
-        distant = distant if self.spread == 1 and len(distant) < len(h) else distant[:0]
+        distant = distant if self.start_scale == 1 and len(distant) < len(h) else distant[:0]
         point, self.slack = np.concatenate([np.zeros(free), e]), e.copy()
         self.slack[distant], right[free + distant], e[distant] = h[distant] ** 2, 0.0, 0.0
         self.newton.factor(point, self.slack, self.limits.check)
         point = self._solved(right)
         if self.cones:
-            s, z = (
-                v + e * max(-1.5 * min(cone.depth(v[cone.rows]) for cone in self.cones), 1e-2)
-                for v in (-point[free:], point[free:])
-            )
+            s, z = -point[free:], point[free:]
+            depths = (min(cone.depth(v[cone.rows]) for cone in self.cones) for v in (s, z))
+            shifts = [max(-_START_SHIFT * depth, _LEAST_START_SHIFT) for depth in depths]
+            s, z = s + e * shifts[0], z + e * shifts[1]
             product = s @ z / 2
-            s, z = self.spread * (s + e * (product / (z @ e))), self.spread * (z + e * (product / (s @ e)))
+            s, z = (
+                self.start_scale * (s + e * (product / (z @ e))),
+                self.start_scale * (z + e * (product / (s @ e))),
+            )
             centre = s @ z / e.sum()
             s[distant], z[distant] = h[distant], centre / h[distant]
             self.slack, point[free:], self.kappa = s, z, centre * self.homogeneous
@@ -110,7 +135,7 @@ class CentralPath:
 
     def _solved(self, right: Vector) -> Vector:
         solution = self.newton.solve(right)
-        return self.newton.refined(right, solution) if self.careful else solution
+        return self.newton.refined(right, solution) if self.always_refine else solution
 
     def _slope(self, change: Vector) -> float:
         """The rate at which the primal objective less the dual one grows along a change."""
@@ -121,12 +146,12 @@ class CentralPath:
         """With `product` as the aim for tau kappa. The changes leave out tau times the point and slack."""
         change, tau, kappa = self._solved(self._right_side(clears, aim)), 0.0, 0.0
         if self.homogeneous:
-            outward, excess, rate = self._with_tau
+            along_tau, excess, rate = self._with_tau
             tau = (self.kappa - product - clears * (self.kappa + excess) - self._slope(change)) / rate
             kappa = product - self.kappa * (1 + tau)
-            change += tau * outward
+            change += tau * along_tau
             aim = aim - 2 * tau * self.slack
-        if taken and self.refining and not self.careful:
+        if taken and self.refining and not self.always_refine:
             change = self.newton.refined(self._right_side(clears + tau, aim), change)
         ds = aim - self.newton.squared_times(change[self.free :])
         # A step of length t in the embedding is one of t / (1 + t tau) here.
@@ -136,7 +161,7 @@ class CentralPath:
         ]
         if self.homogeneous:
             falls = [max(*falls, -kappa / self.kappa)] * 2
-        primal, dual = (1 / max(fall, 1e-3) for fall in falls)
+        primal, dual = (1 / max(fall, 1 / LONGEST_STEP) for fall in falls)
         return _Direction(change, ds, tau, kappa, primal, dual, clears)
 
     def _predict_and_correct(self) -> tuple[_Direction, float]:
@@ -144,9 +169,9 @@ class CentralPath:
         s, z = self.slack, self.multiplier
         self.newton.factor(self.point, s, self.limits.check)
         if self.homogeneous:  # what tau's growth calls for, beyond the growth of the point and the slack
-            outward = self._solved(self._right_side(1.0, -2 * s))
+            along_tau = self._solved(self._right_side(1.0, -2 * s))
             excess = self._slope(self.point) - float(self.point[: self.n] @ self.Px)
-            self._with_tau = outward, excess, excess + self._slope(outward) - self.kappa
+            self._with_tau = along_tau, excess, excess + self._slope(along_tau) - self.kappa
         step = self._direction(1.0, -s, 0.0, taken=not self.cones)
         if not self.cones:
             return step, 0.0
@@ -154,11 +179,11 @@ class CentralPath:
         ds, dz = step.slack + step.tau * s, step.point[self.free :] + step.tau * z
         length, gap = min(1.0, step.primal, step.dual), self.gap + self.kappa
         left = min(max(1 - length + length**2 * (float(ds @ dz) + step.tau * step.kappa) / gap, 0.0), 1.0)
-        centre, trust = left**3 * gap / self.degree, min(1.0, 2 * length)
+        centre, damping = left**3 * gap / self.degree, min(1.0, 2 * length)
         self.limits.check()
-        aim = joined([cone.target(centre, trust, ds[cone.rows], dz[cone.rows]) for cone in self.cones]) - s
+        aim = joined([cone.target(centre, damping, ds[cone.rows], dz[cone.rows]) for cone in self.cones]) - s
         clears = 1 - left**3 if self.homogeneous else 1.0
-        return self._direction(clears, aim, centre - trust * step.tau * step.kappa, taken=True), left
+        return self._direction(clears, aim, centre - damping * step.tau * step.kappa, taken=True), left
 
     def _step(self) -> float:
         """Take one, and return the share of the residuals that it leaves. May raise `LinAlgError`."""
@@ -170,20 +195,22 @@ class CentralPath:
                 broken = True
             if not self.newton.retuned(broken):
                 break
-        if broken or not min(step.primal, step.dual) > 1e-12:
+        if broken or not min(step.primal, step.dual) > _SHORTEST_STEP:
             raise np.linalg.LinAlgError("rounding prevents another step")
-        # A curved cone's boundary is hard to leave again, so it gets a wider berth.
-        berth = min(0.05, max(left, 1e-2 if len(self.problem.program.cone_sizes) else 1e-3))
-        primal = dual = length = min(1.0, (1 - berth) * min(step.primal, step.dual))
+        least = _LEAST_CURVED_SHORTFALL if len(self.problem.program.cone_sizes) else _LEAST_SHORTFALL
+        shortfall = min(_MOST_SHORTFALL, max(left, least))
+        primal = dual = length = min(1.0, (1 - shortfall) * min(step.primal, step.dual))
         if self.problem.linear and not self.homogeneous:  # (x, s) and z then meet in no equation
-            primal, dual = (max(length, min(1.0, 0.95 * reach)) for reach in (step.primal, step.dual))
+            reaches = (step.primal, step.dual)
+            primal, dual = (max(length, min(1.0, (1 - _MOST_SHORTFALL) * reach)) for reach in reaches)
         tau, n = 1 + length * step.tau, self.n
         step.point[:n] *= primal / tau
         step.point[n:] *= dual / tau
         self.slack = self.slack + primal / tau * step.slack
         self.kappa = (self.kappa + length * step.kappa) / tau
         self._move_to(self.point + step.point)
-        if self.refining or not self.gap > 10 * max(_ROUGH, self.limits.tol) * (1 + abs(self.objective)):
+        near = _NEAR_ANSWER * max(_ROUGH, self.limits.tol) * (1 + abs(self.objective))
+        if self.refining or not self.gap > near:
             self._find_residual()
         else:  # no point this far off is an answer, and what an exact step leaves spares a pass over the data
             self.residual[:n] *= (1 - dual * step.clears) / tau
@@ -233,11 +260,11 @@ class CentralPath:
                 limits.log(line.format(count, *relative))
                 # At an optimum of 0 the relative errors never fall, and the absolute ones tell points apart.
                 absolute = (errors / (sizes + 1)).max()
-                merit = min(relative.max(), 1e3 * absolute + tol * 10)
+                merit = min(relative.max(), _ABSOLUTE_WEIGHT * absolute + _ABSOLUTE_HANDICAP * tol)
                 idle, unimproved = idle + 1, unimproved + 1
                 if merit < least or (merit == least and absolute < rough):
                     best, least, rough, unimproved = self.point, merit, absolute, 0
-                if (errors < 0.98 * lowest)[relative > tol].any():
+                if (errors < _PROGRESS * lowest)[relative > tol].any():
                     idle = 0
                 lowest = np.minimum(lowest, errors)
                 growing = sizes[:2].max() > 1 / _ROUGH and least > _ROUGH
@@ -247,10 +274,11 @@ class CentralPath:
                 self.refining |= bool(((errors[:2] > 2 * expected) & (relative[:2] > tol / 2)).any())
                 if self.refining:  # residuals this small neither widen the gap nor lag behind it
                     harmless = errors[2] / np.abs(self.point).sum(), min(relative[2], 1) * sizes[:2].min()
-                    newton.allowance = 1e-3 * min(harmless)
+                    newton.allowance = _SOLVE_SHARE * min(harmless)
                 patience = 1 if least <= limits.enough else _MOST_UNIMPROVED
                 stalled = idle >= _MOST_IDLE or (least < _ROUGH and unimproved >= patience)
-                ended = least <= tol or witness.error <= _PLAIN_WITNESS or not (sizes + errors).max() < 1e40
+                diverged = not (sizes + errors).max() < _DIVERGED
+                ended = least <= tol or witness.error <= _PLAIN_WITNESS or diverged
                 if ended or stalled or count >= limits.iterations or limits.expired:
                     break
                 expected, count = self._step() * errors[:2], count + 1

@@ -15,6 +15,10 @@ from marginqp.solvers.mehrotra import _reach
 
 #: In a larger second-order cone, W^2 is given to the Newton system as a diagonal and two rank-one terms.
 _LARGEST_DENSE = 4
+#: The step length that stands for one that meets no boundary.
+LONGEST_STEP = 1e3
+#: A tail counts as at least this long, so that it can be divided by. Its square does not underflow.
+_SHORTEST_TAIL = 1e-150
 _NONE = np.zeros(0, np.intp)
 
 
@@ -40,8 +44,8 @@ class ScaledCone(Protocol):
     def squared_times(self, v: Vector) -> Vector:
         """W^2 v"""
 
-    def target(self, centre: float, trust: float, ds: Vector, dz: Vector) -> Vector:
-        """For the complementarity `centre`, less `trust` times the second-order term of a predictor."""
+    def target(self, centre: float, damping: float, ds: Vector, dz: Vector) -> Vector:
+        """For the complementarity `centre`, less `damping` times the second-order term of a predictor."""
 
     def reach(self, v: Vector, change: Vector) -> float:
         """The step length at which v would leave the cone, at most 1,000. 0 for a broken step."""
@@ -80,8 +84,8 @@ class ScaledOrthant:
     def squared_times(self, v: Vector) -> Vector:
         return self.squared * v
 
-    def target(self, centre: float, trust: float, ds: Vector, dz: Vector) -> Vector:
-        return (centre - trust * ds * dz) / self.z
+    def target(self, centre: float, damping: float, ds: Vector, dz: Vector) -> Vector:
+        return (centre - damping * ds * dz) / self.z
 
     def reach(self, v: Vector, change: Vector) -> float:
         return _reach(v, v, change, change)
@@ -143,9 +147,9 @@ class ScaledSecondOrder:
     def squared_times(self, v: Vector) -> Vector:
         return self._times(v, 2, np.empty(len(v)))
 
-    def target(self, centre: float, trust: float, ds: Vector, dz: Vector) -> Vector:
+    def target(self, centre: float, damping: float, ds: Vector, dz: Vector) -> Vector:
         scaled = [self._times(*job) for job in zip((self.z, ds, dz), (1, -1, 1), self.work, strict=True)]
-        _divide_products(self.starts, centre, trust, *scaled)
+        _divide_products(self.starts, centre, damping, *scaled)
         return self._times(scaled[1], 1, np.empty(len(ds)))
 
     def reach(self, v: Vector, change: Vector) -> float:
@@ -153,7 +157,7 @@ class ScaledSecondOrder:
 
     def _shrinkage(self, v: Vector) -> tuple[Vector, Vector]:
         """The length of each tail, and the share of it that the projection keeps."""
-        lengths = np.maximum(self._lengths(v), 1e-150)
+        lengths = np.maximum(self._lengths(v), _SHORTEST_TAIL)
         return lengths, (0.5 + 0.5 * v[self.tops] / lengths).clip(0.0, 1.0)
 
     def nearest(self, v: Vector) -> Vector:
@@ -252,14 +256,16 @@ def _power_times(
 
 
 @compiled()
-def _divide_products(starts: Index, centre: float, trust: float, point: Vector, a: Vector, b: Vector) -> None:
-    """Replace a by the x with point o x = centre e - trust a o b, in the cone's Jordan product o."""
+def _divide_products(
+    starts: Index, centre: float, damping: float, point: Vector, a: Vector, b: Vector
+) -> None:
+    """Replace a by the x with point o x = centre e - damping a o b, in the cone's Jordan product o."""
     for k in range(len(starts) - 1):
         top, end = starts[k], starts[k + 1]
-        first, tail, inner = centre - trust * a[top] * b[top], 0.0, 0.0
+        first, tail, inner = centre - damping * a[top] * b[top], 0.0, 0.0
         for i in range(top + 1, end):
-            first -= trust * a[i] * b[i]
-            a[i] = -trust * (a[top] * b[i] + b[top] * a[i])
+            first -= damping * a[i] * b[i]
+            a[i] = -damping * (a[top] * b[i] + b[top] * a[i])
             tail, inner = tail + point[i] * point[i], inner + point[i] * a[i]
         a[top], unit = (point[top] * first - inner) / (point[top] * point[top] - tail), 1 / point[top]
         for i in range(top + 1, end):
@@ -269,7 +275,7 @@ def _divide_products(starts: Index, centre: float, trust: float, point: Vector, 
 @compiled()
 def _cone_reach(starts: Index, v: Vector, change: Vector) -> float:
     """The least eigenvalue of the change, after the Lorentz transformation that takes v to the centre."""
-    fall = 1e-3
+    fall = 1 / LONGEST_STEP
     for k in range(len(starts) - 1):
         top, end = starts[k], starts[k + 1]
         tail, inner, moved = 0.0, 0.0, 0.0

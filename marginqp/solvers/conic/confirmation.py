@@ -25,7 +25,7 @@ from marginqp.solvers.conic.saddle import Equilibrated, joined, largest
 
 #: The relative error of storing one number. A row may miss by this share of its terms.
 _UNIT_ROUNDOFF = EPS / 2
-#: In a row with no constant every term may tend to 0, so its terms count as this much more, once equilibrated.
+#: In a row with no constant every term may tend to 0, so this many of the row's units are added to them.
 _LEAST_TERMS = 1e-6
 #: A point may drift far along a level direction, where rounding in its terms would hide a contradiction. So
 #: they count as at most this many times the row's constant and unit.
@@ -40,7 +40,7 @@ _FREE = 100.0
 #: The least weight of a slack or multiplier. Its square regularises the system, and must exceed rounding.
 _LEAST_WEIGHT = 1e-7
 #: The greatest weight of a row's allowance, so that a step still asks most of the residual of every row.
-_MOST_GIVE = 0.1
+_MOST_SOFTENING = 0.1
 #: The factors are kept while each step divides the error by this.
 _FAST = 10.0
 #: Real degenerate LPs take up to about 15 steps, as each finds more of the rows that every point is on.
@@ -65,11 +65,13 @@ def confirmed(
     gap = abs(slack @ z) + abs((x - w) @ (program.P @ (x - w))) / 2
     # To first order, this is how far the optimum moves when each row and slope does by its rounding.
     rounding = in_rows @ np.abs(z) + in_slopes @ np.abs(x) * has_objective
-    size = capped = abs(program.value(x))
+    size = abs(program.value(x))
+    allowed_gap = limits.tol * size
     if size <= 2 * (gap + rounding):  # the optimum may be 0, which has no relative error
-        size, capped = problem.objective_unit, min(problem.objective_unit, 1.0)
-    accurate = max(gap, _UNIT_ROUNDOFF * size) <= limits.tol * size
-    if accurate and gap + rounding <= max(limits.tol, _WORST_ERROR) * capped:
+        size = min(problem.objective_unit, 1.0)
+        allowed_gap = limits.tol * size + rounding
+    accurate = max(gap, _UNIT_ROUNDOFF * size) <= allowed_gap
+    if accurate and gap + rounding <= max(limits.tol, _WORST_ERROR) * size:
         return replace(answer, status="optimal", x=x, z=z)
     return None
 
@@ -109,10 +111,10 @@ class _Projection:
             missed[self.in_cones] -= self._nearest(slack[self.in_cones])
             if (error := largest(missed / allowed)) <= 1:
                 return x + change, slack, np.maximum(allowed, _UNIT_ROUNDOFF * terms)
-            right, give, reach = _excess(missed / self.row_units, allowed / self.row_units)
+            right, softening, reach = _excess(missed / self.row_units, allowed / self.row_units)
             if error * _FAST > last:
                 weights = self._weights((slack / self.row_units)[self.in_cones] / reach)
-                self._factor(np.concatenate([np.ones(n), -give]), *weights)
+                self._factor(np.concatenate([np.ones(n), -softening]), *weights)
             change += self._solve(np.concatenate([np.zeros(n), right]))[:n]
             last = error
         return None
@@ -130,10 +132,10 @@ class _Projection:
             missed, moved = -start - slopes.mid @ change, point + change
             if (error := largest(missed / allowed)) <= 1:
                 return moved[:n], moved[n:], _UNIT_ROUNDOFF * terms
-            right, give, reach = _excess(missed / self.slope_units, allowed / self.slope_units)
+            right, softening, reach = _excess(missed / self.slope_units, allowed / self.slope_units)
             if error * _FAST > last:
                 weights = self._weights((moved / self.units)[free:] / reach)
-                diagonal = np.concatenate([give, -np.ones(free - n), np.zeros(len(point) - free)])
+                diagonal = np.concatenate([softening, -np.ones(free - n), np.zeros(len(point) - free)])
                 self._factor(diagonal, *weights[::-1])
             change += self._solve(np.concatenate([right, np.zeros(len(z))]))
             outside = (point + change)[free:]
@@ -179,4 +181,4 @@ def _excess(missed: Vector, allowed: Vector) -> tuple[Vector, Vector, float]:
     half = allowed / 2
     right = missed - np.clip(missed, -half, half)
     reach = _FREE * largest(right)
-    return right, _LEAST_WEIGHT**2 + np.minimum(half / reach, _MOST_GIVE) ** 2, reach
+    return right, _LEAST_WEIGHT**2 + np.minimum(half / reach, _MOST_SOFTENING) ** 2, reach

@@ -32,6 +32,20 @@ _LANES = 64
 _TILE = 512
 #: Multiply-adds between two looks at the clock, which take a fraction of a second.
 _BETWEEN_CHECKS = 4e9
+#: Forming the dense border costs about as much as this many sparse multiply-adds for each of its entries.
+_FORMING = 5
+#: A dense border with up to this many entries for each of K's is in proportion to the problem.
+_MOST_FILL = 100
+#: A node with over this many times sqrt(nodes) neighbours is ordered last, as minimum-degree codes do.
+_DENSE_NODE = 10
+#: Five arrays of the border's size are held at once.
+_BYTES_EACH_ENTRY = 40.0
+#: A few roundings. The Schur complement's diagonal grows by this share, so that it stays regular.
+_ROUNDING = 1e-15
+#: A tile with under this share of nonzeros is multiplied as a sparse matrix.
+_SPARSE_BELOW = 0.01
+#: The multiply-adds that BLAS does at once, and the narrowest panel on which it is efficient.
+_VECTOR_WIDTH, _NARROWEST_PANEL = 4, 64
 
 
 class NewtonSystem(Protocol):
@@ -57,10 +71,11 @@ def newton_system(K: Any, block: Index, signs: Vector, links: Links, on_trial: b
     border = np.diff(K.indptr)[block < 0]
     if on_trial and _TRIED[0] <= len(border) <= _TRIED[1]:
         sparse = Unsplit(K, signs, links)
-        if sparse.cost() < len(border) ** 3 / (3 * _DENSE_SPEEDUP) + 5 * len(border) ** 2:
+        if sparse.cost() < len(border) ** 3 / (3 * _DENSE_SPEEDUP) + _FORMING * len(border) ** 2:
             return sparse
     # Cutting a chain or a grid into blocks leaves a border too, but a long one of ordinary nodes.
-    if len(border) <= _SMALL_BORDER or (border.mean() >= LARGEST_BLOCK and len(border) ** 2 <= 100 * K.nnz):
+    in_proportion = len(border) ** 2 <= _MOST_FILL * K.nnz
+    if len(border) <= _SMALL_BORDER or (border.mean() >= LARGEST_BLOCK and in_proportion):
         return Bordered(K, block, signs, links)
     # Sparse data links its rows at random, so that a sparse factor fills in and is the slower by far.
     if border.mean() >= _WELL_LINKED and _banded_cost(K) > len(border) ** 3 / _DENSE_SPEEDUP:
@@ -69,8 +84,8 @@ def newton_system(K: Any, block: Index, signs: Vector, links: Links, on_trial: b
 
 
 def _banded_cost(K: Any) -> float:
-    """Multiply-adds that suffice for a sparse factor of K less its hubs: those of its narrowed band."""
-    ordinary = np.flatnonzero(np.diff(K.indptr) <= 10 * np.sqrt(K.shape[0]))
+    """Multiply-adds that suffice for a sparse factor of K less its dense nodes: those of its band."""
+    ordinary = np.flatnonzero(np.diff(K.indptr) <= _DENSE_NODE * np.sqrt(K.shape[0]))
     graph = K[ordinary][:, ordinary]
     place = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
     earliest, links = place.copy(), graph.tocoo()
@@ -93,7 +108,7 @@ class Bordered:
             block[alone] = -1
         border = np.flatnonzero(block < 0)
         require_memory(
-            40.0 * len(border) ** 2,
+            _BYTES_EACH_ENTRY * len(border) ** 2,
             f"The dense part of this problem, with {len(border):,} unknowns,",
             "Use fewer rows or features, or name the backend 'highs' (for an LP) or 'scs'.",
         )
@@ -186,7 +201,7 @@ class Bordered:
         schur[i, j] += linked[numbers]
         schur[j, i] += linked[numbers]
         sizes = np.abs(schur.diagonal())
-        schur.flat[:: len(schur) + 1] += diagonal[self.local :] + 1e-15 * self.signs[self.local :] * sizes
+        schur.flat[:: len(schur) + 1] += diagonal[self.local :] + _ROUNDING * self.signs[self.local :] * sizes
         self.units = 1 / np.sqrt(np.abs(schur).max(axis=1))
         schur *= self.units
         schur *= self.units[:, None]
@@ -204,7 +219,7 @@ class Bordered:
                 blocks.combine_rows(C, *pairs, top, weighted)
                 plain = C[top : top + len(weighted)]
                 # The rows of a large cone are all but empty, though they are stored among dense ones.
-                if width > _SMALL_BORDER and np.count_nonzero(plain) < 0.01 * plain.size:
+                if width > _SMALL_BORDER and np.count_nonzero(plain) < _SPARSE_BELOW * plain.size:
                     plain = sp.csr_array(plain)
                 total += plain.T @ weighted
             return total
@@ -222,7 +237,7 @@ class Bordered:
         for first in range(0, rows, stretch):
             check()
             count = min(stretch, rows - first)
-            worth = count * cost / (4 if is_dense(C) else 1)  # BLAS does several multiply-adds at once
+            worth = count * cost / (_VECTOR_WIDTH if is_dense(C) else 1)
             for share in in_parts(lambda a, b: part(first + a, first + b), count, worth):  # noqa: B023
                 total += share
         return total
@@ -241,7 +256,7 @@ class Bordered:
 def _lu(A: Dense, check: Callable[[], None]) -> tuple[Dense, Any]:
     """LAPACK's factors of a matrix in Fortran order, in place. A large one goes by panels."""
     size, pivots = len(A), np.empty(len(A), np.int32)
-    width = max(64, int(_BETWEEN_CHECKS / size**2))
+    width = max(_NARROWEST_PANEL, int(_BETWEEN_CHECKS / size**2))
     for first in range(0, size, width):
         last = min(first + width, size)
         A[first:, first:last], order, singular = lapack.dgetrf(A[first:, first:last])

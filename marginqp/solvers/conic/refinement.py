@@ -17,7 +17,17 @@ from marginqp.solvers.conic.saddle import Equilibrated, joined, largest
 _LIGHTEST, _HEAVIEST, _PIVOTED, _UNPIVOTED = 1e-16, 1e-6, 1e-13, 1e-8
 #: A solve that leaves this share of its right side gives no step.
 _SPOILT = 1e-4
-_MOST_REFINEMENTS = 8
+#: Refinement ends after this many steps, or at one that leaves over this share, as more seldom help.
+_MOST_REFINEMENTS, _PROGRESS = 8, 0.9
+#: It aims no lower than this share of the right side, which is a few roundings.
+_ROUNDING = 1e-15
+#: What a solve may leave until the run knows better: the usual tolerance.
+_FIRST_ALLOWANCE = 1e-9
+#: The sizes of x and z count as at least the first, and as at most the second apart, so that neither half
+#: loses its regularisation.
+_LEAST_SIZE, _MOST_RATIO = 1e-9, 1e8
+#: The weight changes by this factor when the two errors are this far apart, and by its square on a breakdown.
+_RETUNING = 10
 
 
 class NewtonSolver:
@@ -27,7 +37,7 @@ class NewtonSolver:
         self.problem, self.system = problem, system
         self.weight = _PIVOTED if system.exact else _UNPIVOTED
         #: What a solve may leave of its right side.
-        self.allowance = 1e-9
+        self.allowance = _FIRST_ALLOWANCE
         self._diagonal, self._proximal = problem.signs.copy(), np.zeros(problem.size)
 
     def factor(self, point: Vector, slack: Vector, check: Callable[[], None]) -> None:
@@ -38,7 +48,8 @@ class NewtonSolver:
         entries = [cone.scale(slack[cone.rows], z[cone.rows], own[cone.rows]) for cone in problem.cones]
         # Each half is weighed in the units of the other, so that the term does not depend on either.
         x_size, z_size = largest(point[:n]), largest(point[n:])
-        ratio = min(max((z_size + 1e-9) / (x_size + 1e-9), 1e-8), 1e8) if x_size else 1.0
+        ratio = (z_size + _LEAST_SIZE) / (x_size + _LEAST_SIZE) if x_size else 1.0
+        ratio = min(max(ratio, 1 / _MOST_RATIO), _MOST_RATIO)
         self._proximal[:n], self._proximal[n:] = self.weight * ratio, -self.weight / ratio
         diagonal[:free] = 0.0
         diagonal[: problem.size] += self._proximal
@@ -48,11 +59,11 @@ class NewtonSolver:
 
     def retuned(self, broken: bool) -> bool:
         """Set the weight by the solves since the last factorisation. Whether those should be done again."""
-        if (broken or self._noise > 10) and self.weight < _HEAVIEST:
-            self.weight *= 100 if broken else 10
+        if (broken or self._noise > _RETUNING) and self.weight < _HEAVIEST:
+            self.weight *= _RETUNING**2 if broken else _RETUNING
             return broken or self._missed > _SPOILT
         if 0 < self._noise < 1:
-            self.weight = max(self.weight / 10, _LIGHTEST)
+            self.weight = max(self.weight / _RETUNING, _LIGHTEST)
         return False
 
     def multiply(self, vector: Vector) -> Vector:
@@ -68,7 +79,7 @@ class NewtonSolver:
 
     def refined(self, right: Vector, solution: Vector) -> Vector:
         """Each refinement minimises the residual over all the corrections so far (conjugate residuals)."""
-        missing, goal = right - self._times(solution), max(1e-15 * largest(right), self.allowance)
+        missing, goal = right - self._times(solution), max(_ROUNDING * largest(right), self.allowance)
         if not (size := largest(missing)) > goal:
             return solution
         bias, earlier = self._proximal * solution, list[tuple[Vector, Vector]]()
@@ -83,7 +94,7 @@ class NewtonSolver:
             earlier.append((change / length, effect / length))
             refined = solution + (missing @ effect / length**2) * change
             missing = right - self._times(refined)
-            if not (left := np.abs(missing).max()) < 0.9 * size:
+            if not (left := np.abs(missing).max()) < _PROGRESS * size:
                 break
             solution, size = refined, left
         if size > goal:

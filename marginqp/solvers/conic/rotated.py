@@ -42,4 +42,6 @@ def balanced(program: ConicForm, x: Vector) -> tuple[ConicForm, Any] | None:
     pairs = sp.csr_array((np.ones(len(tops)), (tops, tops + 1)), shape=(len(slack), len(slack)))
     sums = sp.csr_array(sp.diags_array(diagonal) + pairs + pairs.T)
     back = sums @ sp.diags_array(scales)
-    return replace(program, M=sp.csr_array(back @ (sums @ program.M)), h=back @ (sums @ program.h)), back @ sums
+    return replace(
+        program, M=sp.csr_array(back @ (sums @ program.M)), h=back @ (sums @ program.h)
+    ), back @ sums

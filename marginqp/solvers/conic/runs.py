@@ -1,5 +1,6 @@
 """An interior-point method for any convex LP, QP or second-order cone program: the runs that it makes."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,11 +22,13 @@ from marginqp.solvers.conic.smoothed_hinges import SmoothedHinges
 _NO_BOUND = 0.999e20
 #: With more entries than this, the products that refinement takes are put off until accuracy is lost.
 _MOST_ALWAYS_REFINED = 30_000
+#: How many times farther out the last run starts, for an optimum that the others did not reach.
+_FAR_START = 1e6
 #: What to try when the first run falls short. Without the embedding, a start must be as large as the optimum.
 _RETRIES = (
     RunSettings(geometric=True),
     RunSettings(homogeneous=False),
-    RunSettings(homogeneous=False, spread=1e6, geometric=True),
+    RunSettings(homogeneous=False, start_scale=_FAR_START, geometric=True),
 )
 #: A run whose point is not confirmed goes on to these shares of `tol`, where fewer rows are in doubt.
 _FINER = (1e-2, 1e-5)
@@ -38,14 +41,21 @@ _CANCELLED = 1e-2
 _MOST_GUESSES = 3
 #: A rough point gives a rough balance, which the next run's point improves.
 _MOST_BALANCINGS = 3
+#: The statuses after which another run may do better.
 _UNSURE = ("failed", "inaccurate", "infeasible_inaccurate", "unbounded_inaccurate")
-_SCREENED = (RunSettings(homogeneous=False, careful=False), RunSettings())
-#: Screening narrows its band to this many hinges, and this many more for each variable of the core.
+#: The runs on a screened program. The first is the quickest, and nearly always enough.
+_SCREENED = (RunSettings(homogeneous=False, always_refine=False), RunSettings())
+#: Screening narrows its band to this many hinges, and this many more for each variable of the core, as about
+#: one hinge for each is at its kink at the optimum.
 _IN_BAND = 50, 5
-#: It keeps the hinges within this many half widths of the band.
+#: It keeps the hinges within this many half widths of the band, since its point is rough.
 _KEPT_WIDTHS = 2.2
 #: It gives way to the whole program after this many solves, or if it would keep more than this share.
 _MOST_ROUNDS, _MOST_KEPT = 5, 0.6
+#: It keeps a band that is wider by these factors after a solve that fails, and after one that hinges cross.
+_WIDER_IF_FAILED, _WIDER_IF_CROSSED = 3, 1.5
+#: The share of `tol` that it may spend on crossed hinges, and again on staying strictly feasible.
+_SCREENING_SHARE = 0.1
 
 
 def solve_program(program: ConicForm, limits: StoppingRule, screening: bool = True) -> ConicAnswer:
@@ -87,10 +97,10 @@ def _screened(hinges: Hinges, limits: StoppingRule) -> ConicAnswer | None:
     x, z, slopes, steps = smoothed.x, smoothed.z, smoothed.slopes(), smoothed.steps
     distances, reach = smoothed.distances(smoothed.u), _KEPT_WIDTHS
     active = np.where(smoothed.u > 0, 1.0, 0.0)
-    near = distances < reach
+    near, spare = distances < reach, _SCREENING_SHARE * limits.tol
     for _ in range(_MOST_ROUNDS):
         if limits.expired or steps >= limits.iterations:
-            return ConicAnswer("limit", *hinges.whole(x, z, slopes, limits.tol / 10), steps, "screening")
+            return ConicAnswer("limit", *hinges.whole(x, z, slopes, spare), steps, "screening")
         if len(kept := np.flatnonzero(near)) > _MOST_KEPT * count:
             break
         left = replace(limits, iterations=limits.iterations - steps)
@@ -99,61 +109,77 @@ def _screened(hinges: Hinges, limits: StoppingRule) -> ConicAnswer | None:
         if answer.status == "limit":
             continue
         if not (answer.status == "optimal" or answer.error <= limits.enough):
-            near |= distances < (reach := 3 * reach)
+            near |= distances < (reach := _WIDER_IF_FAILED * reach)
             continue
         x, z, multipliers = hinges.parts(answer.x, answer.z, len(kept))
         u, slopes = hinges.A @ x - hinges.levels, active.copy()
         slopes[kept] = np.minimum(multipliers / hinges.prices[kept], 1.0)
         missed = (np.maximum(u, 0.0) - active * u) * ~near
-        point = hinges.whole(x, z, slopes, limits.tol / 10)
-        if hinges.prices @ missed <= limits.tol / 10 * abs(hinges.program.value(point[0])):
+        point = hinges.whole(x, z, slopes, spare)
+        if hinges.prices @ missed <= spare * abs(hinges.program.value(point[0])):
             structure = f"{answer.structure}, after screening kept {len(kept):,} of {count:,}"
             return ConicAnswer(answer.status, *point, steps, structure, answer.error)
         # A point that crosses very many went far astray, and says little about which are near.
-        near |= distances < (reach := 1.5 * reach)
+        near |= distances < (reach := _WIDER_IF_CROSSED * reach)
         crossed = np.flatnonzero(missed)
         near[crossed[np.argsort(distances[crossed])[: len(kept)]]] = True
     return None
 
 
 def _whole(program: ConicForm, limits: StoppingRule) -> ConicAnswer:
-    first = RunSettings(careful=program.M.nnz <= _MOST_ALWAYS_REFINED)
-    answer = _best_of(program, limits, first)
-    if answer.status in ("failed", "inaccurate") and limits.prover:
-        answer = _rebalanced(program, limits, answer)
-    if answer.status in ("failed", "infeasible_inaccurate") and (program.q.any() or program.P.nnz):
-        # The objective spoils Farkas's vector, so that is sought once more without it.
-        found = _best_of(_without_objective(program), _after(limits, answer), RunSettings(), _RETRIES[0])
-        steps = answer.iterations + found.iterations
-        answer = replace(found if found.status.startswith("infeasible") else answer, iterations=steps)
-    answer = _best_of(program, limits, *_RETRIES, earlier=answer)
-    if answer.status in _UNSURE and limits.prover:
+    first = RunSettings(always_refine=program.M.nnz <= _MOST_ALWAYS_REFINED)
+    if limits.prover is None:
+        answer = _or_infeasible(program, limits, _best_of(program, limits, first, *_RETRIES))
+    else:
+        # A witness that must be proved is safe to seek early, before the retries use up the steps.
+        answer = _rebalanced(program, limits, _best_of(program, limits, first))
+        answer = _best_of(program, limits, *_RETRIES, earlier=_or_infeasible(program, limits, answer))
         # A problem that misses narrowly gives no witness, but a small one can be settled in rationals.
         for status in ("infeasible", "unbounded"):
+            if answer.status not in _UNSURE:
+                break
             if (witness := limits.prover(program, status, [], limits.deadline)) is not None:
                 answer = _with_witness(answer, status, witness)
-                break
-    if answer.status.startswith("unbounded"):  # a ray needs a point to start from
-        feasible = _whole(_without_objective(program), _after(limits, answer))
-        if feasible.status == "inaccurate" and limits.prover:
-            answer = replace(answer, status="unbounded_inaccurate")
-        steps = answer.iterations + feasible.iterations
-        return replace(answer if feasible.status in ("optimal", "inaccurate") else feasible, iterations=steps)
-    return answer
+    return _from_a_point(program, limits, answer) if answer.status.startswith("unbounded") else answer
+
+
+def _or_infeasible(program: ConicForm, limits: StoppingRule, answer: ConicAnswer) -> ConicAnswer:
+    """The objective spoils Farkas's vector, so after a failure that is sought once more without it."""
+    if answer.status not in ("failed", "infeasible_inaccurate") or not (program.q.any() or program.P.nnz):
+        return answer
+    found = _best_of(_without_objective(program), _after(limits, answer), RunSettings(), _RETRIES[0])
+    steps = answer.iterations + found.iterations
+    return replace(found if found.status.startswith("infeasible") else answer, iterations=steps)
+
+
+def _from_a_point(program: ConicForm, limits: StoppingRule, ray: ConicAnswer) -> ConicAnswer:
+    """A ray shows that the objective has no bound only if there is a feasible point to start from."""
+    bare = _without_objective(program)
+    found = _whole(bare, _after(limits, ray))
+    steps = ray.iterations + found.iterations
+    if found.status not in ("optimal", "inaccurate"):
+        return replace(found, iterations=steps)
+    if limits.prover and program.h.any():
+        # A feasible x is a ray (x, 1) of M x + s = t h along which t grows.
+        size, M = len(program.q) + 1, sp.hstack([program.M, sp.csr_array(-program.h[:, None])], format="csr")
+        rays = replace(bare, P=sp.csr_array((size, size)), q=np.append(bare.q, -1.0), M=M)
+        if limits.prover(rays, "unbounded", [np.append(found.x, 1.0)], limits.deadline) is None:
+            ray = replace(ray, status="unbounded_inaccurate")
+    return replace(ray, iterations=steps)
 
 
 def _rebalanced(program: ConicForm, limits: StoppingRule, answer: ConicAnswer) -> ConicAnswer:
     """Further runs with the rotated cones balanced at the last point, if one of them is optimal."""
-    x, steps = answer.x, answer.iterations
+    run, steps = answer, answer.iterations
     for _ in range(_MOST_BALANCINGS):
-        if (found := balanced(program, x)) is None:
+        if run.status not in ("failed", "inaccurate") or (found := balanced(program, run.x)) is None:
             break
-        run = _run(found[0], replace(limits, iterations=limits.iterations - steps), RunSettings(geometric=True))
-        x, steps = run.x, steps + run.iterations
+        run = _run(
+            found[0], replace(limits, iterations=limits.iterations - steps), RunSettings(geometric=True)
+        )
+        steps += run.iterations
         if run.status == "optimal":
             return replace(run, z=found[1] @ run.z, iterations=steps)
-        if run.status not in ("failed", "inaccurate"):
-            break
     return replace(answer, iterations=steps)
 
 
@@ -220,10 +246,12 @@ def _run(program: ConicForm, limits: StoppingRule, attempt: RunSettings) -> Coni
 def _judged_witness(
     program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer, limits: StoppingRule
 ) -> ConicAnswer:
-    if not (guesses := _cancelling(program, answer, scaled)):
+    versions = _cancelling(program, answer, scaled)
+    if (first := next(versions, None)) is None:
         return replace(answer, status="failed")
     if limits.prover is None:
         return answer
+    guesses = [first, *versions]
     spread = np.unique(np.linspace(0, len(guesses) - 1, _MOST_GUESSES).astype(int))
     witness = limits.prover(program, answer.status, [guesses[k] for k in spread], limits.deadline)
     if witness is None:
@@ -236,7 +264,7 @@ def _with_witness(answer: ConicAnswer, status: str, witness: Vector) -> ConicAns
     return replace(answer, status=status, x=x, z=z)
 
 
-def _cancelling(program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer) -> list[Vector]:
+def _cancelling(program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer) -> Iterator[Vector]:
     """The witness with ever more small entries dropped, wherever each sum cancels against its own terms.
 
     An optimum that is very far away also gives a vector whose sums are all small, but one of them is small
@@ -246,14 +274,14 @@ def _cancelling(program: ConicForm, answer: ConicAnswer, scaled: ConicAnswer) ->
     witness, sizes = (answer.z, np.abs(scaled.z)) if infeasible else (answer.x, np.abs(scaled.x))
     sums = M.T if infeasible else sp.vstack([M[: program.inequalities.stop], sp.csr_array(program.P)], "csr")
     terms, rates = abs(sums), program.h if infeasible else program.q
-    found: list[Vector] = []
+    last = np.zeros(len(witness))
     for share in _DROPPED:
         kept = np.where(sizes > share * sizes.max(), witness, 0.0)
-        if found and np.array_equal(kept, found[-1]):
+        if np.array_equal(kept, last):
             continue
+        last = kept
         errors = sums @ kept
         if not infeasible:  # a ray may move away from an inequality
             errors[program.inequalities] = np.maximum(errors[program.inequalities], 0.0)
         if rates @ kept < 0 and (np.abs(errors) <= _CANCELLED * (terms @ np.abs(kept))).all():
-            found.append(kept)
-    return found
+            yield kept

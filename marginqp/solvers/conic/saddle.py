@@ -18,7 +18,14 @@ from marginqp.solvers.conic import blocks
 from marginqp.solvers.conic.cones import cones_of
 from marginqp.solvers.conic.problem import ConicAnswer, ConicForm
 
+#: Inverting a block costs the cube of its size, so a node that would make one larger goes to the border.
 LARGEST_BLOCK = 24
+#: Real models have right sides such as 1e-16 that are meant to be 0. One below this share of the largest
+#: sets no unit.
+_STRAY = 1e-10
+#: The least-squares problem of the geometric scaling is singular without this ridge. A scale need only be
+#: rough, so it is solved to this accuracy, in at most these steps.
+_RIDGE, _SCALE_ACCURACY, _SCALE_STEPS = 1e-6, 1e-3, 50
 #: The pairs of nodes, each once, at which the cones' scaling adds entries off the diagonal.
 Links = tuple[Index, Index]
 
@@ -77,8 +84,7 @@ class Equilibrated:
 def _distance_from_zero(program: ConicForm, h: Vector) -> float:
     """By how much x = 0 misses the constraints with this right side, or up to 1 if it meets them."""
     missed, most = violation(program, h), largest(h)
-    # Real models have right sides such as 1e-16 that are meant to be 0, and set no unit.
-    return (missed if missed > 1e-10 * most else max(missed, min(most, 1.0))) or 1.0
+    return (missed if missed > _STRAY * most else max(missed, min(most, 1.0))) or 1.0
 
 
 def violation(program: ConicForm, slack: Vector) -> float:
@@ -133,9 +139,10 @@ def _geometric_scale(K: Any, cones: Index) -> Vector:
         csr((np.where(known, values, 0.0), K.indices, K.indptr), K.shape[1])
         for values in (1.0, np.log(np.abs(K.data)))
     )
-    counts = pattern.sum(axis=1) + 1e-6
+    counts = pattern.sum(axis=1) + _RIDGE
     normal = pattern + sp.diags_array(counts)
-    scale = cg(normal, -logs.sum(axis=1), rtol=1e-3, maxiter=50, M=sp.diags_array(1 / counts))[0]
+    jacobi = sp.diags_array(1 / counts)
+    scale = cg(normal, -logs.sum(axis=1), rtol=_SCALE_ACCURACY, maxiter=_SCALE_STEPS, M=jacobi)[0]
     if len(sizes := np.diff(cones)):
         curved = scale[cones[0] : cones[-1]]
         curved[:] = np.repeat(np.add.reduceat(curved, cones[:-1] - cones[0]) / sizes, sizes)

@@ -16,6 +16,9 @@ from marginqp.solvers.triangles import cholesky_solve, nudged_cholesky
 
 #: The band narrows by this factor, once a step has moved the hinges by less than this share of it.
 _NARROWING, _SETTLED = 0.3, 0.2
+#: At the last width the hinges must settle this many times further, as that point is the one that is used.
+_LAST_SETTLING = 3
+#: A rough point is not worth more steps than these.
 _MOST_STEPS, _MOST_STEPS_EACH_WIDTH = 60, 8
 #: For each variable, the rows of a dense band that are sampled for the Hessian.
 _SAMPLED = 40
@@ -25,6 +28,16 @@ _DAMPING = 0.03
 _STIFFNESS = 10.0
 #: A step that is cut below this length says nothing of the multipliers, and nor do the first few.
 _TRUSTED, _FIRST_UPDATE = 0.3, 3
+#: The first band is this many times the mean distance from a kink, so that it holds nearly every hinge.
+_FIRST_WIDTH = 3
+#: A row counts as at least this share of the mean length, so that a row of zeros can be divided by.
+_SHORTEST_ROW = 1e-9
+#: The share of the penalties' curvature that is added to the diagonal, to keep the Hessian definite.
+_RIDGE = 1e-6
+#: The line search takes slopes and lengths below the first for 0, and finds a length to the second share.
+_NEGLIGIBLE, _LENGTH_ACCURACY = 1e-12, 0.05
+#: Multiples of the golden ratio are spread evenly, so each step samples other rows.
+_GOLDEN = 0.618
 
 
 class SmoothedHinges:
@@ -36,9 +49,10 @@ class SmoothedHinges:
         self.columns = np.einsum("ij,ij->j", A, A) if is_dense(A) else np.ones(A.shape[0]) @ A.power(2)
         units = np.divide(1.0, self.columns, out=np.zeros(A.shape[1]), where=self.columns > 0)
         lengths = np.sqrt(np.einsum("ij,ij,j->i", A, A, units) if is_dense(A) else A.power(2) @ units)
-        self.lengths = np.maximum(lengths, 1e-9 * lengths.mean())
+        self.lengths = np.maximum(lengths, _SHORTEST_ROW * lengths.mean())
         self.x, self.z, self.u = np.zeros(A.shape[1]), np.zeros(len(self.core.h)), -hinges.levels
-        self.width = 3 * float(np.abs(self.u).sum() / self.lengths.sum()) or 1 / float(self.lengths.mean())
+        distance = float(np.abs(self.u).sum() / self.lengths.sum())
+        self.width = _FIRST_WIDTH * distance or 1 / float(self.lengths.mean())
         self.steps = 0
 
     def distances(self, u: Vector) -> Vector:
@@ -55,7 +69,7 @@ class SmoothedHinges:
             moved, inside = self._step()
             self.steps, at_this_width = self.steps + 1, at_this_width + 1
             limits.log(f"screening, step {self.steps}: {inside:,} rows near the margin")
-            if moved < _SETTLED / (3 if last else 1) or at_this_width >= _MOST_STEPS_EACH_WIDTH:
+            if moved < _SETTLED / (_LAST_SETTLING if last else 1) or at_this_width >= _MOST_STEPS_EACH_WIDTH:
                 if last or inside <= wanted:
                     return
                 last, at_this_width = inside * _NARROWING < wanted, 0
@@ -79,7 +93,7 @@ class SmoothedHinges:
             z, z_slope = self._nearest(shifted), self._nearest_slope(shifted, penalties[:, None] * self.M)
             gradient += z @ self.M
             hessian += self.M.T @ z_slope
-            diagonal += 1e-6 * (penalties @ self.M**2)
+            diagonal += _RIDGE * (penalties @ self.M**2)
         dx = -cholesky_solve(nudged_cholesky(hessian, (diagonal == 0) * 1.0), gradient)
         du, d_rows = A @ dx, self.M @ dx
         d_ramp, pulls, linear, quadratic = du * steepness, prices * du, smooth @ dx, dx @ self.P @ dx
@@ -91,8 +105,8 @@ class SmoothedHinges:
         if not np.isfinite(at_end := derivative(1.0)):
             raise np.linalg.LinAlgError("the smoothed problem overflowed")
         length = 1.0 if at_end <= 0 else 0.0
-        if at_end > 0 and gradient @ dx < -1e-12 * at_end:
-            length = brentq(derivative, 0.0, 1.0, xtol=1e-12, rtol=0.05, disp=False)
+        if at_end > 0 and gradient @ dx < -_NEGLIGIBLE * at_end:
+            length = brentq(derivative, 0.0, 1.0, xtol=_NEGLIGIBLE, rtol=_LENGTH_ACCURACY, disp=False)
         self.x, self.u = self.x + length * dx, self.u + length * du
         # The multipliers of Newton's model balance the costs, unless it was far off, as at the start.
         if len(core.h) and length > _TRUSTED and self.steps >= _FIRST_UPDATE:
@@ -107,7 +121,7 @@ class SmoothedHinges:
             shares = weights * self.lengths[band] ** 2
             chances = np.minimum(shares * (most / shares.sum()), 1.0)
             drawn = np.flatnonzero(
-                np.diff(np.floor(np.cumsum(chances) + self.steps * 0.618 % 1), prepend=0.0)
+                np.diff(np.floor(np.cumsum(chances) + self.steps * _GOLDEN % 1), prepend=0.0)
             )
             band, weights = band[drawn], weights[drawn] / chances[drawn]
 
@@ -116,11 +130,15 @@ class SmoothedHinges:
 
     def _penalties(self, curvatures: Vector) -> Vector:
         """For each row of the core, one that holds it firmly against these curvatures. A cone has one."""
-        give = self.M**2 @ np.divide(1.0, curvatures, out=np.zeros(len(curvatures)), where=curvatures > 0)
+        compliance = self.M**2 @ np.divide(
+            1.0, curvatures, out=np.zeros(len(curvatures)), where=curvatures > 0
+        )
         if len(sizes := self.core.cone_sizes):
-            curved = give[self.core.inequalities.stop :]
+            curved = compliance[self.core.inequalities.stop :]
             curved[:] = np.repeat(np.maximum.reduceat(curved, np.cumsum(sizes) - sizes), sizes)
-        return _STIFFNESS / np.where(give > 0, give, give.max() or 1 / (curvatures.max() or 1.0))
+        return _STIFFNESS / np.where(
+            compliance > 0, compliance, compliance.max() or 1 / (curvatures.max() or 1.0)
+        )
 
     def _nearest(self, z: Vector) -> Vector:
         """The nearest multipliers that lie in the cones."""

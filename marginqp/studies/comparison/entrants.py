@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from marginqp.backends.base import Backend
-from marginqp.solving.cvxpy_solver import InteriorPoint
 from marginqp.backends.options import configured, sweeps
 from marginqp.backends.outside import CvxpyBackend
 from marginqp.backends.registry import OURS, as_backend, installed_backends
@@ -13,6 +12,7 @@ from marginqp.backends.settings import SETTINGS, listed
 from marginqp.core.errors import InputError
 from marginqp.declare.internals import is_solver
 from marginqp.formulations import load_file
+from marginqp.solving.cvxpy_solver import InteriorPoint
 from marginqp.studies.comparison.contenders import contender
 from marginqp.studies.comparison.grid import Solver, as_list, distinct
 from marginqp.studies.comparison.rows import AS_SHIPPED, DRIVEN

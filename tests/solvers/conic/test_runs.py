@@ -125,7 +125,7 @@ def test_a_slight_curvature_is_no_ray():
 
 
 @pytest.mark.skipif("MARGINQP_DATA" not in os.environ, reason="needs the public data sets")
-@pytest.mark.parametrize("name", ["QPCBOEI2", "QBANDM"])
+@pytest.mark.parametrize("name", ["QPCBOEI2", "QBANDM", "QCAPRI"])
 def test_a_real_problem_that_a_cut_makes_infeasible(name):
     qp = read_matrices(Path(os.environ["MARGINQP_DATA"], "qp", f"{name}.mat"))
     stated = Stated(qp)
