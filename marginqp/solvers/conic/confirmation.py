@@ -64,7 +64,7 @@ def confirmed(
     w, z, in_slopes = dual
     gap = abs(slack @ z) + abs((x - w) @ (program.P @ (x - w))) / 2
     # To first order, this is how far the optimum moves when each row and slope does by its rounding.
-    rounding = in_rows @ np.abs(z) + in_slopes @ np.abs(x) * has_objective
+    rounding = float(in_rows @ np.abs(z) + in_slopes @ np.abs(x) * has_objective)
     size = abs(program.value(x))
     allowed_gap = limits.tol * size
     if size <= 2 * (gap + rounding):  # the optimum may be 0, which has no relative error
