@@ -36,7 +36,6 @@ __version__: str
 from . import claims as claims
 from . import plots as plots
 from . import sklearn as sklearn
-from .backends.cvxpy_solver import InteriorPoint as InteriorPoint
 from .backends.ours.active_set import ActiveSet as ActiveSet
 from .backends.ours.interior_point import InteriorPointBackend as InteriorPointBackend
 from .backends.ours.smo import SMO as SMO
@@ -49,6 +48,7 @@ from .data.scaling import Scaling as Scaling
 from .declare.conic.duality import dualize as dualize
 from .qp.read import read_qp as read_qp
 from .reports.worked import worked as worked
+from .solving.cvxpy_solver import InteriorPoint as InteriorPoint
 from .storage import SavedSolution as SavedSolution
 from .storage import load as load
 from .storage import save as save
