@@ -14,6 +14,7 @@ from marginqp.certify.cone_audit.planes import FittedPlane, dual_plane, middle_o
 from marginqp.certify.cone_audit.point import ConePoint
 from marginqp.certify.cone_audit.rays import find_witness
 from marginqp.certify.cone_audit.residuals import Residuals
+from marginqp.certify.repair.other_multipliers import multipliers_near
 from marginqp.certify.repair.recovery import best_with, optimal_points
 from marginqp.certify.repair.slacks import Slacks
 from marginqp.core.arrays import Mask, Vector, column_sizes, ratios
@@ -48,13 +49,20 @@ class ConeAudit:
                 result = self._lifted(candidate)
             else:
                 result = self._completed(candidate)
-            lifted = self.task.lifted
-            plane = (
-                primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
-            )
-            if lifted.primal and not keep_b:
+            plane = self._plane(result)
+            if self.task.lifted.primal and not keep_b:
                 result, plane = self._centred(result, plane)
-            return self._described(result, plane, self._with_other_half(result, plane, candidate))
+            mismatch = self._mismatch(plane, candidate)
+            if mismatch and result.certificate.passed:
+                result, plane, mismatch = self._with_nearest_multipliers(result, plane, candidate, mismatch)
+            certificate = self._with_rows(result)
+            if mismatch:
+                certificate = with_check(certificate, "stationarity", mismatch)
+            return self._described(result, plane, certificate)
+
+    def _plane(self, result: Bracket) -> FittedPlane:
+        lifted = self.task.lifted
+        return primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
 
     @cached_property
     def without_optimum(self) -> Solution | None:
@@ -218,16 +226,46 @@ class ConeAudit:
     def _slacks(self) -> Slacks:
         return Slacks(self.task.lifted.program, self._extras)
 
-    def _with_other_half(self, result: Bracket, plane: FittedPlane, candidate: Candidate) -> Certificate:
-        """Hold what the candidate gives beyond the declaration's own variables against what follows."""
-        certificate, root = self._with_rows(result), math.sqrt(self.tol)
-        pairs: list[tuple[str, Any, Any, float]] = [("alpha", candidate.alpha, plane.alpha, 0.0)]
+    def _other_half(self, plane: FittedPlane, candidate: Candidate) -> tuple[str, Any, Any, float]:
+        """A primal's alpha or a dual's w: its name, as given, as it follows from z, and a floor on its size."""
+        if self.task.lifted.primal:
+            return "alpha", candidate.alpha, plane.alpha, 0.0
+        return (
+            "w",
+            candidate.w if self.sample.linear else candidate.variables.get("w"),
+            plane.w,
+            plane.w_floor,
+        )
+
+    def _with_nearest_multipliers(
+        self, result: Bracket, plane: FittedPlane, candidate: Candidate, mismatch: Check
+    ) -> tuple[Bracket, FittedPlane, Check | None]:
+        """Multipliers need not be unique, so look among the optimal ones for those that the candidate has."""
+        name, given, found, floor = self._other_half(plane, candidate)
+        if given is None or found is None or not 0 < (size := np.linalg.norm(found) + floor) < math.inf:
+            return result, plane, mismatch
+        matrix = self.task.lifted.price_matrix() / (plane.unit * size)
+        scale = result.certificate.checks["complementary_slackness"].scale
+        outcome = replace(
+            mismatch, residual=math.nan, note=f"the search for an optimal {name} near it failed"
+        )
+        for z in multipliers_near(result.residuals, matrix, (given - found) / size, self.deadline):
+            nearest, outcome = replace(result, residuals=Residuals(result.point, z)), mismatch
+            checks = nearest.residuals.checks(scale, self.tol, math.sqrt(self.tol))
+            if all(check.passed for check in checks.values()):
+                other = self._plane(nearest)
+                if self._mismatch(other, candidate) is None:
+                    return nearest, other, None
+        return result, plane, outcome
+
+    def _mismatch(self, plane: FittedPlane, candidate: Candidate) -> Check | None:
+        """A failed check, if what the candidate gives beyond the declaration's variables does not follow from z."""
+        pairs = [self._other_half(plane, candidate)]
         if not self.task.lifted.primal:
             nearest = (
                 None if candidate.b is None or plane.w is None else np.clip(candidate.b, *plane.interval)
             )
-            w = candidate.w if self.sample.linear else candidate.variables.get("w")
-            pairs = [("w", w, plane.w, plane.w_floor), ("b", candidate.b, nearest, 1.0)]
+            pairs.append(("b", candidate.b, nearest, 1.0))
             if (b := candidate.variables.get("m.b")) is not None and plane.offsets is not None:
                 # Where the highest score wins, a shift of every intercept changes nothing.
                 shift = 0.0 if self.task.rule else np.mean(b - plane.offsets)
@@ -235,10 +273,10 @@ class ConeAudit:
         for name, given, found, floor in pairs:
             if given is not None and found is not None:
                 apart, size = float(np.linalg.norm(given - found)), float(np.linalg.norm(found)) + floor
-                check = Check(apart, size, root, note=f"the given {name} is not the one that was recovered")
-                if not check.passed:
-                    return with_check(certificate, "stationarity", check)
-        return certificate
+                note = f"no optimal {name} was found near the given one"
+                if not (check := Check(apart, size, math.sqrt(self.tol), note=note)).passed:
+                    return check
+        return None
 
     def _with_rows(self, result: Bracket) -> Certificate:
         """Name rows of the data wherever a constraint or variable has one entry for each."""

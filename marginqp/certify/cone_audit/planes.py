@@ -53,6 +53,8 @@ class FittedPlane:
 
     #: With many classes, the intercepts.
     offsets: Vector | None = None
+    #: In a dual, the Lagrangian's slope in `m.combination` is this times w.
+    unit: float = 1.0
 
     def margins(self, sample: Sample) -> Vector:
         assert self.w is not None
@@ -143,7 +145,7 @@ def dual_plane(lifted: ConicDeclaration, result: Bracket) -> FittedPlane:
         if (stated := lifted.model.stated_unit) is None or sample.intercept or lifted.equalities.any():
             return FittedPlane(None, None, lack=_NO_ROWS)
         alpha = (matrix @ x + constant) * (lifted.combination_curvature or abs(stated)) / stated
-        return FittedPlane(price / stated, alpha, 0.0, (0.0, 0.0))
+        return FittedPlane(price / stated, alpha, unit=stated)
     curvature = lifted.combination_curvature
     unit = objective_unit(program.cost[entries] / factors, curvature, program.source.objective.expr)
     unit = math.copysign(unit, (matrix @ x + constant).sum())
@@ -164,7 +166,7 @@ def dual_plane(lifted: ConicDeclaration, result: Bracket) -> FittedPlane:
     if view:
         if (offsets := lifted.balance_prices(result.z)) is None:
             return FittedPlane(price / unit, alpha, lack=_NO_BALANCE)
-        return FittedPlane(price / unit, alpha, offsets=offsets / unit)
+        return FittedPlane(price / unit, alpha, offsets=offsets / unit, unit=unit)
     w, (weights, tying) = price / unit, lifted.dual_intercept
     if sample.data.kind == Kind.ONE_CLASS and program.cost[entries].any():
         return FittedPlane(w, alpha, lack=why_no_classifier(sample))
@@ -176,9 +178,8 @@ def dual_plane(lifted: ConicDeclaration, result: Bracket) -> FittedPlane:
     if sample.linear and not lifted.model.moved:
         b = sample.user_intercept(-w, b)
     reach = float(np.linalg.norm(column_sizes(sample.X))) if sample.linear else 1.0
-    return FittedPlane(
-        w, alpha, b + middle_of(low, high), (b + low, b + high), w_floor=1e-2 / reach if reach else math.inf
-    )
+    w_floor = 1e-2 / reach if reach else math.inf
+    return FittedPlane(w, alpha, b + middle_of(low, high), (b + low, b + high), w_floor=w_floor, unit=unit)
 
 
 def _dual_shifts(result: Bracket, entries: Index, rates: Vector) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from marginqp.certify.cone_audit.point import ROUNDING
 from marginqp.certify.cone.bounds import DualBounds, PrimalBounds, of_directions, without_objective
 from marginqp.certify.cone_audit.optimum import BoundSearch, Checkers
 from marginqp.certify.repair.exact_rays import exact_ray
@@ -92,6 +93,12 @@ class Ray:
 
     @property
     def message(self) -> str:
+        if self.strength <= ROUNDING:
+            return (
+                f"The problem is {self.verdict} in exact arithmetic, though only by the rounding in its data, "
+                "as when the totals of redundant equations differ in the last digit. "
+                "Drop any equation or variable that the others make redundant."
+            )
         if self.z is None:
             return "The objective improves without end. Add a constraint or a penalty that stops it."
         return "No point meets all the constraints. Loosen one of those in the witness."

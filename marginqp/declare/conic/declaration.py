@@ -150,6 +150,20 @@ class ConicDeclaration:
         """The Lagrangian's slope in that combination."""
         return None if self._combination is None else self.program.slope_in(self._combination[1], z)
 
+    def price_matrix(self) -> sp.csr_array:
+        """The linear part, as a function of z, of a primal's `margin_prices` or a dual's `combination_price`."""
+        program = self.program
+
+        def slopes_in(product: cp.Expression) -> sp.csr_array:
+            kept = [program.lowering.image_of(product)]
+            return -program.tape.ball_matrix(program.rows, kept).mid[:, program.size :].T
+
+        if not self.primal:
+            assert self._combination is not None
+            return slopes_in(self._combination[1])
+        identity = sp.eye_array(self.model.n, format="csc")
+        return -sum((identity[:, rows] * signs) @ slopes_in(product) for product, rows, signs in self._scores)
+
     def balance_prices(self, z: Vector) -> Vector | None:
         """With many classes: the multipliers of `m.balanced`, which go with `combination_price`."""
         view, pairs = self.model.view, zip(self.program.blocks, self.program.spans, strict=True)
