@@ -18,10 +18,16 @@ _UNDERFLOW = 2.0**-1040
 
 #: A compensated step costs about this many plain multiply-adds.
 _STEP_COST = 8
+#: A dense row of at least `_LONG_ROW` entries is summed as this many separate sums, which vectorises.
 _LANES = 32
+_LONG_ROW = 8 * _LANES
+#: The parts of an expansion do not overlap in their bits, so this many hold any sum of float64 numbers.
+_MOST_PARTS = 2200
+#: The square of a larger number would be near to overflow, so an answer that holds one is not audited.
+LARGEST_VALUE = 1e150
 
 
-def past_underflow(low: float, high: float) -> tuple[float, float]:
+def widened_for_underflow(low: float, high: float) -> tuple[float, float]:
     """Bounds moved apart by what relative allowances miss near the least float. A bound of 0 stays."""
     return low - _UNDERFLOW if low else low, high + _UNDERFLOW if high else high
 
@@ -48,61 +54,68 @@ class Enclosure(NamedTuple):
 @compiled()
 def _add_product(high: float, a: float, b: float) -> tuple[float, float, float]:
     """Three floats that add up to high + a * b exactly. The first is that sum, rounded twice."""
-    product, missed = exact_product(a, b)
-    total, lost = exact_sum(high, product)
-    return total, lost, missed
+    product, product_error = exact_product(a, b)
+    total, sum_error = exact_sum(high, product)
+    return total, sum_error, product_error
 
 
 @compiled()
 def subtract_products(
     values: Vector, starts: Any, columns: Any, x: Vector, rest: Any, sums: Dense, first: int, stop: int
 ) -> None:
-    """sums -= M x on some rows. `sums` has the lines high, low and radius; `rest` has x's last two."""
+    """sums -= M x, on rows `first` to `stop` of an M that is stored by row.
+
+    The rows of `sums` are high, low and radius. If x is such a sum itself, `rest` has its low and radius.
+    """
     for i in range(first, stop):
-        high, low, mass, inherited = sums[0, i], sums[1, i], abs(sums[1, i]), 0.0
+        high, low, low_size, inherited = sums[0, i], sums[1, i], abs(sums[1, i]), 0.0
         row = values[starts[i] : starts[i + 1]]
-        done = len(row) // _LANES * _LANES if columns is None and len(row) >= 8 * _LANES else 0
-        if done:  # a long row is summed in lanes, which vectorises
+        in_lanes = len(row) // _LANES * _LANES if columns is None and len(row) >= _LONG_ROW else 0
+        if in_lanes:
             highs, lows, masses = np.zeros(_LANES), np.zeros(_LANES), np.zeros(_LANES)
-            for at in range(0, done, _LANES):
+            for at in range(0, in_lanes, _LANES):
                 some, weights = row[at:], x[at:]
                 for k in range(len(highs)):
-                    highs[k], lost, missed = _add_product(highs[k], -some[k], weights[k])
-                    lows[k] += lost + missed
-                    masses[k] += abs(lost + missed)
+                    highs[k], sum_error, product_error = _add_product(highs[k], -some[k], weights[k])
+                    lows[k] += sum_error + product_error
+                    masses[k] += abs(sum_error + product_error)
             for k in range(_LANES):
-                high, lost = exact_sum(high, highs[k])
-                low, mass = low + (lost + lows[k]), mass + abs(lost) + masses[k]
-        for k in range(done, len(row)):
-            high, lost, missed = _add_product(
+                high, sum_error = exact_sum(high, highs[k])
+                low, low_size = low + (sum_error + lows[k]), low_size + abs(sum_error) + masses[k]
+        for k in range(in_lanes, len(row)):
+            high, sum_error, product_error = _add_product(
                 high, -row[k], x[k if columns is None else columns[starts[i] + k]]
             )
-            low, mass = low + (lost + missed), mass + abs(lost + missed)
+            low, low_size = low + (sum_error + product_error), low_size + abs(sum_error + product_error)
         if rest is not None:
             for k in range(len(row)):
                 j = k if columns is None else columns[starts[i] + k]
-                low, mass = low - row[k] * rest[0, j], mass + abs(row[k] * rest[0, j])
+                low, low_size = low - row[k] * rest[0, j], low_size + abs(row[k] * rest[0, j])
                 inherited += abs(row[k]) * rest[1, j]
-        # Only `low` was rounded, at most twice for each entry and lane, and never past `mass` in size.
+        # Only `low` was rounded, at most twice for each entry and lane, and never past `low_size` in size.
         growth = (2 * len(row) + _LANES) * EPS
         sums[0, i], sums[1, i] = high, low
-        sums[2, i] = (sums[2, i] + inherited + growth * mass) * (1 + growth)
+        sums[2, i] = (sums[2, i] + inherited + growth * low_size) * (1 + growth)
 
 
-class Sums:
-    """Running sums, from which products are taken away."""
+class CompensatedSums:
+    """Running sums, from which products are subtracted. Each has a high and a low part, and a radius."""
 
     def __init__(self, start: Vector) -> None:
-        self._lines = np.zeros((3, len(start)))
-        self._lines[0] = start
+        self._parts = np.zeros((3, len(start)))
+        self._parts[0] = start
 
-    def less(self, M: Matrix, x: "Vector | Sums") -> "Sums":
+    def subtract(self, M: Matrix, x: "Vector | CompensatedSums") -> "CompensatedSums":
         """Takes M x away, and returns itself."""
         values, starts, columns = row_storage(M)
-        high, rest = (x._lines[0], x._lines[1:]) if isinstance(x, Sums) else (np.array(x, dtype=float), None)
+        high, rest = (
+            (x._parts[0], x._parts[1:])
+            if isinstance(x, CompensatedSums)
+            else (np.array(x, dtype=float), None)
+        )
         in_parts(
             lambda first, stop: subtract_products(
-                values, starts, columns, high, rest, self._lines, first, stop
+                values, starts, columns, high, rest, self._parts, first, stop
             ),
             M.shape[0],
             _STEP_COST * len(values),
@@ -110,31 +123,32 @@ class Sums:
         return self
 
     @classmethod
-    def around(cls, known: Enclosure) -> "Sums":
+    def around(cls, known: Enclosure) -> "CompensatedSums":
+        """Sums that start from numbers which already have an error."""
         sums = cls(known.middle)
-        sums._lines[2] = known.radius
+        sums._parts[2] = known.radius
         return sums
 
     @classmethod
-    def joined(cls, parts: list["Sums"]) -> "Sums":
+    def joined(cls, parts: list["CompensatedSums"]) -> "CompensatedSums":
         sums = cls(np.zeros(0))
-        sums._lines = np.hstack([part._lines for part in parts])
+        sums._parts = np.hstack([part._parts for part in parts])
         return sums
 
     def rounded(self) -> Enclosure:
-        high, low, radius = self._lines
+        high, low, radius = self._parts
         middle = high + low
         return Enclosure(middle, radius + np.minimum(EPS * np.abs(middle), 2 * np.abs(low)))
 
 
 def residuals(targets: Vector, X: Matrix, w: Vector) -> Vector:
     """targets - X w, each rounded once."""
-    return Sums(targets).less(X, w).rounded().middle
+    return CompensatedSums(targets).subtract(X, w).rounded().middle
 
 
 def dot(a: Vector, b: Vector) -> tuple[float, float]:
     """a.b, and a bound on its error."""
-    middle, radius = Sums(np.zeros(1)).less(np.ascontiguousarray(a)[None, :], b).rounded()
+    middle, radius = CompensatedSums(np.zeros(1)).subtract(np.ascontiguousarray(a)[None, :], b).rounded()
     return 0.0 - float(middle[0]), float(radius[0])
 
 
@@ -143,28 +157,29 @@ def total_at_most(values: Vector) -> float:
     """A bound on the sum that allows for one rounding in each of the values too."""
     high = low = size = 0.0
     for value in values:
-        high, lost = exact_sum(high, value)
-        low, size = low + lost, size + abs(value)
+        high, sum_error = exact_sum(high, value)
+        low, size = low + sum_error, size + abs(value)
     return high + low + (1.5 * EPS + (len(values) * EPS) ** 2) * size
 
 
 @compiled()
 def add_rows(values: Vector, starts: Any, columns: Any, rows: Index, factors: Vector, sums: Dense) -> None:
+    """The loop of `combine`."""
     high, low, size = sums[0], sums[1], sums[2]
     for at in range(len(rows)):
         start, factor = starts[rows[at]], factors[at]
         row = values[start : starts[rows[at] + 1]]
         for k in range(len(row)):
             j = k if columns is None else columns[start + k]
-            high[j], lost, missed = _add_product(high[j], factor, row[k])
-            low[j] += lost + missed
+            high[j], sum_error, product_error = _add_product(high[j], factor, row[k])
+            low[j] += sum_error + product_error
             size[j] += abs(factor * row[k])
 
 
 def combine(M: Matrix, rows: Index, factors: Vector, sums: Dense | None = None) -> Dense:
-    """Adds sum_k factors_k M[rows_k] to the lines high and low of `sums`, and the magnitudes to the third.
+    """Adds sum_k factors_k M[rows_k] to `sums`, whose rows are high, low and the terms' total magnitude.
 
-    After m rows in all, the error is at most (m eps)^2 times the third line.
+    After m rows in all, the error is at most (m eps)^2 times that magnitude.
     """
     sums = np.zeros((3, M.shape[1])) if sums is None else sums
     add_rows(*row_storage(M), rows, factors, sums)
@@ -173,16 +188,16 @@ def combine(M: Matrix, rows: Index, factors: Vector, sums: Dense | None = None) 
 
 @compiled()
 def expansion(a: Vector, b: Vector) -> Vector:
-    """Floats that add up to a.b exactly (Shewchuk, 1997). They do not overlap, so 2,200 hold any sum."""
-    parts, count = np.empty(2200), 0
+    """Floats that add up to a.b exactly (Shewchuk, 1997)."""
+    parts, count = np.empty(_MOST_PARTS), 0
     for k in range(2 * len(a)):
         x = exact_product(a[k // 2], b[k // 2])[k % 2]
         if x != 0:
             kept = 0
             for at in range(count):
-                x, lost = exact_sum(x, parts[at])
-                parts[kept] = lost
-                kept += lost != 0
+                x, sum_error = exact_sum(x, parts[at])
+                parts[kept] = sum_error
+                kept += sum_error != 0
             parts[kept], count = x, kept + 1
     return parts[:count]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from marginqp.certify.compensated import LARGEST_VALUE
 from marginqp.certify.composite.checker import RepairedAnswer, certificate, declared_bounds
 from marginqp.certify.composite.declaration import disagreement
 from marginqp.certify.composite.dual import DualPoint, combine_points
@@ -14,7 +15,7 @@ from marginqp.certify.composite.primal import PrimalPoint
 from marginqp.certify.composite.zero import optimum_is_zero
 from marginqp.certify.intercepts import unbounded_intercepts
 from marginqp.certify.repair import composite as repair
-from marginqp.certify.repair.scalars import Optima
+from marginqp.certify.repair.scalars import BestScalars
 from marginqp.core.arrays import Dense, Vector
 from marginqp.core.threads import own_threads
 from marginqp.data.stacked import Stacked
@@ -37,6 +38,15 @@ _COARSE_KERNEL = (
     "Large terms cancel in the kernel scores, and rounding limits the gap. "
     "Standardise the features, lower C, or raise tol."
 )
+#: A shortfall within this many times its error bound may be on either side of its kink.
+_UNSURE_RADII = 4
+#: Precise scores are tried if rounding costs over the first share of the allowed gap, and the answer's own
+#: error is below the second.
+_ROUNDING_MATTERS, _NEARLY_PASSES = 1e-2, 10
+#: A multiplier this share of the largest away from its bounds is surely free, so its row is on the margin.
+_SURELY_FREE = 1e-3
+#: Other rows are on the margin within this many times the error of those, and always within the second.
+_MARGIN_SPREAD, _ON_MARGIN = 10, 1e-9
 
 
 def lacks_multipliers(problem: Composite, candidate: Candidate) -> bool:
@@ -60,12 +70,10 @@ def audit(reading: Reading, candidate: Candidate, tol: float, keep_b: bool = Fal
 
 
 def malformed(reading: Reading, candidate: Candidate) -> str:
+    """Why the candidate cannot be audited, or "" if it can."""
     problem, sample = reading.composite, reading.sample
-    if (
-        candidate.alpha is None
-        and candidate.multipliers is None
-        and (candidate.w if sample.linear else candidate.expansion) is None
-    ):
+    w = candidate.w if sample.linear else candidate.expansion
+    if candidate.alpha is None and candidate.multipliers is None and w is None:
         return candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
     shapes = {
         "w": (sample.data.d,),
@@ -78,7 +86,7 @@ def malformed(reading: Reading, candidate: Candidate) -> str:
         value = getattr(candidate, name)
         if value is not None and np.shape(value) != shape:
             return f"The solver's {name} has shape {np.shape(value)}, not {shape}."
-        if value is not None and not np.abs(value).max(initial=0.0) < 1e150:
+        if value is not None and not np.abs(value).max(initial=0.0) < LARGEST_VALUE:
             return f"The solver's {name} holds NaN or infinite values."
     return ""
 
@@ -90,6 +98,8 @@ class _Judged:
 
 
 class _Audit:
+    """One audit, with kernel scores in the usual precision or, if `precise`, in twice that."""
+
     def __init__(
         self, reading: Reading, candidate: Candidate, tol: float, keep_b: bool, precise: bool
     ) -> None:
@@ -106,36 +116,39 @@ class _Audit:
         if w is None:
             w = self._weight_vector(a, alpha)
         point = PrimalPoint.at(problem, sample, w, self._theta(), precise)
-        whole = candidate.w is not None and (candidate.b is not None or problem.shift is None)
-        if problem.penalty == Penalty.BALL and whole:
+        has_plane = candidate.w is not None and (candidate.b is not None or problem.shift is None)
+        if problem.penalty == Penalty.BALL and has_plane:
             least = float((1 - point.shortfall.middle / problem.level).min())  # its plane comes at any scale
             point = point.stretched(1 / least - 1) if least > 0 and abs(least - 1) > tol else point
-        self.start, self.optima = point, Optima.of(problem, point.shortfall.middle)
+        self.start, self.best_scalars = point, BestScalars.of(problem, point.shortfall.middle)
         if alpha is not None and (given is None or keep_b):
-            shortfall = point.shortfall.middle - problem.E @ self.optima.middle()
-            given = repair.split(problem, alpha, shortfall, given)
+            shortfall = point.shortfall.middle - problem.E @ self.best_scalars.middle()
+            given = repair.split_alpha(problem, alpha, shortfall, given)
             proposal = repair.proposal(problem, given)
         assert given is not None
         self.given, self.dual = given, repair.dual_point(proposal, point, tol)
+        self.judged = self._with_best_scalars(w, keep_b)
 
-        if keep_b and reading.offsets is not None and candidate.theta is not None:
+    def _with_best_scalars(self, w: Vector, keep_b: bool) -> _Judged:
+        """The verdict with theta at its best for this w. A given b stays, unless it is optimal too."""
+        problem, sample, candidate, offsets = self.problem, self.sample, self.candidate, self.reading.offsets
+        if keep_b and offsets is not None and candidate.theta is not None:
             # The given intercepts of many classes stay. Only the other scalars take their best values.
-            self.judged = self._judge(np.where(reading.offsets.any(axis=0), 0.0, self.optima.middle()))
-            return
-        low, high = self.optima.interval
+            return self._judge(np.where(offsets.any(axis=0), 0.0, self.best_scalars.middle()))
+        low, high = self.best_scalars.interval
         # Far from the origin, the user's b cannot be stated more closely than this.
-        play = sample.intercept_rounding(w) if sample.linear else 0.0
-        fixed = candidate.b is not None and problem.shift is not None
-        if not fixed or (low - play <= 0 <= high + play and not keep_b):
-            self.judged = self._judge(self.optima.middle())
-            return
+        rounding = sample.intercept_rounding(w) if sample.linear else 0.0
+        has_b = candidate.b is not None and problem.shift is not None
+        if not has_b or (low - rounding <= 0 <= high + rounding and not keep_b):
+            return self._judge(self.best_scalars.middle())
         assert problem.shift is not None and problem.intercept is not None
-        change = self.optima.nearest(0.0)
+        change = self.best_scalars.nearest(0.0)
         moved = float(problem.intercept @ change)
-        self.judged = self._judge(change - problem.shift * (moved - min(max(moved, -play), play)))
-        if self.judged.certificate.passed and not keep_b and high - low > tol:
-            centred = self._judge(self.optima.middle())
-            self.judged = centred if centred.certificate.passed else self.judged
+        judged = self._judge(change - problem.shift * (moved - min(max(moved, -rounding), rounding)))
+        if judged.certificate.passed and not keep_b and high - low > self.tol:
+            centred = self._judge(self.best_scalars.middle())
+            return centred if centred.certificate.passed else judged
+        return judged
 
     def _weight_vector(self, a: Vector | None, alpha: Vector | None) -> Vector:
         problem, sample = self.problem, self.sample
@@ -158,9 +171,10 @@ class _Audit:
         return theta - problem.shift * (problem.intercept @ theta) + problem.shift * candidate.b
 
     def _judge(self, change: Vector) -> _Judged:
+        """Adds `change` to theta, repairs the primal point, and gives both points to the checker."""
         given = self.start.shifted(change) if change.any() else self.start
         if self.dual is not None:
-            given = repair.past_rounding(given, self.dual, self.tol)
+            given = repair.snapped_to_kinks(given, self.dual, self.tol)
         primal = repair.feasible_point(given, -math.inf if self.dual is None else self.dual.lower, self.tol)
         points = RepairedAnswer(given, primal, self.given, self.dual)
         return _Judged(points, certificate(points, self.tol))
@@ -173,15 +187,18 @@ class _Audit:
             return False
         point, loss = points.given, self.problem.loss
         s, radius = point.shortfall
-        prices = np.where(np.abs(s) <= 4 * radius, np.maximum(loss.upper, -loss.lower), 0.0)
+        unsure = np.abs(s) <= _UNSURE_RADII * radius
+        prices = np.where(unsure, np.maximum(loss.upper, -loss.lower), 0.0)
         prices = np.abs(self.dual.a) + np.where(np.isfinite(prices), prices, 0.0)
-        doubt = float(prices @ radius + np.abs(self.dual.a).sum() * radius[loss.constraints].max(initial=0.0))
-        plain = np.where(np.abs(s) <= 4 * radius, 0.0, s)
+        rounding_cost = float(
+            prices @ radius + np.abs(self.dual.a).sum() * radius[loss.constraints].max(initial=0.0)
+        )
+        snapped = np.where(unsure, 0.0, s)
         if loss.constraints.any():
-            plain = np.where(np.isinf(loss.value(plain)) & (np.abs(s) < self.tol), 0.0, plain)
-        products = float((loss.value(plain) + loss.conjugate(self.dual.a) - self.dual.a * plain).sum())
+            snapped = np.where(np.isinf(loss.value(snapped)) & (np.abs(s) < self.tol), 0.0, snapped)
+        products = float((loss.value(snapped) + loss.conjugate(self.dual.a) - self.dual.a * snapped).sum())
         allowed = self.tol * max(abs(self.dual.value), point.squared_norm / 2)
-        return doubt > allowed / 100 and products < 10 * allowed
+        return rounding_cost > _ROUNDING_MATTERS * allowed and products < _NEARLY_PASSES * allowed
 
     def solution(self) -> Solution:
         problem, tol, dual = self.problem, self.tol, self.dual
@@ -207,14 +224,14 @@ class _Audit:
             value = dual.value
         passed = found.passed
         offsets = self.reading.offsets
-        lack = why_no_classifier(self.sample) * (problem.intercept is None and offsets is None)
+        why_none = why_no_classifier(self.sample) if problem.intercept is None and offsets is None else ""
         if passed and offsets is not None and unbounded_intercepts(problem, offsets, self.reading.rivals):
-            offsets, lack = None, UNBOUNDED_INTERCEPTS
+            offsets, why_none = None, UNBOUNDED_INTERCEPTS
         return Solution(
             status=Status.OPTIMAL if passed else Status.INACCURATE,
             certificate=found,
             sample=self.sample,
-            message=lack if passed else " ".join(filter(None, [found.summary(), found.note, lack])),
+            message=why_none if passed else " ".join(filter(None, [found.summary(), found.note, why_none])),
             objective=float(problem.reported(value)),
             variables=self.reading.named(leaves),
             terms=TermValues(a, shown.shortfall.middle, shown.theta.middle),
@@ -224,6 +241,7 @@ class _Audit:
         )
 
     def _at_zero(self, dual: DualPoint) -> tuple[PrimalPoint, Certificate] | None:
+        """The point w = 0 with its certificate, if the optimum is shown to be exactly there."""
         problem, feasibility = self.problem, self.judged.certificate.checks["dual_feasibility"]
         if problem.level.any() or self.sample.copies > 1 or not feasibility.passed:
             return None
@@ -233,10 +251,8 @@ class _Audit:
         checks = dict.fromkeys(CHECKS, Check(0.0, 1.0, self.tol)) | {"dual_feasibility": feasibility}
         note = "The optimum is at w = 0: exact multipliers were found whose combination of the rows vanishes."
         zero = PrimalPoint.at(problem, self.sample, 0 * dual.w, 0 * problem.cost)
-        self.start, self.optima = (
-            zero,
-            replace(self.optima, low=0 * self.optima.weights, high=0 * self.optima.weights),
-        )
+        no_change = 0 * self.best_scalars.weights
+        self.start, self.best_scalars = zero, replace(self.best_scalars, low=no_change, high=no_change)
         bounds = declared_bounds(problem, 0.0, 0.0)
         return zero, Certificate(*bounds, checks, note)
 
@@ -259,16 +275,16 @@ class _Audit:
             return {"alpha": alpha, "w": sample.user_plane(w, 0.0)[0], "without_intercept": function}
         offset = float(problem.intercept @ theta) + 0.0
         margins = problem.y * (point.scores.middle + offset)
-        street, shortfall = 1.0, 1 - margins
+        level, shortfall = 1.0, 1 - margins  # the margin that rows are asked to reach
         if problem.by_row and problem.quadratic:
             levels = problem.level - (problem.E - np.outer(problem.y, problem.intercept)) @ theta
             if not problem.level.any() and not np.ptp(levels) and levels[0] > 0:
-                street = float(levels[0])  # the formulation chooses it, as the nu-SVM does
-            if (levels == street).all():
-                shortfall, margins = s, street - s  # these have kept their digits
+                level = float(levels[0])  # the formulation chooses it, as the nu-SVM does
+            if (levels == level).all():
+                shortfall, margins = s, level - s  # these have kept their digits
         w, b = sample.user_plane(w, offset)
         moved = float(problem.intercept @ (theta - self.start.theta.middle))
-        low, high = self.optima.interval
+        low, high = self.best_scalars.interval
         length = math.sqrt(point.squared_norm)
         return dict(  # noqa: C408
             alpha=alpha,
@@ -277,14 +293,14 @@ class _Audit:
             b_interval=(b + (low - moved), b + (high - moved)),
             slack=sample.spread(np.maximum(shortfall, 0)),
             margins=sample.spread(margins),
-            margin=street / length if length else math.inf,
-            on_margin=sample.rows[np.abs(shortfall) <= street * self._accuracy(a, s / street)],
+            margin=level / length if length else math.inf,
+            on_margin=sample.rows[np.abs(shortfall) <= level * self._accuracy(a, s / level)],
             classifier=Classifier.of(sample, coefficients, offset),
         )
 
     def _accuracy(self, a: Vector, s: Vector) -> float:
         """Terms well inside their boxes are on their kinks, so they show how exact the answer is."""
         loss = self.problem.loss
-        inside = loss.kinked & (np.minimum(a - loss.lower, loss.upper - a) > 1e-3 * np.abs(a).max())
-        spread = 10 * np.abs(s[inside & (self.problem.row >= 0)]).max(initial=0.0)
-        return min(max(min(self.tol, 1e-9), spread), math.sqrt(self.tol))
+        inside = loss.kinked & (np.minimum(a - loss.lower, loss.upper - a) > _SURELY_FREE * np.abs(a).max())
+        spread = _MARGIN_SPREAD * np.abs(s[inside & (self.problem.row >= 0)]).max(initial=0.0)
+        return min(max(min(self.tol, _ON_MARGIN), spread), math.sqrt(self.tol))

@@ -6,6 +6,9 @@ from marginqp.core.arrays import Dense
 from marginqp.problem.classes import Rivals
 from marginqp.problem.composite import Composite
 
+#: In units where the direction and the gains are at most 1, a gain above this is no solver's error.
+_LEAST_GAIN = 1e-4
+
 
 def unbounded_intercepts(problem: Composite, offsets: Dense, rivals: Rivals | None) -> bool:
     """Whether theta can go ever further at no cost, and change the differences of `offsets` @ theta.
@@ -16,14 +19,14 @@ def unbounded_intercepts(problem: Composite, offsets: Dense, rivals: Rivals | No
     if not differences.any():
         return False
     if rivals is not None:
-        # Class c holds class r down if one of its rows pays for r's score.
+        # Class c bounds b_r - b_c from above if one of its rows pays for r's score.
         k = len(offsets)
-        holds = np.eye(k)[rivals.labels].T @ (rivals.upper > 0) + np.eye(k) > 0
-        if rivals.b_penalty > 0 or holds.all():
+        bounds_above = np.eye(k)[rivals.labels].T @ (rivals.upper > 0) + np.eye(k) > 0
+        if rivals.b_penalty > 0 or bounds_above.all():
             return False
         from scipy.sparse.csgraph import connected_components
 
-        return connected_components(holds, connection="strong")[0] > 1
+        return connected_components(bounds_above, connection="strong")[0] > 1
 
     from scipy import sparse
     from scipy.optimize import linprog
@@ -51,6 +54,6 @@ def unbounded_intercepts(problem: Composite, offsets: Dense, rivals: Rivals | No
     gain /= np.abs(gain).max()
     for sign in (1, -1):
         found = linprog(sign * gain, rates[None, :], [0], parts, np.zeros(len(E)), bounds)
-        if found.success and found.fun < -1e-4:
+        if found.success and found.fun < -_LEAST_GAIN:
             return True
     return False

@@ -10,11 +10,11 @@ from itertools import tee
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.cone_audit.bracket import certificate_of
 from marginqp.certify.cone_audit.optimum import BoundSearch, OptimumBounds
 from marginqp.certify.cone_audit.point import ROUNDING, ConePoint
 from marginqp.certify.cone_audit.rays import Ray, find_witness
 from marginqp.certify.cone_audit.residuals import Residuals
+from marginqp.certify.cone_audit.verdict import certificate_of
 from marginqp.certify.kkt_report import ProblemCertificate, Verdict, by_parts
 from marginqp.certify.repair.recovery import hidden_multipliers, optimal_points
 from marginqp.core.arrays import EPS, Mask, Vector, dense
@@ -27,18 +27,40 @@ from marginqp.declare.parameters import TOLERANCES
 from marginqp.results.certificate import Certificate, Check
 
 _SMALL_ROW = "a constraint is violated on the scale of its own terms, though not on that of the others"
+#: Any two finite numbers are within this relative width of each other.
+_ANY_WIDTH = 2.0
+#: Bounds this many times closer than `tol` decide nearly any answer, so no further solve is made.
+_NARROW_ENOUGH = 10
 
 
 def kkt(problem: cp.Problem, tol: float = 1e-6) -> ProblemCertificate:
-    """Check the values and multipliers that a solve left in `problem`, which stay as they are.
+    """Check the answer that a solver left in a convex CVXPY problem.
 
-    Multipliers that CVXPY hides (those of atoms and of variables' attributes) or that were never set are
-    recovered by a solve of a copy. A status of infeasible or unbounded passes only with a witness.
+    Use it when you do not want to take a solver's "optimal" on trust. It proves bounds on the optimal value,
+    and measures the KKT conditions. A status of infeasible or unbounded passes only with a witness.
+
+    The problem's values and multipliers stay as they are. Multipliers that CVXPY hides (those of atoms and of
+    variables' attributes) or that were never set are recovered by solving a copy.
 
     Parameters
     ----------
-    tol
-        The relative gap and residuals allowed. The default suits CVXPY's interior-point solvers as shipped.
+    problem : cvxpy.Problem
+        A convex problem that has been solved, or whose variables have been given values.
+    tol : float
+        The relative gap and violation allowed. The default suits CVXPY's interior-point solvers as shipped.
+
+    Returns
+    -------
+    ProblemCertificate
+        Its `verdict` is "certified", "refuted" or "undecided", and `reason` says why. It has `lower`,
+        `upper` and `checks` like any certificate. `constraints` and `variables` give each one's share of the
+        error, and `witness` shows why a problem has no optimum.
+
+    Raises
+    ------
+    InputError
+        If the problem is not convex, has not been solved, or holds something that is not covered, such as an
+        integer variable.
     """
     if not isinstance(problem, cp.Problem):
         raise InputError(f"kkt takes a solved cp.Problem, not {type(problem).__name__}.")
@@ -86,35 +108,36 @@ class Checker:
 
 @dataclass(frozen=True, eq=False)
 class _GivenPoint:
-    """x and z as far as the problem holds them, which is where they are `known` and `held`."""
+    """x and z as far as the problem holds them, which is where `has_x` and `has_z` are true."""
 
     program: ConeProgram
     x: Vector
     z: Vector
-    known: Mask
-    held: Mask
+    has_x: Mask
+    has_z: Mask
 
     def completed(self, x: Vector, z: Vector, tol: float) -> Residuals:
         """With the rest taken from another point."""
-        point = ConePoint(self.program, self.program.with_roots(np.where(self.known, self.x, x)), tol)
-        return Residuals(point, np.where(self.held, self.z, z), self.held)
+        point = ConePoint(self.program, self.program.with_roots(np.where(self.has_x, self.x, x)), tol)
+        return Residuals(point, np.where(self.has_z, self.z, z), self.has_z)
 
 
 def _given(program: ConeProgram) -> _GivenPoint:
     x, z = np.zeros(program.size), np.zeros(len(program.rows.constant))
-    known, held = np.zeros(len(x), dtype=bool), np.zeros(len(z), dtype=bool)
+    has_x, has_z = np.zeros(len(x), dtype=bool), np.zeros(len(z), dtype=bool)
     for variable in program.lowering.source_variables:
         place, value = program.place_of(variable), variable.value
-        x[place], known[place] = np.ravel(dense(value) if hasattr(value, "toarray") else value), True
+        x[place], has_x[place] = np.ravel(dense(value) if hasattr(value, "toarray") else value), True
     # A constraint that is listed twice keeps only one of its two multipliers.
     listings = Counter(id(constraint) for constraint in program.source.constraints)
     for block, span in zip(program.blocks, program.spans, strict=True):
         if listings[id(block.owner)] == 1 and (multipliers := block.multipliers(block.owner)) is not None:
-            z[span], held[span] = np.nan_to_num(multipliers), True
-    return _GivenPoint(program, x, z, known, held)
+            z[span], has_z[span] = np.nan_to_num(multipliers), True
+    return _GivenPoint(program, x, z, has_x, has_z)
 
 
 def _checked(checker: Checker, answer: _GivenPoint) -> ProblemCertificate:
+    """The verdict on the point, and then, if that is right, on the multipliers."""
     search, tol = checker.search, checker.search.tol
     given, bounds = _bounded(checker, answer)
     verdict, reason = _verdict(given.point, bounds, tol)
@@ -133,17 +156,17 @@ def _checked(checker: Checker, answer: _GivenPoint) -> ProblemCertificate:
 
     if verdict == "certified" and not sound(given):
         # Where multipliers are not unique, those of another solve need not go with the given ones.
-        if answer.held.any() and not answer.held.all():
-            found = hidden_multipliers(given.point, answer.z, answer.known, answer.held)
+        if answer.has_z.any() and not answer.has_z.all():
+            found = hidden_multipliers(given.point, answer.z, answer.has_x, answer.has_z)
             given = given if found is None else answer.completed(*found, tol)
         if not sound(given):  # right multipliers are less accurate than the objective, by up to a square root
             allowed = tol ** (2 / 3), math.sqrt(tol)
-        if answer.held.any() and not sound(given):
+        if answer.has_z.any() and not sound(given):
             verdict, reason = "undecided", "the point is optimal, but the problem's multipliers are not"
     checks = given.checks(scale, *allowed)
     certificate = certificate_of(given.point, lower, upper, checks, size, tol, search.obstacle)
     reason = reason or certificate.checks["duality_gap"].note
-    return replace(by_parts(given, certificate, answer.held), verdict=verdict, reason=reason)
+    return replace(by_parts(given, certificate, answer.has_z), verdict=verdict, reason=reason)
 
 
 def _bounded(checker: Checker, answer: _GivenPoint) -> tuple[Residuals, OptimumBounds]:
@@ -154,12 +177,12 @@ def _bounded(checker: Checker, answer: _GivenPoint) -> tuple[Residuals, OptimumB
     def certified() -> bool:
         return _verdict(given.point, bounds, tol)[0] == "certified"
 
-    if answer.known.all() and answer.held.all():
+    if answer.has_x.all() and answer.has_z.all():
         bounds = search.bounds(Residuals(given.point, answer.z))
     if not certified():
         for x, z, found in checker.solves():
             given, bounds = answer.completed(x, z, tol), bounds.best_with(found)
-            if bounds.within(tol / 10) or certified():
+            if bounds.within(tol / _NARROW_ENOUGH) or certified():
                 break
     return given, bounds
 
@@ -169,6 +192,7 @@ def _bounds_from(search: BoundSearch, x: Vector, z: Vector) -> OptimumBounds:
 
 
 def _unit(point: ConePoint) -> float:
+    """What an error is measured against near an optimum of 0."""
     return min(point.objective_terms, 1.0)
 
 
@@ -221,11 +245,12 @@ def _by_witness(ray: Ray, claimed: str) -> ProblemCertificate:
 
 
 def _without_optimum(checker: Checker) -> ProblemCertificate:
+    """The verdict on a solver's claim that the problem is infeasible or unbounded."""
     program, tol = checker.search.program, checker.search.tol
     ray, claimed = find_witness(checker.search), program.source.status
     if ray is not None:
         return _by_witness(ray, claimed)
-    bounds = checker.bounds(2.0)  # any two finite numbers are this near
+    bounds = checker.bounds(_ANY_WIDTH)
     # A feasible point rules out one claim, and a lower bound the other.
     possible = {"infeasible": bounds.upper.point is None, "unbounded": bounds.lower.point is None}
     refuted = not any(word in claimed and still for word, still in possible.items())

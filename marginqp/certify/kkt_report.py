@@ -30,25 +30,34 @@ class ResidualShare(NamedTuple):
 
     def __repr__(self) -> str:
         failures = [name for name, check in self.checks.items() if not check.passed]
-        return f"Part({self.name!r}, {'fails ' + ', '.join(failures) if failures else 'passed'})"
+        return f"ResidualShare({self.name!r}, {'fails ' + ', '.join(failures) if failures else 'passed'})"
 
 
 @dataclass(frozen=True, repr=False)
 class ProblemCertificate(Certificate):
-    """The five checks, and each part of the problem's share in them.
+    """What `kkt` returns: a certificate with a verdict, and each part of the problem's share of the error.
+
+    Print it for tables of those shares. `passed` is true for the verdict "certified" alone.
 
     Attributes
     ----------
-    verdict
+    verdict : str
         "certified": the point is feasible to `tol`, and its objective is within `tol` of true bounds.
         "refuted": it was shown not to be. "undecided": neither was shown, or the point is right and the
         multipliers that the problem holds are far from right.
-    reason
+    reason : str
         Why the verdict is not "certified".
-    constraints
-        The problem's constraints in order, then the attributes and atoms that hide constraints.
+    lower, upper : float
+        True bounds on the optimal value, or infinite. They are widened to hold the point's objective, so
+        `gap` is the answer's own.
+    constraints : list
+        The `name`, `passed` and `checks` of each constraint in order, and then of each attribute or atom that
+        hides a constraint.
+    variables : list
+        The same for the stationarity of each variable.
     witness
-        If the problem was proved infeasible or unbounded.
+        None, unless the problem was proved infeasible or unbounded. Then it has `multipliers` by constraint,
+        or a `point` and a `direction` by variable.
     """
 
     verdict: Verdict = field(default="undecided", kw_only=True)
@@ -98,7 +107,8 @@ class ProblemCertificate(Certificate):
         return super().to_dict() | jsonable(more | {"witness": self.witness})
 
 
-def by_parts(result: Residuals, certificate: Certificate, held: Mask) -> ProblemCertificate:
+def by_parts(result: Residuals, certificate: Certificate, is_given: Mask) -> ProblemCertificate:
+    """The certificate with each constraint's and variable's share, and the worst named in a failure."""
     point, program = result.point, result.program
     gap_scale = certificate.checks["complementary_slackness"].scale
     overall = certificate.checks["dual_feasibility"]
@@ -136,10 +146,9 @@ def by_parts(result: Residuals, certificate: Certificate, held: Mask) -> Problem
         share, where = max(shares, key=lambda pair: pair[0].residual, default=(None, ""))
         if share is not None and share.rows and not check.passed:
             checks[name] = replace(check, rows=share.rows, note=f"worst at entry {share.rows[0]} of {where}")
-    missing = (program.where(roles=[Role.CONSTRAINT]) & ~held).any()
-    note = certificate.note + (
-        " The multipliers that the problem lacks were recovered by a solve." * int(missing)
-    )
+    note = certificate.note
+    if (program.where(roles=[Role.CONSTRAINT]) & ~is_given).any():
+        note += " The multipliers that the problem lacks were recovered by a solve."
     return ProblemCertificate(
         certificate.lower,
         certificate.upper,

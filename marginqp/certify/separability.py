@@ -8,14 +8,15 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import fmpq_mat
 
-from marginqp.certify.exact.decimals import Numbers, as_written, given_points
+from marginqp.certify.exact.arithmetic import polynomial_gram
+from marginqp.certify.exact.decimals import Numbers, given_points, written_reading
 from marginqp.certify.exact.spaces import ExactKernel
-from marginqp.certify.exact_hull import nearest_in_cone
+from marginqp.certify.rational_nnls import nearest_in_cone
 from marginqp.core.arrays import (
     EPS,
     Dense,
@@ -37,10 +38,20 @@ from marginqp.results.certificate import Certificate, Check
 from marginqp.results.solution import Solution, Status
 from marginqp.results.witness import HullWitness
 
-_MAX_CELLS = 25_000_000
-_MAX_EXACT_CELLS = 300_000
+#: The largest dense systems that are solved, in floats and in fractions.
+_MAX_CELLS, _MAX_EXACT_CELLS = 25_000_000, 300_000
+#: With a kernel, the search takes every so many rows, so that their Gram matrix has at most this order.
 _MAX_KERNEL_ROWS = 3000
+#: The time for one search in fractions.
 _EXACT_SECONDS = 20.0
+#: A distance this small is rounding, which more rows would not reduce.
+_TOUCHING = 100 * EPS
+#: The bound in `_has_positive_solution` needs |I - inverse A| < 1/2. The rest covers its own rounding.
+_MOST_DEFECT = 0.25
+#: A Gram matrix has a clear rank if each pivot of its factor is this many times the matrix's rounding.
+_CLEAR_PIVOT = 1e4
+#: Its rounding is slight up to this share of the points' squared spread.
+_SLIGHT_ROUNDING = 1e-12
 #: A floating-point residual above this is real, and not worth an exact attempt.
 _CLEARLY_APART = 1e-9
 #: With a rounded kernel matrix, about every other set of rows gives a witness.
@@ -60,10 +71,10 @@ def not_separable(
     a witness that holds only as written is given as the `last` resort, once every attempt has failed.
     """
     sample = replace(sample, intercept=bool(len(problem.cost)))  # a declaration may do without b
-    written = as_written(sample.data, sample.kernel) if sample.gram is None else None
+    written = written_reading(sample.data, sample.kernel) if sample.gram is None else None
     if last and written is None:
         return None
-    weights, decimal = _contradiction(sample), written is not None
+    weights, decimal = _point_with_both_labels(sample), written is not None
     if weights is None and not isinstance(sample.kernel, RBF):  # RBF separates any distinct points
         confirm = (_linear_witness if sample.linear else _kernel_witness)(sample, deadline)
         weights = confirm and confirm(written if last else None)
@@ -88,7 +99,7 @@ def not_separable(
     )
 
 
-def _contradiction(sample: Sample) -> Vector | None:
+def _point_with_both_labels(sample: Sample) -> Vector | None:
     """One point with both labels."""
     first = first_equal_row(sample.X if sample.gram is None else sample.gram)
     clashes = np.flatnonzero(sample.y[first] != sample.y)
@@ -99,6 +110,14 @@ def _contradiction(sample: Sample) -> Vector | None:
     weights = np.zeros(sample.n)
     weights[[clashes[0], first[clashes[0]]]] = 1.0 if sample.intercept else 0.5
     return weights
+
+
+class HullWeights(NamedTuple):
+    """Weights on some rows, of which some are 0, and how far they leave the system from its target."""
+
+    rows: Index
+    weights: Vector
+    distance: float
 
 
 class HullSystem:
@@ -116,8 +135,8 @@ class HullSystem:
         """Exact: signs and powers of two do not round."""
         return np.vstack([(dense(self.signed[rows]) / self.units).T, self.sums[:, rows]])
 
-    def nearest(self, deadline: float) -> tuple[Index, Vector, float] | None:
-        """Rows, their weights (some 0) and the distance left, growing a small pool of rows as needed."""
+    def nearest(self, deadline: float) -> HullWeights | None:
+        """Nonnegative least squares on a small pool of rows, which grows as needed."""
         from scipy.optimize import nnls
 
         n, batch = self.sums.shape[1], 4 * len(self.target) + 64
@@ -130,31 +149,32 @@ class HullSystem:
                 return None
             residual = self.target - A @ weights
             features, sums = np.split(residual, [len(self.used)])
-            pulls = self.signed @ (features / self.units) + sums @ self.sums
-            pulls[pool] = 0
-            entering = np.argsort(-pulls)[: min(batch, int((pulls > 0).sum()))]
-            if distance < 100 * EPS or not len(entering):
-                return pool, weights, distance
+            gains = self.signed @ (features / self.units) + sums @ self.sums
+            gains[pool] = 0
+            entering = np.argsort(-gains)[: min(batch, int((gains > 0).sum()))]
+            if distance < _TOUCHING or not len(entering):
+                return HullWeights(pool, weights, distance)
             pool = np.concatenate([pool, entering])
         return None
 
 
 def _linear_witness(sample: Sample, deadline: float) -> Confirm | None:
+    """Finds weights in floating point, and returns what proves them. None if the hulls are clearly apart."""
     system = HullSystem(sample.X, sample.y, sample.intercept)
     found = system.nearest(deadline)
     # A number as written is within this of its float64 value, in the system's units.
     rounding = EPS * (2 + np.abs(sample.origin[system.used]) / system.units) + math.ulp(0.0) / system.units
-    if found is None or found[2] > _CLEARLY_APART + 4 * rounding.sum():
+    if found is None or found.distance > _CLEARLY_APART + 4 * rounding.sum():
         return None
     pool, weights, _ = found
     support = pool[weights > 0]
 
     def confirm(numbers: Numbers | None) -> Vector | None:
         A = system.columns(support)
-        slop = np.append(rounding, np.zeros(len(system.sums))) * (numbers is not None)
+        entry_error = np.append(rounding, np.zeros(len(system.sums))) * (numbers is not None)
         # A column that is constant in float64 is constant in decimals, though not always in Fractions.
         floats = numbers is None or given_points(sample.data).dtype != object
-        if floats and _has_positive_solution(A, system.target, weights[weights > 0], slop):
+        if floats and _has_positive_solution(A, system.target, weights[weights > 0], entry_error):
             return _on_all_rows(sample, pool, weights)
         # The support alone is nearly always enough, and far cheaper to convert.
         spare = np.setdiff1d(np.arange(sample.n), support)
@@ -176,20 +196,20 @@ def _exact_points(sample: Sample, rows: Index, numbers: Numbers | None) -> Any:
     return (numbers or Numbers(False)).many(dense(chosen[:, used]))
 
 
-def _has_positive_solution(A: Dense, target: Vector, x: Vector, slop: Vector) -> bool:
+def _has_positive_solution(A: Dense, target: Vector, x: Vector, entry_error: Vector) -> bool:
     """Whether a square system provably has an exact solution near x, by a bound on all rounding errors.
 
-    That holds too if each entry of A moves by up to its row's `slop`, and the rows of zeros stay.
+    That holds too if each entry of A moves by up to its row's `entry_error`, and the rows of zeros stay.
     """
     used = A.any(axis=1) | (target != 0)
-    A, target, slop = A[used], target[used], slop[used, None]
+    A, target, entry_error = A[used], target[used], entry_error[used, None]
     if A.shape[0] != A.shape[1]:
         return False
     inverse = np.linalg.pinv(A)
     rounding = 2 * (len(A) + 2) * EPS
-    defect = np.abs(np.eye(len(A)) - inverse @ A) + np.abs(inverse) @ (rounding * np.abs(A) + slop)
-    residual = np.abs(target - A @ x) + rounding * (np.abs(A) @ x + target) + slop[:, 0] * x.sum()
-    return bool(defect.sum(axis=1).max() < 0.25 and 2 * (np.abs(inverse) @ residual).max() < x.min())
+    defect = np.abs(np.eye(len(A)) - inverse @ A) + np.abs(inverse) @ (rounding * np.abs(A) + entry_error)
+    residual = np.abs(target - A @ x) + rounding * (np.abs(A) @ x + target) + entry_error[:, 0] * x.sum()
+    return bool(defect.sum(axis=1).max() < _MOST_DEFECT and 2 * (np.abs(inverse) @ residual).max() < x.min())
 
 
 def _exact_weights(
@@ -206,6 +226,7 @@ def _exact_weights(
 
 
 def _kernel_witness(sample: Sample, deadline: float) -> Confirm | None:
+    """As `_linear_witness`, with a factor of the Gram matrix for the features."""
     rows = np.arange(sample.n)
     if sample.gram is None:  # a witness among some rows is a witness for all
         rows = rows[:: 1 + sample.n // _MAX_KERNEL_ROWS]
@@ -214,14 +235,14 @@ def _kernel_witness(sample: Sample, deadline: float) -> Confirm | None:
     features, spanning = gram_factor(K)
     centred = features - features.mean(axis=0) if sample.intercept else features
     found = HullSystem(centred, y, sample.intercept).nearest(deadline)
-    if found is None or found[2] > _CLEARLY_APART:
+    if found is None or found.distance > _CLEARLY_APART:
         return None
     pool, weights, _ = found
     if sample.gram is not None:
-        # The factor stands for K only if its rank is plain, and rounding is slight against the spread.
+        # The factor stands for K only if its rank is clear, and rounding is slight against the spread.
         rounding, spread = EPS * K.diagonal().max(), squared_norms(centred).max()
-        plain = features[spanning].diagonal().min(initial=np.inf) ** 2 > 1e4 * rounding
-        if not (plain and rounding <= 1e-12 * spread):
+        clear_rank = features[spanning].diagonal().min(initial=np.inf) ** 2 > _CLEAR_PIVOT * rounding
+        if not (clear_rank and rounding <= _SLIGHT_ROUNDING * spread):
             return None
         return lambda _: _matrix_witness(sample, centred, pool[weights > 0], weights[weights > 0], deadline)
     count = int((weights > 0).sum())
@@ -248,33 +269,28 @@ def _matrix_witness(
             signed[y == sign] /= abs(signed[y == sign].sum())
         if signed @ K @ signed <= 0:
             return _on_all_rows(sample, rows, weights)
-        if (
-            not attempt
-            and (exact := _exact_weights(sample, rows, (K * y[:, None]).tolist(), len(rows), deadline))
-            is not None
-        ):
-            return exact
+        if attempt == 0:
+            exact = _exact_weights(sample, rows, (K * y[:, None]).tolist(), len(rows), deadline)
+            if exact is not None:
+                return exact
         kept = np.delete(np.arange(sample.n), random.choice(rows))
         kept = random.permutation(kept)[: max(len(kept) * 3 // 4, 20)]
         found = HullSystem(features[kept], sample.y[kept], sample.intercept).nearest(deadline)
         if time.perf_counter() > deadline:
             break
-        if found is not None and found[2] <= _CLEARLY_APART:
-            rows, weights = kept[found[0][found[1] > 0]], found[1][found[1] > 0]
+        if found is not None and found.distance <= _CLEARLY_APART:
+            used = found.weights > 0
+            rows, weights = kept[found.rows[used]], found.weights[used]
     return None
 
 
 def _polynomial_rows(sample: Sample, rows: Index, numbers: Numbers | None) -> list[list[Any]]:
     """A positive semidefinite K has K c = 0 exactly when the features cancel, so its rows stand for them."""
-    exact, kernel = (
-        _exact_points(sample, rows, numbers),
-        ExactKernel.of(sample.kernel, numbers or Numbers(False)),
-    )
+    exact = _exact_points(sample, rows, numbers)
+    kernel = ExactKernel.of(sample.kernel, numbers or Numbers(False))
     points = fmpq_mat(*exact.shape, exact.ravel().tolist())
-    return [
-        [int(sign) * (kernel.gamma * product + kernel.coef0) ** kernel.degree for product in products]
-        for sign, products in zip(sample.y[rows], (points * points.transpose()).tolist(), strict=True)
-    ]
+    gram = polynomial_gram(points, kernel.gamma, kernel.coef0, kernel.degree)
+    return [[int(sign) * value for value in row] for sign, row in zip(sample.y[rows], gram, strict=True)]
 
 
 def _on_all_rows(sample: Sample, rows: Index, weights: Vector) -> Vector:

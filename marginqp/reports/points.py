@@ -11,9 +11,9 @@ from marginqp.certify.exact.decimals import Numbers, all_typed, given_points, gi
 from marginqp.certify.exact.general.bounds import loss
 from marginqp.certify.exact.general.problem import RationalProgram, RationalTerm
 from marginqp.certify.exact.general.proof import GeneralProof
-from marginqp.certify.exact.problem import TextbookProblem
 from marginqp.certify.exact.proof import CUT_SHORT, Proof, equation, vector_text
 from marginqp.certify.exact.reading.declared import ExactReading
+from marginqp.certify.exact.textbook.problem import TextbookProblem
 from marginqp.core.arrays import dense
 from marginqp.core.tables import brief
 from marginqp.reports.typeset import ReportSentence, Typeset, named

@@ -9,10 +9,11 @@ from typing import Any
 
 from marginqp.certify.exact.arithmetic import root_text, short_text
 from marginqp.certify.exact.decimals import given_points, given_weights, is_typed
-from marginqp.certify.exact.problem import TextbookProblem
 from marginqp.certify.exact.proof import Proof
-from marginqp.certify.exact.prove import SMALL, proved
+from marginqp.certify.exact.prove import proved
 from marginqp.certify.exact.reading.declared import read
+from marginqp.certify.exact.textbook.problem import TextbookProblem
+from marginqp.certify.exact.textbook.search import SMALL
 from marginqp.core.arrays import dense
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.files import write_atomically

@@ -23,14 +23,38 @@ def audit(
 ) -> Grade:
     """Say how far from optimal someone else's answer is, and what is wrong with it.
 
+    Use it on the output of your own solver, on a calculation by hand, or on a fitted model. Give `w` and `b`,
+    or `alpha`, or all three. A missing half is recovered by a solve, so the gap is the answer's own distance
+    from the optimum.
+
     Parameters
     ----------
-    answer_to
-        A formulation, with `w` and `b` or `alpha` (or all three). Or a fitted SVC, LinearSVC,
-        LogisticRegression, SVR, NuSVR or OneClassSVM, with the data and sample weights that it was fitted on.
+    answer_to : formulation, fitted model or saved solution
+        The problem that the answer is for. A fitted SVC, LinearSVC, LogisticRegression, SVR, NuSVR or
+        OneClassSVM brings its own problem and answer, and so does one of our estimators.
+    data : Dataset
+        For a fitted model, the data and the sample weights that it was fitted on.
+    w : array, optional
+        One weight for each feature. With a kernel there is no `w`. With many classes it has a column for each
+        class, and so has `alpha`.
+    b : float or array, optional
+        The intercept in f(x) = w.x + b, or one for each class.
+    alpha : array, optional
+        One multiplier for each row, without the label's sign.
+    tol : float
+        The relative gap and residuals allowed.
 
-    The missing half is recovered, and the result's `.solution` holds both. Its `.diagnosis` has sentences
-    such as "b should be 1.2, not -1.2".
+    Returns
+    -------
+    Grade
+        A certificate, with `passed`, `lower`, `upper` and `checks`. Its `diagnosis` has sentences such as
+        "b should be 1.2, not -1.2", and its `solution` holds both halves of the answer.
+
+    Raises
+    ------
+    InputError
+        If there is no answer or it has the wrong shape, or if the model is of another kind, is not fitted, or
+        does not fit the data. A wrong answer is no error: its grade has not passed.
     """
     if not hasattr(answer_to, "fit") and not hasattr(answer_to, "audit"):
         return grade(answer_to, data, w, b, alpha, tol)
@@ -75,18 +99,21 @@ def _grade_model(model: Any, data: Dataset, tol: float) -> Grade:
         data = Dataset(data.X, data.labels, data.weights)
     if isinstance(model, SVC):
         return _grade_libsvm(model, dual(C=model.C), _weighted(data, model.class_weight_), tol)
+    return _grade_linear(model, data, tol)
+
+
+def _grade_linear(model: Any, data: Dataset, tol: float) -> Grade:
+    """A LinearSVC or a LogisticRegression of two classes."""
+    from sklearn.linear_model import LogisticRegression
+
     family = logistic if isinstance(model, LogisticRegression) else soft_margin
     if getattr(model, "loss", None) == "squared_hinge":
         family = lookup("squared_hinge")
-    ratio = np.any(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", None)))
-    penalty = getattr(model, "penalty", "l2")
+    has_l1 = np.any(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", None)))
+    plain_l2 = getattr(model, "penalty", "l2") in ("l2", "deprecated") and not has_l1
     C = _fitted_C(model)
-    if (
-        np.inf == C
-        or ratio
-        or penalty not in ("l2", "deprecated")
-        or getattr(model, "multi_class", "") == "crammer_singer"
-    ):
+    if np.inf == C or not plain_l2 or getattr(model, "multi_class", "") == "crammer_singer":
+        kind = type(model).__name__
         raise InputError(f"Only a {kind} with the plain L2 penalty can be audited. Refit it with that.")
     problem = family(C=C, intercept=model.fit_intercept)
     result = grade(

@@ -16,6 +16,8 @@ from marginqp.problem.composite import Penalty
 
 #: The declaration is evaluated in plain float64, so it may differ from the audit by this share of its terms.
 _AGREEMENT = 1e-10
+#: The relative error allowed to a score or a shortfall that CVXPY computes.
+_SCORE_ERROR = 16 * EPS
 
 
 def disagreement(
@@ -24,12 +26,16 @@ def disagreement(
     """How the declaration differs from the composite form at these variables, or "" if it does not."""
     problem, declared = reading.composite, reading.terms.problem
     point = dual if problem.declares_dual else primal
-    if point is None or not math.isfinite(value := point.value if problem.declares_dual else _value(primal)):
+    if point is None:
         return ""  # the bound from this side is infinite already
+    value = point.value if problem.declares_dual else _value(primal)
+    if not math.isfinite(value):
+        return ""
     expected, found = problem.reported(value), float(np.sum(value_at(declared.objective.expr, leaves)))
-    if not abs(found - expected) <= _AGREEMENT * abs(expected) and not abs(
-        found - expected
-    ) <= _objective_noise(reading, primal, dual):
+    difference = abs(found - expected)
+    if not (
+        difference <= _AGREEMENT * abs(expected) or difference <= _objective_error(reading, primal, dual)
+    ):
         return f"its objective is {found:.12g} at this point, and was read as {expected:.12g}"
     for constraint in declared.constraints:
         small, large = (value_at(side, leaves) for side in sides_of(constraint))  # type: ignore[union-attr]
@@ -45,63 +51,70 @@ def disagreement(
 
 
 def _value(primal: PrimalPoint) -> float:
-    """The objective, where equalities that hold to rounding count as met."""
-    if math.isfinite(primal.value) or math.isinf(primal.upper):
-        return primal.value if math.isfinite(primal.upper) else math.inf
-    return primal.upper
+    """The objective, where equalities that hold to rounding count as satisfied."""
+    if not math.isfinite(primal.upper):
+        return math.inf
+    return primal.value if math.isfinite(primal.value) else primal.upper
 
 
-def _score_noise(reading: Reading, primal: PrimalPoint) -> float:
+def _score_error(reading: Reading, primal: PrimalPoint) -> float:
     """The rounding error of a score in float64."""
     sample, size = primal.sample, float(primal.scores.magnitude.max() + np.abs(primal.theta.middle).sum())
     model, base = reading.terms.expressions.model, sample.base
     if sample.linear and (model.view or model).uses("X"):
         sizes = np.tile(column_sizes(base.X) + np.abs(base.origin), sample.copies)
         size += float(sizes @ np.abs(primal.w.middle)) * math.sqrt(base.data.d)
-    return 16 * EPS * size + float(primal.scores.radius.max())
+    return _SCORE_ERROR * size + float(primal.scores.radius.max())
 
 
-def _objective_noise(reading: Reading, primal: PrimalPoint, dual: DualPoint | None) -> float:
-    problem, noise = primal.problem, _score_noise(reading, primal)
+def _objective_error(reading: Reading, primal: PrimalPoint, dual: DualPoint | None) -> float:
+    """How far rounding can take the declared objective, evaluated in float64, from the true one."""
+    problem, score_error = primal.problem, _score_error(reading, primal)
+    in_constant = _AGREEMENT * problem.constant_terms
     if problem.penalty != Penalty.RIDGE:
-        return (
-            _AGREEMENT * problem.constant_terms
-            + abs(problem.reported(primal.value) - problem.constant) * noise
-        )
+        return in_constant + abs(problem.reported(primal.value) - problem.constant) * score_error
     if problem.declares_dual and dual is not None:
-        sizes = (
-            np.abs(problem.level * dual.a).sum()
-            + np.abs(problem.loss.conjugate(dual.a)).sum()
-            + dual.squared_norm
-        )
-        if primal.sample.linear:
-            mass = np.abs(dual.a @ abs(problem.A)).sum()
-            blur = 16 * EPS * float(np.linalg.norm(dual.magnitude + mass * np.abs(primal.sample.origin)))
-            moved = blur * (math.sqrt(dual.squared_norm) + blur)
-        else:
-            moved = 4 * noise * float(dual.magnitude.sum()) + dual.distance**2
+        size, inherited = _dual_error(primal, dual, score_error)
     else:
-        s, loss = primal.shortfall.middle, problem.loss
-        blur = noise * (abs(problem.A).sum(axis=1) + np.abs(problem.E).sum(axis=1)) + 16 * EPS * (
-            np.abs(problem.level) + np.abs(s)
-        )
-        slopes = np.maximum(
-            *(np.nan_to_num(np.abs(loss.slope(s + sign * blur)), posinf=0.0) for sign in (-1, 1))
-        )
-        sizes = slopes @ np.abs(s) + primal.squared_norm + np.abs(problem.cost * primal.theta.middle).sum()
-        moved = float(slopes @ blur)
-    return _AGREEMENT * problem.constant_terms + abs(problem.scale) * float(_AGREEMENT * sizes + moved)
+        size, inherited = _primal_error(primal, score_error)
+    return in_constant + abs(problem.scale) * float(_AGREEMENT * size + inherited)
+
+
+def _primal_error(primal: PrimalPoint, score_error: float) -> tuple[float, float]:
+    """The size of the objective's terms, and the error that it inherits from the shortfalls."""
+    problem, s = primal.problem, primal.shortfall.middle
+    factors = abs(problem.A).sum(axis=1) + np.abs(problem.E).sum(axis=1)
+    error = score_error * factors + _SCORE_ERROR * (np.abs(problem.level) + np.abs(s))
+    left, right = (
+        np.nan_to_num(np.abs(problem.loss.slope(end)), posinf=0.0) for end in (s - error, s + error)
+    )
+    slopes = np.maximum(left, right)
+    size = slopes @ np.abs(s) + primal.squared_norm + np.abs(problem.cost * primal.theta.middle).sum()
+    return size, float(slopes @ error)
+
+
+def _dual_error(primal: PrimalPoint, dual: DualPoint, score_error: float) -> tuple[float, float]:
+    """The size of the objective's terms, and the error that it inherits from w(a)."""
+    problem, sample = primal.problem, primal.sample
+    gains, conjugates = problem.level * dual.a, problem.loss.conjugate(dual.a)
+    size = np.abs(gains).sum() + np.abs(conjugates).sum() + dual.squared_norm
+    if not sample.linear:
+        return size, 4 * score_error * float(dual.magnitude.sum()) + dual.distance**2
+    total = np.abs(dual.a @ abs(problem.A)).sum()
+    error = _SCORE_ERROR * float(np.linalg.norm(dual.magnitude + total * np.abs(sample.origin)))
+    return size, error * (math.sqrt(dual.squared_norm) + error)
 
 
 def _within_rounding(
     reading: Reading, primal: PrimalPoint, excess: Any, sides: list[Any], leaves: dict[int, Any]
 ) -> bool:
     """Whether a violation is slight against the terms of its constraint."""
-    floor = 0.0 if primal.problem.declares_dual else _score_noise(reading, primal) / _AGREEMENT
+    floor = 0.0 if primal.problem.declares_dual else _score_error(reading, primal) / _AGREEMENT
     return bool(np.all(excess <= _AGREEMENT * sum(_magnitude(side, leaves, floor) for side in sides)))
 
 
 def _magnitude(node: Any, leaves: dict[int, Any], floor: float) -> Any:
+    """About the size of an expression's terms, with each variable at its largest entry plus `floor`."""
     if isinstance(node, cp.Variable):
         return np.full(node.shape, np.abs(leaves[node.id]).max() + floor)
     if not node.args:

@@ -1,8 +1,11 @@
 """The audit of many plain forms in one compiled call. Trusted.
 
-Row i has one piecewise linear-quadratic loss of s_i = level_i - y_i (f_i + b), which is no constraint, and
-the dual has the one equality y.a = 0. Nothing is repaired here: an answer that fails goes to the general
-audit.
+In a *plain* form, row i has one piecewise linear-quadratic loss of s_i = level_i - y_i (f_i + b), which is no
+constraint, and the dual has the one equality y.a = 0. Problem p has the rows from edges[p] to edges[p + 1].
+
+The bounds and checks are those of `primal`, `dual` and `checker`, as loops over single numbers: for a small
+problem, their calls to NumPy would take longer than the solve. Nothing is repaired here. An answer that fails
+goes to the general audit.
 """
 
 import math
@@ -14,32 +17,35 @@ import numpy as np
 
 from marginqp.certify.compensated import add_rows, expansion, subtract_products, total_at_most
 from marginqp.certify.composite.checker import (
+    KINK_RADII,
     NO_SLACKS,
     NO_W,
     complementarity_scale,
     outward,
     stationarity_floor,
 )
-from marginqp.certify.composite.primal import ROUNDING
-from marginqp.certify.kernel.arithmetic import TINY, exact_sum
+from marginqp.certify.composite.primal import ROUNDING_ALLOWANCE
+from marginqp.certify.kernel.arithmetic import SAFETY_FACTOR, TINY, exact_sum
 from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
 from marginqp.core.compiled import compiled
 from marginqp.results.certificate import Certificate, Check
 
 #: The columns of an audit. The objectives have no allowance for rounding; the bounds have.
-LOWER, UPPER, PRIMAL, DUAL, SQUARED_NORM, _DISTANCE, _LENGTH, _PRODUCTS, _SCALE, WORST, _REPAIR, COLUMNS = (
-    range(12)
-)
+LOWER, UPPER, PRIMAL, DUAL, SQUARED_NORM, WORST = range(6)
+#: Then the residual and scale of stationarity, those of complementary slackness, and y.a over sum |a|.
+_DISTANCE, _LENGTH, _PRODUCTS, _SCALE, _REPAIR, COLUMNS = range(6, 12)
+#: The columns of `norms`: bounds on |w|^2 and on |w(a)|^2, |w - w(a)|, a bound on each support vector's
+#: |x|^2, and the length of the magnitudes that add up to w(a).
+_W_SQUARED, _DUAL_W_SQUARED, _W_DISTANCE, _X_SQUARED, _W_MAGNITUDE = range(5)
 
 
 @compiled()
 def linear_scores(
     edges: Index, values: Vector, factors: Vector, w: Dense, scores: Dense, norms: Dense
 ) -> None:
-    """For each problem, the lines middle and radius of X w, with w = X' factors where it is 0.
+    """Fills in X w and its error bound as the two rows of `scores`, and the `norms` of each problem.
 
-    `norms` gets bounds on |w|^2 and on |X' factors|^2, the distance between the two, the largest |x|^2, and
-    the length of the magnitudes that add up to X' factors.
+    w(a) is X' factors. It takes the place of a w that is 0.
     """
     d = w.shape[1]
     for p in range(len(edges) - 1):
@@ -55,12 +61,14 @@ def linear_scores(
         size = 0.0
         for j in range(d):
             given, size = given or w[p, j] != 0, size + combined[2, j] ** 2
-        own, other, negated, apart, longest = np.empty(d), np.empty(d), np.empty(d), 0.0, 0.0
+        squares, dual_squares, negated = np.empty(d), np.empty(d), np.empty(d)
+        apart = longest = 0.0
         for j in range(d):
             total = combined[0, j] + combined[1, j]
             w[p, j] = w[p, j] if given else total
-            own[j], negated[j], apart = w[p, j] ** 2, -w[p, j], apart + (w[p, j] - total) ** 2
-            other[j] = (abs(total) * (1 + 2 * EPS) + 4 * ((n + 2) * EPS) ** 2 * combined[2, j]) ** 2
+            squares[j], negated[j] = w[p, j] ** 2, -w[p, j]
+            apart += (w[p, j] - total) ** 2
+            dual_squares[j] = (abs(total) * (1 + 2 * EPS) + 4 * ((n + 2) * EPS) ** 2 * combined[2, j]) ** 2
         sums = np.zeros((3, n))
         subtract_products(X, starts, None, negated, None, sums, np.intp(0), n)
         for i in range(n):
@@ -71,27 +79,30 @@ def linear_scores(
                 for value in X[i * d : (i + 1) * d]:
                     length += value * value
                 longest = max(longest, length)
-        norms[p, 0], norms[p, 1] = total_at_most(own), total_at_most(other) * (1 + 4 * EPS)
-        norms[p, 2], norms[p, 3], norms[p, 4] = (
-            math.sqrt(apart),
-            longest * (1 + (d + 2) * EPS),
-            math.sqrt(size),
-        )
+        norms[p, _W_SQUARED] = total_at_most(squares)
+        norms[p, _DUAL_W_SQUARED] = total_at_most(dual_squares) * (1 + 4 * EPS)
+        norms[p, _W_DISTANCE] = math.sqrt(apart)
+        norms[p, _X_SQUARED] = longest * (1 + (d + 2) * EPS)
+        norms[p, _W_MAGNITUDE] = math.sqrt(size)
 
 
 @compiled()
 def kernel_norms(edges: Index, factors: Vector, scores: Dense, longest: float, norms: Dense) -> None:
     """As `linear_scores` gives them, from the scores of w = sum_i factors_i phi(x_i)."""
     for p in range(len(edges) - 1):
-        terms, doubt = np.empty(edges[p + 1] - edges[p]), 0.0
+        terms, error = np.empty(edges[p + 1] - edges[p]), 0.0
         for i in range(edges[p], edges[p + 1]):
-            terms[i - edges[p]], doubt = factors[i] * scores[0, i], doubt + abs(factors[i]) * scores[1, i]
-        norms[p, 0] = norms[p, 1] = total_at_most(terms) * (1 + 2 * EPS) + 1.01 * doubt
-        norms[p, 2], norms[p, 3], norms[p, 4] = 0.0, longest, 0.0
+            terms[i - edges[p]] = factors[i] * scores[0, i]
+            error += abs(factors[i]) * scores[1, i]
+        squared_norm = total_at_most(terms) * (1 + 2 * EPS) + SAFETY_FACTOR * error
+        norms[p, _W_SQUARED] = norms[p, _DUAL_W_SQUARED] = squared_norm
+        norms[p, _W_DISTANCE] = norms[p, _W_MAGNITUDE] = 0.0
+        norms[p, _X_SQUARED] = longest
 
 
 @compiled(forceinline=True)
 def _loss(s: float, lower: float, upper: float, ridge: float) -> float:
+    """`Quadratic.value` of one number."""
     if ridge == 0:
         return max(lower * s, upper * s)
     a = min(max(s / ridge, lower), upper)
@@ -102,60 +113,73 @@ def _loss(s: float, lower: float, upper: float, ridge: float) -> float:
 def judge(
     edges: Index, y: Vector, losses: Dense, a: Vector, b: Vector, scores: Dense, norms: Dense, tol: float
 ) -> Dense:
-    """A line of COLUMNS for each problem. `losses` has the lines level, lower, upper and ridge.
+    """A row of COLUMNS for each problem. The rows of `losses` are level, lower, upper and ridge.
 
-    The middles of the scores become the margins.
+    The scores are overwritten with the margins.
     """
     audits = np.empty((len(b), COLUMNS))
     for p in range(len(b)):
         first, stop, audit = edges[p], edges[p + 1], audits[p]
-        most, gains = np.empty(stop - first + 1), np.empty(stop - first)
-        values = products = worst = size = in_levels = mass = room = steepest = 0.0
+        # The terms of the upper bound, with |w|^2 / 2 last, and those of the lower one, negated.
+        primal_terms, dual_terms = np.empty(stop - first + 1), np.empty(stop - first)
+        total_loss = products = worst_product = dual_size = level_size = total_a = 0.0
+        # Of the multiplier that is farthest from its bounds: that distance, and a bound on its terms' slope.
+        room = slope = 0.0
         in_box, audit[WORST] = True, -1
         for i in range(first, stop):
             level, lower, upper, ridge = losses[0, i], losses[1, i], losses[2, i], losses[3, i]
             fitted, lost = exact_sum(scores[0, i], b[p])
-            s, scores[0, i] = (level - y[i] * fitted) - y[i] * lost, y[i] * fitted
+            scores[0, i] = y[i] * fitted
+            s = (level - y[i] * fitted) - y[i] * lost
             radius = (scores[1, i] + 2 * EPS * (abs(s) + abs(lost))) * (1 + 4 * EPS)
             # A convex loss is largest at an end of the enclosure.
-            most[i - first] = max(
+            primal_terms[i - first] = max(
                 _loss(s - radius, lower, upper, ridge), _loss(s + radius, lower, upper, ridge)
             )
+            total_loss += _loss(s, lower, upper, ridge)
+
             conjugate = ridge * a[i] * a[i] / 2
-            gains[i - first], size = conjugate - level * a[i], size + conjugate + abs(level * a[i])
-            values += _loss(s, lower, upper, ridge)
-            s = 0.0 if abs(s) <= 8 * radius else s  # the duality gap pays for rounding
-            product = abs(_loss(s, lower, upper, ridge) + conjugate - a[i] * s)
-            products, in_box = products + product, in_box and lower <= a[i] <= upper
-            if product > worst:
-                worst, audit[WORST] = product, i - first
-            mass, in_levels = mass + abs(a[i]), in_levels + abs(a[i] * level) * (level != 1)
+            dual_terms[i - first] = conjugate - level * a[i]
+            dual_size = dual_size + conjugate + abs(level * a[i])
+            level_size += abs(a[i] * level) * (level != 1)  # a level of 1 was read with no rounding
+            total_a += abs(a[i])
+            in_box = in_box and lower <= a[i] <= upper
             if a[i] != 0 and min(a[i] - lower, upper - a[i]) > room:
                 room = min(a[i] - lower, upper - a[i])
-                steepest = abs(level) + 2 * ridge * abs(a[i])
-        # What y.a lacks of 0 is taken up by the row with most room. That moves w(a) by at most `moved`.
-        repair = 0.0
+                slope = abs(level) + 2 * ridge * abs(a[i])
+
+            s = 0.0 if abs(s) <= KINK_RADII * radius else s
+            product = abs(_loss(s, lower, upper, ridge) + conjugate - a[i] * s)
+            products += product
+            if product > worst_product:
+                worst_product, audit[WORST] = product, i - first
+
+        # The multiplier with most room absorbs y.a, which is at most `repair`. w(a) moves by at most `moved`.
+        repair = largest_ridge = 0.0
         for part in expansion(y[first:stop], a[first:stop]):
             repair += 2 * abs(part)
-        moved, ridge = repair * math.sqrt(norms[p, 3]), 0.0
         for i in range(first, stop if repair else first):
-            ridge = max(ridge, losses[3, i])
-        dual_norm = norms[p, 1] + moved * (2 * math.sqrt(norms[p, 1]) + moved)
-        most[-1] = norms[p, 0] / 2
-        upper, dual = total_at_most(most), -total_at_most(gains) - dual_norm / 2
-        doubt = ROUNDING * (size + dual_norm / 2 + in_levels) + repair * (steepest + ridge * repair)
-        audit[LOWER] = dual - doubt if in_box and repair <= room else -np.inf
-        audit[UPPER] = upper + ROUNDING * (upper + in_levels)
-        audit[PRIMAL], audit[DUAL], audit[SQUARED_NORM] = values + most[-1], dual, norms[p, 0]
-        audit[_DISTANCE], audit[_PRODUCTS], audit[_REPAIR] = norms[p, 2], products, repair / mass
-        audit[_LENGTH] = math.sqrt(norms[p, 0]) + stationarity_floor(mass, norms[p, 4], tol)
-        audit[_SCALE] = complementarity_scale(audit[UPPER], norms[p, 0], tol)
+            largest_ridge = max(largest_ridge, losses[3, i])
+        moved = repair * math.sqrt(norms[p, _X_SQUARED])
+        squared_norm, dual_norm = norms[p, _W_SQUARED], norms[p, _DUAL_W_SQUARED]
+        dual_norm += moved * (2 * math.sqrt(dual_norm) + moved)
+
+        primal_terms[-1] = squared_norm / 2
+        primal, dual = total_at_most(primal_terms), -total_at_most(dual_terms) - dual_norm / 2
+        dual_error = ROUNDING_ALLOWANCE * (dual_size + dual_norm / 2 + level_size)
+        dual_error += repair * (slope + largest_ridge * repair)
+        audit[LOWER] = dual - dual_error if in_box and repair <= room else -np.inf
+        audit[UPPER] = primal + ROUNDING_ALLOWANCE * (primal + level_size)
+        audit[PRIMAL], audit[DUAL], audit[SQUARED_NORM] = total_loss + squared_norm / 2, dual, squared_norm
+        audit[_DISTANCE], audit[_PRODUCTS], audit[_REPAIR] = norms[p, _W_DISTANCE], products, repair / total_a
+        audit[_LENGTH] = math.sqrt(squared_norm) + stationarity_floor(total_a, norms[p, _W_MAGNITUDE], tol)
+        audit[_SCALE] = complementarity_scale(audit[UPPER], squared_norm, tol)
     return audits
 
 
 @dataclass(frozen=True, eq=False)
 class Certificates(Sequence[Certificate]):
-    """Those of `judge`'s lines. Each is made when it is asked for, as that takes longer than its audit."""
+    """Those of `judge`'s rows. Each is made when it is asked for, as that takes longer than its audit."""
 
     audits: Dense
     #: The declared objective over the composite form's.
@@ -167,14 +191,14 @@ class Certificates(Sequence[Certificate]):
 
     def shares(self) -> Dense:
         """For each check that can fail and each problem, the residual as a share of what is allowed."""
-        lines, tol = self.audits.T, self.tol
+        columns, tol = self.audits.T, self.tol
         return np.array(
             [
-                lines[_REPAIR] / tol,
-                lines[_DISTANCE] / (math.sqrt(tol) * lines[_LENGTH]),
-                lines[_PRODUCTS] / (tol * lines[_SCALE]),
+                columns[_REPAIR] / tol,
+                columns[_DISTANCE] / (math.sqrt(tol) * columns[_LENGTH]),
+                columns[_PRODUCTS] / (tol * columns[_SCALE]),
                 # The declared objective's bounds are rounded outward.
-                (np.abs(lines[UPPER] - lines[LOWER]) / lines[UPPER] + 8 * EPS) / tol,
+                (np.abs(columns[UPPER] - columns[LOWER]) / columns[UPPER] + 8 * EPS) / tol,
             ]
         )
 

@@ -7,10 +7,11 @@ always hold.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from marginqp.certify.compensated import Enclosure, Sums, dot, total_at_most
+from marginqp.certify.compensated import CompensatedSums, Enclosure, dot, total_at_most
 from marginqp.certify.kernel.scores import kernel_scores
 from marginqp.core.arrays import EPS, Index, Vector, dense
 from marginqp.data.sample import Sample
@@ -18,7 +19,11 @@ from marginqp.problem.composite import Composite
 
 #: Evaluating a loss, and reading its numbers from the declaration, each take a few roundings. Each bound
 #: gives away this share of the magnitudes that it adds up.
-ROUNDING = 8 * EPS
+ROUNDING_ALLOWANCE = 8 * EPS
+#: The bound in `_on_equalities` needs 1/2. The rest covers the rounding in computing |I - R M|.
+_MOST_DEFECT = 0.49
+#: The fields of a point that are linear in it.
+_ENCLOSED = "w", "theta", "scores", "shortfall"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +50,24 @@ class PrimalPoint:
         precise: bool = False,
         direction: bool = False,
     ) -> "PrimalPoint":
+        """Computes the scores and shortfalls from the data. A `direction` leaves out the levels."""
         if not w.any():
-            scores = Sums(np.zeros(sample.n))
+            scores = CompensatedSums(np.zeros(sample.n))
         elif sample.linear:
             each = [
-                Sums(np.zeros(sample.base.n)).less(sample.base.X, v) for v in -w.reshape(sample.copies, -1)
+                CompensatedSums(np.zeros(sample.base.n)).subtract(sample.base.X, v)
+                for v in -w.reshape(sample.copies, -1)
             ]
-            scores = each[0] if len(each) == 1 else Sums.joined(each)
+            scores = each[0] if len(each) == 1 else CompensatedSums.joined(each)
         else:
-            scores = Sums.around(Enclosure(*kernel_scores(sample, w, precise)))
-        shortfall = Sums(0 * problem.level if direction else problem.level).less(problem.A, scores)
+            scores = CompensatedSums.around(Enclosure(*kernel_scores(sample, w, precise)))
+        shortfall = CompensatedSums(0 * problem.level if direction else problem.level).subtract(
+            problem.A, scores
+        )
         if problem.G is not None:
-            shortfall.less(problem.G, w)
+            shortfall.subtract(problem.G, w)
         if theta.any():
-            shortfall.less(problem.E, theta)
+            shortfall.subtract(problem.E, theta)
         exact = Enclosure(w, 0 * w), Enclosure(theta, 0 * theta)
         return cls(problem, sample, *exact, scores.rounded(), shortfall.rounded(), precise)
 
@@ -66,12 +75,13 @@ class PrimalPoint:
         return PrimalPoint.at(self.problem, self.sample, w, theta, self.precise, direction=True)
 
     def along(self, direction: "PrimalPoint", length: float = 1.0) -> "PrimalPoint":
-        names = ("w", "theta", "scores", "shortfall")
-        return replace(self, **{n: getattr(self, n).plus(getattr(direction, n).times(length)) for n in names})
+        """This point plus `length` times the direction."""
+        moved = {name: getattr(self, name).plus(getattr(direction, name).times(length)) for name in _ENCLOSED}
+        return replace(self, **moved)
 
     def shifted(self, change: Vector) -> "PrimalPoint":
         """With `change` added to theta."""
-        shortfall = Sums.around(self.shortfall).less(self.problem.E, change).rounded()
+        shortfall = CompensatedSums.around(self.shortfall).subtract(self.problem.E, change).rounded()
         return replace(self, theta=self.theta.plus(Enclosure(change, 0 * change)), shortfall=shortfall)
 
     def stretched(self, excess: float) -> "PrimalPoint":
@@ -85,8 +95,8 @@ class PrimalPoint:
         w, scores = self.w, self.scores
         if self.sample.linear:
             return total_at_most(w.magnitude**2)
-        doubt = np.abs(w.middle) @ scores.radius + w.radius @ scores.magnitude
-        return max(sum(dot(w.middle, scores.middle)) + float(doubt) * (1 + len(w.middle) * EPS), 0.0)
+        error = np.abs(w.middle) @ scores.radius + w.radius @ scores.magnitude
+        return max(sum(dot(w.middle, scores.middle)) + float(error) * (1 + len(w.middle) * EPS), 0.0)
 
     @cached_property
     def value(self) -> float:
@@ -106,8 +116,8 @@ class PrimalPoint:
         parts = np.concatenate([losses, problem.cost * point.theta.middle, [point.squared_norm / 2]])
         if not math.isfinite(size := float(np.abs(parts).sum())):
             return math.inf
-        doubt = float(np.abs(problem.cost) @ point.theta.radius)
-        return total_at_most(parts) + 2 * doubt + ROUNDING * size
+        error = float(np.abs(problem.cost) @ point.theta.radius)
+        return total_at_most(parts) + 2 * error + ROUNDING_ALLOWANCE * size
 
     def _on_equalities(self) -> "PrimalPoint | None":
         """An enclosure of a point where each equality holds exactly.
@@ -115,27 +125,33 @@ class PrimalPoint:
         Move along each equality's own normal, by lengths t with M t = -s. If R is any matrix with
         |I - R M| <= 1/2, then such a t exists and |t| <= 2 |R s|.
         """
-        held = self.problem.equalities
-        s = Enclosure(*(part[held] for part in self.shortfall))
+        terms = self.problem.equalities
+        s = Enclosure(self.shortfall.middle[terms], self.shortfall.radius[terms])
         if not s.magnitude.any():
             return self
         directions = [
-            self.direction(*normal(self.problem, self.sample, np.array([k]), np.ones(1))) for k in held
+            self.direction(*normal(self.problem, self.sample, np.array([k]), np.ones(1))) for k in terms
         ]
-        M, doubt = (np.array([each.shortfall[part][held] for each in directions]).T for part in (0, 1))
+        M = np.array([each.shortfall.middle[terms] for each in directions]).T
+        M_error = np.array([each.shortfall.radius[terms] for each in directions]).T
         if not np.isfinite(M).all():
             return None
-        R = np.linalg.pinv(M / (units := np.abs(M).max(axis=1, keepdims=True) + 1e-300)) / units.T
-        defect = np.abs(np.eye(len(M)) - R @ M) + np.abs(R) @ (doubt + (len(M) + 2) * EPS * np.abs(M))
-        if not defect.sum(axis=1).max() <= 0.49:
+        units = np.abs(M).max(axis=1, keepdims=True) + 1e-300
+        R = np.linalg.pinv(M / units) / units.T
+        defect = np.abs(np.eye(len(M)) - R @ M) + np.abs(R) @ (M_error + (len(M) + 2) * EPS * np.abs(M))
+        if not defect.sum(axis=1).max() <= _MOST_DEFECT:
             return None
         longest, point = 2 * float((np.abs(R) @ s.magnitude).max()), self
-        for each in directions:
-            names = ("w", "theta", "scores", "shortfall")
-            reach = {n: Enclosure(0 * getattr(each, n).middle, getattr(each, n).magnitude) for n in names}
-            point = point.along(replace(each, **reach), longest)  # type: ignore[arg-type]
-        point.shortfall.middle[held] = point.shortfall.radius[held] = 0
+        for direction in directions:
+            point = point.along(direction._either_way(), longest)
+        point.shortfall.middle[terms] = point.shortfall.radius[terms] = 0
         return point
+
+    def _either_way(self) -> "PrimalPoint":
+        """An enclosure of t times this direction, for every t from -1 to 1."""
+        parts = {name: getattr(self, name) for name in _ENCLOSED}
+        around: dict[str, Any] = {name: Enclosure(0 * x.middle, x.magnitude) for name, x in parts.items()}
+        return replace(self, **around)
 
 
 def normal(problem: Composite, sample: Sample, terms: Index, lengths: Vector) -> tuple[Vector, Vector]:

@@ -33,6 +33,7 @@ class PrimalBounds:
         return float(value.upper) if np.isfinite(value.upper) else math.inf
 
     def feasible(self, proposal: ConeProposal) -> Ball | None:
+        """A ball that is proved to hold a feasible x, or None."""
         if (found := enclose(self.system, proposal)) is None:
             return None
         x, rows = self.completed(*found)
@@ -44,18 +45,21 @@ class PrimalBounds:
 
 
 class DualBounds:
-    """Lower bounds, from proposals for z. The Lagrangian is minimised over the box, less its `ignored` ends.
+    """Lower bounds, from proposals for z.
 
-    The first rows of `system` are the reduced costs, cost - A'z, each negated if its x is bounded above
-    alone. Where x has no curvature, they must not fall toward an open end of the box.
+    The Lagrangian is minimised over the *box*, which the constraints on single entries of x give. Its
+    `ignored` ends are taken as infinite.
+
+    `system` is the condition on z. Its first rows are the reduced costs, cost - A'z, each negated if its x is
+    bounded above alone. Where x has no curvature, the Lagrangian must not fall toward an infinite end.
     """
 
     def __init__(self, problem: Problem, ignored: Mask | bool = False) -> None:
         self.problem, self.box = problem, np.where(ignored, [[-np.inf], [np.inf]], problem.box)
         count, self.size = problem.system.matrix.shape
         self.curved = problem.curvature.lower > 0
-        falls, rises = (np.isinf(end) & ~self.curved for end in self.box)
-        self.signs = Ball.exact(np.where(falls & ~rises, -1.0, 1.0))
+        no_lower, no_upper = (np.isinf(end) & ~self.curved for end in self.box)
+        self.signs = Ball.exact(np.where(no_lower & ~no_upper, -1.0, 1.0))
         duals, tables = dual_cones(problem.system.cones, count)
         # The box does the work of the rows that it came from, so they are left out.
         self.offset = problem.system.offset.replaced(problem.boxed, Ball.exact(0.0))
@@ -64,8 +68,8 @@ class DualBounds:
             BallMatrix.stacked([reduced, duals]),
             Ball.joined([self.signs * problem.cost, Ball.exact(np.zeros(duals.shape[0]))]),
             [
-                (cones.ZeroCone(), np.flatnonzero(falls & rises)[:, None]),
-                (cones.NonNegativeCone(), np.flatnonzero(falls ^ rises)[:, None]),
+                (cones.ZeroCone(), np.flatnonzero(no_lower & no_upper)[:, None]),
+                (cones.NonNegativeCone(), np.flatnonzero(no_lower ^ no_upper)[:, None]),
                 *((cone, rows + self.size) for cone, rows in tables),
             ],
         )
@@ -92,8 +96,8 @@ class DualBounds:
         (lower, upper), curved = self.box, self.curved
         q = self.problem.curvature.lower[curved]
         best = -slopes.mid[curved] / q
-        held = np.clip(best, lower[curved], upper[curved])
-        share = Ball.exact(q * (held - best))
+        clipped = np.clip(best, lower[curved], upper[curved])
+        share = Ball.exact(q * (clipped - best))
         rest = slopes[curved] - share
         squares = (_HALF * rest * Ball.exact(q).reciprocal()).dot(rest)
 

@@ -9,17 +9,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from flint import fmpq, fmpq_mat
+from flint import fmpq_mat
 
 from marginqp.certify.cone.problem import System
+from marginqp.certify.exact.arithmetic import of_float
 from marginqp.core.arrays import Index, Matrix, Vector, power_of_two
 from marginqp.core.balls import OUTWARD, Ball, BallMatrix
 from marginqp.core.definite import gram_rounding, least_eigenvalue
 
+#: For speed alone: a matrix is made dense if it has at most this many cells for each entry, or in all.
+_CELLS_PER_ENTRY, _FEW_CELLS = 10, 10_000
+#: A larger move would be near to overflow as a float.
+_LARGEST_MOVE = 2**1000
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Rows to make exactly 0, by moving entries that no earlier stage's rows hold."""
+    """Rows to make exactly 0, by moving entries that appear in no earlier stage's rows."""
 
     rows: Index
     columns: Index
@@ -44,10 +50,11 @@ def enclose(system: System, proposal: ConeProposal) -> tuple[Ball, Ball] | None:
     if not head.mid.shape == tail.mid.shape == system.matrix.shape[1:]:
         return None
     at_head = system.matrix.times(head, system.offset)
-    settled, solved = np.zeros(len(head.mid), dtype=bool), np.zeros(len(at_head.mid), dtype=bool)
+    # The entries that may no longer move, and the rows that have been proved to be 0.
+    frozen, solved = np.zeros(len(head.mid), dtype=bool), np.zeros(len(at_head.mid), dtype=bool)
     for stage in proposal.stages:
         equations, columns = system.matrix[stage.rows], stage.columns
-        if settled[columns].any() or np.bincount(columns).max(initial=0) > 1:
+        if frozen[columns].any() or np.bincount(columns).max(initial=0) > 1:
             return None
         if stage.weights is None:
             move = _rational_move(equations, system.offset[stage.rows], head, tail, columns)
@@ -58,7 +65,7 @@ def enclose(system: System, proposal: ConeProposal) -> tuple[Ball, Ball] | None:
         if move is None:
             return None
         tail = tail.replaced(columns, tail[columns] + move)
-        settled[equations.mid.indices] = settled[equations.rad.indices] = solved[stage.rows] = True
+        frozen[equations.mid.indices] = frozen[equations.rad.indices] = solved[stage.rows] = True
     if proposal.redundant is not None:
         rows, combinations = proposal.redundant[0], BallMatrix.exact(proposal.redundant[1])
         if not (solved[combinations.mid.indices].all() and _are_combinations(system, rows, combinations)):
@@ -68,6 +75,7 @@ def enclose(system: System, proposal: ConeProposal) -> tuple[Ball, Ball] | None:
 
 
 def _are_combinations(system: System, rows: Index, combinations: BallMatrix) -> bool:
+    """Whether these rows, with their offsets, are exactly those combinations of the system's rows."""
     combined, own = combinations @ system.matrix, system.matrix[rows]
     same = combined.shape == own.shape and not (
         combined.rad.nnz or own.rad.nnz or (combined.mid != own.mid).nnz
@@ -85,22 +93,23 @@ def _bounded_move(matrix: BallMatrix, residual: Ball, weights: Vector) -> Ball |
     if not residual.magnitude.any():
         return Ball.exact(np.zeros(width))
     diagonal = Ball(matrix.mid.diagonal(), matrix.rad.diagonal())
-    if (
-        count == width
-        and matrix.mid.nnz == np.count_nonzero(diagonal.mid) == count
-        and matrix.rad.nnz == np.count_nonzero(diagonal.rad)
-    ):
+    full_diagonal = count == width == matrix.mid.nnz == np.count_nonzero(diagonal.mid)
+    if full_diagonal and matrix.rad.nnz == np.count_nonzero(diagonal.rad):  # and nothing off it
         return -residual * diagonal.reciprocal()
     columns = Ball.exact(power_of_two(np.abs(weights)))
     rows = Ball.exact(1 / power_of_two(np.sqrt(matrix.mid.power(2) @ columns.mid**2)))
     scaled = BallMatrix.diagonal(rows) @ matrix @ BallMatrix.diagonal(columns)
-    factor = scaled.mid.toarray() if count * width <= max(10 * scaled.mid.nnz, 10_000) else scaled.mid
+    factor = (
+        scaled.mid.toarray()
+        if count * width <= max(_CELLS_PER_ENTRY * scaled.mid.nnz, _FEW_CELLS)
+        else scaled.mid
+    )
     squared = (least_eigenvalue(factor @ factor.T) - gram_rounding(factor)) / OUTWARD
     sigma = math.sqrt(max(squared, 0.0)) / OUTWARD - _norm(scaled.rad.data)
     if not sigma > 0:
         return None
-    reach = Ball.exact(_norm((rows * residual).magnitude)) * Ball.exact(OUTWARD / sigma)
-    return Ball(np.zeros(width), (columns * reach).magnitude)
+    longest = Ball.exact(_norm((rows * residual).magnitude)) * Ball.exact(OUTWARD / sigma)
+    return Ball(np.zeros(width), (columns * longest).magnitude)
 
 
 def _norm(values: Vector) -> float:
@@ -120,9 +129,9 @@ def _rational_move(
     count, width = matrix.shape[0], len(columns)
     table, places = fmpq_mat(count, width + 1), dict(zip(columns.tolist(), range(width), strict=True))
     for i in range(count):
-        residual, span = _rational(offset.mid[i]), slice(matrix.indptr[i], matrix.indptr[i + 1])
-        for j, value in zip(matrix.indices[span].tolist(), map(_rational, matrix.data[span]), strict=True):
-            residual += value * _rational(head.mid[j])
+        residual, span = of_float(offset.mid[i]), slice(matrix.indptr[i], matrix.indptr[i + 1])
+        for j, value in zip(matrix.indices[span].tolist(), map(of_float, matrix.data[span]), strict=True):
+            residual += value * of_float(head.mid[j])
             if j in places:
                 table[i, places[j]] += value
         table[i, width] = -residual
@@ -131,12 +140,8 @@ def _rational_move(
     for i in range(rank):
         while not reduced[i, pivot]:
             pivot += 1
-        if pivot == width or abs(value := reduced[i, width]) > 2**1000:  # no solution, or none in range
+        if pivot == width or abs(value := reduced[i, width]) > _LARGEST_MOVE:  # no solution, or none in range
             return None
         mid[pivot] = int(value.p) / int(value.q)
-        rad[pivot] = 0.0 if _rational(mid[pivot]) == value else math.ulp(mid[pivot])
+        rad[pivot] = 0.0 if of_float(mid[pivot]) == value else math.ulp(mid[pivot])
     return Ball(mid, rad)
-
-
-def _rational(value: float) -> fmpq:
-    return fmpq(*value.as_integer_ratio())

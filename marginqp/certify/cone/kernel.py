@@ -20,6 +20,9 @@ from marginqp.core.balls import OUTWARD, Ball, BallMatrix
 from marginqp.declare.conic import cones
 from marginqp.declare.conic.program import ConeProgram
 
+#: The number of w among the sources.
+_W = -1
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureSpace:
@@ -59,8 +62,9 @@ class KernelUse:
 class KernelProblem:
     """`supported` says whether the vectors appear as they may. If not, there are no bounds.
 
-    A site is a place where the norm of a vector is taken: the tail of a second-order cone, or the rows that
-    tie a root to what is squared. Its vector is a sum of multiples of w and the combinations.
+    A *site* is a place where the norm of a vector is taken: the tail of a second-order cone, or a *tie*. A
+    tie is a block of equations that sets a new variable, its *root*, equal to a vector that the objective
+    squares. The vector of a site is a sum of multiples of the *sources*, which are w and the combinations.
     """
 
     def __init__(self, program: ConeProgram, use: KernelUse, space: FeatureSpace) -> None:
@@ -93,6 +97,7 @@ class KernelProblem:
             self.supported &= not ((used >= size) | np.isin(used, vectors)).any()
             self.arguments.append((G[:, :size], rows.constant_balls))
         if self.supported:
+            # What is left once the vectors' entries are taken out.
             scalar = Ball.exact(~np.isin(np.arange(size), vectors))
             offset = whole.system.offset.replaced(self.site_rows, Ball.exact(0.0))  # it came of F and g
             system = System(matrix[:, :size] @ BallMatrix.diagonal(scalar), offset, whole.system.cones)
@@ -122,10 +127,11 @@ class KernelProblem:
         return other.with_null_combinations()
 
     def multiple(self, site: int, source: int) -> Ball:
-        """`source` counts the combinations from 0. w is -1."""
+        """`source` counts the combinations from 0, or is `_W`."""
         return self.multiples[site, source + (self.w is not None)]
 
     def with_norms(self, values: Ball, firsts: Sequence[int] | Index, vectors: Sequence[Ball]) -> Ball:
+        """`values` with (|vector|, 0, ..., 0) written from each of the `firsts`."""
         for first, vector in zip(firsts, vectors, strict=True):
             norm = Ball.exact(self.space.norm(vector) * np.eye(1, self.use.rank)[0])
             values = values.replaced(slice(first, first + self.use.rank), norm)
@@ -170,7 +176,7 @@ class KernelPrimal(PrimalBounds):
         kernel = self.kernel
         sources = [G.times(x, g) for G, g in kernel.arguments]
         for site, row in enumerate(kernel.sites):
-            vector = Ball.exact(0 * self.w.mid) if kernel.w is None else kernel.multiple(site, -1) * self.w
+            vector = Ball.exact(0 * self.w.mid) if kernel.w is None else kernel.multiple(site, _W) * self.w
             for k, source in enumerate(sources):
                 vector += kernel.multiple(site, k) * source
             if site in kernel.roots:
@@ -187,18 +193,17 @@ class KernelDual(DualBounds):
         self.kernel, self.multipliers = kernel, [Ball.exact(c) for c in coefficients]
         problem, space = kernel.scalars, kernel.space
         for k, (G, g) in enumerate(kernel.arguments):
-            prices = space.scores(self._pull_on(k))
+            prices = space.scores(self._multiplier_of(k))
             problem = replace(
                 problem, cost=G.T.times(-prices, problem.cost), constant=problem.constant - g.dot(prices)
             )
         super().__init__(problem, ignored)
         # The slope in w is a combination of the phi_i, with the coefficients `slope @ z + slope_offset`.
         count = len(space.lengths)
-        fold = BallMatrix.exact(
-            sp.hstack([sp.csr_array((count, 0)), *[sp.eye_array(count)] * len(kernel.use.scores)])
-        )
-        fold = fold @ BallMatrix.diagonal(-kernel.signs)
-        self.slope, self.slope_offset = fold @ kernel.score_rows.T, fold.times(-kernel.score_cost)
+        copies = [sp.eye_array(count)] * len(kernel.use.scores)
+        by_point = BallMatrix.exact(sp.hstack([sp.csr_array((count, 0)), *copies]))
+        by_point = by_point @ BallMatrix.diagonal(-kernel.signs)
+        self.slope, self.slope_offset = by_point @ kernel.score_rows.T, by_point.times(-kernel.score_cost)
         # Without curvature that slope must be 0. A site of w alone takes it up, or else it is an equation.
         self.absorbing = None
         if kernel.w is not None and not self.curved[kernel.w]:
@@ -209,10 +214,10 @@ class KernelDual(DualBounds):
                 self.absorbing = int(alone[np.argmax(sizes)])
             else:
                 null = space.null_equations()
-                offset = null.times(self.slope_offset - self._pull_on(-1))
+                offset = null.times(self.slope_offset - self._multiplier_of(_W))
                 self.system = self.system.with_equations(null @ self.slope, offset)
 
-    def _pull_on(self, source: int) -> Ball:
+    def _multiplier_of(self, source: int) -> Ball:
         """The sum of the sites' multipliers, each times its multiple of the source."""
         parts = (self.kernel.multiple(site, source) * m for site, m in enumerate(self.multipliers))
         return sum(parts, Ball.exact(0 * self.kernel.space.lengths))
@@ -220,11 +225,11 @@ class KernelDual(DualBounds):
     def completed(self, z: Ball, rows: Ball) -> tuple[Ball, Ball]:
         kernel, multipliers = self.kernel, list(self.multipliers)
         if kernel.w is not None:
-            slope = self.slope.times(z, self.slope_offset) - self._pull_on(-1)
+            slope = self.slope.times(z, self.slope_offset) - self._multiplier_of(_W)
             if self.curved[kernel.w]:
                 rows = kernel.with_norms(rows, [kernel.w], [slope])
             elif self.absorbing is not None:
-                multipliers[self.absorbing] += slope * kernel.multiple(self.absorbing, -1).reciprocal()
+                multipliers[self.absorbing] += slope * kernel.multiple(self.absorbing, _W).reciprocal()
         # A tie's multiplier is the slope in its root, up to the sign. Any other is the tail of a dual cone.
         firsts = [kernel.roots.get(site, self.size + row) for site, row in enumerate(kernel.sites)]
         return z, kernel.with_norms(rows, firsts, multipliers)

@@ -24,6 +24,7 @@ def in_cones(values: Ball, tables: Sequence[ConeRows]) -> bool:
 
 
 def _second_order(points: Ball, _: Any) -> Mask:
+    """|tail| <= the first entry"""
     tail = points[:, 1:].magnitude
     roundings = np.maximum(np.count_nonzero(tail, axis=1) - 1, 0)
     return points[:, 0].lower >= np.hypot.reduce(tail, axis=1, initial=0.0) * (1 + roundings * LIBRARY_ERROR)
@@ -58,6 +59,7 @@ def _exponents(cone: cones.PowerCone) -> tuple[Ball, Ball]:
 
 
 def _semidefinite(points: Ball, _: Any) -> bool:
+    """The symmetric part, without its rows of zeros, has a least eigenvalue that outweighs the radii."""
     order = math.isqrt(points.mid.shape[1])
     for mid, rad in zip(
         points.mid.reshape(-1, order, order), points.rad.reshape(-1, order, order), strict=True
@@ -88,15 +90,16 @@ def dual_cones(tables: Sequence[ConeRows], size: int) -> tuple[BallMatrix, list[
     found = [(cone, rows) for cone, rows in tables if not isinstance(cone, cones.ZeroCone)]
     symmetry, identity = [], sp.eye_array(size, format="csr")
     for cone, rows in found:
-        if isinstance(
-            cone, cones.ExponentialCone
-        ):  # (u, v, w) is in the dual when (-v, -u, e w) is in the cone
+        if isinstance(cone, cones.ExponentialCone):
+            # (u, v, w) is in the dual when (-v, -u, e w) is in the cone.
             columns[rows] = rows[:, [1, 0, 2]]
             factors = factors.replaced(rows, Ball([-1.0, -1.0, math.e], [0.0, 0.0, 2 * EPS]))
-        elif isinstance(cone, cones.PowerCone):  # when (u / a, v / (1 - a), w) is
+        elif isinstance(cone, cones.PowerCone):
+            # (u, v, w) is in the dual when (u / a, v / (1 - a), w) is in the cone.
             for k, exponent in enumerate(_exponents(cone)):
                 factors = factors.replaced(rows[:, k], exponent.reciprocal())
-        elif isinstance(cone, cones.SemidefiniteCone):  # when it is symmetric too
+        elif isinstance(cone, cones.SemidefiniteCone):
+            # A matrix is in the dual when it is in the cone, and symmetric too.
             order = math.isqrt(rows.shape[1])
             square, (i, j) = rows.reshape(-1, order, order), np.triu_indices(order, 1)
             pairs = identity[square[:, i, j].ravel()] - identity[square[:, j, i].ravel()]

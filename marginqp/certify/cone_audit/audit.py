@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from marginqp.certify.cone_audit.bracket import Bracket, bracket, with_check
+from marginqp.certify.compensated import LARGEST_VALUE
 from marginqp.certify.cone_audit.feature_space import KernelView
 from marginqp.certify.cone_audit.optimum import BoundSearch, OptimumBounds
 from marginqp.certify.cone_audit.planes import FittedPlane, dual_plane, middle_of, primal_plane
 from marginqp.certify.cone_audit.point import ConePoint
 from marginqp.certify.cone_audit.rays import find_witness
 from marginqp.certify.cone_audit.residuals import Residuals
+from marginqp.certify.cone_audit.verdict import AuditedPoint, audited_point, with_check
 from marginqp.certify.repair.other_multipliers import multipliers_near
 from marginqp.certify.repair.recovery import best_with, optimal_points
 from marginqp.certify.repair.slacks import Slacks
@@ -21,7 +22,7 @@ from marginqp.core.arrays import Mask, Vector, column_sizes, ratios
 from marginqp.core.errors import TooLargeError
 from marginqp.core.threads import own_threads
 from marginqp.data.stacked import Stacked
-from marginqp.declare.conic.declaration import ConicCandidate
+from marginqp.declare.conic.declaration import ConicCandidate, ConicDeclaration
 from marginqp.declare.formulation import Task
 from marginqp.results.candidate import Candidate
 from marginqp.results.certificate import Certificate, Check
@@ -29,6 +30,10 @@ from marginqp.results.classes import class_fields
 from marginqp.results.solution import Solution, Status
 
 _RECOVERED = "The multipliers were recovered by a solve."
+#: A violation cannot be measured more finely than a few roundings.
+_FINEST_TOLERANCE = 1e-15
+#: A row is on the margin if it is within this many times `tol` of it.
+_ON_MARGIN = 100
 
 
 class ConeAudit:
@@ -39,6 +44,10 @@ class ConeAudit:
         #: The best bounds that any candidate has proved.
         self._known = OptimumBounds()
 
+    @property
+    def conic(self) -> ConicDeclaration:
+        return self.task.lifted
+
     def solution(self, candidate: Candidate, keep_b: bool = False) -> Solution:
         """Unless `keep_b`, a certified b gives way to the middle of its interval."""
         if why := self._malformed(candidate):
@@ -46,11 +55,11 @@ class ConeAudit:
             return Solution(status=Status.FAILED, certificate=certificate, sample=self.sample, message=why)
         with np.errstate(all="ignore"), own_threads():
             if isinstance(candidate, ConicCandidate) and self._fits(candidate):
-                result = self._lifted(candidate)
+                result = self._audited(self._overwritten(candidate.x, candidate)[0], candidate.z)
             else:
                 result = self._completed(candidate)
             plane = self._plane(result)
-            if self.task.lifted.primal and not keep_b:
+            if self.conic.primal and not keep_b:
                 result, plane = self._centred(result, plane)
             mismatch = self._mismatch(plane, candidate)
             if mismatch and result.certificate.passed:
@@ -60,18 +69,18 @@ class ConeAudit:
                 certificate = with_check(certificate, "stationarity", mismatch)
             return self._described(result, plane, certificate)
 
-    def _plane(self, result: Bracket) -> FittedPlane:
-        lifted = self.task.lifted
-        return primal_plane(lifted, result, self._slacks) if lifted.primal else dual_plane(lifted, result)
+    def _plane(self, result: AuditedPoint) -> FittedPlane:
+        conic = self.conic
+        return primal_plane(conic, result, self._slacks) if conic.primal else dual_plane(conic, result)
 
     @cached_property
     def without_optimum(self) -> Solution | None:
         """The verdict `infeasible` or `unbounded`, if a witness is found and proved."""
         if self._search.overdue():
             return None
-        lifted = self.task.lifted
+        conic = self.conic
         try:
-            lifted.program.require_memory()
+            conic.program.require_memory()
         except TooLargeError:  # the search is a solve by Clarabel
             return None
         witness = find_witness(self._search, self._known.upper.point, self._known.lower.point is not None)
@@ -82,110 +91,117 @@ class ConeAudit:
             certificate=witness.certificate,
             sample=self.sample,
             message=witness.message,
-            witness=witness.named(lifted.variables),
+            witness=witness.named(conic.variables),
         )
 
-    def _centred(self, result: Bracket, plane: FittedPlane) -> tuple[Bracket, FittedPlane]:
-        weights, move = self.task.lifted.intercept, middle_of(*plane.interval, plane.b) - plane.b
+    def _centred(self, result: AuditedPoint, plane: FittedPlane) -> tuple[AuditedPoint, FittedPlane]:
+        """With b in the middle of its interval, if that point passes too."""
+        weights, move = self.conic.intercept, middle_of(*plane.interval, plane.b) - plane.b
         if weights is None or not 0 < abs(move) < math.inf:
             return result, plane
-        centred = self._bracket(result.point.x + move * weights / (weights @ weights), result.z, whole=False)
+        centred = self._audited(
+            result.point.x + move * weights / (weights @ weights), result.z, seek_bounds=False
+        )
         return (centred, replace(plane, b=plane.b + move)) if centred.certificate.passed else (result, plane)
 
     def _malformed(self, candidate: Candidate) -> str:
+        """Why the candidate cannot be audited, or "" if it can."""
         nothing = candidate.message or f"The solver said '{candidate.claimed_status}' and gave no point."
         if not (candidate.has_point or candidate.variables):
             return nothing
-        lifted = isinstance(candidate, ConicCandidate) and self._fits(candidate)
-        needed = self.task.lifted.place("w") or self.task.lifted.place("alpha") or slice(0)
-        # A dual's classifier is an answer too, and is held against the one that is recovered.
-        classifier = not self.task.lifted.primal and (candidate.w is not None or "w" in candidate.variables)
-        if (
-            not (lifted or classifier)
-            and not self._overwritten(np.zeros(self.task.lifted.program.size), candidate)[1][needed].all()
-        ):
-            return "The answer lacks " + ("w." if self.task.lifted.primal else "alpha.")
+        conic, complete = self.conic, isinstance(candidate, ConicCandidate) and self._fits(candidate)
+        # A dual's classifier is an answer too, and is compared with the one that is recovered.
+        has_classifier = not conic.primal and (candidate.w is not None or "w" in candidate.variables)
+        if not (complete or has_classifier):
+            needed = conic.place("w") or conic.place("alpha") or slice(0)
+            if not self._overwritten(np.zeros(conic.program.size), candidate)[1][needed].all():
+                return "The answer lacks " + ("w." if conic.primal else "alpha.")
         shapes = {"w": (self.sample.data.d,), "b": (), "alpha": (self.sample.n,)}
-        for name in (*shapes, *(("x", "z") if lifted else ())):
+        for name in (*shapes, *(("x", "z") if complete else ())):
             value = getattr(candidate, name)
             if value is not None and np.shape(value) != shapes.get(name, np.shape(value)):
                 return f"The solver's {name} has shape {np.shape(value)}, not {shapes[name]}."
-            if value is not None and not np.abs(value).max(initial=0.0) < 1e150:
+            if value is not None and not np.abs(value).max(initial=0.0) < LARGEST_VALUE:
                 return "The solver's answer holds NaN or infinite values."
         return ""
 
     def _fits(self, candidate: ConicCandidate) -> bool:
-        program = self.task.lifted.program
+        """Whether its x and z are those of this program."""
+        program = self.conic.program
         return (candidate.x.shape, candidate.z.shape) == ((program.size,), program.rows.constant.shape)
 
     def _overwritten(self, x: Vector, candidate: Candidate) -> tuple[Vector, Mask]:
         """x with the candidate's own values, and where it has them."""
-        lifted, x = self.task.lifted, x.copy()
+        conic, x = self.conic, x.copy()
         given = np.zeros(len(x), dtype=bool)
-        values: list[tuple[Any, Any]] = [(lifted.place("w"), candidate.w)]
-        values += [(lifted.place("offset"), candidate.b)] * isinstance(candidate, ConicCandidate)
-        values.append((lifted.place("alpha"), candidate.alpha))
-        if not isinstance(candidate, ConicCandidate):
-            named, normal = dict(candidate.variables), candidate.variables.get("w")
-            if "b" in named and normal is not None and lifted.model.moved and lifted.place("offset"):
-                named["b"] = self.sample.user_intercept(-normal, float(named["b"]))
-            variables = lifted.program.lowering.source_variables
-            values[:0] = [(lifted.program.place_of(v), named.get(v.name())) for v in variables]
-            if (w := lifted.place("w")) and np.asarray(candidate.alpha).shape == (self.sample.n,):
-                curvature = lifted.program.curvature[w]  # if it is all that w meets, alpha gives w
-                values[:0] = (
-                    [(w, lifted.model.combined(candidate.alpha) / curvature)] if curvature.all() else []
-                )
+        # Places in x with their values. A later one overwrites an earlier one.
+        values = [] if isinstance(candidate, ConicCandidate) else self._by_name(candidate)
+        values.append((conic.place("w"), candidate.w))
+        if isinstance(candidate, ConicCandidate):
+            values.append((conic.place("offset"), candidate.b))
+        values.append((conic.place("alpha"), candidate.alpha))
         for place, value in values:
             if place is not None and value is not None and np.size(value) == len(x[place]):
                 x[place], given[place] = np.ravel(value), True
         if candidate.b is not None and not isinstance(candidate, ConicCandidate) and self._intercept.any():
-            weights = lifted.intercept
+            weights = conic.intercept
             assert weights is not None
             x[self._intercept], given[self._intercept] = 0.0, True
-            x += (candidate.b - lifted.intercept_at(x)) * weights / (weights @ weights)
+            x += (candidate.b - conic.intercept_at(x)) * weights / (weights @ weights)
         return x, given
+
+    def _by_name(self, candidate: Candidate) -> list[tuple[Any, Any]]:
+        """Places in x with their values: the w that alpha gives, and then the candidate's named variables."""
+        conic, values = self.conic, list[tuple[Any, Any]]()
+        if (w := conic.place("w")) and np.asarray(candidate.alpha).shape == (self.sample.n,):
+            curvature = conic.program.curvature[w]
+            if curvature.all():  # this is w if it appears only in its square and in the margins
+                values.append((w, conic.model.combined(candidate.alpha) / curvature))
+        named, normal = dict(candidate.variables), candidate.variables.get("w")
+        if "b" in named and normal is not None and conic.model.moved and conic.place("offset"):
+            named["b"] = self.sample.user_intercept(-normal, float(named["b"]))
+        variables = conic.program.lowering.source_variables
+        return values + [(conic.program.place_of(v), named.get(v.name())) for v in variables]
 
     @cached_property
     def _search(self) -> BoundSearch:
-        model, program = self.task.lifted.model, self.task.lifted.program
+        model, program = self.conic.model, self.conic.program
         kernel = None if self.sample.linear else KernelView.of(model, program)
         return BoundSearch(program, self.tol, self.deadline, kernel)
 
-    def _lifted(self, candidate: ConicCandidate) -> Bracket:
-        return self._bracket(self._overwritten(candidate.x, candidate)[0], candidate.z)
-
-    def _completed(self, candidate: Candidate) -> Bracket:
-        program = self.task.lifted.program
+    def _completed(self, candidate: Candidate) -> AuditedPoint:
+        """With the multipliers, and any variables that the candidate lacks, from a solve."""
+        program = self.conic.program
         reference, z = self._reference
         x, given = self._overwritten(reference, candidate)
         if (self._extras & ~given & ~self._slacks.entries).any() or not given[self._intercept].all():
             x = x if (best := best_with(program, x, given, self.deadline)) is None else best
-        result = self._bracket(x, z, whole=False)
+        result = self._audited(x, z, seek_bounds=False)
         note = f"{result.certificate.note} {_RECOVERED}".strip()
         return replace(result, certificate=replace(result.certificate, note=note))
 
     @cached_property
     def _reference(self) -> tuple[Vector, Vector]:
-        program = self.task.lifted.program
+        """The best (x, z) that our own solves find."""
+        program = self.conic.program
         best, least = (np.zeros(program.size), np.zeros(len(program.rows.constant))), math.inf
         for point in optimal_points(program, self.deadline):
-            certificate = self._bracket(*point).certificate
+            certificate = self._audited(*point).certificate
             if certificate.passed:
                 return point
             if certificate.gap <= least:
                 best, least = point, certificate.gap
         return best
 
-    def _bracket(self, given: Vector, z: Vector, whole: bool = True) -> Bracket:
-        """Bounds are sought from x only if it is `whole`, with values of its own for the atoms' variables."""
-        program, search = self.task.lifted.program, self._search
+    def _audited(self, given: Vector, z: Vector, seek_bounds: bool = True) -> AuditedPoint:
+        """Bounds can be sought only from an x that has values of its own for the atoms' variables."""
+        program, search = self.conic.program, self._search
         x = program.with_roots(self._slacks.tightened(np.clip(given, *program.box)))
-        residuals = Residuals(ConePoint(program, x, max(self.tol * self._cancellation, 1e-15)), z)
-        if whole:
+        residuals = Residuals(ConePoint(program, x, max(self.tol * self._cancellation, _FINEST_TOLERANCE)), z)
+        if seek_bounds:
             self._known = self._known.best_with(search.bounds(residuals, given))
-        result = bracket(residuals, self._known, self.tol, search.obstacle)
-        if (place := self.task.lifted.place("alpha")) is not None:
+        result = audited_point(residuals, self._known, self.tol, search.obstacle)
+        if (place := self.conic.place("alpha")) is not None:
             moved = np.abs(x - given)[place]
             outside = Check.over_rows(
                 moved.sum(), np.abs(given[place]).sum(), self.tol, moved, self.sample.rows
@@ -200,35 +216,35 @@ class ConeAudit:
     def _cancellation(self) -> float:
         """Features far from their origin swell the terms that residuals are measured against."""
         sample = self.sample
-        if not self.task.lifted.far_from_origin:
+        if not self.conic.far_from_origin:
             return 1.0
         spreads = column_sizes(sample.X)
         return float((spreads / np.maximum(np.abs(sample.origin), spreads))[spreads > 0].min(initial=1.0))
 
     @cached_property
     def _intercept(self) -> Mask:
-        lifted = self.task.lifted
-        weights = lifted.intercept if lifted.primal else None
-        return np.zeros(lifted.program.size, dtype=bool) if weights is None else weights != 0
+        conic = self.conic
+        weights = conic.intercept if conic.primal else None
+        return np.zeros(conic.program.size, dtype=bool) if weights is None else weights != 0
 
     @cached_property
     def _extras(self) -> Mask:
         """The entries of the declaration's variables other than w, b and alpha."""
-        lifted = self.task.lifted
-        extras = np.zeros(lifted.program.size, dtype=bool)
-        for variable in lifted.program.lowering.source_variables:
-            extras[lifted.program.place_of(variable)] = True
+        conic = self.conic
+        extras = np.zeros(conic.program.size, dtype=bool)
+        for variable in conic.program.lowering.source_variables:
+            extras[conic.program.place_of(variable)] = True
         for name in ("w", "offset", "alpha"):
-            extras[lifted.place(name) or slice(0)] = False
+            extras[conic.place(name) or slice(0)] = False
         return extras
 
     @cached_property
     def _slacks(self) -> Slacks:
-        return Slacks(self.task.lifted.program, self._extras)
+        return Slacks(self.conic.program, self._extras)
 
     def _other_half(self, plane: FittedPlane, candidate: Candidate) -> tuple[str, Any, Any, float]:
-        """A primal's alpha or a dual's w: its name, as given, as it follows from z, and a floor on its size."""
-        if self.task.lifted.primal:
+        """A primal's alpha or a dual's w: its name, as given, as z gives it, and a floor on its size."""
+        if self.conic.primal:
             return "alpha", candidate.alpha, plane.alpha, 0.0
         return (
             "w",
@@ -238,13 +254,13 @@ class ConeAudit:
         )
 
     def _with_nearest_multipliers(
-        self, result: Bracket, plane: FittedPlane, candidate: Candidate, mismatch: Check
-    ) -> tuple[Bracket, FittedPlane, Check | None]:
+        self, result: AuditedPoint, plane: FittedPlane, candidate: Candidate, mismatch: Check
+    ) -> tuple[AuditedPoint, FittedPlane, Check | None]:
         """Multipliers need not be unique, so look among the optimal ones for those that the candidate has."""
         name, given, found, floor = self._other_half(plane, candidate)
         if given is None or found is None or not 0 < (size := np.linalg.norm(found) + floor) < math.inf:
             return result, plane, mismatch
-        matrix = self.task.lifted.price_matrix() / (plane.unit * size)
+        matrix = self.conic.price_matrix() / (plane.unit * size)
         scale = result.certificate.checks["complementary_slackness"].scale
         outcome = replace(
             mismatch, residual=math.nan, note=f"the search for an optimal {name} near it failed"
@@ -259,9 +275,9 @@ class ConeAudit:
         return result, plane, outcome
 
     def _mismatch(self, plane: FittedPlane, candidate: Candidate) -> Check | None:
-        """A failed check, if what the candidate gives beyond the declaration's variables does not follow from z."""
+        """A failed check, if the candidate's other half is not the one that z gives."""
         pairs = [self._other_half(plane, candidate)]
-        if not self.task.lifted.primal:
+        if not self.conic.primal:
             nearest = (
                 None if candidate.b is None or plane.w is None else np.clip(candidate.b, *plane.interval)
             )
@@ -278,11 +294,11 @@ class ConeAudit:
                     return check
         return None
 
-    def _with_rows(self, result: Bracket) -> Certificate:
+    def _with_rows(self, result: AuditedPoint) -> Certificate:
         """Name rows of the data wherever a constraint or variable has one entry for each."""
         program, point, n = result.point.program, result.point, self.sample.n
         blocks = [s for b, s in zip(program.blocks, program.spans, strict=True) if len(b.layout) == n]
-        w = self.task.lifted.place("w")
+        w = self.conic.place("w")
         entries = [place for place in program.places.values() if place.stop - place.start == n and place != w]
         shares = {
             "primal_feasibility": (ratios(point.violations, point.row_scales), blocks),
@@ -300,7 +316,7 @@ class ConeAudit:
                 )
         return replace(result.certificate, checks=checks)
 
-    def _described(self, result: Bracket, plane: FittedPlane, certificate: Certificate) -> Solution:
+    def _described(self, result: AuditedPoint, plane: FittedPlane, certificate: Certificate) -> Solution:
         sample = self.sample
         solution = Solution(
             status=Status.OPTIMAL if certificate.passed else Status.INACCURATE,
@@ -309,16 +325,21 @@ class ConeAudit:
             message="" if certificate.passed else certificate.summary(),
             objective=result.point.program.sense * result.point.objective + 0.0,
             alpha=None if plane.alpha is None else sample.spread(plane.alpha + 0.0),
-            variables=self.task.lifted.variables(result.point.x),
+            variables=self.conic.variables(result.point.x),
         )
         if isinstance(sample, Stacked) and plane.w is not None:
             parts = plane.coefficients(sample), plane.offsets, plane.alpha, plane.margins(sample)
-            return replace(solution, **class_fields(sample, *parts), message=solution.message or plane.lack)
-        if plane.w is None or plane.lack:
+            return replace(
+                solution, **class_fields(sample, *parts), message=solution.message or plane.why_none
+            )
+        if plane.w is None or plane.why_none:
             w = sample.user_plane(plane.w, 0.0)[0] if sample.linear else None
             function = None if plane.w is None else plane.classifier(sample)
             return replace(
-                solution, w=w, without_intercept=function, message=f"{solution.message} {plane.lack}".strip()
+                solution,
+                w=w,
+                without_intercept=function,
+                message=f"{solution.message} {plane.why_none}".strip(),
             )
         margins, norm = plane.margins(sample), float(np.linalg.norm(plane.w))
         w, b = sample.user_plane(plane.w + 0.0 if sample.linear else None, plane.b)
@@ -330,6 +351,6 @@ class ConeAudit:
             slack=sample.spread(np.maximum(1 - margins, 0)),
             margins=sample.spread(margins),
             margin=1 / norm if norm else math.inf,
-            on_margin=sample.rows[np.abs(1 - margins) <= min(100 * self.tol, math.sqrt(self.tol))],
+            on_margin=sample.rows[np.abs(1 - margins) <= min(_ON_MARGIN * self.tol, math.sqrt(self.tol))],
             classifier=plane.classifier(sample),
         )

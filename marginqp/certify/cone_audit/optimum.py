@@ -29,8 +29,8 @@ from marginqp.declare.conic.cones import ZeroCone
 from marginqp.declare.conic.lowering import Role
 from marginqp.declare.conic.program import ConeProgram
 
-#: The margin by which a repair enters the cones, as a share of `tol` and at most.
-_MARGIN, _WIDEST_MARGIN = 1e-5, 1e-12
+#: How far a repair enters the cones, as a share of `tol` and at most.
+_CLEARANCE, _WIDEST_CLEARANCE = 1e-5, 1e-12
 #: A bound on an entry that is this many times its size away is left out, as it would magnify any slope.
 _FAR = 100.0
 #: An answer whose gap looks this many times `tol` is not worth a long repair.
@@ -43,6 +43,9 @@ _AGREEMENT = 1e-6
 _LARGE = 20_000
 #: From this many on, no new stage of the search begins once the deadline is past by these seconds.
 _SLOW, _GRACE = 1_000_000, 0.2
+#: A bound is good enough within a third of the allowed gap of the answer's own objective, or if it leaves
+#: this share of that gap between the two bounds.
+_GOOD_GAP = 0.9
 
 #: The checker for each repaired point. With a kernel it depends on the point.
 Checkers = Callable[[Vector], PrimalBounds | DualBounds]
@@ -84,8 +87,8 @@ class BoundSearch:
     ) -> None:
         self.program, self.tol, self.deadline, self.kernel = program, tol, deadline, kernel
         #: The problem with the kernel itself, if there is one.
-        self.true = None if kernel is None else kernel.problem
-        self.margin = min(max(_MARGIN * tol, 4 * EPS), _WIDEST_MARGIN)
+        self.kernel_problem = None if kernel is None else kernel.problem
+        self.clearance = min(max(_CLEARANCE * tol, 4 * EPS), _WIDEST_CLEARANCE)
 
     @cached_property
     def problem(self) -> Problem:
@@ -124,7 +127,7 @@ class BoundSearch:
         promising = abs(primal - dual) <= _HOPELESS * tol * size
         upper = self._unrepaired(point.x if interior is None else interior)
         lower = self._lower(point, residuals.z, dual - tol * size / 3, promising)
-        goal = max(primal + tol * size / 3, lower.value + 0.9 * tol * size)
+        goal = max(primal + tol * size / 3, lower.value + _GOOD_GAP * tol * size)
         found = OptimumBounds(lower, upper)
         if not (upper.proved and upper.value <= goal):
             found = found.best_with(OptimumBounds(upper=self.upper(point.x, goal, promising)))
@@ -148,17 +151,21 @@ class BoundSearch:
         return within and math.isfinite(proved.objective) and not proved.plainly_infeasible
 
     def upper(self, x: Vector, goal: float, thorough: bool, zeros: Mask | None = None) -> Bound:
-        """`zeros` are entries to hold at 0. With a kernel, the combinations are then held there too."""
+        """`zeros` are entries to fix at 0. With a kernel, the combinations are then fixed there too."""
         if self.overdue():
             return Bound(math.inf)
         repair = Repair(self.problem.system, x, list(self.program.places.values()))
-        draft = PointUnderRepair(x, np.zeros(len(x), dtype=bool), np.zeros(len(repair.equal), dtype=bool))
-        true = self.true
+        draft = PointUnderRepair.at(x, repair.system)
+        kernel_problem = self.kernel_problem
         if zeros is not None:
-            draft, true = draft.with_fixed(zeros), true and true.with_null_combinations()
-        return self.best(repair, draft, self.primal(self.problem, true), 1.0, goal, thorough)
+            draft, kernel_problem = (
+                draft.with_fixed(zeros),
+                kernel_problem and kernel_problem.with_null_combinations(),
+            )
+        return self.best(repair, draft, self.primal(self.problem, kernel_problem), 1.0, goal, thorough)
 
     def _lower(self, point: ConePoint, z: Vector, goal: float, thorough: bool) -> Bound:
+        """A `guide` is the dual as the repair sees it. It is the checker too, unless there is a kernel."""
         box, best = self.problem.box, Bound(-math.inf)
         far = np.isfinite(box) & (np.abs(box - point.x) > _FAR * point.sizes)
         if self._takes_short_cuts and not self.overdue():
@@ -168,7 +175,7 @@ class BoundSearch:
                 break
             guide = DualBounds(self.problem, ignored)
             repair = Repair(guide.system, z, self.program.spans)
-            checker = self.dual(guide, self.true, ignored)
+            checker = self.dual(guide, self.kernel_problem, ignored)
             found = self.best(repair, self._dual_draft(guide, z), checker, -1.0, goal, thorough)
             best = max(best, found, key=lambda bound: bound.value)
         return best
@@ -178,6 +185,7 @@ class BoundSearch:
         return self.kernel is None and self.problem.system.matrix.mid.nnz >= _LARGE
 
     def _unrepaired(self, x: Vector) -> Bound:
+        """The upper bound from x as it is, which an interior-point method leaves strictly feasible."""
         if not self._takes_short_cuts or self.problem.system.rows_in(ZeroCone).any():
             return Bound(math.inf)
         if not in_cones(Ball.exact(self.program.at(x)), self.problem.system.cones):  # a quick look first
@@ -190,9 +198,7 @@ class BoundSearch:
         relaxed, kept = self.problem.relaxed(z == 0)
         guide, whole = DualBounds(relaxed, ignored), np.zeros(len(z))
         spans = [slice(*np.searchsorted(kept, [span.start, span.stop])) for span in self.program.spans]
-        draft = PointUnderRepair(
-            z[kept], np.zeros(len(kept), dtype=bool), np.zeros(guide.system.matrix.shape[0], dtype=bool)
-        )
+        draft = PointUnderRepair.at(z[kept], guide.system)
         found = self.best(Repair(guide.system, draft.v, spans), draft, lambda _: guide, -1.0, goal, False)
         if found.point is None:
             return found
@@ -203,9 +209,7 @@ class BoundSearch:
         """The box does the work of the simple bounds, and other rows that of the domains."""
         unused = self.program.where(roles=[Role.DOMAIN]) & (z == 0)
         unused[self.problem.boxed] = True
-        return PointUnderRepair(z, unused, np.zeros(guide.system.matrix.shape[0], dtype=bool)).with_fixed(
-            unused
-        )
+        return PointUnderRepair.at(z, guide.system).with_fixed(unused)
 
     def _at_zero(self, point: ConePoint, z: Vector) -> OptimumBounds:
         """Points at which every term of the objective, and of the dual's, is exactly 0."""
@@ -217,29 +221,31 @@ class BoundSearch:
                 found = found.best_with(OptimumBounds(upper=self.upper(point.x, 0.0, not zeros.all(), zeros)))
         ignored = self.problem.box != 0
         guide = DualBounds(self.problem, ignored)
-        checker = self.dual(guide, self.true, ignored)
+        checker = self.dual(guide, self.kernel_problem, ignored)
         repair = Repair(guide.system, z, program.spans)
         for zeros in (np.ones(len(z), dtype=bool), program.rows.constant != 0):
             if found.lower.value < 0:
                 draft = self._dual_draft(guide, z).with_fixed(zeros)
-                draft.pinned[: program.size] = guide.curved
+                draft.zero_rows[: program.size] = guide.curved
                 found = found.best_with(
                     OptimumBounds(self.best(repair, draft, checker, -1.0, 0.0, not zeros.all()))
                 )
         return found
 
-    def primal(self, problem: Problem, true: KernelProblem | None) -> Callable[[Vector], PrimalBounds]:
-        """The checker for a repaired x. With a kernel it is that of `true`, and depends on the x."""
-        if true is None or (kernel := self.kernel) is None:
+    def primal(
+        self, problem: Problem, kernel_problem: KernelProblem | None
+    ) -> Callable[[Vector], PrimalBounds]:
+        """The checker for a repaired x. With a `kernel_problem` it depends on the x."""
+        if kernel_problem is None or (kernel := self.kernel) is None:
             return lambda _: PrimalBounds(problem)
-        return lambda x: KernelPrimal(true, kernel.of_w(x))
+        return lambda x: KernelPrimal(kernel_problem, kernel.of_w(x))
 
     def dual(
-        self, guide: DualBounds, true: KernelProblem | None, ignored: Mask | bool
+        self, guide: DualBounds, kernel_problem: KernelProblem | None, ignored: Mask | bool
     ) -> Callable[[Vector], DualBounds]:
-        if true is None or (kernel := self.kernel) is None:
+        if kernel_problem is None or (kernel := self.kernel) is None:
             return lambda _: guide
-        return lambda z: KernelDual(true, kernel.coefficients(z[true.site_rows]), ignored)
+        return lambda z: KernelDual(kernel_problem, kernel.coefficients(z[kernel_problem.site_rows]), ignored)
 
     def best(
         self,
@@ -250,7 +256,10 @@ class BoundSearch:
         goal: float,
         thorough: bool,
     ) -> Bound:
-        """The least of `sign` times the bounds from repairs of the draft. It stops at the goal."""
+        """The best bound from repairs of the draft: an upper one if `sign` is 1, and a lower one if it is -1.
+
+        It stops at the `goal`. Only a `thorough` search may cost a solve.
+        """
         best, repair.overdue = Bound(sign * math.inf), self.overdue
         if self.overdue():
             return best
@@ -263,15 +272,15 @@ class BoundSearch:
             repair.allow_for(
                 checker.completed(v, checker.system.matrix.times(v, checker.system.offset))[1], v.mid
             )
-        for tried in repaired(repair, draft, self.margin, thorough, self.deadline, proved):
+        for tried in repaired(repair, draft, self.clearance, thorough, self.deadline, proved):
             if self.overdue():
                 break
             if not np.isfinite(tried.v).all():
                 continue
             checker = checker_for(tried.v)
-            pinned = np.zeros(checker.system.matrix.shape[0], dtype=bool)
-            pinned[: len(tried.pinned)] = tried.pinned[: len(pinned)]
-            for proposal in proposals(checker.system, replace(tried, pinned=pinned), repair):
+            zero_rows = np.zeros(checker.system.matrix.shape[0], dtype=bool)
+            zero_rows[: len(tried.zero_rows)] = tried.zero_rows[: len(zero_rows)]
+            for proposal in proposals(checker.system, replace(tried, zero_rows=zero_rows), repair):
                 if self.overdue():
                     break
                 if math.isfinite(value := checker.bound(proposal)):

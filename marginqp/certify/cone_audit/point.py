@@ -25,7 +25,11 @@ def worst_of(errors: Vector, scales: Vector, tol: float) -> Check:
 
 
 class ConePoint:
-    """x, which may violate each row by `tol` of the row's terms."""
+    """x, which may violate each row by `tol` of the row's terms.
+
+    A row has two values. The `written` one evaluates each atom, as the user wrote it. The `lowered` one has
+    the cone program's own variable in the atom's place.
+    """
 
     def __init__(self, program: ConeProgram, x: Vector, tol: float) -> None:
         self.program, self.x, self.tol = program, x, tol
@@ -42,22 +46,28 @@ class ConePoint:
 
     @cached_property
     def sizes(self) -> Vector:
-        """For each entry, about the size at which it would matter to the rows that it is in."""
+        """Each entry's *natural size*: about that at which it would matter to the rows that it is in."""
         program, sizes = self.program, np.abs(self.x)
-        bounds, counted = program.bounds, np.ones(len(self.magnitudes))
-        counted[bounds.rows] = 0.0  # a generous bound says nothing of the size
+        counted = np.ones(len(self.magnitudes))
+        counted[program.bounds.rows] = 0.0  # a generous bound says nothing of the size
         # Nor does the constant of a slack row, so it counts for no more than entries of size 1 would.
         moving = program.times(np.maximum(sizes, 1.0), abs)
         slack = program.where(cone=cones.NonNegativeCone) & (self.lowered > 0)
         terms = np.where(slack, np.minimum(self.magnitudes, 2 * moving), self.magnitudes)
-        pulls = program.transposed_times(program.whole_cones(terms) * counted, abs)
-        sizes = np.maximum(ratios(pulls, program.transposed_times(counted, _squared)), sizes)
+        weighted_terms = program.transposed_times(program.whole_cones(terms) * counted, abs)
+        sizes = np.maximum(ratios(weighted_terms, program.transposed_times(counted, _squared)), sizes)
         if not program.rows.constant.any():  # x = 0 may be optimal, and only the objective can set a unit
             cost, curvature = np.abs(program.cost).max(), program.curvature.max()
             unit = cost / curvature if cost and curvature else 1.0
             sizes = np.maximum(sizes, unit) if sizes.max() < VANISHING * unit else sizes
-        # An entry whose rows hold nothing but zeros borrows a size, of at most 1, from the rest of its
-        # variable or else from the others.
+        return self._with_borrowed(sizes, counted)
+
+    def _with_borrowed(self, sizes: Vector, counted: Vector) -> Vector:
+        """An entry whose `counted` rows hold nothing but zeros borrows a size of at most 1.
+
+        It comes from the rest of its variable, or else from the other variables.
+        """
+        program, bounds = self.program, self.program.bounds
         borrowed = np.zeros(len(sizes))
         np.maximum.at(borrowed, bounds.columns, np.abs(bounds.levels))
         overall = min(sizes.max(), 1.0) or 1.0

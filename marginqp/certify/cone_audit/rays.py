@@ -14,9 +14,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.certify.cone_audit.point import ROUNDING
 from marginqp.certify.cone.bounds import DualBounds, PrimalBounds, of_directions, without_objective
 from marginqp.certify.cone_audit.optimum import BoundSearch, Checkers
+from marginqp.certify.cone_audit.point import ROUNDING
 from marginqp.certify.repair.exact_rays import exact_ray
 from marginqp.certify.repair.feasibility import PointUnderRepair, Repair
 from marginqp.certify.repair.recovery import solved
@@ -95,8 +95,8 @@ class Ray:
     def message(self) -> str:
         if self.strength <= ROUNDING:
             return (
-                f"The problem is {self.verdict} in exact arithmetic, though only by the rounding in its data, "
-                "as when the totals of redundant equations differ in the last digit. "
+                f"The problem is {self.verdict} in exact arithmetic, though only by the rounding in its "
+                "data, as when the totals of redundant equations differ in the last digit. "
                 "Drop any equation or variable that the others make redundant."
             )
         if self.z is None:
@@ -137,8 +137,8 @@ def find_witness(search: BoundSearch, feasible: Vector | None = None, bounded: b
         return None
     with np.errstate(all="ignore"):
         rays = _RaySearch(search)
-        ray = rays.contradiction() if feasible is None else None
-        return ray or (None if bounded else rays.escape(feasible))
+        ray = rays.farkas_certificate() if feasible is None else None
+        return ray or (None if bounded else rays.improving_ray(feasible))
 
 
 class _RaySearch:
@@ -146,12 +146,13 @@ class _RaySearch:
 
     def __init__(self, search: BoundSearch) -> None:
         self.search, self.program = search, search.program
-        self.true = search.true
+        self.kernel_problem = search.kernel_problem
         self.units = units = Scales(self.program).units(math.inf)
         self.matrix = scale_rows(self.program.matrix * units.variables, 1 / units.rows)
         self.levels = self.program.rows.constant / units.rows
 
-    def contradiction(self) -> Ray | None:
+    def farkas_certificate(self) -> Ray | None:
+        """A Farkas certificate: z in the dual cones, with matrix' z = 0 and levels.z < 0."""
         program, search = self.program, self.search
         if not self.levels.any():
             return None
@@ -160,22 +161,23 @@ class _RaySearch:
             constraints = [self.matrix.T @ v == 0, self.levels @ v == -1, *program.holding(v, dual=True)]
         z = self._found(v, constraints, 1 / self.units.rows, program.whole_cones)
         guide = DualBounds(without_objective(search.problem))
-        checker = search.dual(guide, self.true and self.true.without_objective(), False)
+        checker = search.dual(guide, self.kernel_problem and self.kernel_problem.without_objective(), False)
         z = self._proved(guide, checker, z, program.rows.constant, -1.0)
         return None if z is None else Ray(program, z=z / -(program.rows.constant @ z))
 
-    def escape(self, feasible: Vector | None) -> Ray | None:
+    def improving_ray(self, feasible: Vector | None) -> Ray | None:
+        """A feasible point, and a direction in the cones that has no curvature and a negative cost."""
         program, search, unit = self.program, self.search, self.units.variables
-        straight = program.curvature == 0
-        if not (cost := program.cost * unit * straight).any():
+        linear = program.curvature == 0
+        if not (cost := program.cost * unit * linear).any():
             return None
         with CVXPY_LOCK:
             v = cp.Variable(program.size)
             constraints = [cost / np.abs(cost).max() @ v == -1, *program.holding(self.matrix @ v)]
-            constraints += [] if straight.all() else [v[~straight] == 0]
-        guess = self._found(v, constraints, unit * straight)
+            constraints += [] if linear.all() else [v[~linear] == 0]
+        guess = self._found(v, constraints, unit * linear)
         problem = of_directions(search.problem)
-        checker = search.primal(problem, self.true and self.true.of_directions())
+        checker = search.primal(problem, self.kernel_problem and self.kernel_problem.of_directions())
         if (direction := self._proved(PrimalBounds(problem), checker, guess, program.cost, 1.0)) is None:
             return None
         x = self._feasible_point() if feasible is None else feasible
@@ -194,7 +196,7 @@ class _RaySearch:
         if guess is not None:
             repair = Repair(system, guess, [])
             for fixed in (guess == 0, np.zeros(len(guess), dtype=bool)):
-                draft = PointUnderRepair(guess, fixed, np.zeros(system.matrix.shape[0], dtype=bool))
+                draft = PointUnderRepair.at(guess, system).with_fixed(fixed)
                 bound = search.best(repair, draft, checker_for, sign, -sign * _ANY, not fixed.any())
                 if sign * bound.value < 0:
                     return bound.point
@@ -218,6 +220,7 @@ class _RaySearch:
     def _found(
         self, v: cp.Variable, constraints: list[Any], unit: Vector, size_of: Callable[..., Vector] = np.abs
     ) -> Vector | None:
+        """A v that meets the constraints, by a solve. It is in the program's units, with exact zeros."""
         with CVXPY_LOCK:
             problem = cp.Problem(cp.Minimize(0), constraints)
         if not solved(problem, self.search.deadline, vertex=self.program.polyhedral):

@@ -13,27 +13,27 @@ _WRITTEN = (Role.CONSTRAINT, Role.ATTRIBUTE, Role.DOMAIN)
 
 
 class Residuals:
-    """Of a point and its multipliers. A simple bound gets the best multiplier, unless its row is `held`."""
+    """Of a point and its multipliers. A bound on one entry gets the best multiplier, unless it `is_given`."""
 
-    def __init__(self, point: ConePoint, given: Vector, held: Mask | None = None) -> None:
+    def __init__(self, point: ConePoint, given: Vector, is_given: Mask | None = None) -> None:
         program, x = point.program, point.x
-        held = np.zeros(len(given), dtype=bool) if held is None else held
+        is_given = np.zeros(len(given), dtype=bool) if is_given is None else is_given
         self.point, self.program, self.given = point, program, given
         self.z = program.inside(given, dual=True)
         #: For each row, how far its multiplier was from the dual cone.
         self.outside = np.abs(given - self.z)
-        self.z[program.bounds.rows] *= held[program.bounds.rows]
-        self._box = program.box_without(held)
+        self.z[program.bounds.rows] *= is_given[program.bounds.rows]
+        self._box = program.box_without(is_given)
         #: For each entry of x, the slope of the Lagrangian without the box.
         self.slopes = program.cost + program.curvature * x - program.transposed_times(self.z)
         #: For each entry: how far the Lagrangian falls along it, and the slope where no bound stops it.
-        self.drops, self.unbalanced = self._drops()
+        self.descents, self.unbalanced = self._descents()
         self.value = program.value(x) - float(self.z @ point.lowered)
 
-    def _drops(self) -> tuple[Vector, Vector]:
+    def _descents(self) -> tuple[Vector, Vector]:
         x, slopes, curvature = self.point.x, self.slopes, self.program.curvature
         steps = np.clip(-ratios(slopes, curvature + 0.0), self._box[0] - x, self._box[1] - x)
-        # A bound that is very far off would turn a slope at the level of rounding into a large drop.
+        # A bound that is very far off would turn a slope at the level of rounding into a large descent.
         endless = (curvature == 0) & (np.abs(steps) > self.point.sizes / VANISHING)
         steps[endless] = 0.0
         return -(slopes + curvature * steps / 2) * steps, np.where(endless, np.abs(slopes), 0.0)
@@ -41,7 +41,7 @@ class Residuals:
     @property
     def dual_objective(self) -> float:
         """What the lower bound would be if the unbalanced slopes were 0."""
-        return self.value - float(self.drops.sum())
+        return self.value - float(self.descents.sum())
 
     @cached_property
     def slope_terms(self) -> Vector:
@@ -69,7 +69,7 @@ class Residuals:
         return abs(self.point.objective - self.value - float(self.z @ self.point.written))
 
     def shares_by_entry(self, scale: float) -> Vector:
-        curved = self.drops * (self.program.curvature > 0)
+        curved = self.descents * (self.program.curvature > 0)
         return np.add(ratios(self.unbalanced, self.slope_terms), ratios(curved, scale))
 
     def checks(self, scale: float, tol: float, slope_tol: float) -> dict[str, Check]:
@@ -77,9 +77,9 @@ class Residuals:
         point, program, z = self.point, self.program, self.z
         curved = program.curvature > 0
         slackness = self._share_of_atoms
-        slackness += float(program.net_by_cone(z * point.written).sum() + self.drops[~curved].sum())
+        slackness += float(program.net_by_cone(z * point.written).sum() + self.descents[~curved].sum())
         slopes = worst_of(self.unbalanced, self.slope_terms, slope_tol)
-        squares = Check(float(self.drops[curved].sum()), scale, tol)
+        squares = Check(float(self.descents[curved].sum()), scale, tol)
         return {
             "primal_feasibility": point.feasibility,
             "dual_feasibility": self.dual_feasibility(tol),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from flint import ctx, fmpq, fmpq_mat
 
-from marginqp.core.arrays import Vector
+from marginqp.core.arrays import Dense, Vector
 
 #: FLINT's `fmpq`, many times faster than a Fraction.
 Rational: TypeAlias = Any
@@ -23,13 +23,33 @@ BITS = 128
 ZERO, ONE = fmpq(0), fmpq(1)
 
 
+def of_float(value: float) -> Rational:
+    return fmpq(*value.as_integer_ratio())
+
+
+def exact_total(values: Sequence[float]) -> Rational:
+    """The sum of some floats, with no rounding."""
+    return sum((of_float(float(value)) for value in values), ZERO)
+
+
+def rational_matrix(values: Dense) -> Any:
+    """The exact values of a float matrix."""
+    return fmpq_mat(*values.shape, list(map(of_float, values.ravel().tolist())))
+
+
+def polynomial_gram(points: Any, gamma: Rational, coef0: Rational, degree: int) -> list[list[Rational]]:
+    """The polynomial kernel between the rows of a rational matrix."""
+    products = (points * points.transpose()).tolist()
+    return [[(gamma * product + coef0) ** degree for product in row] for row in products]
+
+
 def rational(value: Any) -> Rational:
     """The exact value of an integer, a Fraction or a float."""
     if isinstance(value, fmpq):
         return value
     if isinstance(value, AnyRational):
         return fmpq(int(value.numerator), int(value.denominator))
-    return fmpq(*float(value).as_integer_ratio())
+    return of_float(float(value))
 
 
 def fraction(value: Rational) -> Fraction:

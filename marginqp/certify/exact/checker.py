@@ -60,6 +60,8 @@ def combination(pairs: Iterable[tuple[Any, Vector]]) -> Vector:
 
 
 def fingerprint(X: list[Vector], y: list[int], weights: list[Any]) -> str:
+    """A hash of the data, the same for dense and sparse storage."""
+
     def text(value: Any) -> str:  # a fraction that a float stands for in both readings is that float
         plain = not isinstance(value, Fraction) or value == float(value) == Fraction(repr(float(value)))
         return float(value + 0).hex() if plain else str(value)
@@ -108,9 +110,10 @@ def as_terms(proof: dict[str, Any], y: list[int], weights: Vector) -> tuple[dict
         )
         return terms, {"dual_ray": proof["hull_weights"]}
     require(free or proof.get("b", "0") == "0", "b is not 0")
-    return terms, {"multipliers": proof["alpha"]} | (
-        {"point": proof | {"theta": {"0": proof["b"]}}} if "b" in proof else {}
-    )
+    points = {"multipliers": proof["alpha"]}
+    if "b" in proof:
+        points["point"] = proof | {"theta": {"0": proof["b"]}}
+    return terms, points
 
 
 def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[Any]) -> None:
@@ -122,11 +125,8 @@ def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[An
     problem, kernel = proof["problem"], proof["problem"]["kernel"]
     linear, penalised = kernel["name"] == "linear", problem.get("penalised", True)
     require(linear or kernel["name"] == "polynomial", "the kernel is not rational")
-    gamma, coef0, degree = (
-        number(kernel.get("gamma", "1")),
-        number(kernel.get("coef0", "0")),
-        kernel.get("degree", 1),
-    )
+    gamma, coef0 = number(kernel.get("gamma", "1")), number(kernel.get("coef0", "0"))
+    degree = kernel.get("degree", 1)
     require(
         0 < gamma < inf and 0 <= coef0 < inf and type(degree) is int and degree > 0, "the kernel is not valid"
     )
@@ -150,17 +150,15 @@ def check(proof: dict[str, Any], X: list[Vector], y: list[int], weights: list[An
         )
         require(linear or not term.features, "a kernel has no coordinates")
 
-    def scores(
-        w: Vector, rows: Iterable[int]
-    ) -> Vector:  # with a kernel, w holds the c of sum_j c_j phi(x_j)
+    def scores(w: Vector, rows: Iterable[int]) -> Vector:
+        """w.phi(x_i) for some rows. With a kernel, w holds the c of sum_j c_j phi(x_j)."""
         unit = lcm(*(value.denominator for value in w.values()))  # whole numbers add up far faster
         whole = {j: value * unit for j, value in w.items()}
-        phi = (
-            (lambda i: x[i])
-            if linear
-            else lambda i: {j: (gamma * dot(x[i], x[j]) + coef0) ** degree for j in w if i // n == j // n}
-        )
-        return {i: Fraction(dot(phi(i), whole), unit) for i in rows}
+
+        def kernel_row(i: int) -> Vector:
+            return {j: (gamma * dot(x[i], x[j]) + coef0) ** degree for j in w if i // n == j // n}
+
+        return {i: Fraction(dot(x[i] if linear else kernel_row(i), whole), unit) for i in rows}
 
     def half_norm(w: Vector) -> Any:
         return Fraction(dot(w, w if linear else scores(w, w)), 2)
@@ -225,10 +223,10 @@ def check_claims(proof: dict[str, Any], low: Any, high: Any) -> None:
     """The claims are on constant + scale * value, where value is the optimum, or |w| or 1 / |w| there."""
     problem = proof["problem"]
     scale, constant = Fraction(number(problem["scale"])), Fraction(number(problem.get("constant", "0")))
-    lower, upper = (
-        (number(proof[name]) - constant) / scale for name in ("lower", "upper")[:: 1 if scale > 0 else -1]
-    )
-    if problem["maximin"]:
+    lower, upper = ((number(proof[name]) - constant) / scale for name in ("lower", "upper"))
+    if scale < 0:
+        lower, upper = upper, lower
+    if problem["maximin"]:  # from bounds on |w|^2 / 2 to bounds on 1 / |w|^2
         low, high = (0 if end == inf else 1 / (2 * end) if end > 0 else inf for end in (high, low))
     elif problem.get("norm"):
         low, high = max(2 * low, 0), 2 * high

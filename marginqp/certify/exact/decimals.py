@@ -76,7 +76,7 @@ def given_numbers(data: Dataset, kernel: Any) -> list[Any]:
     return [entries(given_points(data)), given_weights(data), settings]
 
 
-def as_written(data: Dataset, kernel: Any) -> "Numbers | None":
+def written_reading(data: Dataset, kernel: Any) -> "Numbers | None":
     """The reading of the data that a proof would choose, or None where that is just its float64 values."""
     given = given_numbers(data, kernel)
     numbers = Numbers(all(map(all_typed, given)))

@@ -7,25 +7,25 @@ from typing import Any
 from marginqp.certify.exact import checker
 from marginqp.certify.exact.arithmetic import ZERO, Rational, Scaled, Sparse, rational
 from marginqp.certify.exact.decimals import given_points, given_weights
-from marginqp.certify.exact.enclosure import ExactPlane
 from marginqp.certify.exact.general.bounds import Evidence
 from marginqp.certify.exact.general.problem import (
     ExactPoint,
-    OnData,
+    ProgramOnData,
     RationalProgram,
     RationalTerm,
     copies_of,
     stacked_rows,
 )
 from marginqp.certify.exact.objective import Objective
-from marginqp.certify.exact.problem import ExactProblem, TextbookProblem
 from marginqp.certify.exact.spaces import ExactKernel, as_rows, nonzeros
+from marginqp.certify.exact.textbook.bounds import ExactPlane
+from marginqp.certify.exact.textbook.problem import TextbookOnData, TextbookProblem
 from marginqp.core.arrays import dense
 from marginqp.data.dataset import Dataset
 from marginqp.data.kinds import Kind
 
 
-def plain(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
+def checker_data(data: Dataset) -> tuple[list[dict[int, Any]], list[int], list[Any]]:
     """The points, labels and weights as the checker takes them."""
     values, columns, starts = nonzeros(given_points(data))
     return (
@@ -44,7 +44,9 @@ def side_hash(data: Dataset) -> dict[str, str]:
     return {"side_sha256": hashlib.sha256(text.encode()).hexdigest()} if arrays or data.extra else {}
 
 
-def heading(problem: ExactProblem | OnData, statement: TextbookProblem | RationalProgram) -> dict[str, Any]:
+def heading(
+    problem: TextbookOnData | ProgramOnData, statement: TextbookProblem | RationalProgram
+) -> dict[str, Any]:
     kernel, objective = statement.kernel, statement.objective
     settings: dict[str, Any] = {"name": kernel.name} | ({} if kernel.linear else {"gamma": str(kernel.gamma)})
     if kernel.name == "polynomial":
@@ -69,7 +71,7 @@ def heading(problem: ExactProblem | OnData, statement: TextbookProblem | Rationa
     return {
         "format": checker.FORMAT,
         "version": checker.VERSION,
-        "data_sha256": checker.fingerprint(*plain(problem.data)),
+        "data_sha256": checker.fingerprint(*checker_data(problem.data)),
         **side_hash(problem.data),
         "decimal": problem.numbers.decimal,
         "problem": stated,
@@ -80,7 +82,7 @@ def _texts(values: Sparse) -> dict[str, str]:
     return {str(at): str(values[at]) for at in sorted(values) if values[at]}
 
 
-def _term(problem: ExactProblem | OnData, term: RationalTerm) -> dict[str, Any]:
+def _term(problem: TextbookOnData | ProgramOnData, term: RationalTerm) -> dict[str, Any]:
     vectors = {
         "rows": by_input_row(problem, term.rows),
         "features": _texts(term.features),
@@ -96,7 +98,7 @@ def _term(problem: ExactProblem | OnData, term: RationalTerm) -> dict[str, Any]:
     return saved | {"lower": lower, "upper": upper, "ridge": str(term.ridge)}
 
 
-def general_points(problem: OnData, evidence: Evidence) -> dict[str, Any]:
+def general_points(problem: ProgramOnData, evidence: Evidence) -> dict[str, Any]:
     saved: dict[str, Any] = {}
     for name in ("multipliers", "dual_ray"):
         if (values := getattr(evidence, name)) is not None:
@@ -109,7 +111,7 @@ def general_points(problem: OnData, evidence: Evidence) -> dict[str, Any]:
     return saved
 
 
-def _normal(problem: ExactProblem | OnData, kernel: ExactKernel, w: Scaled) -> dict[str, Any]:
+def _normal(problem: TextbookOnData | ProgramOnData, kernel: ExactKernel, w: Scaled) -> dict[str, Any]:
     return (
         {"w": _texts(w.rationals())}
         if kernel.linear
@@ -117,11 +119,11 @@ def _normal(problem: ExactProblem | OnData, kernel: ExactKernel, w: Scaled) -> d
     )
 
 
-def by_input_row(problem: ExactProblem | OnData, values: Sparse) -> dict[str, str]:
+def by_input_row(problem: TextbookOnData | ProgramOnData, values: Sparse) -> dict[str, str]:
     return {str(problem.rows[i]): str(values[i]) for i in sorted(values)}
 
 
-def points(problem: ExactProblem, c: Sparse, plane: ExactPlane | None) -> dict[str, Any]:
+def points(problem: TextbookOnData, c: Sparse, plane: ExactPlane | None) -> dict[str, Any]:
     saved: dict[str, Any] = {"alpha": by_input_row(problem, {i: abs(value) for i, value in c.items()})}
     if plane is None:
         return saved
@@ -181,7 +183,7 @@ def _term_of(saved: dict[str, Any], position: dict[int, int]) -> RationalTerm:
     return term._replace(lower=lower, upper=upper, ridge=_number(saved["ridge"]))
 
 
-def evidence_of(problem: OnData, saved: dict[str, Any]) -> Evidence:
+def evidence_of(problem: ProgramOnData, saved: dict[str, Any]) -> Evidence:
     program = problem.program
 
     def listed(entries: dict[str, str], size: int) -> list[Rational]:
@@ -197,11 +199,11 @@ def evidence_of(problem: OnData, saved: dict[str, Any]) -> Evidence:
     return Evidence(**found)
 
 
-def dual_point_of(problem: ExactProblem, entries: dict[str, str]) -> Sparse:
+def dual_point_of(problem: TextbookOnData, entries: dict[str, str]) -> Sparse:
     return {i: problem.y[i] * value for i, value in _by_problem_row(problem.data, entries).items()}
 
 
-def plane_of(problem: ExactProblem, saved: dict[str, Any]) -> ExactPlane | None:
+def plane_of(problem: TextbookOnData, saved: dict[str, Any]) -> ExactPlane | None:
     if "b" not in saved:
         return None
     return ExactPlane(_normal_of(problem.data, problem.statement.kernel, saved), _number(saved["b"]))

@@ -7,13 +7,13 @@ from typing import Any
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, fraction, root_bounds, short_text
 
 #: A rational, or a float for an infinite bound.
-Bound = Any
+ExactBound = Any
 
 
-def margin_bounds(lower: Bound, upper: Bound) -> tuple[Bound, Bound]:
+def margin_bounds(lower: ExactBound, upper: ExactBound) -> tuple[ExactBound, ExactBound]:
     """Bounds on 1 / |w| from bounds on |w|^2 / 2."""
 
-    def inverse(value: Bound, side: int) -> Bound:
+    def inverse(value: ExactBound, side: int) -> ExactBound:
         if isinstance(value, float):
             return ZERO if value > 0 else math.inf
         return root_bounds(1 / (2 * value))[side] if value > 0 else math.inf
@@ -31,7 +31,8 @@ class Objective:
     maximin: bool = False
     norm: bool = False
 
-    def reported(self, lower: Bound, upper: Bound) -> tuple[Bound, Bound]:
+    def reported(self, lower: ExactBound, upper: ExactBound) -> tuple[ExactBound, ExactBound]:
+        """Bounds on the declared objective, from bounds on the value."""
         if self.maximin:
             lower, upper = margin_bounds(lower, upper)
         elif self.norm:
@@ -41,7 +42,7 @@ class Objective:
             sign * end if isinstance(end, float) else self.constant + self.scale * end
             for end in (lower, upper)
         ]
-        return ends[::sign][0], ends[::sign][1]
+        return (ends[0], ends[1]) if sign > 0 else (ends[1], ends[0])
 
     def __str__(self) -> str:
         text = ", as 1/|w|" * self.maximin + ", as |w|" * self.norm
@@ -49,7 +50,7 @@ class Objective:
         return text + (f", plus {short_text(fraction(self.constant))}" if self.constant else "")
 
 
-def _length(half_square: Bound, side: int) -> Bound:
+def _length(half_square: ExactBound, side: int) -> ExactBound:
     if isinstance(half_square, float):
         return half_square if half_square > 0 else ZERO
     return root_bounds(max(2 * half_square, ZERO))[side]

@@ -21,7 +21,7 @@ from marginqp.certify.exact.arithmetic import (
     root_text,
     short_text,
 )
-from marginqp.certify.exact.objective import Bound, Objective, margin_bounds
+from marginqp.certify.exact.objective import ExactBound, Objective, margin_bounds
 from marginqp.core.files import write_atomically
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.sample import STANDARDISED
@@ -29,49 +29,45 @@ from marginqp.results.witness import READ_AS_DECIMALS
 
 Fractions = tuple[Fraction, ...]
 CUT_SHORT = "These are the exact values; ~ marks a long fraction that is rounded for display."
+#: The entries of a vector that are printed.
 _SHOWN = 8
 
 
 class Proof(Tabular):
-    """`lower <= optimum <= upper`, in the units of the declared objective, with no rounding assumed.
+    """What `prove` returns: `lower <= optimum <= upper` for the declared objective, with nothing rounded.
+
+    Print it for a summary. All its numbers are Fractions, or infinite floats.
 
     Attributes
     ----------
-    lower, upper
-        Fractions, or an infinite float. Where there is no optimum they are equal: the infinity that the
-        problem stands for, or 0 for maximin. Maximin's optimum is a square root, so its bounds may differ
-        in the 38th digit even when the proof is exact.
-    exact
+    status : str
+        "optimal" if the optimum was found exactly, and "enclosed" if it was only bounded. Otherwise
+        "not_separable", "infeasible" or "unbounded".
+    exact : bool
         Whether the optimum, or that there is none, was found exactly.
-    status
-        "optimal", "enclosed", "not_separable", "infeasible" or "unbounded".
-    decimal
+    lower, upper
+        The bounds. Where there is no optimum they are equal: the infinity that CVXPY gives such a problem, or
+        0 for maximin. `upper` is infinite for a hard margin with no known separating plane. Maximin's optimum
+        is a square root, so its bounds may differ in the 38th digit even when the proof is exact.
+    decimal : bool
         Whether floats were read as decimals.
-    w, b, b_interval, alpha, margins, squared_norm
-        The exact optimum, or None. `alpha` and `margins` run over the input's rows, with 0 where the weight
-        is 0. `b` is the middle of its interval. With a kernel there is no `w`. `w` and `b` are in the
-        data's own units; `squared_norm` is over the standardised features, if there are such.
-    variables
-        By name, the exact values of the declaration's own variables, but for slacks that were eliminated.
-    hull_weights, common_point
-        Why the data is not separable, or None. Each class's weights add up to 1 and average to the point.
-    note
+    note : str
         The limit that stood in the way of an exact optimum.
-    caveat
+    caveat : str
         Empty, unless the declaration computed a constant in a way that could not be followed exactly.
     """
 
     status: str
     note: str
-    #: These two are set by `prove`.
+    # These three are set by `prove`.
     title: str
     caveat: str
     _decide: Callable[[], bool | None]
-    #: Set where the optimum is exact. They are over the features that the problem is posed on.
+    # Set where the optimum is exact. They are over the features that the problem is posed on.
     _direction: Scaled | None = None
     _offset: Rational | None = None
 
-    def __init__(self, problem: Any, statement: Any, lower: Bound, upper: Bound) -> None:
+    def __init__(self, problem: Any, statement: Any, lower: ExactBound, upper: ExactBound) -> None:
         """`problem` holds the data and its space, and `statement` what is asked of them."""
         self._problem, self._statement, self._linear = problem, statement, statement.kernel.linear
         self._objective: Objective = statement.objective
@@ -80,7 +76,7 @@ class Proof(Tabular):
         self.lower, self.upper = map(public, self._objective.reported(lower, upper))
 
     @abstractmethod
-    def _intercepts(self) -> tuple[Bound, Bound]:
+    def _intercepts(self) -> tuple[ExactBound, ExactBound]:
         """The ends of b's interval."""
 
     @abstractmethod
@@ -96,21 +92,24 @@ class Proof(Tabular):
 
     @cached_property
     def separable(self) -> bool | None:
-        """Decided exactly, on first use unless the proof shows it already. None if a limit was reached."""
+        """Whether a plane separates the classes, decided exactly on first use. None if a limit is reached."""
         return self._decide()
 
     @cached_property
     def w(self) -> Fractions | None:
+        """The exact weights, in the data's own units. None with a kernel, or if the optimum is not exact."""
         if self._direction is None or not self._linear:
             return None
-        return filled(self._in_user_units[0], self._problem.data.d)
+        return dense_fractions(self._in_user_units[0], self._problem.data.d)
 
     @cached_property
     def b(self) -> Fraction | None:
+        """The exact intercept, from the middle of `b_interval`, or None."""
         return None if self._offset is None else fraction(self._offset + self._in_user_units[1])
 
     @cached_property
     def b_interval(self) -> tuple[Any, Any] | None:
+        """The least and the greatest optimal intercept, or None."""
         if self._offset is None:
             return None
         low, high = (
@@ -121,10 +120,12 @@ class Proof(Tabular):
 
     @cached_property
     def alpha(self) -> Fractions | None:
+        """Exact multipliers for the input's rows, with 0 where the weight is 0, or None."""
         return self._by_input_row(self._alpha()) if self.status == "optimal" else None
 
     @cached_property
     def margins(self) -> Fractions | None:
+        """The exact y f(x) for the input's rows, with 0 where the weight is 0, or None."""
         if self._direction is None or self._offset is None:
             return None
         scores, factor, _ = self._problem.space.scores(self._direction)
@@ -133,11 +134,12 @@ class Proof(Tabular):
 
     @cached_property
     def squared_norm(self) -> Fraction | None:
+        """The exact `|w|^2`, over the standardised features if there are such, or None."""
         return self._direction and fraction(self._problem.space.squared_norm(self._direction))
 
     @cached_property
     def margin_bounds(self) -> tuple[Any, Any] | None:
-        """Fractions around the optimal 1 / |w|: for a hard margin, and for any exact optimum with w != 0."""
+        """Bounds on the optimal `1 / |w|`: for a hard margin, and for any exact optimum with w != 0."""
         if not self.squared_norm:
             return None
         low, high = margin_bounds(*[rational(self.squared_norm) / 2] * 2)
@@ -145,14 +147,17 @@ class Proof(Tabular):
 
     @cached_property
     def variables(self) -> Mapping[str, Any]:
+        """The exact values of the declaration's own variables by name, but for eliminated slacks."""
         return {}
 
     @cached_property
     def hull_weights(self) -> Fractions | None:
+        """If a hard margin's data is not separable: weights on the rows that add up to 1 in each class."""
         return None
 
     @cached_property
     def common_point(self) -> Fractions | None:
+        """The point to which `hull_weights` average both classes, or None."""
         return None
 
     @abstractmethod
@@ -215,16 +220,12 @@ class Proof(Tabular):
         return f"Proof({self.title}, {'exact ' if self.exact else ''}optimum {self.optimum_text()})"
 
     def optimum_text(self) -> str:
+        """The optimum as a fraction or a root, or else the interval that holds it."""
         objective = self._objective
-        if (
-            self.squared_norm
-            and (objective.maximin or objective.norm)
-            and objective.scale > 0
-            and not objective.constant
-        ):
-            return root_text(
-                fraction(objective.scale) ** 2 * self.squared_norm ** (-1 if objective.maximin else 1)
-            )
+        is_root = (objective.maximin or objective.norm) and objective.scale > 0 and not objective.constant
+        if self.squared_norm and is_root:
+            square = 1 / self.squared_norm if objective.maximin else self.squared_norm
+            return root_text(fraction(objective.scale) ** 2 * square)
         return short_text(self.lower) if self.lower == self.upper else interval_text(self.lower, self.upper)
 
     @cached_property
@@ -240,10 +241,10 @@ class Proof(Tabular):
 
     def _by_input_row(self, values: Sparse) -> Fractions:
         rows = self._problem.rows.tolist()
-        return filled({rows[i]: value for i, value in values.items()}, self._problem.data.n)
+        return dense_fractions({rows[i]: value for i, value in values.items()}, self._problem.data.n)
 
 
-def filled(values: Sparse, size: int) -> Fractions:
+def dense_fractions(values: Sparse, size: int) -> Fractions:
     full = [Fraction(0)] * size
     for at, value in values.items():
         full[at] = fraction(value)

@@ -12,10 +12,10 @@ from marginqp.certify.exact import checker, document
 from marginqp.certify.exact.arithmetic import interval_text, public
 from marginqp.certify.exact.checker import require
 from marginqp.certify.exact.decimals import Numbers
-from marginqp.certify.exact.enclosure import dual_value, hulls_meet, primal_value
 from marginqp.certify.exact.general.bounds import bounds
-from marginqp.certify.exact.general.problem import OnData, RationalProgram
-from marginqp.certify.exact.problem import ExactProblem, TextbookProblem
+from marginqp.certify.exact.general.problem import ProgramOnData, RationalProgram
+from marginqp.certify.exact.textbook.bounds import dual_value, hulls_meet, primal_value
+from marginqp.certify.exact.textbook.problem import TextbookOnData, TextbookProblem
 from marginqp.core.errors import InputError, TooLargeError
 from marginqp.core.tables import Table, Tabular
 from marginqp.data.dataset import Dataset
@@ -23,7 +23,19 @@ from marginqp.data.dataset import Dataset
 
 @dataclass(frozen=True, repr=False)
 class Recheck(Tabular):
-    """`finding` is what the proof shows about `problem`, or why it is rejected."""
+    """What `recheck` returns. It is true if the proof holds.
+
+    Attributes
+    ----------
+    passed : bool
+        Whether the proof holds for the data.
+    finding : str
+        What the proof shows, or why it is rejected.
+    problem : str
+        The problem that the file states, if the proof holds. Check that it is the one you meant.
+    checked_by : str
+        Which checker was used.
+    """
 
     passed: bool
     finding: str
@@ -47,9 +59,28 @@ class Recheck(Tabular):
 
 
 def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Recheck:
-    """Check a proof's file, or its `to_dict()`, against the data. No solver runs.
+    """Check a saved proof against the data. No solver runs.
 
-    A rational proof goes to the stand-alone checker. One in ball arithmetic is evaluated again with FLINT.
+    A proof in fractions goes to the stand-alone checker. One with the RBF kernel or a smooth loss is
+    evaluated again in FLINT's ball arithmetic.
+
+    Parameters
+    ----------
+    proof : path, dict or Proof
+        A file written by `Proof.save`, the result of `Proof.to_dict`, or the proof itself.
+    data : Dataset
+        The data that the proof is about.
+
+    Returns
+    -------
+    Recheck
+        `passed` says whether the proof holds, and `finding` what it shows or why it is rejected. `problem` is
+        the problem that the file states.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, is not a proof, or comes from a later release.
     """
     if not isinstance(data, Dataset):
         raise InputError(f"The data must be a Dataset, not {type(data).__name__}. Use mq.Dataset or mq.read.")
@@ -62,7 +93,7 @@ def recheck(proof: str | PathLike[str] | dict[str, Any], data: Dataset) -> Reche
         require(saved.get("side_sha256", sides) == sides, "the proof is for other targets or side data")
         statement = document.statement_of(saved, data)
         if statement.rational:
-            checker.check(saved, *document.plain(data))
+            checker.check(saved, *document.checker_data(data))
         else:
             _check_with_balls(saved, statement, data)
         finding = _finding(saved)
@@ -97,13 +128,16 @@ def _loaded(proof: Any) -> dict[str, Any]:
 def _check_with_balls(
     saved: dict[str, Any], statement: TextbookProblem | RationalProgram, data: Dataset
 ) -> None:
-    require(saved["data_sha256"] == checker.fingerprint(*document.plain(data)), "the proof is for other data")
+    require(
+        saved["data_sha256"] == checker.fingerprint(*document.checker_data(data)),
+        "the proof is for other data",
+    )
     numbers = Numbers(bool(saved.get("decimal")))
     if isinstance(statement, RationalProgram):
-        general = OnData(statement, data, numbers)
+        general = ProgramOnData(statement, data, numbers)
         _check_claims(saved, statement, *bounds(general, document.evidence_of(general, saved)))
         return
-    problem = ExactProblem(statement, data, numbers)
+    problem = TextbookOnData(statement, data, numbers)
     if "hull_weights" in saved:
         ray = document.dual_point_of(problem, saved["hull_weights"])
         whole = sum(map(abs, ray.values())) == 1 + problem.statement.intercept

@@ -30,12 +30,13 @@ from marginqp.core.errors import TooLargeError, require_memory
 from marginqp.core.progress import report
 from marginqp.data.kernels import RBF, Kernel, Linear, Polynomial
 
-MAX_VALUES = 20_000_000
+#: The values of X that are not 0, and about how many bytes each takes as a Python integer in a dict.
+MAX_VALUES, _VALUE_BYTES = 20_000_000, 150.0
 #: Rows times support vectors, for entries of up to `_ENTRY_BITS` bits and `_ENTRY_FEATURES` products.
 MAX_KERNEL_ENTRIES = 10_000_000
 _ENTRY_BITS, _ENTRY_FEATURES = 512, 100
-_KEPT_ENTRIES = 1_000_000
-_BLOCK_ENTRIES = 200_000
+#: Kernel values that are cached, and that are computed at a time.
+_KEPT_ENTRIES, _BLOCK_ENTRIES = 1_000_000, 200_000
 #: FLINT's dense product is the faster one until it would hold this many cells for each value.
 _SPARSE_RATIO = 20
 
@@ -100,7 +101,7 @@ class Space(ABC):
                 f"The data has {count:,} values that are not 0, and the limit for a proof is {MAX_VALUES:,}. "
                 "Prove a subset, or rely on the solution's certificate."
             )
-        require_memory(150.0 * count, "Holding the data as integers", "Prove a subset of the rows.")
+        require_memory(_VALUE_BYTES * count, "Holding the data as integers", "Prove a subset of the rows.")
         values, columns, starts = nonzeros(X)
         integers, self.step = numbers.integers(values)
         #: x_ij is `step * points[i][j]`.
@@ -255,7 +256,7 @@ class RBFSpace(ExactKernelSpace):
                 if distance >= vanishes:
                     return 0
                 whole = ((rate * distance).exp() * places).floor().unique_fmpz()
-                return self._settled(distance) if whole is None else whole
+                return self._with_more_bits(distance) if whole is None else whole
 
             return [
                 [
@@ -265,7 +266,7 @@ class RBFSpace(ExactKernelSpace):
                 for i, row in zip(rows, self.products(rows, others), strict=True)
             ]
 
-    def _settled(self, distance: int) -> Any:
+    def _with_more_bits(self, distance: int) -> Any:
         """A ball that straddles an integer stops doing so at some precision: the value is irrational."""
         bits, whole = 2 * BITS, None
         while whole is None:

@@ -27,7 +27,7 @@ PAIR_UNIT = 2.0**-103
 TINY = 2.0**-900
 #: Errors are derived to first order. With under 2^31 rows and columns, this factor covers the higher
 #: orders, and the rounding of the bounds themselves, which are sums and products of positive numbers.
-MARGIN = 1.01
+SAFETY_FACTOR = 1.01
 #: Exponents are raised to this, which changes a kernel value by less than 2e-35.
 LEAST_EXPONENT = -80.0
 #: The relative errors of `exp` and of `pair_exps`.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from marginqp.certify.kernel.arithmetic import MARGIN, TINY, add, exact_sum, multiply
+from marginqp.certify.kernel.arithmetic import SAFETY_FACTOR, TINY, add, exact_sum, multiply
 from marginqp.certify.kernel.products import Products
 from marginqp.core.arrays import Dense, Vector
 from marginqp.core.compiled import compiled
@@ -33,9 +33,9 @@ def polynomial_sums(products: Products, kernel: Polynomial, factors: Vector, sum
 
 def polynomial_diagonal_bound(products: Products, kernel: Polynomial) -> Vector:
     spread, floor = _base_errors(products, kernel)
-    reach = np.abs(kernel.gamma * products.squares[0] + kernel.coef0) + (spread * spread + floor)
+    largest = np.abs(kernel.gamma * products.squares[0] + kernel.coef0) + (spread * spread + floor)
     # The sum above rounds once, which the power multiplies by `degree`, and each product rounds once.
-    return np.prod([reach] * kernel.degree, axis=0) * (1 + (2 * kernel.degree + 4) * products.unit) + TINY
+    return np.prod([largest] * kernel.degree, axis=0) * (1 + (2 * kernel.degree + 4) * products.unit) + TINY
 
 
 def _base_errors(products: Products, kernel: Polynomial) -> tuple[Vector, float]:
@@ -43,7 +43,7 @@ def _base_errors(products: Products, kernel: Polynomial) -> tuple[Vector, float]
 
     In units of gamma |x| |z|, the inner product costs `terms` and the two operations cost 1 each.
     """
-    unit = MARGIN * products.unit
+    unit = SAFETY_FACTOR * products.unit
     # Roots are taken first, so that an underflow is never magnified.
     spread = np.sqrt((products.terms + 2) * (products.squares[0] + TINY)) * math.sqrt(unit)
     return np.maximum(spread * math.sqrt(kernel.gamma), TINY), unit * abs(kernel.coef0) + TINY
@@ -61,16 +61,16 @@ def _add_errors(
     error: Vector,
 ) -> None:
     """If b is wrong by e, then b^p is wrong by p e (|b| + e)^(p - 1), by the mean value theorem."""
-    reach, bound = np.empty(len(error)), np.empty(len(error))
+    largest, bound = np.empty(len(error)), np.empty(len(error))
     for j in range(len(factors)):
         base, size, own_spread = bases[j], abs(factors[j]), source_spread[j]
         for i in range(len(base)):
-            wrong = own_spread * spread[i] + floor
-            reach[i] = abs(base[i]) + wrong
-            bound[i] = degree * wrong + relative * reach[i]
+            base_error = own_spread * spread[i] + floor
+            largest[i] = abs(base[i]) + base_error
+            bound[i] = degree * base_error + relative * largest[i]
         for _ in range(degree - 1):
             for i in range(len(base)):
-                bound[i] *= reach[i]
+                bound[i] *= largest[i]
         for i in range(len(base)):
             error[i] += size * bound[i]
 

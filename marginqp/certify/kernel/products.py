@@ -25,6 +25,8 @@ _TILE = 256
 _SPARSE_BELOW, _FEW_CELLS = 0.2, 1e5
 #: With more columns, sparse rows are not spread out, even a tile at a time.
 _MOST_SPREAD_COLUMNS = 5000
+#: The work for one kernel value, by which threads are allotted.
+_COST, _PRECISE_COST = 4.0, 60.0
 
 
 class Products:
@@ -81,7 +83,7 @@ class Products:
                     consume(tile, part, rows, sums)
                 totals[:, rows] = sums
 
-        in_pieces(fill, n, (60.0 if self.precise else 4.0) * n * m, _TILE)
+        in_pieces(fill, n, (_PRECISE_COST if self.precise else _COST) * n * m, _TILE)
         return totals
 
 

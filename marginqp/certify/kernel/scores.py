@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from marginqp.certify.kernel.arithmetic import (
-    MARGIN,
     PAIR_UNIT,
+    SAFETY_FACTOR,
     TINY,
     UNIT,
     add,
@@ -37,8 +37,8 @@ def kernel_scores(sample: Sample, coefficients: Vector, precise: bool = False) -
     if sample.copies > 1:
         each = [kernel_scores(sample.base, c, precise) for c in coefficients.reshape(sample.copies, -1)]
         return np.hstack([scores for scores, _ in each]), np.hstack([errors for _, errors in each])
-    kernel, mass, used = _formula(sample), np.abs(coefficients).sum(), np.flatnonzero(coefficients)
-    if not mass < 1 / TINY:
+    kernel, total, used = _formula(sample), np.abs(coefficients).sum(), np.flatnonzero(coefficients)
+    if not total < 1 / TINY:
         return np.zeros(sample.n), np.full(sample.n, np.inf)
     if kernel is None:
         high, low, error = _gram_sums(np.ascontiguousarray(sample.gram), used, coefficients[used])
@@ -46,7 +46,7 @@ def kernel_scores(sample: Sample, coefficients: Vector, precise: bool = False) -
         high, low, error = _formula_sums(kernel, sample.X, used, coefficients[used], precise)
     scores = high + low
     # The last term is for underflow, in a kernel value or in its product with a coefficient.
-    errors = MARGIN * (error + UNIT * np.abs(scores)) + TINY * (mass + len(used))
+    errors = SAFETY_FACTOR * (error + UNIT * np.abs(scores)) + TINY * (total + len(used))
     known = errors < np.inf
     return np.where(known, scores, 0.0), np.where(known, errors, np.inf)
 

@@ -10,14 +10,29 @@ from marginqp.certify.compensated import residuals
 from marginqp.certify.composite.checker import constraint_scales
 from marginqp.certify.composite.dual import DualPoint, DualProposal
 from marginqp.certify.composite.primal import PrimalPoint, normal
-from marginqp.core.arrays import EPS, Dense, Index, Vector, dense, power_of_two
+from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector, dense, power_of_two
 from marginqp.problem.composite import Composite
 from marginqp.problem.losses import Budgeted
 from marginqp.problem.projection import project
 
 #: The largest system that is solved to move a point by its last digits.
 _MOST_CELLS = 4_000_000
-_MOST_TURNS = 3
+#: Rounds of projecting onto the budgets and the equalities in turn, and an excess that is only rounding.
+_MOST_TURNS, _SLIGHT_EXCESS = 3, 1e-13
+#: An entry of E below this share of its column's largest is the rounding of a sum that should be 0.
+ROUNDED_ZERO = 1e-12
+#: A multiplier with this share of room to its bounds can absorb rounding, and stay in its box.
+_ENOUGH_ROOM = 1e-9
+#: A squared distance from w(a) below this share of its squared terms is one that the last digits can mend.
+_LAST_DIGITS = 1e-18
+#: A tail above this share of the largest multiplier is no longer a change in the last digits.
+_LONGEST_TAIL = 1e-6
+#: With a kernel and many rows, up to this many terms each get a pass over the rows.
+_FEW_TERMS = 16
+#: Shares of the allowed gap: rounding that is left alone, a gap that needs no repair, and one that ends it.
+_HARMLESS, _NO_REPAIR, _GOOD_ENOUGH = 1e-5, 1e-4, 1e-2
+#: A term is snapped to its kink from this many roundings away, and from this distance at most.
+_SNAP_ROUNDINGS, _FARTHEST_SNAP = 64, 1e-2
 _NONE = np.zeros(0, dtype=np.intp)
 
 
@@ -32,7 +47,7 @@ def proposal(problem: Composite, given: Vector) -> DualProposal | None:
 def _within_budgets(problem: Composite, loss: Budgeted, a: Vector) -> Vector:
     """Budgets and equalities in turn. The checker scales down whatever is still overspent."""
     for _ in range(_MOST_TURNS):
-        if (excess := loss.overspent(a)).max() <= 1 + 1e-13:
+        if (excess := loss.overspent(a)).max() <= 1 + _SLIGHT_EXCESS:
             break
         within = a.copy()
         within[loss.members] /= np.maximum(excess, 1)
@@ -46,6 +61,7 @@ def _within_budgets(problem: Composite, loss: Budgeted, a: Vector) -> Vector:
 
 
 def room(problem: Composite, a: Vector) -> Vector:
+    """How far each multiplier is from the ends of its box, and from 0."""
     return np.minimum(np.minimum(a - problem.loss.lower, problem.loss.upper - a), np.abs(a))
 
 
@@ -58,7 +74,7 @@ def by_independence(columns: Dense, priority: Vector) -> Index:
 
 def _significant(E: Dense) -> Dense:
     """Without the entries that are the rounding of a sum that should be 0."""
-    return np.where(np.abs(E) > 1e-12 * np.abs(E).max(axis=0), E, 0.0)
+    return np.where(np.abs(E) > ROUNDED_ZERO * np.abs(E).max(axis=0), E, 0.0)
 
 
 def _absorbing(problem: Composite, a: Vector) -> Index:
@@ -67,7 +83,7 @@ def _absorbing(problem: Composite, a: Vector) -> Index:
     if not count:
         return _NONE
     rooms = room(problem, a)
-    free = np.flatnonzero(rooms > 1e-9 * np.abs(a).max())
+    free = np.flatnonzero(rooms > _ENOUGH_ROOM * np.abs(a).max())
     if count == 1 and len(free) and (reach := rooms[free] * np.abs(E[free, 0])).any():
         return free[[np.argmax(reach)]]
     if len(free) >= count > 1:
@@ -77,10 +93,8 @@ def _absorbing(problem: Composite, a: Vector) -> Index:
     from scipy.optimize import nnls
 
     left = residuals(problem.cost, np.ascontiguousarray(problem.E.T), a)
-    if not left.any():
-        left = residuals(
-            problem.cost, np.ascontiguousarray(problem.E.T), a * (1 + EPS)
-        )  # any direction will serve
+    if not left.any():  # any direction will serve
+        left = residuals(problem.cost, np.ascontiguousarray(problem.E.T), a * (1 + EPS))
     least, units = 1e3 * np.abs(left).max(), power_of_two(np.abs(E).max(axis=0))
     rising, falling = np.flatnonzero(loss.upper - a > least), np.flatnonzero(a - loss.lower > least)
     if not left.any() or not len(rising) + len(falling):
@@ -102,25 +116,26 @@ def dual_point(given: Vector | DualProposal | None, primal: PrimalPoint, tol: fl
         return None
     problem, a = primal.problem, given.a
     least = tol * min(np.abs(a).sum(), primal.squared_norm) / 100
-    if not (primal.sample.linear and least < dual.distance**2 < 1e-18 * (dual.magnitude @ dual.magnitude)):
+    most = _LAST_DIGITS * (dual.magnitude @ dual.magnitude)
+    if not (primal.sample.linear and least < dual.distance**2 < most):
         return dual
     rooms = room(problem, a)
-    free = np.flatnonzero((rooms > 1e-9 * np.abs(a)) & problem.loss.kinked)
+    free = np.flatnonzero((rooms > _ENOUGH_ROOM * np.abs(a)) & problem.loss.kinked)
     free = free[np.argsort(-rooms[free])[: 4 * (len(dual.w) + len(problem.cost))]]
     if not 0 < len(free) * len(dual.w) <= _MOST_CELLS:
         return dual
     system = _normals(primal, free).T
     units = power_of_two(np.abs(system).max(axis=1))
-    tail = least_change(
+    tail = _refined_least_squares(
         system / units[:, None], np.append(primal.w.middle - dual.w, 0 * problem.cost) / units
     )
-    if (np.abs(tail) > np.minimum(rooms[free] / 2, 1e-6 * np.abs(a).max())).any():
+    if (np.abs(tail) > np.minimum(rooms[free] / 2, _LONGEST_TAIL * np.abs(a).max())).any():
         return dual
     refined = DualPoint.of(replace(given, tail_terms=free, tail=tail), primal)
     return refined if refined is not None and refined.lower > dual.lower else dual
 
 
-def least_change(system: Dense, wanted: Vector) -> Vector:
+def _refined_least_squares(system: Dense, wanted: Vector) -> Vector:
     """The shortest x with system @ x nearest to `wanted`, refined once for badly conditioned rows."""
     inverse = np.linalg.pinv(system, rcond=1e-14)
     x = inverse @ wanted
@@ -147,7 +162,7 @@ def _lowering(point: PrimalPoint, terms: Index, amounts: Vector) -> PrimalPoint 
         system = _normals(point, terms)
         units = np.abs(system).max(axis=0) + 1e-300
         sizes = np.abs(system / units).max(axis=1) + 1e-300
-        change = least_change(system / units / sizes[:, None], amounts / sizes) / units
+        change = _refined_least_squares(system / units / sizes[:, None], amounts / sizes) / units
         return point.direction(change[: sample.data.d], change[sample.data.d :])
     A, E = problem.A[terms], problem.E[terms]
     rows = np.unique(A.indices)
@@ -156,7 +171,7 @@ def _lowering(point: PrimalPoint, terms: Index, amounts: Vector) -> PrimalPoint 
     if len(rows) ** 2 <= _MOST_CELLS:
         K = sample.gram_block(rows)
         gram = A[:, rows] @ (A[:, rows] @ K).T + E @ E.T
-    elif len(terms) <= 16:  # a few long sums over the rows
+    elif len(terms) <= _FEW_TERMS:
         own = [point.direction(*normal(problem, sample, terms[[k]], np.ones(1))) for k in range(len(terms))]
         gram = -np.array([each.shortfall.middle[terms] for each in own])
     else:
@@ -166,19 +181,19 @@ def _lowering(point: PrimalPoint, terms: Index, amounts: Vector) -> PrimalPoint 
     return point.direction(*normal(problem, sample, terms, lengths))
 
 
-def past_rounding(point: PrimalPoint, dual: DualPoint, tol: float) -> PrimalPoint:
+def snapped_to_kinks(point: PrimalPoint, dual: DualPoint, tol: float) -> PrimalPoint:
     """With the terms that miss their kinks by the rounding of x.w alone put on them.
 
     Where |x| |w| passes 1e7, no float64 w has its margins right to 1e-8.
     """
-    mass, loss, s = np.abs(dual.a).sum(), point.problem.loss, point.shortfall.middle
-    if not point.sample.linear or not mass:
+    total, loss, s = np.abs(dual.a).sum(), point.problem.loss, point.shortfall.middle
+    if not point.sample.linear or not total:
         return point
-    rounding = EPS * float(dual.magnitude @ np.abs(point.w.middle)) / mass
-    if rounding < 1e-5 * tol:
+    rounding = EPS * float(dual.magnitude @ np.abs(point.w.middle)) / total
+    if rounding < _HARMLESS * tol:
         return point
     free = loss.kinked & (dual.a > loss.lower) & (dual.a < loss.upper)
-    terms = np.flatnonzero(free & (np.abs(s) < min(64 * rounding, 1e-2)))
+    terms = np.flatnonzero(free & (np.abs(s) < min(_SNAP_ROUNDINGS * rounding, _FARTHEST_SNAP)))
     if (direction := _lowering(point, terms, s[terms])) is None:
         return point
     settled = point.along(direction)
@@ -188,7 +203,7 @@ def past_rounding(point: PrimalPoint, dual: DualPoint, tol: float) -> PrimalPoin
 def feasible_point(point: PrimalPoint, lower: float, tol: float) -> PrimalPoint:
     """A point beside this one that meets each constraint, or is past kinks that it misses at a high price."""
     problem, loss = point.problem, point.problem.loss
-    if point.upper - lower <= 1e-4 * tol * abs(lower):
+    if point.upper - lower <= _NO_REPAIR * tol * abs(lower):
         return point
     # `side` is 1 where the steep side of a term's loss is that of a positive shortfall.
     side = np.where(loss.upper >= -loss.lower, 1.0, -1.0)
@@ -200,20 +215,27 @@ def feasible_point(point: PrimalPoint, lower: float, tol: float) -> PrimalPoint:
     one_sided[problem.equalities] = False
     near = (short > 0) & (one_sided if loss.constraints.any() else loss.kinked & (short < tol * scales))
 
+    # Three moves are tried, cheapest first: stretching the whole point, shifting theta, and a general one.
     best = point
     if near.any() and (short[near] < level[near]).all():
         excess = float((short[near] / (level[near] - short[near])).max())
         best = min(best, point.stretched(excess * (1 + 8 * EPS)), key=lambda each: each.upper)
-    if not loss.constraints.any() or best.upper - lower <= 1e-2 * tol * abs(lower):
+    if not loss.constraints.any() or best.upper - lower <= _GOOD_ENOUGH * tol * abs(lower):
         return best
-    if near.any() and (change := _clearing(problem, side, one_sided, near)) is not None:
+    if near.any() and (change := _easing_shift(problem, side, one_sided, near)) is not None:
         length = float((short[near] / (side * (problem.E @ change))[near]).max())
         best = min(best, point.shifted(length * change), key=lambda each: each.upper)
-        if best.upper - lower <= 1e-2 * tol * abs(lower):
+        if best.upper - lower <= _GOOD_ENOUGH * tol * abs(lower):
             return best
-    # In general: the least move that puts each equality on 0, and each inequality that is nearly tight
-    # inside.
-    moved = point
+    moved = _least_move(point, side, one_sided, near, cushion)
+    return best if moved is None else min(best, moved, key=lambda each: each.upper)
+
+
+def _least_move(
+    point: PrimalPoint, side: Vector, one_sided: Mask, near: Mask, cushion: Vector
+) -> PrimalPoint | None:
+    """The least move that puts each equality on 0, and each nearly tight inequality ever further inside."""
+    problem, scales, moved = point.problem, constraint_scales(point), point
     for growth in (1.0, 16.0, 256.0, 4096.0):
         s = moved.shortfall.middle
         depth = growth * (cushion + 2 * moved.shortfall.radius)
@@ -225,20 +247,20 @@ def feasible_point(point: PrimalPoint, lower: float, tol: float) -> PrimalPoint:
             break
         moved = moved.along(direction)
         if math.isfinite(moved.upper):
-            return min(best, moved, key=lambda each: each.upper)
-    return best
+            return moved
+    return None
 
 
-def _clearing(problem: Composite, side: Vector, one_sided: np.ndarray, near: np.ndarray) -> Vector | None:
+def _easing_shift(problem: Composite, side: Vector, one_sided: Mask, near: Mask) -> Vector | None:
     """A change in theta alone that eases every constraint that is violated and tightens none, as rho does."""
     if not len(problem.cost) or len(problem.equalities):
         return None
     rates = side[:, None] * _significant(problem.E)
     change = np.linalg.lstsq(rates[one_sided], np.ones(np.count_nonzero(one_sided)))[0]
-    return change if (rates[near] @ change > 0.5).all() else None
+    return change.astype(float) if (rates[near] @ change > 0.5).all() else None  # 1 was asked for
 
 
-def split(problem: Composite, alpha: Vector, shortfall: Vector, others: Vector | None) -> Vector:
+def split_alpha(problem: Composite, alpha: Vector, shortfall: Vector, others: Vector | None) -> Vector:
     """Multipliers with the given alpha. A row's terms take their slopes, and that nearest its kink the rest.
 
     `others` has the multipliers of the terms that hold no single row.

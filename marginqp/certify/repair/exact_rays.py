@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from marginqp.certify.cone.enclosure import ConeProposal, Stage
 from marginqp.certify.cone.problem import System
-from marginqp.certify.exact_hull import nearest_in_cone, rational_matrix
+from marginqp.certify.exact.arithmetic import rational_matrix
+from marginqp.certify.rational_nnls import nearest_in_cone
 from marginqp.core.arrays import Vector
 from marginqp.declare.conic import cones
 
@@ -30,10 +31,8 @@ def exact_ray(system: System, cost: Vector, guess: Vector | None, deadline: floa
     rows = np.flatnonzero((equal | above) & (np.diff(matrix.indptr) > 0))
     slacks = -sp.eye_array(len(rows), format="csc")[:, np.flatnonzero(above[rows])]
     equations = sp.block_array([[matrix[rows], slacks], [sp.csr_array(cost[None]), None]], format="csc")
-    rising, falling = (
-        np.flatnonzero(np.append(upper > 0, above[above][: slacks.shape[1]])),
-        np.flatnonzero(lower < 0),
-    )
+    rising = np.flatnonzero(np.append(upper > 0, above[above][: slacks.shape[1]]))
+    falling = np.flatnonzero(lower < 0)
     entries, signs = np.append(rising, falling), np.repeat([1.0, -1.0], [len(rising), len(falling)])
     columns = sp.csc_array(equations[:, entries] * signs)
     if guess is None and np.prod(columns.shape) > _MOST_CELLS_UNGUIDED:
@@ -45,17 +44,23 @@ def exact_ray(system: System, cost: Vector, guess: Vector | None, deadline: floa
     deadline = min(deadline, time.perf_counter() + _SECONDS)
     for chosen in (support, np.append(support, spare)):  # the support alone is nearly always enough
         part = sp.csr_array(columns[:, chosen])
-        held = np.union1d(part.nonzero()[0], [part.shape[0] - 1])
-        if not len(chosen) or len(held) > _MOST_EQUATIONS or len(held) * len(chosen) > 2 * _MOST_CELLS:
+        used_rows = np.union1d(part.nonzero()[0], [part.shape[0] - 1])
+        if (
+            not len(chosen)
+            or len(used_rows) > _MOST_EQUATIONS
+            or len(used_rows) * len(chosen) > 2 * _MOST_CELLS
+        ):
             continue
-        table, target = rational_matrix(part[held].toarray().T).tolist(), [0] * (len(held) - 1) + [-1]
+        table, target = (
+            rational_matrix(part[used_rows].toarray().T).tolist(),
+            [0] * (len(used_rows) - 1) + [-1],
+        )
         found = nearest_in_cone(table, target, range(len(support)), deadline)
         if found is not None and not any(found[1]):
             values = np.zeros(equations.shape[1])
             for k, weight in found[0].items():
                 values[entries[chosen[k]]] += signs[chosen[k]] * (int(weight.p) / int(weight.q))
             tight = np.setdiff1d(rows, rows[above[rows]][values[size:] > 0])
-            return ConeProposal(
-                values[:size], np.zeros(size), [Stage(tight, np.flatnonzero(values[:size]), None)]
-            )
+            stage = Stage(tight, np.flatnonzero(values[:size]), None)
+            return ConeProposal(values[:size], np.zeros(size), [stage])
     return None

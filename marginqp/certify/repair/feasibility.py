@@ -1,6 +1,7 @@
 """From a point that nearly meets a system to one that is strictly inside its cones.
 
-The inequalities get a margin that outweighs rounding, and the equations are met to the last digits.
+The inequalities get a *clearance*, relative to their terms, that outweighs rounding. The equations are
+satisfied to the last digits.
 """
 
 import math
@@ -14,17 +15,17 @@ import scipy.sparse as sp
 
 from marginqp.certify.cone.membership import LIBRARY_ERROR, in_cones
 from marginqp.certify.cone.problem import ConeRows, System
-from marginqp.certify.repair.cuts import inward, tangents
-from marginqp.certify.repair.layers import column_counts, peel
 from marginqp.certify.repair.least_change import least_change
 from marginqp.certify.repair.recovery import solved
+from marginqp.certify.repair.tangents import inward, tangents
+from marginqp.certify.repair.triangular import column_counts, split_triangular
 from marginqp.core.arrays import EPS, Index, Mask, Matrix, Vector, ratios, scale_rows
 from marginqp.core.balls import Ball
 from marginqp.declare.conic import cones
 from marginqp.declare.internals import CVXPY_LOCK
 
 _NEWTON_STEPS, _POLISHING_STEPS = 6, 2
-#: A margin this wide outweighs the rounding in a plain sum.
+#: A clearance this wide outweighs the rounding in a plain sum.
 _ROUGH = 5e-14
 #: An entry with less room than this share of its size is cramped.
 _CRAMPED = 1e-2
@@ -40,17 +41,25 @@ _NEGLIGIBLE = 1e-6
 _DEPTH = 1e-4
 #: A cone that cannot be entered by this share of that depth is taken to have no interior.
 _NO_INTERIOR = 1e-4
+#: An entry that no constant scales is at least this share of the size of the largest in its group.
+_LEAST_IN_GROUP = 1e-4
+#: An equation's error must be this many times less than the clearance, so that settling it keeps that.
+_EQUATION_ACCURACY = 30
 
 
 @dataclass(frozen=True, eq=False)
 class PointUnderRepair:
-    """A point under repair."""
+    """A point v of a system, with what a repair must keep as it is."""
 
     v: Vector
     #: The entries that must keep their values.
     fixed: Mask
     #: The rows that must be exactly 0, though they need not be by their cones.
-    pinned: Mask
+    zero_rows: Mask
+
+    @classmethod
+    def at(cls, v: Vector, system: System) -> "PointUnderRepair":
+        return cls(v, np.zeros(len(v), dtype=bool), np.zeros(system.matrix.shape[0], dtype=bool))
 
     def with_fixed(self, entries: Mask, values: Vector | float = 0.0) -> "PointUnderRepair":
         return replace(self, v=np.where(entries, values, self.v), fixed=self.fixed | entries)
@@ -64,6 +73,7 @@ class Repair:
         self._offset = system.offset
         #: Asked between steps.
         self.overdue: Callable[[], bool] = lambda: False
+        # The rows by kind: equations, bounds on one entry, other linear inequalities, and curved cones.
         self.equal = system.rows_in(cones.ZeroCone)
         self.lower, self.upper = system.box(outward=False)
         self.simple = np.zeros(len(self.equal), dtype=bool)
@@ -87,7 +97,7 @@ class Repair:
         )
 
     def allow_for(self, true: Ball, v: Vector) -> None:
-        """Widen each row by its distance at v from the true one, which the system only models."""
+        """Widen each row by its distance at v from the `true` one, as under a kernel's truncated factor."""
         ours = self.rows(v).mid
         apart = np.abs(true.mid[: len(ours)] - ours) + true.rad[: len(ours)]
         for cone, rows in self.curved:
@@ -112,11 +122,10 @@ class Repair:
             sizes = np.where(np.isfinite(found) & (found > gain * sizes), found, sizes)
             for group in self._groups:
                 part, largest = sizes[group], np.abs(self._start[group]).max(initial=0.0)
-                if largest * len(part) > part.min(
-                    initial=np.inf, where=part > largest
-                ):  # one of many need not fill a row by itself
+                # One entry of many need not fill a row by itself.
+                if largest * len(part) > part.min(initial=np.inf, where=part > largest):
                     part = np.minimum(part, largest)
-                sizes[group] = np.maximum(part, 1e-4 * part.max(initial=0.0) * unscaled[group])
+                sizes[group] = np.maximum(part, _LEAST_IN_GROUP * part.max(initial=0.0) * unscaled[group])
             if sizes.min(initial=1.0) > _NEGLIGIBLE * sizes.max(initial=0.0):
                 break
         return np.where(sizes > 0, sizes, sizes.max(initial=0.0) or 1.0)
@@ -134,19 +143,17 @@ class Repair:
         small = np.abs(draft.v) <= near
         present = self.terms(~small + 0.0) > 0
         for cone, rows in self.curved:  # but not one that holds up a cone that stays
-            staying = rows[
-                present[rows].any(axis=1), : 1 if isinstance(cone, cones.SecondOrderCone) else None
-            ]
+            supporting = rows[:, :1] if isinstance(cone, cones.SecondOrderCone) else rows
+            staying = supporting[present[rows].any(axis=1)]
             small[self.matrix[staying.ravel()].indices] = False
         draft = draft.with_fixed(small & ~draft.fixed & (self.lower <= 0) & (self.upper >= 0))
         for end in (self.lower, self.upper):
-            draft = draft.with_fixed(
-                (np.abs(draft.v - end) <= _NEGLIGIBLE * np.abs(end)) & np.isfinite(end), end
-            )
+            at_end = (np.abs(draft.v - end) <= _NEGLIGIBLE * np.abs(end)) & np.isfinite(end)
+            draft = draft.with_fixed(at_end, end)
         return draft
 
     def by_newton(
-        self, draft: PointUnderRepair, margin: float, polish: bool = False, cushioned: bool = False
+        self, draft: PointUnderRepair, clearance: float, polish: bool = False, cushioned: bool = False
     ) -> PointUnderRepair:
         """Steps on the tangent planes, in the metric of a barrier so that no near row is crossed.
 
@@ -154,24 +161,25 @@ class Repair:
         what `polish` wins back, by making the others tight too. Settling the equations moves each free entry
         a little, and `cushioned` allows for that even in a row whose own terms are nearly 0.
         """
-        draft = self._with_apexes_pinned(draft)
-        v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.pinned
+        draft = self._with_apexes_zero(draft)
+        v, equal = np.clip(draft.v, self.lower, self.upper), self.equal | draft.zero_rows
         identity = sp.eye_array(len(equal), format="csr")
         linear = identity[np.concatenate([np.flatnonzero(equal), np.flatnonzero(self.general & ~equal)])]
         drift = self.system.matrix.sizes @ (self.sizes * ~draft.fixed) / 10 if cushioned else 0.0
         curved = [(c, r if isinstance(c, cones.PowerCone) else r[~equal[r[:, 0]]]) for c, r in self.curved]
         active = None
         for number in range(_NEWTON_STEPS + _POLISHING_STEPS * polish):
-            rows, terms = self.rows(v, precise=margin < _ROUGH), self.terms(v)
-            cuts = sp.vstack([linear, tangents(curved, rows.mid)], "csr") if curved else linear
-            is_equation, weights = np.arange(cuts.shape[0]) < equal.sum(), abs(cuts)
-            value, scale = cuts @ rows.mid, weights @ terms
-            cushion = margin * (weights @ (terms + drift))
+            rows, terms = self.rows(v, precise=clearance < _ROUGH), self.terms(v)
+            planes = sp.vstack([linear, tangents(curved, rows.mid)], "csr") if curved else linear
+            is_equation, weights = np.arange(planes.shape[0]) < equal.sum(), abs(planes)
+            value, scale = planes @ rows.mid, weights @ terms
+            cushion = clearance * (weights @ (terms + drift))
             # The checker allows for rounding in each coordinate of a curved cone.
             least = (
-                cushion + 2 * LIBRARY_ERROR * (np.diff(cuts.indptr) - 1) * scale + 2 * (weights @ rows.rad)
+                cushion + 2 * LIBRARY_ERROR * (np.diff(planes.indptr) - 1) * scale + 2 * (weights @ rows.rad)
             )
-            faults = np.where(is_equation, np.abs(value) - max(margin / 30, 2 * EPS) * scale, least - value)
+            allowed = max(clearance / _EQUATION_ACCURACY, 2 * EPS) * scale
+            faults = np.where(is_equation, np.abs(value) - allowed, least - value)
             missing = np.where(is_equation, -value, 2 * least - value)
             if polish and number < _POLISHING_STEPS:
                 active = (value <= _ACTIVE * scale) if active is None or len(active) != len(value) else active
@@ -190,7 +198,7 @@ class Repair:
             first_curved = np.searchsorted(near, linear.shape[0])
             gradients = self.matrix[linear.indices[near[:first_curved]]]
             if first_curved < len(near):
-                gradients = sp.vstack([gradients, cuts[near[first_curved:]] @ self.matrix], "csr")
+                gradients = sp.vstack([gradients, planes[near[first_curved:]] @ self.matrix], "csr")
             if self.overdue():
                 break
             step = self._step(
@@ -210,26 +218,18 @@ class Repair:
         reach: float,
     ) -> Vector:
         """`matrix @ step` is `missing` in the equations, and at least that in the other rows."""
-        core, layers = peel(
-            matrix,
-            equal,
-            room[0],
-            room[1],
-            _LEAST_SHARES[0] * terms,
-            _LEAST_SHARES[1] * terms,
-            self._row_counts,
-        )
+        alone, shared = (share * terms for share in _LEAST_SHARES)
+        coupled, blocks = split_triangular(matrix, equal, room[0], room[1], alone, shared, self._row_counts)
         step = np.zeros(matrix.shape[1])
-        if faulty[core].any():
+        if faulty[coupled].any():
             # Each inequality gets a slack, which is as free to move as the row is far from its limit.
-            slack = np.where(equal, 0.0, np.abs(missing) / reach)[core]
-            target = np.where(equal, missing, 1.5 * np.maximum(missing, 0.0))[core]
+            slack = np.where(equal, 0.0, np.abs(missing) / reach)[coupled]
+            target = np.where(equal, missing, 1.5 * np.maximum(missing, 0.0))[coupled]
             free = np.flatnonzero(np.minimum(*room))
-            extended = sp.hstack([matrix[:, free][core], sp.eye_array(len(core), format="csr")], "csr")
-            step[free] = least_change(extended, target, np.append(np.minimum(*room)[free], slack / 10))[
-                : len(free)
-            ]
-        for rows, columns, factors in layers:
+            extended = sp.hstack([matrix[:, free][coupled], sp.eye_array(len(coupled), format="csr")], "csr")
+            freedom = np.append(np.minimum(*room)[free], slack / 10)
+            step[free] = least_change(extended, target, freedom)[: len(free)]
+        for rows, columns, factors in blocks:
             lacking = (missing - matrix @ step)[rows]
             moves = np.where(equal[rows], lacking, np.maximum(lacking, 0.0)) / factors
             order = np.argsort(np.abs(moves))  # of the rows that share a variable, the neediest is last
@@ -240,28 +240,28 @@ class Repair:
     def _row_counts(self) -> Index:
         return column_counts(self.matrix)
 
-    def _with_apexes_pinned(self, draft: PointUnderRepair) -> PointUnderRepair:
+    def _with_apexes_zero(self, draft: PointUnderRepair) -> PointUnderRepair:
         """A second-order cone whose top is fixed at 0 holds only its apex."""
         if not (self.curved and draft.fixed.any()):
             return draft
-        pinned, terms = draft.pinned.copy(), self.terms(np.where(draft.fixed, draft.v, 1.0))
+        zero_rows, terms = draft.zero_rows.copy(), self.terms(np.where(draft.fixed, draft.v, 1.0))
         for cone, rows in self.curved:
             if isinstance(cone, cones.SecondOrderCone):
-                pinned[rows[terms[rows[:, 0]] == 0]] = True
-        return replace(draft, pinned=pinned)
+                zero_rows[rows[terms[rows[:, 0]] == 0]] = True
+        return replace(draft, zero_rows=zero_rows)
 
     @cached_property
     def _natural_terms(self) -> Vector:
         return self.terms(self.sizes)
 
     def interior(self, draft: PointUnderRepair, deadline: float) -> PointUnderRepair | None:
-        """A point well inside each cone that has an interior, by a solve. The others are pinned to 0."""
+        """A point well inside each cone that has an interior, by a solve. The others are set to 0."""
         system, free = self.system, np.flatnonzero(~draft.fixed)
         scales = self._by_cone(self.terms(np.where(draft.fixed, draft.v, self.sizes)))
         scales[scales == 0] = 1.0
         values = self.rows(draft.v).mid / scales
         moves = scale_rows(self.matrix[:, free] * self.sizes[free], _DEPTH / scales)
-        moving, equal = self._by_cone(abs(moves).sum(axis=1)) > 0, self.equal | draft.pinned
+        moving, equal = self._by_cone(abs(moves).sum(axis=1)) > 0, self.equal | draft.zero_rows
         tables: list[ConeRows] = [
             (cones.NonNegativeCone(), np.flatnonzero((self.general | self.simple) & moving & ~equal)[:, None])
         ]
@@ -271,8 +271,10 @@ class Repair:
             return None
         with CVXPY_LOCK:
             u, depths = cp.Variable(len(free)), [cp.Variable((len(r), 1), bounds=[-1, 1]) for _, r in tables]
-            held = np.flatnonzero(equal & moving)
-            constraints = [(moves[held] / _DEPTH) @ u + values[held] / _DEPTH == 0] if len(held) else []
+            equations = np.flatnonzero(equal & moving)
+            constraints = (
+                [(moves[equations] / _DEPTH) @ u + values[equations] / _DEPTH == 0] if len(equations) else []
+            )
             for (cone, rows), depth in zip(tables, depths, strict=True):
                 # A linear row is the same at any magnification, and a far one only needs to stay far.
                 linear = isinstance(cone, cones.NonNegativeCone)
@@ -284,32 +286,32 @@ class Repair:
             problem = cp.Problem(cp.Minimize(shortfall + 1e-4 * cp.sum_squares(u)), constraints)
         if not any(solved(problem, deadline, accuracy=accuracy) for accuracy in (1e-10, 1e-8)):
             return None
-        v, pinned = draft.v.copy(), draft.pinned.copy()
+        v, zero_rows = draft.v.copy(), draft.zero_rows.copy()
         v[free] += _DEPTH * self.sizes[free] * u.value
         values = self.rows(v).mid / scales
         for _, rows in tables:
-            pinned[rows[np.abs(values[rows]).max(axis=1) < _NO_INTERIOR * _DEPTH]] = True
+            zero_rows[rows[np.abs(values[rows]).max(axis=1) < _NO_INTERIOR * _DEPTH]] = True
         rows, columns, levels, _ = system.simple_bounds
-        at_bound, exact = np.zeros(len(v), dtype=bool), pinned[rows] & (levels.rad == 0)
+        at_bound, exact = np.zeros(len(v), dtype=bool), zero_rows[rows] & (levels.rad == 0)
         at_bound[columns[exact]], v[columns[exact]] = True, levels.mid[exact]
-        return self._on_equations(PointUnderRepair(v, draft.fixed | at_bound, pinned))
+        return self._on_equations(PointUnderRepair(v, draft.fixed | at_bound, zero_rows))
 
-    def toward(self, draft: PointUnderRepair, inner: PointUnderRepair, margin: float) -> PointUnderRepair:
-        """The least mixture with an interior point that has the margin. Cones are convex, so one has."""
+    def toward(self, draft: PointUnderRepair, inner: PointUnderRepair, clearance: float) -> PointUnderRepair:
+        """The least mixture with an interior point that has the clearance. Cones are convex, so one has."""
         start = self._on_equations(replace(inner, v=np.where(inner.fixed, inner.v, draft.v))).v
         first, last = self.rows(start), self.rows(inner.v)
         moving = self.system.matrix.sizes @ ~inner.fixed > 0
-        exempt = self.equal | inner.pinned
-        margins = np.where(exempt, 0.0, (margin * self.terms(start) + 2 * first.rad) * moving)
-        share = max(margin, EPS)
+        exempt = self.equal | inner.zero_rows
+        clearances = np.where(exempt, 0.0, (clearance * self.terms(start) + 2 * first.rad) * moving)
+        share = max(clearance, EPS)
         while share < 1:
             values = np.where(exempt, 0.0, first.mid + share * (last.mid - first.mid))
-            if in_cones(Ball(values, margins), self.system.cones):
+            if in_cones(Ball(values, clearances), self.system.cones):
                 break
             share *= math.e
         return replace(inner, v=start + min(1.5 * share, 1.0) * (inner.v - start))
 
     def _on_equations(self, draft: PointUnderRepair) -> PointUnderRepair:
-        rows = np.flatnonzero(self.equal | draft.pinned)
+        rows = np.flatnonzero(self.equal | draft.zero_rows)
         change = least_change(self.matrix[rows], -self.rows(draft.v).mid[rows], self.sizes * ~draft.fixed)
         return replace(draft, v=draft.v + change)

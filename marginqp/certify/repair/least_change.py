@@ -14,7 +14,10 @@ from marginqp.core.arrays import Matrix, Vector, dense, is_dense, scale_rows, sq
 _FEW = 2000
 #: A matrix of this many cells is quicker dense, however sparse it is.
 _SMALL = 20_000
+#: Added to the diagonal of the normalised system, so that dependent equations can still be factored.
 _SHIFT = 1e-14
+#: The first solve, and then steps of iterative refinement that take out the shift's error.
+_SOLVES = 3
 
 
 def least_change(matrix: Matrix, missing: Vector, room: Vector) -> Vector:
@@ -35,7 +38,7 @@ def least_change(matrix: Matrix, missing: Vector, room: Vector) -> Vector:
         solve = _by_normal_equations(system) if len(used) <= _FEW else _by_augmented_system(system)
     except RuntimeError:  # singular despite the shift
         return change
-    for _ in range(3):
+    for _ in range(_SOLVES):
         change += solve(missing - system @ change)
     return change * room
 

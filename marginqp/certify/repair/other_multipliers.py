@@ -24,7 +24,7 @@ _GAP_SHARE = 1e-5
 
 
 def multipliers_near(optimal: Residuals, matrix: Matrix, change: Vector, deadline: float) -> Iterator[Vector]:
-    """Attempts at an optimal z for which `matrix @ (z - optimal.z)` is the `change`, or comes nearest to it."""
+    """Attempts at an optimal z for which `matrix @ (z - optimal.z)` is nearest to the `change`."""
     if (z := _by_linear_program(optimal, matrix, change, deadline)) is not None:
         yield z
     if not optimal.program.polyhedral and (z := _by_dual(optimal, matrix, change, deadline)) is not None:
@@ -32,7 +32,7 @@ def multipliers_near(optimal: Residuals, matrix: Matrix, change: Vector, deadlin
 
 
 def _by_linear_program(optimal: Residuals, matrix: Matrix, change: Vector, deadline: float) -> Vector | None:
-    """Moves that keep the KKT conditions at the same x. A curved cone's multiplier only changes its length."""
+    """Moves that keep the KKT conditions at the same x. A curved cone's multiplier only stretches."""
     from scipy.optimize import linprog
 
     program, point, z = optimal.program, optimal.point, optimal.z

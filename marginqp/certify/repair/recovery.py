@@ -14,7 +14,8 @@ from marginqp.declare.conic.solver_forms import SolverForm, solver_forms
 from marginqp.declare.internals import CVXPY_LOCK, Compiled, keys
 
 _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas", "tol_infeas_abs", "tol_infeas_rel")
-_PULL = 1e-3
+#: The weight of a proximal term, as a share of the Lagrangian's size.
+_PROXIMAL = 1e-3
 
 
 def solved(
@@ -59,15 +60,18 @@ def best_with(program: ConeProgram, x: Vector, fixed: Mask, deadline: float = ma
     return x
 
 
-def hidden_multipliers(point: ConePoint, z: Vector, known: Mask, held: Mask) -> tuple[Vector, Vector] | None:
-    """(x, z) that minimise the Lagrangian of the held rows, with a weak pull toward the known entries.
+def hidden_multipliers(point: ConePoint, z: Vector, has_x: Mask, has_z: Mask) -> tuple[Vector, Vector] | None:
+    """(x, z) that minimise the Lagrangian of the given multipliers, subject to the other rows.
 
-    The pull keeps that value finite when the held multipliers are slightly off.
+    A weak proximal term on the given entries of x keeps that value finite when those multipliers are slightly
+    off.
     """
     program = point.program
-    size = abs(point.objective) + float(np.abs(z * held) @ point.magnitudes) or 1.0
-    pull = ratios(known * _PULL * size / known.sum(), np.where(point.sizes > 0, point.sizes, 1.0) ** 2)
-    cost = program.cost - program.transposed_times(z * held) - pull * point.x
-    form = SolverForm(program, objective=(cost / size, (program.curvature + pull) / size), without=held)
+    size = abs(point.objective) + float(np.abs(z * has_z) @ point.magnitudes) or 1.0
+    proximal = ratios(
+        has_x * _PROXIMAL * size / has_x.sum(), np.where(point.sizes > 0, point.sizes, 1.0) ** 2
+    )
+    cost = program.cost - program.transposed_times(z * has_z) - proximal * point.x
+    form = SolverForm(program, objective=(cost / size, (program.curvature + proximal) / size), without=has_z)
     found = form.point() if solved(form.problem) else None
     return None if found is None else (found[0], found[1] * size)

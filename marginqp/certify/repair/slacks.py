@@ -7,6 +7,9 @@ from marginqp.declare.conic import cones
 from marginqp.declare.conic.lowering import Role
 from marginqp.declare.conic.program import ConeProgram
 
+#: Two sums of the same factors may differ by this share.
+_SUM_ROUNDING = 1e-14
+
 
 class Slacks:
     """The entries, among `free`, that help every row they are in, share none, and cost more as they rise."""
@@ -22,7 +25,7 @@ class Slacks:
         if entries.any():
             help_given = np.bincount(columns[helping], factors[helping], program.size)
             all_given = program.transposed_times(np.ones(len(rows.constant)), abs)
-            entries &= (help_given > 0) & (all_given <= help_given * (1 + 1e-14))
+            entries &= (help_given > 0) & (all_given <= help_given * (1 + _SUM_ROUNDING))
             shared = np.bincount(at[entries[columns]], minlength=len(rows.constant)) > 1
             entries[columns[shared[at]]] = False
         mine = entries[columns]

@@ -11,6 +11,9 @@ from marginqp.problem.composite import Composite
 from marginqp.results.candidate import Candidate
 from marginqp.results.solution import Solution, Status
 
+#: A multiplier above this share of the largest is never taken for a barrier's leftover.
+_LARGEST_LEFTOVER = 1e-3
+
 
 def with_exact_support(
     problem: Composite,
@@ -30,7 +33,7 @@ def with_exact_support(
         clean = audit(replace(candidate, alpha=np.where(idle, 0.0, alpha)))
         return clean if clean.status == Status.OPTIMAL else solution
     share = np.where(loss.smooth | (loss.lower > 0) | (loss.upper < 0), math.inf, shares_of_largest(a))
-    clear = (loss.slope(s) == 0) & (share < np.minimum(np.abs(s), 1e-3))
+    clear = (loss.slope(s) == 0) & (share < np.minimum(np.abs(s), _LARGEST_LEFTOVER))
     # A row on the margin that is not a support vector keeps a multiplier near the root of the gap.
     for small in (clear | (share < math.sqrt(tol)), clear | (share < tol)):
         if not a[small].any():

@@ -151,7 +151,7 @@ class ConicDeclaration:
         return None if self._combination is None else self.program.slope_in(self._combination[1], z)
 
     def price_matrix(self) -> sp.csr_array:
-        """The linear part, as a function of z, of a primal's `margin_prices` or a dual's `combination_price`."""
+        """The linear part in z of a primal's `margin_prices` or a dual's `combination_price`."""
         program = self.program
 
         def slopes_in(product: cp.Expression) -> sp.csr_array:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import marginqp as mq
-from marginqp.certify.compensated import Sums, exact_dot, total_at_most
+from marginqp.certify.compensated import CompensatedSums, exact_dot, total_at_most
 from marginqp.certify.composite import checker
 from marginqp.certify.composite.dual import DualProposal
 from marginqp.certify.repair import composite as repair
@@ -77,7 +77,7 @@ def test_compensated_sums_enclose_the_exact_ones(width):
         Fraction(t) - sum(Fraction(a) * Fraction(b) for a, b in zip(row, w, strict=True))
         for t, row in zip(X @ w, X, strict=True)
     ]
-    middle, radius = Sums(X @ w).less(X, w).rounded()
+    middle, radius = CompensatedSums(X @ w).subtract(X, w).rounded()
     assert all(abs(Fraction(m) - e) <= r for m, r, e in zip(middle, radius, exact, strict=True))
     assert (radius < 1e-9 * np.abs(X @ w)).all()
     assert sum(map(Fraction, exact_dot(X[0], w))) == Fraction((X @ w)[0]) - exact[0]

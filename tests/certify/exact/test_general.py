@@ -48,7 +48,7 @@ def test_a_random_program_needs_no_hint(seed, monkeypatch):
     optimum = mq.prove(unsolved(formulation, data)).lower
     enclosure = mq.prove(unsolved(formulation, data), exact=False)
     assert enclosure.lower <= optimum <= enclosure.upper and mq.recheck(enclosure, data).passed
-    monkeypatch.setattr("marginqp.certify.exact.general.hints.Floats.solved", lambda *_: None)
+    monkeypatch.setattr("marginqp.certify.exact.general.hints.RoundedProgram.solved", lambda *_: None)
     assert mq.prove(unsolved(formulation, data), exact=True).lower == optimum
 
 

@@ -140,7 +140,7 @@ def test_a_decimal_midpoint_is_not_separable(formulation):
 def test_a_certified_float64_optimum_comes_before_a_decimal_witness(offset, monkeypatch):
     data = mq.Dataset(np.round(MIDPOINT + offset, 1), [1, -1, 1])
     status = mq.solve(hard_margin(), data).status
-    monkeypatch.setattr("marginqp.certify.separability.as_written", lambda *_: None)
+    monkeypatch.setattr("marginqp.certify.separability.written_reading", lambda *_: None)
     in_float64 = mq.solve(hard_margin(), data).status
     assert status == (in_float64 if in_float64.certified else "not_separable")
 

@@ -236,7 +236,7 @@ def test_limits_are_named(monkeypatch):
     data = cloud(40, 3)
     proof = proved(soft_margin(), data, time_limit=1e-9)
     assert not proof.exact and "time limit" in proof.note and proof.gap < 1e-8
-    monkeypatch.setattr("marginqp.certify.exact.pivoting.MAX_WORK", 10**5)
+    monkeypatch.setattr("marginqp.certify.exact.pivots.MAX_WORK", 10**5)
     with pytest.raises(mq.TooLargeError, match="the limit for this data is"):
         proved(soft_margin(), data, exact=True)
     monkeypatch.setattr(spaces, "MAX_KERNEL_ENTRIES", 100)

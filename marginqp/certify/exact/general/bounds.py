@@ -7,8 +7,8 @@ from typing import Any
 from flint import arb, fmpq
 
 from marginqp.certify.exact.arithmetic import BITS, ONE, ZERO, Rational, end_of, precision
-from marginqp.certify.exact.general.problem import ExactPoint, OnData, RationalTerm, combined
-from marginqp.certify.exact.objective import Bound
+from marginqp.certify.exact.general.problem import ExactPoint, ProgramOnData, RationalTerm, combined
+from marginqp.certify.exact.objective import ExactBound
 
 #: exp of more than this is not worth writing out as a fraction.
 _LARGEST_EXPONENT = 10**4
@@ -25,7 +25,7 @@ class Evidence:
     note: str = ""
 
 
-def bounds(problem: OnData, evidence: Evidence) -> tuple[Bound, Bound]:
+def bounds(problem: ProgramOnData, evidence: Evidence) -> tuple[ExactBound, ExactBound]:
     """What the evidence shows. A part of it that does not hold shows nothing."""
     lower = -math.inf if evidence.multipliers is None else dual_value(problem, evidence.multipliers)
     upper = math.inf if evidence.point is None else primal_value(problem, evidence.point)
@@ -43,7 +43,7 @@ def bounds(problem: OnData, evidence: Evidence) -> tuple[Bound, Bound]:
     return lower, upper
 
 
-def loss(term: RationalTerm, s: Rational) -> Bound:
+def loss(term: RationalTerm, s: Rational) -> ExactBound:
     """Of a term with no curve."""
     a = term.clipped(s / term.ridge) if term.ridge else term.upper if s > 0 else term.lower if s < 0 else ZERO
     return math.inf if a is None else a * (s - term.ridge * a / 2)
@@ -70,7 +70,7 @@ def _conjugate(name: str, a: Rational) -> Any:
     return _curve(f"power {p / (p - 1)}", a)
 
 
-def primal_value(problem: OnData, point: ExactPoint) -> Bound:
+def primal_value(problem: ProgramOnData, point: ExactPoint) -> ExactBound:
     program, space = problem.program, problem.space
     total = space.squared_norm(point.w) / 2 if program.penalised else ZERO
     total += sum(price * value for price, value in zip(program.cost, point.theta, strict=True))
@@ -90,7 +90,7 @@ def primal_value(problem: OnData, point: ExactPoint) -> Bound:
         return total + end_of(curved.upper()) if curved.is_finite() else math.inf
 
 
-def dual_value(problem: OnData, multipliers: list[Rational]) -> Bound:
+def dual_value(problem: ProgramOnData, multipliers: list[Rational]) -> ExactBound:
     program = problem.program
     pairs = list(zip(multipliers, program.terms, strict=True))
     left = combined([(-1, dict(enumerate(program.cost))), *((a, term.scalars) for a, term in pairs)])
@@ -103,7 +103,7 @@ def dual_value(problem: OnData, multipliers: list[Rational]) -> Bound:
         return total - end_of(curved.upper()) if curved.is_finite() else -math.inf
 
 
-def _is_dual_ray(problem: OnData, ray: list[Rational]) -> bool:
+def _is_dual_ray(problem: ProgramOnData, ray: list[Rational]) -> bool:
     pairs = [(a, term) for a, term in zip(ray, problem.program.terms, strict=True) if a]
     if any(
         term.curve or term.ridge or (term.upper if a > 0 else term.lower) is not None for a, term in pairs
@@ -115,7 +115,7 @@ def _is_dual_ray(problem: OnData, ray: list[Rational]) -> bool:
     return not moves and sum(a * term.level for a, term in pairs) > 0
 
 
-def _is_primal_ray(problem: OnData, ray: ExactPoint) -> bool:
+def _is_primal_ray(problem: ProgramOnData, ray: ExactPoint) -> bool:
     program = problem.program
     if problem.space.squared_norm(ray.w) and (program.penalised or problem.space.error):
         return False

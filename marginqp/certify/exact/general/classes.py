@@ -8,7 +8,7 @@ import numpy as np
 
 from marginqp.certify.exact.arithmetic import fraction, rational
 from marginqp.certify.exact.general.proof import GeneralProof
-from marginqp.certify.exact.proof import equation, filled, vector_text
+from marginqp.certify.exact.proof import dense_fractions, equation, vector_text
 
 
 class ClassProof(GeneralProof):
@@ -22,7 +22,7 @@ class ClassProof(GeneralProof):
         if self._direction is None or not self._linear:
             return None
         data = self._problem.data
-        w = self._in_columns(filled(self._direction.rationals(), data.d * self._problem.copies))
+        w = self._in_columns(dense_fractions(self._direction.rationals(), data.d * self._problem.copies))
         spreads = np.ones(data.d) if data.scaling is None else data.scaling.spread
         return tuple(tuple(v / Fraction(spread) for v in row) for row, spread in zip(w, spreads, strict=True))
 
@@ -44,7 +44,7 @@ class ClassProof(GeneralProof):
         if self.status != "optimal":
             return None
         rows, size = self._problem.rows.tolist(), self._problem.data.n * self._problem.copies
-        return self._in_columns(filled({rows[i]: value for i, value in self._alpha().items()}, size))
+        return self._in_columns(dense_fractions({rows[i]: value for i, value in self._alpha().items()}, size))
 
     def _alpha_text(self) -> str:
         return f"{sum(map(any, self.alpha)):,} rows are not 0"

@@ -34,7 +34,7 @@ def _matrix(vectors: list[Sparse], width: int) -> Any:
     return sp.csr_array((values, columns, np.cumsum([0, *map(len, vectors)])), shape=(len(vectors), width))
 
 
-class Floats:
+class RoundedProgram:
     """A program, rounded."""
 
     def __init__(self, program: RationalProgram, solution: Solution) -> None:

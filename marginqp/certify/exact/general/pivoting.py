@@ -8,11 +8,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from flint import fmpq_mat, nmod_mat
+from flint import fmpq_mat
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse
-from marginqp.certify.exact.general.problem import OnData, RationalTerm, combined, dot
-from marginqp.certify.exact.pivoting import PRIME, GaveUpError, UnboundedError, require_small
+from marginqp.certify.exact.general.problem import ProgramOnData, RationalTerm, combined, dot
+from marginqp.certify.exact.pivots import (
+    MOST_TIDIED,
+    GaveUpError,
+    UnboundedError,
+    independent_columns,
+    require_small,
+)
 from marginqp.core.progress import report
 
 #: Steps of length 0 in a row, after which the first term that can enter is taken in place of the best.
@@ -33,19 +39,20 @@ def _matrix(vectors: Sequence[Sparse], columns: Sequence[int]) -> Any:
 
 
 def _independent(rows: Any) -> list[int]:
-    """The first rows that span a matrix's. Those that are independent modulo a prime are independent."""
-    reduced, rank = nmod_mat(rows.transpose().numer_denom()[0], PRIME).rref()
-    chosen: list[int] = []
-    for column in range(rows.nrows()):
-        if len(chosen) < rank and int(reduced[len(chosen), column]):
-            chosen.append(column)
-    return chosen
+    """The first rows that span a matrix's."""
+    return independent_columns(rows.transpose().numer_denom()[0])
+
+
+def _can_follow(term: RationalTerm, a: Rational, slope: Rational) -> bool:
+    """Whether the multiplier is free to move the way of the slope."""
+    end = term.upper if slope > 0 else term.lower
+    return end is None or a != end
 
 
 class Pivoting:
     def __init__(
         self,
-        problem: OnData,
+        problem: ProgramOnData,
         terms: list[RationalTerm],
         cost: list[Rational],
         start: list[Rational],
@@ -69,8 +76,8 @@ class Pivoting:
 
         `order` lists the terms from the likeliest to be in the final basis.
         """
-        held = ((-a, term.scalars) for a, term in zip(self.a, self.terms, strict=True))
-        if lacking := combined([(1, dict(enumerate(self.cost))), *held]):
+        totals = ((-a, term.scalars) for a, term in zip(self.a, self.terms, strict=True))
+        if lacking := combined([(1, dict(enumerate(self.cost))), *totals]):
             terms, self.basis = self.terms, []
             self.terms = [RationalTerm(ZERO, {}, {}, term.scalars, term.lower, term.upper) for term in terms]
             self.terms.append(RationalTerm(-ONE, {}, {}, lacking, ZERO, ONE))
@@ -95,7 +102,8 @@ class Pivoting:
         self._span_scalars(order)
         theta = self._descend()
         # Multipliers that are not unique still hold a solver's digits. Moving them changes nothing else.
-        if len(left := [k for k in kinked if self.terms[k].inside(self.a[k]) and k not in self.basis]) <= 50:
+        left = [k for k in kinked if self.terms[k].inside(self.a[k]) and k not in self.basis]
+        if len(left) <= MOST_TIDIED:
             for k in left:
                 self._tidy(k)
         return self.a[: self.count], theta
@@ -108,18 +116,18 @@ class Pivoting:
         self.basis += [listed[k] for k in chosen if listed[k] not in taken]
 
     def _descend(self, until_zero: int | None = None) -> list[Rational]:
+        """Pivot to the optimum, or until the multiplier `until_zero` is 0. Returns theta."""
         pivots = stalled = 0
         while True:
             theta, slopes = self._settle()
             if until_zero is not None and not self.a[until_zero]:
                 return theta
             basic = set(self.basis)
+            triples = enumerate(zip(slopes, self.terms, self.a, strict=True))
             able = [
                 k
-                for k, (slope, term, a) in enumerate(zip(slopes, self.terms, self.a, strict=True))
-                if slope
-                and k not in basic
-                and ((end := term.upper if slope > 0 else term.lower) is None or a != end)
+                for k, (slope, term, a) in triples
+                if slope and k not in basic and _can_follow(term, a, slope)
             ]
             if not able:
                 return theta
@@ -133,6 +141,7 @@ class Pivoting:
             report(f"Proving: exact pivot {pivots:,}")
 
     def _tidy(self, k: int) -> None:
+        """Move a multiplier toward 0, if that leaves the objective as it is."""
         step, curvature = self._edge(k, -1 if self.a[k] > 0 else 1)
         if not curvature:
             length, blocking = self._room(step, abs(self.a[k]))
@@ -162,7 +171,7 @@ class Pivoting:
                 ]
 
     def _edge(self, k: int, sign: int) -> tuple[Sparse, Rational]:
-        """The step for a unit of one multiplier, with the basis held stationary, and its curvature."""
+        """The step for a unit of one multiplier, with the basis kept stationary, and its curvature."""
         term = self.terms[k]
         *shared, own = self._gram([*self.basis, k], [k]).entries()
         changes, theta = self._solve(shared, term.scalars)
@@ -215,10 +224,10 @@ class Pivoting:
         if size == len(right):  # a vertex
             x = E.transpose().solve(_column(right)) if totals else fmpq_mat(size, 1)
             moved = [k for k, change in zip(basis, x.entries(), strict=True) if change]
-            pulls = (self._gram(basis, moved) * _column(list(filter(None, x.entries())))).entries()
+            products = (self._gram(basis, moved) * _column(list(filter(None, x.entries())))).entries()
             left = [
-                g - pull - t.ridge * change
-                for g, pull, t, change in zip(gains, pulls, terms, x.entries(), strict=True)
+                g - product - t.ridge * change
+                for g, product, t, change in zip(gains, products, terms, x.entries(), strict=True)
             ]
             return x.entries(), E.solve(_column(left)).entries()
         if self.problem.program.kernel.linear:
@@ -247,10 +256,10 @@ class Pivoting:
         for j in range(width):
             block[j, j] += 1
         require_small(block.nrows() + len(kinked), block[0, 0].height_bits())
-        pulls = scaled.transpose() * _column([gains[k] for k in curved]) - _column([ZERO] * width + right)
+        products = scaled.transpose() * _column([gains[k] for k in curved]) - _column([ZERO] * width + right)
         border = fmpq_mat(len(kinked), block.nrows(), [x for k in kinked for x in rows[k]]).transpose()
         solved = (
-            _bordered(block, border).solve(_column(pulls.entries() + [gains[k] for k in kinked])).entries()
+            _bordered(block, border).solve(_column(products.entries() + [gains[k] for k in kinked])).entries()
         )
         z = solved[: block.nrows()]
         x = {k: -value for k, value in zip(kinked, solved[len(z) :], strict=True)}

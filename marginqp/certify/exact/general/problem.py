@@ -120,7 +120,7 @@ def stacked_rows(data: Dataset) -> Index:
     return np.flatnonzero(np.tile(data.weights, copies_of(data)))
 
 
-class OnData:
+class ProgramOnData:
     """A program with the data's inner products."""
 
     def __init__(self, program: RationalProgram, data: Dataset, numbers: Numbers) -> None:

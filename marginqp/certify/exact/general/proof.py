@@ -11,13 +11,13 @@ import numpy as np
 from marginqp.certify.exact import document
 from marginqp.certify.exact.arithmetic import ZERO, Sparse, as_text, fraction, rational
 from marginqp.certify.exact.general.bounds import Evidence, bounds
-from marginqp.certify.exact.general.problem import ExactPoint, OnData, combined, dot
-from marginqp.certify.exact.objective import Bound
+from marginqp.certify.exact.general.problem import ExactPoint, ProgramOnData, combined, dot
+from marginqp.certify.exact.objective import ExactBound
 from marginqp.certify.exact.proof import Proof
 
 
 class GeneralProof(Proof):
-    def __init__(self, problem: OnData, evidence: Evidence) -> None:
+    def __init__(self, problem: ProgramOnData, evidence: Evidence) -> None:
         program = problem.program
         lower, upper = bounds(problem, evidence)
         super().__init__(problem, program, lower, upper)
@@ -49,8 +49,8 @@ class GeneralProof(Proof):
         if len(program.intercept or ()) != 1:
             return evidence
         ((j, unit),) = program.intercept.items()
-        rises: list[Bound] = []
-        falls: list[Bound] = []
+        rises: list[ExactBound] = []
+        falls: list[ExactBound] = []
         shortfalls = self._problem.shortfalls(point, program.terms)
         for term, a, s in zip(program.terms, evidence.multipliers, shortfalls, strict=True):
             if j in term.scalars:
@@ -76,7 +76,7 @@ class GeneralProof(Proof):
         assert self.evidence.point is not None
         return self._problem.shortfalls(self.evidence.point, self._statement.terms)
 
-    def _intercepts(self) -> tuple[Bound, Bound]:
+    def _intercepts(self) -> tuple[ExactBound, ExactBound]:
         low, high = (end if isinstance(end, float) else self._offset + end for end in self._reach)
         return low, high
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, public, rational
 from marginqp.certify.exact.general.bounds import Evidence, bounds, box
-from marginqp.certify.exact.general.hints import Floats, Hint, slope_and_curvature
+from marginqp.certify.exact.general.hints import Hint, RoundedProgram, slope_and_curvature
 from marginqp.certify.exact.general.pivoting import InfeasibleError, Pivoting
-from marginqp.certify.exact.general.problem import ExactPoint, OnData, RationalTerm, combined
-from marginqp.certify.exact.pivoting import GaveUpError, UnboundedError
+from marginqp.certify.exact.general.problem import ExactPoint, ProgramOnData, RationalTerm, combined
+from marginqp.certify.exact.pivots import GaveUpError, UnboundedError
 from marginqp.results.solution import Solution
 
 #: With RBF, constraints are tightened by this, so that they hold for any kernel values within the balls.
@@ -19,11 +19,14 @@ _CUSHION = ONE / 2**72
 _NARROW = ONE / 10**12
 #: The least time for a hint and for feasible multipliers, without which there is no enclosure.
 _FINISHING_SECONDS = 10.0
+#: A multiplier with less than the first share of room is at its bound, and one with over the second is not.
+_AT_BOUND, _OFF_BOUND = 1e-11, 1e-3
 
 
-def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot: bool) -> Evidence:
+def best_evidence(problem: ProgramOnData, solution: Solution, time_limit: float, pivot: bool) -> Evidence:
+    """Starts from a floating-point hint, makes it feasible and, with `pivot`, goes on to the optimum."""
     program = problem.program
-    floats, patience = Floats(program, solution), max(time_limit, _FINISHING_SECONDS)
+    floats, patience = RoundedProgram(program, solution), max(time_limit, _FINISHING_SECONDS)
     with np.errstate(all="ignore"):
         hint = floats.from_solution() if solution.status.certified or not pivot else None
         hint = hint or floats.solved(patience)
@@ -31,7 +34,7 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
     start, order = _start(
         floats, hint if near is None else Hint(near, floats.ridge * near, near[:0], near[:0])
     )
-    terms, cost, columns = _pivoted(problem, hint)
+    terms, cost, columns = _pivoting_problem(problem, hint)
 
     def point(a: list[Rational], theta: list[Rational]) -> ExactPoint:
         if program.penalised:
@@ -54,7 +57,10 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
     except InfeasibleError as infeasible:
         ray = point([ZERO] * len(terms), infeasible.theta)
         # The constraints alone have a dual that 0 is feasible for, and decide whether the primal is.
-        hard = [t._replace(lower=_cone(t, t.lower), upper=_cone(t, t.upper), ridge=ZERO) for t in terms]
+        hard = [
+            t._replace(lower=_constraint_end(t, t.lower), upper=_constraint_end(t, t.upper), ridge=ZERO)
+            for t in terms
+        ]
         try:
             pivoting = Pivoting(problem, hard, [ZERO] * len(cost), [ZERO] * len(terms), time_limit)
             return Evidence(point=point(*pivoting.optimum(order)), primal_ray=ray)
@@ -65,27 +71,24 @@ def best_evidence(problem: OnData, solution: Solution, time_limit: float, pivot:
     except GaveUpError as limit:
         reached = pivoting.feasible if pivoting else None
         note = f"No exact optimum: {limit}." if program.rational else ""
-        return replace(
-            given,
-            multipliers=given.multipliers if program.smooth else reached,
-            note=note,
-        )
+        return replace(given, multipliers=given.multipliers if program.smooth else reached, note=note)
     found = Evidence(a, point(a, theta))
     return found if program.rational else _better(problem, found, given)
 
 
-def _cone(term: RationalTerm, end: Rational | None) -> Rational | None:
+def _constraint_end(term: RationalTerm, end: Rational | None) -> Rational | None:
+    """An end of the term's box, once all but its constraint is taken away."""
     return None if end is None and not term.ridge else ZERO
 
 
-def _is_narrow(problem: OnData, evidence: Evidence) -> bool:
+def _is_narrow(problem: ProgramOnData, evidence: Evidence) -> bool:
     lower, upper = bounds(problem, evidence)
-    return not (isinstance(lower, float) or isinstance(upper, float)) and upper - lower <= _NARROW * abs(
-        upper
-    )
+    if isinstance(lower, float) or isinstance(upper, float):  # infinite
+        return False
+    return upper - lower <= _NARROW * abs(upper)
 
 
-def _better(problem: OnData, found: Evidence, given: Evidence) -> Evidence:
+def _better(problem: ProgramOnData, found: Evidence, given: Evidence) -> Evidence:
     """The better point on each side."""
     (lower, upper), (given_lower, given_upper) = (
         map(public, bounds(problem, each)) for each in (found, given)
@@ -96,12 +99,12 @@ def _better(problem: OnData, found: Evidence, given: Evidence) -> Evidence:
     )
 
 
-def _given_point(problem: OnData, hint: Hint) -> ExactPoint:
+def _given_point(problem: ProgramOnData, hint: Hint) -> ExactPoint:
     w = {j: rational(hint.w[j]) for j in np.flatnonzero(hint.w).tolist()}
     return ExactPoint(Scaled.of(w), list(map(rational, hint.theta)))
 
 
-def _start(floats: Floats, hint: Hint | None) -> tuple[list[Rational], list[int]]:
+def _start(floats: RoundedProgram, hint: Hint | None) -> tuple[list[Rational], list[int]]:
     """Multipliers in the box, exactly on the bounds that they stand for, and the terms by their room."""
     terms = floats.program.terms
     if hint is None:
@@ -110,9 +113,9 @@ def _start(floats: Floats, hint: Hint | None) -> tuple[list[Rational], list[int]
     size = np.minimum(floats.upper - floats.lower, np.abs(a).max() or 1.0)
     room = np.minimum(a - floats.lower, floats.upper - a) / np.where(size > 0, size, 1.0)
     # By complementary slackness, the smaller of a multiplier's room and its slope stands for 0.
-    pressure = np.abs(slopes) / (np.abs(floats.level).max() or np.abs(slopes).max() or 1.0)
+    relative_slope = np.abs(slopes) / (np.abs(floats.level).max() or np.abs(slopes).max() or 1.0)
     smooth = np.array([bool(term.curve) for term in terms])
-    bound = np.where(smooth, room <= 0, (room <= np.minimum(pressure, 1e-3)) | (room < 1e-11))
+    bound = np.where(smooth, room <= 0, (room <= np.minimum(relative_slope, _OFF_BOUND)) | (room < _AT_BOUND))
     start = []
     for term, value, fixed, low in zip(
         terms, a.tolist(), bound, a - floats.lower < floats.upper - a, strict=True
@@ -123,10 +126,12 @@ def _start(floats: Floats, hint: Hint | None) -> tuple[list[Rational], list[int]
             if fixed
             else term._replace(lower=lower, upper=upper).clipped(rational(value))
         )
-    return start, np.argsort(np.where(bound, pressure, -room), kind="stable").tolist()
+    return start, np.argsort(np.where(bound, relative_slope, -room), kind="stable").tolist()
 
 
-def _pivoted(problem: OnData, hint: Hint | None) -> tuple[list[RationalTerm], list[Rational], list[int]]:
+def _pivoting_problem(
+    problem: ProgramOnData, hint: Hint | None
+) -> tuple[list[RationalTerm], list[Rational], list[int]]:
     """The QP that the pivots solve, and the entries of w that have become scalars of it."""
     program, space = problem.program, problem.space
     shortfalls = np.zeros(len(program.terms)) if hint is None else hint.shortfalls
@@ -142,9 +147,9 @@ def _pivoted(problem: OnData, hint: Hint | None) -> tuple[list[RationalTerm], li
     if program.kernel.linear:
         vectors = [problem.direction([(ONE, term)]).rationals() for term in terms]
     else:  # w is a combination of the rows that the terms hold
-        held = sorted({i for term in terms for i in term.rows})
+        used = sorted({i for term in terms for i in term.rows})
         gram = {
-            i: dict(zip(held, row, strict=True)) for i, row in zip(held, space.gram(held, held), strict=True)
+            i: dict(zip(used, row, strict=True)) for i, row in zip(used, space.gram(used, used), strict=True)
         }
         vectors = [
             combined((value * space.unit, gram[i]) for i, value in term.rows.items()) for term in terms
@@ -167,6 +172,7 @@ def _quadratic(term: RationalTerm, s: float) -> RationalTerm:
 
 
 def _tightened(term: RationalTerm) -> RationalTerm:
+    """An inequality on the scores, moved inward by the cushion. Any other term stays."""
     if term.ridge or not term.rows or (term.lower is None) == (term.upper is None):
         return term
     return term._replace(level=term.level + (_CUSHION if term.upper is None else -_CUSHION))

@@ -12,12 +12,12 @@ from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Sparse, ratio
 from marginqp.certify.exact.decimals import Numbers, all_typed, checked_choice, given_numbers, given_weights
 from marginqp.certify.exact.general.problem import RationalProgram, RationalTerm
 from marginqp.certify.exact.objective import Objective
-from marginqp.certify.exact.problem import TextbookProblem
 from marginqp.certify.exact.reading import reduction, tracing
 from marginqp.certify.exact.reading.affine import RationalAffine, filled, quotient
 from marginqp.certify.exact.reading.form import ENTROPY, NotCoveredError, RationalForm
 from marginqp.certify.exact.reading.terms import RationalReader
 from marginqp.certify.exact.spaces import ExactKernel
+from marginqp.certify.exact.textbook.problem import TextbookProblem
 from marginqp.core.arrays import entries
 from marginqp.core.errors import InputError
 from marginqp.data.stacked import as_written
@@ -25,6 +25,12 @@ from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.reader.intercept import intercept_weights
 from marginqp.problem.composite import Composite, Penalty
 from marginqp.results.solution import Solution
+
+#: The scale of w is a float. It stands for an exact number that it equals to 1 part in the first of these,
+#: which may be a fraction with a denominator up to the second.
+_SAME_SCALE, _SIMPLE_DENOMINATOR = 10**12, 10**6
+#: So many terms vote on the sign of w.
+_VOTERS = 64
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,7 @@ def _floats_in(parameter: Any) -> Any:
 def _standard(
     reader: RationalReader, solution: Solution, composite: Composite | None
 ) -> TextbookProblem | RationalProgram:
+    """A primal with no slacks, whose ridge is 0 or 1. A declared dual is turned into its primal."""
     form, sample, sense = reader.form, reader.model.sample, reader.sense
     singles = [columns[0] for _, columns in reader.variables.values() if len(columns) == 1]
     declares_dual = reader.combination is not None
@@ -97,7 +104,7 @@ def _standard(
     if declares_dual:
         # In regression a multiplier gains its row's target, as a classifier's gains its row's sign.
         sides = view.sample.sides if (view := reader.model.view) else sample.data.y[sample.rows]
-        _stretch(form, composite, np.sign(sides).astype(int))
+        _rescale_w(form, composite, np.sign(sides).astype(int))
     if reader.length is None:
         objective = Objective(sense * (form.ridge or ONE), sense * form.constant)
     else:
@@ -114,30 +121,30 @@ def _standard(
     )
 
 
-def _stretch(form: RationalForm, composite: Composite | None, y: Any) -> None:
+def _rescale_w(form: RationalForm, composite: Composite | None, y: Any) -> None:
     """A dual fixes w only up to a factor. Take the one that the solution has; any is a sound substitution."""
     if not form.ridge:
         return
     # With w = t w', the objective has ridge t^2 |w'|^2 / 2.
     t = ONE if composite is None else rational(math.sqrt(abs(composite.scale) / float(form.ridge)))
-    near = Fraction(float(t)).limit_denominator(10**6)
+    near = Fraction(float(t)).limit_denominator(_SIMPLE_DENOMINATOR)
     levels = form.s.constant[form.s.rows[form.s.columns < form.n][:1]]
     exact = [ONE, 1 / form.ridge, *(abs(level) * ONE for level in levels), rational(near), t]
-    t = next(each for each in exact if abs(each - t) * 10**12 <= t)
+    t = next(each for each in exact if abs(each - t) * _SAME_SCALE <= t)
     # Its sign is the one that makes most losses fall as their rows' margins grow.
-    rows, losses = form.s.only((form.s.columns < form.n) & (form.s.rows < 64)), form.losses
+    rows, losses = form.s.only((form.s.columns < form.n) & (form.s.rows < _VOTERS)), form.losses
     k = rows.rows
-    reach = np.where(
+    box_side = np.where(
         losses.has_lower[k] & losses.has_upper[k],
         losses.lower[k] + losses.upper[k],
         losses.has_lower[k] * 1 - losses.has_upper[k] * 1,
     )
-    pulls = (
-        np.where(losses.smooth[k], 1, np.where(rows.constant[k] != 0, rows.constant[k], reach))
+    votes = (
+        np.where(losses.smooth[k], 1, np.where(rows.constant[k] != 0, rows.constant[k], box_side))
         * rows.values
         * y[rows.columns]
     )
-    t = -t if (pulls > 0).sum() > (pulls < 0).sum() else t
+    t = -t if (votes > 0).sum() > (votes < 0).sum() else t
     if t != 1:
         form.s.values[form.s.columns < form.first_scalar] *= t
         form.ridge *= t * t
@@ -153,18 +160,14 @@ def _without_length(form: RationalForm, length: int, sense: int) -> Objective:
     price, form.cost[priced], form.ridge = form.cost[priced[0]] * ONE, 0, ONE
     if priced[0] == length and not len(ball):
         return Objective(sense * price, sense * form.constant, norm=True)
-    if (
-        len(ball) != 1
-        or form.lengths[ball[0]] != 1
-        or np.count_nonzero(s.constant) != 1
-        or s.constant[ball[0]] >= 0
-    ):
+    one_ball = len(ball) == 1 and form.lengths[ball[0]] == 1
+    if not (one_ball and np.count_nonzero(s.constant) == 1 and s.constant[ball[0]] < 0):
         raise NotCoveredError("it holds a norm that is not squared")
-    # The other constraints are a cone, so the scalar that is maximised can be held at 1 in place of |w|.
+    # The other constraints are a cone, so the scalar that is maximised can be fixed at 1 in place of |w|.
     radius = -s.constant[ball[0]] * ONE / s.values[s.columns == length][0]
-    held = s.columns == priced[0]
-    s.constant[s.rows[held]] -= s.values[held] * (1 if price > 0 else -1)
-    form.s = s.only(~held)
+    maximised = s.columns == priced[0]
+    s.constant[s.rows[maximised]] -= s.values[maximised] * (1 if price > 0 else -1)
+    form.s = s.only(~maximised)
     form.drop(ball)
     return Objective(-sense * abs(price) * radius, sense * form.constant, maximin=True)
 

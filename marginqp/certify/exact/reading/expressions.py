@@ -28,7 +28,7 @@ def refused(node: Any, why: str) -> NotCoveredError:
 
 
 class RationalExpressions(ABC):
-    """The unknowns are numbered as in a `Form`."""
+    """The unknowns are numbered as in a `RationalForm`."""
 
     def __init__(self, problem: cp.Problem, model: Symbols, trace: ExactTrace) -> None:
         self.model, self.trace, self._rows = model, trace, DataProducts(model, trace)
@@ -154,9 +154,8 @@ class RationalExpressions(ABC):
         if others := given - {"nonneg", "pos", "nonpos", "neg", "bounds", "symmetric"}:
             raise refused(variable, f"has the attribute {min(others)}")
         lower, upper = variable.bounds if "bounds" in given else (None, None)
-        constraints = [variable >= 0] * bool(given & {"nonneg", "pos"}) + [variable <= 0] * bool(
-            given & {"nonpos", "neg"}
-        )
+        constraints = [variable >= 0] if given & {"nonneg", "pos"} else []
+        constraints += [variable <= 0] if given & {"nonpos", "neg"} else []
         constraints += [] if lower is None else [variable >= lower]
         constraints += [] if upper is None else [variable <= upper]
         constraints += [variable == cp.swapaxes(variable, -1, -2)] if "symmetric" in given else []
@@ -189,9 +188,8 @@ class RationalExpressions(ABC):
         if max(left.ndim, right.ndim) > 2:
             raise refused(node, "multiplies arrays of more than two dimensions")
         if right is self.model.leaf("w") and (found := self._rows.of_matrix(left)) is not None:
-            return RationalAffine.unknowns(found[0]).times(
-                self.trace.numbers.many(found[1])
-            )  # so a proof holds no copy of X
+            rows, signs = found  # read as scores, so that a proof holds no copy of X
+            return RationalAffine.unknowns(rows).times(self.trace.numbers.many(signs))
         height, copies = left.shape[0] if left.ndim == 2 else 1, right.shape[1] if right.ndim == 2 else 1
         inner = left.size // height
         if left.is_constant():

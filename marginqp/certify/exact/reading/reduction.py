@@ -92,11 +92,11 @@ def eliminate_slacks(form: RationalForm, kept: Index) -> None:
     """Remove each scalar, but those in `kept`, that only one term of its own and one other term hold."""
     allowed = np.arange(len(form.cost)) >= form.first_scalar
     allowed[kept] = False
-    while _eliminated(form, allowed) or _without_idle_bounds(form, allowed):
+    while _eliminated(form, allowed) or _without_redundant_bounds(form, allowed):
         pass
 
 
-def _held(form: RationalForm, allowed: Mask, own: int) -> tuple[Index, Index]:
+def _slack_candidates(form: RationalForm, allowed: Mask, own: int) -> tuple[Index, Index]:
     """For the unknowns with this many terms of their own and one other: those triplets, and the other one."""
     s = form.s
     alone = form.lengths[s.rows] == 1
@@ -110,7 +110,7 @@ def _held(form: RationalForm, allowed: Mask, own: int) -> tuple[Index, Index]:
 
 def _eliminated(form: RationalForm, allowed: Mask) -> bool:
     s, losses = form.s, form.losses
-    mine, others = _held(form, allowed, 1)
+    mine, others = _slack_candidates(form, allowed, 1)
     own = mine[:, 0]
     if not len(own):
         return False
@@ -171,24 +171,28 @@ def _merge(form: RationalForm, own: Index, others: Index) -> Mask:
     return fits
 
 
-def _without_idle_bounds(form: RationalForm, allowed: Mask) -> bool:
+def _without_redundant_bounds(form: RationalForm, allowed: Mask) -> bool:
     """Drop xi >= 0 where a loss is least at xi = 0, and the one other term only pushes xi up."""
     s, losses = form.s, form.losses
-    mine, other = _held(form, allowed, 2)
+    mine, other = _slack_candidates(form, allowed, 2)
     if not len(other):
         return False
     inequality = losses.inequality
     first = inequality[s.rows[mine[:, 0]]]
     bound, loss = np.where(first, mine[:, 0], mine[:, 1]), np.where(first, mine[:, 1], mine[:, 0])
     b, k, theirs = s.rows[bound], s.rows[loss], losses.take(s.rows[other])
-    idle = inequality[b] & (losses.owner[b] < 0) & ~(s.constant[b].astype(bool) | s.constant[k].astype(bool))
-    idle &= ~form.cost[s.columns[other]].astype(bool) & (s.values[bound] * s.values[other] > 0)
-    idle &= theirs.has_lower & (theirs.lower >= 0)
+    redundant = (
+        inequality[b] & (losses.owner[b] < 0) & ~(s.constant[b].astype(bool) | s.constant[k].astype(bool))
+    )
+    redundant &= ~form.cost[s.columns[other]].astype(bool) & (s.values[bound] * s.values[other] > 0)
+    redundant &= theirs.has_lower & (theirs.lower >= 0)
     own = losses.take(k)
     powers = np.array([name.startswith("power") for name in own.curve], dtype=bool)
-    idle &= powers | (~own.smooth & ~(own.has_lower & (own.lower > 0)) & ~(own.has_upper & (own.upper < 0)))
-    form.drop(b[idle])
-    return bool(idle.any())
+    redundant &= powers | (
+        ~own.smooth & ~(own.has_lower & (own.lower > 0)) & ~(own.has_upper & (own.upper < 0))
+    )
+    form.drop(b[redundant])
+    return bool(redundant.any())
 
 
 def gather_ridge(form: RationalForm) -> None:

@@ -27,7 +27,10 @@ from marginqp.declare.model import Symbols
 #: Python turns `1 / 3` into a float out of sight. One random float in ten million is as near to a fraction
 #: whose numerator times denominator is below this.
 _SIMPLE = 10**8
+#: An array with more distinct values than this is not searched for such fractions.
 _MOST_RECOGNISED = 16
+#: The constants of two runs of a declaration are the same if they differ by no more than this share.
+_SAME_CONSTANT = 1e-12
 
 _RATIONAL: dict[Any, Any] = {
     **{each: each for each in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.matmul)},
@@ -293,5 +296,5 @@ def _alike(ours: Any, theirs: Any) -> bool:
         return all(map(_alike, ours.args, theirs.args))
     first, second = entries(ours.value), entries(theirs.value)
     return first.shape == second.shape and (
-        np.array_equal(first, second) or np.allclose(first, second, 1e-12, 0)
+        np.array_equal(first, second) or np.allclose(first, second, rtol=_SAME_CONSTANT, atol=0)
     )

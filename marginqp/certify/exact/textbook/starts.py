@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse, as_integers, rational
-from marginqp.certify.exact.enclosure import ExactPlane
-from marginqp.certify.exact.problem import ExactProblem
+from marginqp.certify.exact.textbook.bounds import ExactPlane
+from marginqp.certify.exact.textbook.problem import TextbookOnData
 from marginqp.core.arrays import Vector, first_equal_row
 from marginqp.results.solution import Solution
 
@@ -19,14 +19,14 @@ def usable(values: Vector | None, size: int) -> bool:
     return values is not None and np.shape(values) == (size,) and bool(np.isfinite(values).all())
 
 
-def multipliers(problem: ExactProblem, alpha: Vector | None) -> Sparse:
+def multipliers(problem: TextbookOnData, alpha: Vector | None) -> Sparse:
     """The positive entries of `alpha`, which runs over the input's rows."""
     if alpha is None or not usable(alpha, problem.data.n):
         return {}
     return {i: rational(value) for i, value in enumerate(alpha[problem.rows].tolist()) if value > 0}
 
 
-def at_bounds(problem: ExactProblem, solution: Solution) -> Sparse:
+def at_bounds(problem: TextbookOnData, solution: Solution) -> Sparse:
     """The solution's multipliers, with those that stand for 0 or for their cap put there exactly."""
     alpha = multipliers(problem, solution.alpha)
     margins = [1.0] * problem.n
@@ -42,7 +42,7 @@ def at_bounds(problem: ExactProblem, solution: Solution) -> Sparse:
     return alpha
 
 
-def dual_point(problem: ExactProblem, alpha: Sparse) -> Sparse:
+def dual_point(problem: TextbookOnData, alpha: Sparse) -> Sparse:
     """A feasible c = alpha y near the given positive alpha."""
     caps, y = problem.caps, problem.y
     alpha = {i: value if caps[i] is None else min(value, caps[i]) for i, value in alpha.items()}
@@ -64,7 +64,7 @@ def dual_point(problem: ExactProblem, alpha: Sparse) -> Sparse:
     return {i: y[i] * value for i, value in alpha.items() if value}
 
 
-def given_plane(problem: ExactProblem, solution: Solution, c: Sparse) -> ExactPlane:
+def given_plane(problem: TextbookOnData, solution: Solution, c: Sparse) -> ExactPlane:
     """The solution's (w, b), with w = sum_i c_i phi(x_i) where it has no w."""
     classifier = solution.classifier
     if classifier is None or not usable(solution.w, problem.data.d):
@@ -83,7 +83,7 @@ def given_plane(problem: ExactProblem, solution: Solution, c: Sparse) -> ExactPl
     return ExactPlane(w, rational(classifier.offset) - factor * shift)
 
 
-def contradiction(problem: ExactProblem) -> Sparse:
+def contradiction(problem: TextbookOnData) -> Sparse:
     """c on one point that has both labels, or nothing."""
     first, y = first_equal_row(problem.data.features[problem.rows]).tolist(), problem.y
     points = problem.space.points  # Fractions may differ where their floats do not
@@ -91,7 +91,7 @@ def contradiction(problem: ExactProblem) -> Sparse:
     return next(({i: y[i] * ONE, j: y[j] * ONE} for i, j in clashes), {})
 
 
-def nearest_hull_points(problem: ExactProblem, solution: Solution, time_limit: float) -> Sparse:
+def nearest_hull_points(problem: TextbookOnData, solution: Solution, time_limit: float) -> Sparse:
     """Weights of the two hulls' nearest points, in floating point: a witness, or near the support."""
     from marginqp.certify.separability import HullSystem
 
@@ -99,4 +99,6 @@ def nearest_hull_points(problem: ExactProblem, solution: Solution, time_limit: f
     found = HullSystem(sample.X, sample.y, sample.intercept).nearest(time.perf_counter() + time_limit)
     if found is None:
         return {}
-    return {int(i): rational(weight) for i, weight in zip(*found[:2], strict=True) if weight > 0}
+    return {
+        int(i): rational(weight) for i, weight in zip(found.rows, found.weights, strict=True) if weight > 0
+    }

@@ -1,4 +1,4 @@
-"""An active-set method on the dual, in rational arithmetic. It proposes a point; `enclosure` judges it.
+"""An active-set method on the dual, in rational arithmetic. It proposes a point; `bounds` judges it.
 
     minimise c'Kc / 2 - y.c  subject to  low <= c <= high,  sum_i c_i = 0
 
@@ -10,32 +10,23 @@ import time
 from itertools import compress
 from typing import Any
 
-from flint import fmpq, fmpz_mat, nmod_mat
+from flint import fmpq, fmpz_mat
 
 from marginqp.certify.exact.arithmetic import ONE, ZERO, Rational, Scaled, Sparse
-from marginqp.certify.exact.problem import ExactProblem
+from marginqp.certify.exact.pivots import (
+    MOST_TIDIED,
+    GaveUpError,
+    UnboundedError,
+    independent_columns,
+    most_rows,
+    require_small,
+)
+from marginqp.certify.exact.textbook.problem import TextbookOnData
 from marginqp.core.progress import report
-
-#: An exact solve with k rows whose entries have m bits takes about k^3 m^2 steps.
-MAX_WORK = 200**3 * 128**2
-_LEAST_BITS = 48
-_MAX_TIDIED = 50
-PRIME = 2**61 - 1
-
-
-class GaveUpError(Exception):
-    """A limit was reached. The message names it."""
-
-
-class UnboundedError(Exception):
-    """The objective falls for ever along `ray`."""
-
-    def __init__(self, ray: Sparse) -> None:
-        self.ray = ray
 
 
 class TextbookPivoting:
-    def __init__(self, problem: ExactProblem, start: Sparse, time_limit: float) -> None:
+    def __init__(self, problem: TextbookOnData, start: Sparse, time_limit: float) -> None:
         """`start` is feasible."""
         self.problem, self.space, self.c = problem, problem.space, dict(start)
         self.intercept = problem.statement.intercept
@@ -49,6 +40,7 @@ class TextbookPivoting:
             self._set(i, value)
 
     def optimum(self) -> Sparse:
+        """The optimal c. Raises `UnboundedError` with a ray, or `GaveUpError` at a limit."""
         others = self._choose_basis()
         if others and self.problem.statement.hard:
             self._try_ray(others[0])
@@ -59,7 +51,7 @@ class TextbookPivoting:
             pivots += 1
             report(f"Proving: exact pivot {pivots:,}")
         # Rows left inside the box still hold a solver's digits. Moving them changes nothing else.
-        if len(left := [i for i in self.c if self._inside(i) and i not in self.basis]) <= _MAX_TIDIED:
+        if len(left := [i for i in self.c if self._inside(i) and i not in self.basis]) <= MOST_TIDIED:
             for i in left:
                 self._enter(i, -self.problem.y[i], ZERO)
         return self.c
@@ -77,15 +69,11 @@ class TextbookPivoting:
         bits = self.space.gram(inside[:1], inside[:1])[0][0].bit_length()
         if self.space.error:  # definite, so every row will be in the basis
             require_small(len(inside), bits)
-        inside = inside[: 2 * _most_rows(bits)]  # pivots bring in any others that are needed
+        inside = inside[: 2 * most_rows(bits)]  # pivots bring in any others that are needed
         gram = self.space.gram(inside, inside)
-        # Rows that are independent modulo a prime are independent. Adding 1 makes that affine independence.
-        lifted = fmpz_mat([[value + 1 for value in row] for row in gram] if self.intercept else gram)
-        reduced, rank = nmod_mat(lifted, PRIME).rref()
-        chosen: list[int] = []
-        for column in range(len(inside)):
-            if len(chosen) < rank and int(reduced[len(chosen), column]):
-                chosen.append(column)
+        # Adding 1 to the Gram matrix makes independence affine independence.
+        affine = [[value + 1 for value in row] for row in gram] if self.intercept else gram
+        chosen = independent_columns(fmpz_mat(affine))
         self.basis = [inside[k] for k in chosen]
         self.block = [[gram[k][m] for m in chosen] for k in chosen]
         return [i for i in inside if i not in self.basis]
@@ -99,8 +87,8 @@ class TextbookPivoting:
     def _reach_margin(self) -> None:
         """Newton steps that put the basis on the margin, dropping the rows that meet a bound first."""
         while self.basis:
-            wishes, denominator = self._wished_intercepts()
-            solved = self._solve([wishes[i] for i in self.basis], 0)
+            intercepts, denominator = self._margin_intercepts()
+            solved = self._solve([intercepts[i] for i in self.basis], 0)
             unit = self.space.unit * denominator
             step = {i: value / unit for i, value in zip(self.basis, solved, strict=False)}
             room = self._room(step)
@@ -108,7 +96,7 @@ class TextbookPivoting:
             if room is None or room >= 1:
                 return
 
-    def _wished_intercepts(self) -> tuple[list[int], int]:
+    def _margin_intercepts(self) -> tuple[list[int], int]:
         """For each row the b that would put it on the margin, over one denominator."""
         scores, factor, _ = self.space.scores(self.space.direction(Scaled.of(self.c)))
         slope, denominator = int(factor.p), int(factor.q)
@@ -116,25 +104,25 @@ class TextbookPivoting:
 
     def _worst_row(self) -> tuple[int, int, Rational] | None:
         """The row that breaks its KKT condition most, the way its c should go, and the rate of gain."""
-        wishes, denominator = self._wished_intercepts()
-        rows, wish = range(self.problem.n), wishes.__getitem__
-        rising = max(compress(rows, self.can_rise), key=wish, default=None)
-        falling = min(compress(rows, self.can_fall), key=wish, default=None)
+        intercepts, denominator = self._margin_intercepts()
+        rows, intercept_of = range(self.problem.n), intercepts.__getitem__
+        rising = max(compress(rows, self.can_rise), key=intercept_of, default=None)
+        falling = min(compress(rows, self.can_fall), key=intercept_of, default=None)
         if self.intercept and not self.basis:  # b is free, and c can only move in pairs
             assert rising is not None and falling is not None
-            if wishes[rising] <= wishes[falling]:
+            if intercepts[rising] <= intercepts[falling]:
                 return None
             self.basis, self.block = [falling], self.space.gram([falling], [falling])
-            return rising, 1, fmpq(wishes[rising] - wishes[falling], denominator)
-        b = wishes[self.basis[0]] if self.intercept else 0
+            return rising, 1, fmpq(intercepts[rising] - intercepts[falling], denominator)
+        b = intercepts[self.basis[0]] if self.intercept else 0
         ends = [
-            (sign * (wishes[i] - b), i, sign) for i, sign in ((rising, 1), (falling, -1)) if i is not None
+            (sign * (intercepts[i] - b), i, sign) for i, sign in ((rising, 1), (falling, -1)) if i is not None
         ]
         gain, row, sign = max(ends)
         return (row, sign, fmpq(gain, denominator)) if gain > 0 else None
 
     def _enter(self, row: int, sign: int, gain: Rational) -> None:
-        """Move one c_i, with the basis held on the margin, until its row is there too or meets a bound."""
+        """Move one c_i, with the basis kept on the margin, until its row is there too or meets a bound."""
         while True:
             if self.intercept and not self.basis:  # b alone puts it on the margin
                 self.basis, self.block = [row], self.space.gram([row], [row])
@@ -204,14 +192,3 @@ class TextbookPivoting:
 
     def _inside(self, i: int) -> bool:
         return self.can_rise[i] and self.can_fall[i]
-
-
-def _most_rows(bits: int) -> int:
-    return int((MAX_WORK / max(bits, _LEAST_BITS) ** 2) ** (1 / 3) + 1e-9)
-
-
-def require_small(size: int, bits: int) -> None:
-    if size > (most := _most_rows(bits)):
-        raise GaveUpError(
-            f"at least {size:,} rows are on the margin, and the limit for this data is {most:,}"
-        )

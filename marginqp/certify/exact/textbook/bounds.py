@@ -1,4 +1,4 @@
-"""Bounds on the optimum from any two points, by weak duality. Every verdict of `prove` is made here."""
+"""Bounds on the optimum from any two points, by weak duality. Every verdict on this problem is made here."""
 
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,9 +15,9 @@ from marginqp.certify.exact.arithmetic import (
     over_common,
     precision,
 )
-from marginqp.certify.exact.problem import ExactProblem
+from marginqp.certify.exact.textbook.problem import TextbookOnData
 
-#: Rows that miss the margin by less than this are taken to be on it, and rounded the wrong way.
+#: Rows that miss the margin by less than 1 over this are taken to be on it, and rounded the wrong way.
 _NEARLY = 10**6
 
 
@@ -29,13 +29,13 @@ class ExactPlane(NamedTuple):
         return ExactPlane(Scaled(self.direction.integers, self.direction.factor * factor), self.b * factor)
 
 
-def is_feasible(problem: ExactProblem, c: Sparse) -> bool:
+def is_feasible(problem: TextbookOnData, c: Sparse) -> bool:
     caps, y = problem.caps, problem.y
     in_box = all(y[i] * value >= 0 and (caps[i] is None or abs(value) <= caps[i]) for i, value in c.items())
     return in_box and not (problem.statement.intercept and sum(c.values()))
 
 
-def dual_value(problem: ExactProblem, c: Sparse) -> Rational | None:
+def dual_value(problem: TextbookOnData, c: Sparse) -> Rational | None:
     """A lower bound on the optimum, or None if c is not feasible."""
     if not is_feasible(problem, c):
         return None
@@ -52,14 +52,14 @@ def dual_value(problem: ExactProblem, c: Sparse) -> Rational | None:
         return end_of(total.lower())
 
 
-def shortfalls(problem: ExactProblem, plane: ExactPlane) -> tuple[list[int], int]:
+def shortfalls(problem: TextbookOnData, plane: ExactPlane) -> tuple[list[int], int]:
     """Numerators and a denominator that give at least 1 - m_i, and exactly that in a rational space."""
     scores, factor, error = problem.space.scores(plane.direction)
     (level, slope, b), denominator = over_common([1 + error, factor, plane.b])
     return [level - y * (slope * s + b) for y, s in zip(problem.y, scores, strict=True)], denominator
 
 
-def primal_value(problem: ExactProblem, plane: ExactPlane) -> Rational | None:
+def primal_value(problem: TextbookOnData, plane: ExactPlane) -> Rational | None:
     """An upper bound on the optimum, or None if the plane is not feasible."""
     if plane.b and not problem.statement.intercept:
         return None
@@ -78,8 +78,8 @@ def primal_value(problem: ExactProblem, plane: ExactPlane) -> Rational | None:
         return end_of((half_norm + problem.price * total).upper())
 
 
-def best_intercepts(problem: ExactProblem, direction: Scaled) -> tuple[Rational, Rational]:
-    """The interval of b with the least hinge loss; for the hard margin, the middle of the street."""
+def best_intercepts(problem: TextbookOnData, direction: Scaled) -> tuple[Rational, Rational]:
+    """The interval of b with the least hinge loss; for the hard margin, midway between the classes."""
     if not problem.statement.intercept:
         return ZERO, ZERO
     scores, factor, _ = problem.space.scores(direction)
@@ -96,7 +96,7 @@ def best_intercepts(problem: ExactProblem, direction: Scaled) -> tuple[Rational,
     return fmpq(kinks[at][0], denominator), fmpq(kinks[at + (total == falling)][0], denominator)
 
 
-def best_plane(problem: ExactProblem, direction: Scaled) -> tuple[ExactPlane, Rational] | None:
+def best_plane(problem: TextbookOnData, direction: Scaled) -> tuple[ExactPlane, Rational] | None:
     """A feasible plane along `direction` for the hinge or the hard margin, and its value."""
     plane = ExactPlane(direction, sum(best_intercepts(problem, direction)) / 2)
     short, denominator = shortfalls(problem, plane)
@@ -110,7 +110,7 @@ def best_plane(problem: ExactProblem, direction: Scaled) -> tuple[ExactPlane, Ra
     return min(valued, key=lambda pair: pair[1], default=None)
 
 
-def hulls_meet(problem: ExactProblem, c: Sparse) -> bool:
+def hulls_meet(problem: TextbookOnData, c: Sparse) -> bool:
     """Whether c is a feasible ray of the hard dual along which w stays 0."""
     space = problem.space
     if not (problem.statement.hard and any(c.values()) and is_feasible(problem, c)):

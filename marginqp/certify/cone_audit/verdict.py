@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marginqp.certify.compensated import past_underflow
+from marginqp.certify.compensated import widened_for_underflow
+from marginqp.certify.composite.checker import complementarity_scale
 from marginqp.certify.cone_audit.optimum import OptimumBounds
 from marginqp.certify.cone_audit.point import ConePoint
 from marginqp.certify.cone_audit.residuals import Residuals
@@ -17,7 +18,7 @@ _NO_MULTIPLIERS = "no multipliers that meet the dual's constraints exactly were 
 
 
 @dataclass(frozen=True, eq=False)
-class Bracket:
+class AuditedPoint:
     """A certificate, with the point and multipliers that it is of."""
 
     residuals: Residuals
@@ -51,7 +52,7 @@ def certificate_of(
     """
     if math.isfinite(point.objective):
         lower, upper = min(lower, point.objective), max(upper, point.objective)
-    lower, upper = past_underflow(lower, upper)
+    lower, upper = widened_for_underflow(lower, upper)
     gap = Check(upper - lower, size or max(abs(lower), abs(upper)), tol)
     if not math.isfinite(point.objective):
         gap = Check(math.nan, math.nan, tol, note="the objective is not finite at the answer")
@@ -63,20 +64,17 @@ def certificate_of(
     return Certificate(ends[0] + 0.0, ends[1] + 0.0, {**checks, "duality_gap": gap})
 
 
-def bracket(given: Residuals, bounds: OptimumBounds, tol: float, obstacle: str = "") -> Bracket:
+def audited_point(given: Residuals, bounds: OptimumBounds, tol: float, obstacle: str = "") -> AuditedPoint:
     """The verdict on the answer to a declaration. An optimum of 0 passes only if it was proved exactly."""
     point, lower, upper = given.point, bounds.lower.value, bounds.upper.value
     program, note, size = point.program, "", 0.0
-    if (
-        lower == upper == 0
-        and point.feasibility.passed
-        and abs(point.objective) <= tol * point.objective_terms
-    ):
+    exactly_zero = lower == upper == 0
+    if exactly_zero and point.feasibility.passed and abs(point.objective) <= tol * point.objective_terms:
         # The answer is all error against such an optimum, so the point that proves it takes its place.
         assert bounds.upper.point is not None
         point, size = ConePoint(program, bounds.upper.point, point.tol), point.objective_terms
         point.objective, note = 0.0, "The optimum is exactly 0."
-    scale, slope_tol = size or _pinning(point, tol), math.sqrt(tol)
+    scale, slope_tol = size or _complementarity_scale(point, tol), math.sqrt(tol)
     # The multipliers that gave the lower bound come first, as they meet the dual's equations.
     options = [] if bounds.lower.point is None else [Residuals(point, bounds.lower.point)]
     options += [] if size else [given]
@@ -90,16 +88,15 @@ def bracket(given: Residuals, bounds: OptimumBounds, tol: float, obstacle: str =
     if not size and gap.passed:  # the objective at the answer was computed in floating point
         noise = EPS * float(np.abs(residuals.z) @ point.magnitudes)
         certificate = with_check(certificate, "duality_gap", replace(gap, residual=gap.residual + noise))
-    return Bracket(residuals, replace(certificate, note=note))
+    return AuditedPoint(residuals, replace(certificate, note=note))
 
 
-def _pinning(point: ConePoint, tol: float) -> float:
-    """Less than the objective where the loss dwarfs the squares, so that the point is pinned down with it."""
-    objective, curvature = abs(point.objective), point.program.curvature
+def _complementarity_scale(point: ConePoint, tol: float) -> float:
+    """As for a composite form, with the objective's squares in the place of |w|^2."""
+    objective, curvature = float(abs(point.objective)), point.program.curvature
     if not curvature.any():
         return objective
-    floor = min(1.0, max(1e-4, 1e-12 / tol))
-    return min(objective, max(1e3 * float(curvature @ point.x**2), floor * objective))
+    return complementarity_scale(objective, float(curvature @ point.x**2), float(tol))
 
 
 def with_check(certificate: Certificate, name: str, check: Check) -> Certificate:

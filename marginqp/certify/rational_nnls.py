@@ -1,17 +1,10 @@
-"""Whether A x = target has a solution with x >= 0, decided in rational arithmetic."""
+"""Nonnegative least squares in rational arithmetic, which decides whether A x = target has an x >= 0."""
 
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from flint import fmpq, fmpq_mat
-
-from marginqp.core.arrays import Dense
-
-
-def rational_matrix(values: Dense) -> Any:
-    """The exact values of a float matrix."""
-    return fmpq_mat(*values.shape, [fmpq(*value.as_integer_ratio()) for value in values.ravel().tolist()])
 
 
 def nearest_in_cone(
@@ -38,9 +31,9 @@ def nearest_in_cone(
             if step < 1:
                 continue
             residual = goal - basis * best
-        pulls = (everything * residual).entries()
-        entering = max(range(len(pulls)), key=pulls.__getitem__)
-        if pulls[entering] <= 0:
+        gains = (everything * residual).entries()
+        entering = max(range(len(gains)), key=gains.__getitem__)
+        if gains[entering] <= 0:
             return weights, residual.entries()
         weights[entering] = fmpq(0)
     return None

@@ -1,4 +1,7 @@
-"""Rows that can each be mended by one variable, such as a slack or the bound on an atom, with no solve."""
+"""Splits a system into coupled rows, which need a solve, and a block triangular rest, which needs none.
+
+Each row of the rest can be mended by one variable, such as a slack or the bound on an atom.
+"""
 
 from typing import NamedTuple
 
@@ -10,10 +13,10 @@ from marginqp.core.compiled import compiled
 #: A variable in more rows than this is seldom a slack, and is not examined.
 _MOST_ROWS = 12
 #: Nesting deeper than this is left to a solve.
-_MOST_LAYERS = 12
+_MOST_BLOCKS = 12
 
 
-class Layer(NamedTuple):
+class DiagonalBlock(NamedTuple):
     """Each row, with the variable that mends it and its coefficient there."""
 
     rows: Index
@@ -34,7 +37,7 @@ def _count(columns: Index, counts: Index) -> None:
         counts[j] += 1
 
 
-def peel(
+def split_triangular(
     matrix: Matrix,
     equal: Mask,
     up: Vector,
@@ -42,8 +45,8 @@ def peel(
     alone: Vector,
     shared: Vector,
     ranks: Index | None = None,
-) -> tuple[Index, list[Layer]]:
-    """The core of rows that are left, and the layers, in an order in which none undoes an earlier one.
+) -> tuple[Index, list[DiagonalBlock]]:
+    """The coupled rows, and the blocks in an order in which none undoes an earlier one.
 
     Parameters
     ----------
@@ -66,8 +69,8 @@ def peel(
     )
     reach = np.where(factors > 0, up[columns], down[columns])
     reach = np.where(equal[rows], np.minimum(up, down)[columns], reach) * np.abs(factors)
-    left, layers = np.ones(count, dtype=bool), list[Layer]()
-    while len(rows) and len(layers) < _MOST_LAYERS:
+    left, blocks = np.ones(count, dtype=bool), list[DiagonalBlock]()
+    while len(rows) and len(blocks) < _MOST_BLOCKS:
         rising, falling, fixed = (
             np.bincount(columns[kind], minlength=width)[columns]
             for kind in (factors > 0, factors < 0, equal[rows])
@@ -79,7 +82,7 @@ def peel(
         rank = np.where(reach > shared[rows], 0 if ranks is None else ranks[columns], np.inf)
         able = able[np.lexsort([-reach[able], rank[able]])]
         best = able[np.unique(rows[able], return_index=True)[1]]
-        layers.insert(0, Layer(rows[best], columns[best], factors[best]))
+        blocks.insert(0, DiagonalBlock(rows[best], columns[best], factors[best]))
         left[rows[best]] = False
         rows, columns, factors, reach = (part[left[rows]] for part in (rows, columns, factors, reach))
-    return np.flatnonzero(left), layers
+    return np.flatnonzero(left), blocks

@@ -9,10 +9,10 @@ import numpy as np
 
 from marginqp.certify.exact import document
 from marginqp.certify.exact.arithmetic import ZERO, Rational, Scaled, Sparse, as_text, public, rational
-from marginqp.certify.exact.enclosure import ExactPlane, best_intercepts
-from marginqp.certify.exact.objective import Bound, margin_bounds
-from marginqp.certify.exact.problem import ExactProblem
-from marginqp.certify.exact.proof import Fractions, Proof, by_row_text, filled, vector_text
+from marginqp.certify.exact.objective import ExactBound, margin_bounds
+from marginqp.certify.exact.proof import Fractions, Proof, by_row_text, dense_fractions, vector_text
+from marginqp.certify.exact.textbook.bounds import ExactPlane, best_intercepts
+from marginqp.certify.exact.textbook.problem import TextbookOnData
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TextbookEvidence:
 
 
 class TextbookProof(Proof):
-    def __init__(self, problem: ExactProblem, evidence: TextbookEvidence) -> None:
+    def __init__(self, problem: TextbookOnData, evidence: TextbookEvidence) -> None:
         self._evidence, self.note = evidence, evidence.note
         self._bounds = (
             evidence.lower if evidence.ray is None else math.inf,
@@ -43,7 +43,7 @@ class TextbookProof(Proof):
         if self.exact and evidence.plane is not None:
             self._direction, self._offset = evidence.plane
 
-    def _intercepts(self) -> tuple[Bound, Bound]:
+    def _intercepts(self) -> tuple[ExactBound, ExactBound]:
         assert self._direction is not None
         return best_intercepts(self._problem, self._direction)
 
@@ -72,7 +72,7 @@ class TextbookProof(Proof):
         if (scaling := problem.data.scaling) is not None:
             used = {*x, *np.flatnonzero(scaling.centre).tolist()}
             x = {j: x.get(j, ZERO) * rational(scaling.spread[j]) + rational(scaling.centre[j]) for j in used}
-        return filled(x, problem.data.d)
+        return dense_fractions(x, problem.data.d)
 
     def to_dict(self) -> dict[str, Any]:
         problem, evidence = self._problem, self._evidence

@@ -38,7 +38,7 @@ class TextbookProblem:
         return f"{name}{self.objective}, kernel {self.kernel}, {'with' if self.intercept else 'no'} intercept"
 
 
-class ExactProblem:
+class TextbookOnData:
     """A statement on the rows of positive weight.
 
     Its dual is written in c_i = alpha_i y_i, with `low[i] <= c_i <= high[i]` (None is no bound), and
