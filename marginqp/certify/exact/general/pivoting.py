@@ -67,7 +67,7 @@ class Pivoting:
         self.terms = terms + [RationalTerm(ZERO, {}, {}, {j: ONE}, ZERO, ZERO) for j in self.scalars]
         self.a = start + [ZERO] * len(cost)
         self.basis: list[int] = []
-        #: The last multipliers that met the equalities, or None.
+        #: The last multipliers that satisfied the equalities, or None.
         self.feasible: list[Rational] | None = None
         self._vectors: dict[int, Any] = {}
 

@@ -27,7 +27,7 @@ class RationalReader(RationalExpressions):
     """`sense` times the declared objective is the objective of `form`."""
 
     def __init__(self, problem: cp.Problem, model: Symbols, trace: ExactTrace, lengths: bool) -> None:
-        """With `lengths`, the Euclidean norm of w may be the objective, or be held in a ball."""
+        """With `lengths`, the Euclidean norm of w may be the objective, or be bounded by a radius."""
         super().__init__(problem, model, trace)
         self.lengths = lengths
         #: The unknown that stands for |w|.
