@@ -1,6 +1,7 @@
-"""The mathematics: each formulation as a CVXPY declaration.
+"""The built-in formulations. Each is a CVXPY declaration, written as your own would be.
 
-Every formulation in a file of this folder is found on import, so a new one needs no line here.
+Call one with its parameters, as in `soft_margin(C=10)`, and give the result to `mq.solve`. Every one also
+takes `kernel=` and `intercept=`. The equations count each row once. A row of weight k counts k times.
 """
 
 import importlib
@@ -18,7 +19,7 @@ from .logistic import logistic, logistic_dual
 from .maximin import maximin
 from .soft_margin import soft_margin
 
-#: Every built-in formulation, by name.
+#: Every built-in formulation, by name. A file that is added to this folder joins it with no other change.
 CATALOGUE: dict[str, Family] = {
     name: family
     for module in pkgutil.iter_modules(__path__)
@@ -36,7 +37,14 @@ if TYPE_CHECKING:
 
 
 def lookup(name: str) -> Family:
-    """A built-in formulation by its name, or your own as `FILE.py:name`, which runs that file."""
+    """The formulation that has this name, as the command line's `-f` finds it.
+
+    Parameters
+    ----------
+    name
+        A built-in name such as "soft_margin", or your own as "FILE.py:name". "FILE.py" is enough if the file
+        defines one formulation. The file is run as Python, so give only one that you trust.
+    """
     path, _, member = name.rpartition(":")
     if name.endswith(".py"):
         return from_file(name, "")
@@ -50,6 +58,7 @@ def lookup(name: str) -> Family:
 
 
 def is_built_in(family: Family) -> bool:
+    """Whether the family is one of `CATALOGUE`."""
     return CATALOGUE.get(family.name) == family
 
 

@@ -15,18 +15,27 @@ from marginqp.data.stacked import Stacked
 
 
 class ManyClasses:
-    """As `Model`, with a column for each of the k classes.
+    """The `m` of a declaration with `kind="multiclass"`. It is like `Model`, with a column for each class.
+
+    `X`, `weights`, `extra`, `n`, `d`, `intercept`, `per_row`, `predicts`, `w_is_multiplier` and
+    `no_classifier` are as in `Model`.
 
     Attributes
     ----------
-    y, indicator
-        Each row's class, from 0 to k - 1, and the n x k table with 1 at each row's own class.
-    w, b, scores
-        d x k, k entries, and X w + b, which is n x k.
+    k
+        The number of classes.
+    y
+        The class of each row, from 0 to k - 1.
+    indicator
+        An n x k table, with 1 at each row's own class and 0 elsewhere.
+    w, b
+        The variables: a d x k matrix with a column for each class, and k intercepts.
+    scores
+        `X @ w + b`, which is n x k. The class with the highest score is predicted.
     margins
-        n x k: the score of each row's own class less that of each class.
+        n x k: the score of each row's own class less that of each class. It is 0 at the row's own class.
     alpha
-        n x k, the dual variable.
+        The variable of a dual, which is n x k.
     """
 
     def __init__(self, stacked: Any, rows: Any) -> None:
@@ -68,7 +77,10 @@ class ManyClasses:
 
     @cached_property
     def offsets(self) -> cp.Expression:
-        """The intercepts in the sample's coordinates. Where a declaration reads `b`, those are the user's."""
+        """The intercepts in the sample's coordinates. Where a declaration reads `b`, those are the user's.
+
+        :meta private:
+        """
         return cp.Variable(self.k, name="b") if self.intercept else cp.Constant(np.zeros(self.k))
 
     @cached_property
@@ -101,7 +113,7 @@ class ManyClasses:
         return scores + self.sample.class_of @ self.offsets if self.intercept else scores
 
     def scores_at(self, points: Any) -> cp.Expression:
-        """The scores of other points, which are in their own units."""
+        """The scores of further points, with a row for each point and a column for each class."""
         points = self._stacked.checked_points(points)
         if self.sample.base.further:
             return self._all_scores[place_of(self.sample.base, points)]
@@ -111,15 +123,15 @@ class ManyClasses:
         return points @ self.w + cp.outer(np.ones(points.shape[0]), self.b)
 
     def combination(self, a: Any) -> cp.Expression:
-        """X'a: for each class c, sum_i a_ic x_i."""
+        """`sum_i a_ic x_i` for each class c, where `a` is n x k."""
         return self._in_feature_space(self._stacked.combination(self._flat(a)))
 
     def gram_form(self, a: Any) -> cp.Expression:
-        """sum_c sum_ij a_ic a_jc K(x_i, x_j), which is |w|^2 at w = X'a."""
+        """`sum_c sum_ij a_ic a_jc K(x_i, x_j)`, which is `|w|^2` at `w = combination(a)`."""
         return self._stacked.gram_form(self._flat(a))
 
     def balanced(self, a: Any) -> list[cp.Constraint]:
-        """The dual constraint of the intercepts: each column of a adds up to 0."""
+        """The constraints that free intercepts give the dual, as a list: each column of `a` adds up to 0."""
         if not self.intercept:
             return []
         self.balances.append(self.sample.class_of.T @ self._flat(a) == 0)

@@ -39,9 +39,25 @@ NO_STATEMENTS = (
 
 
 class Family:
-    """A declaration whose parameters are still open. Calling it gives a `Formulation`.
+    """A formulation whose parameters have no values yet. `@mq.formulation` makes one from a function.
 
-    Every family also takes `kernel=` and `intercept=`.
+    Call it with values to get a `Formulation`, as in `soft_margin(C=10, kernel="rbf")`. Wherever a
+    formulation is expected, a family stands for itself at its defaults.
+
+    Besides the function's own parameters, every family takes two more. `kernel` is a kernel such as
+    `mq.RBF(gamma=1)`, its name, a Gram matrix or a function. It is linear by default. `intercept=False` holds
+    b at 0.
+
+    Attributes
+    ----------
+    name
+        The name of the function.
+    kind
+        The kind of data that it takes: "two_class", "multiclass", "regression" or "one_class".
+    declare
+        The function itself.
+    signature
+        The function's signature, without `m`.
     """
 
     def __init__(self, declare: Callable[..., cp.Problem], kind: Kind = Kind.TWO_CLASS) -> None:
@@ -50,16 +66,18 @@ class Family:
         self.__doc__ = declare.__doc__
         signature = inspect.signature(declare)
         self.signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        self.__signature__ = _call_signature(self.signature)
         # The decorator takes the function's name, so pickle has to find it through us.
         declare.__qualname__ += ".declare"
 
+    def __get__(self, instance: Any, owner: Any = None) -> "Family":
+        """With this method, `help` and Sphinx show a family as a function, with its signature."""
+        return self
+
     def __getattr__(self, name: str) -> Any:
-        why = (
-            NO_STATEMENTS.replace("NAME", self.name)
-            if name == "states"
-            else "is not an attribute of a formulation."
-        )
-        raise AttributeError(f"{name} {why}")
+        if name == "states":
+            raise AttributeError(f"states {NO_STATEMENTS.replace('NAME', self.name)}")
+        raise AttributeError(f"{name} is not an attribute of a formulation.")
 
     def __call__(
         self, *args: Any, kernel: Any = None, intercept: bool = True, **kwargs: Any
@@ -79,6 +97,7 @@ class Family:
 
     @cached_property
     def ranges(self) -> dict[str, Range]:
+        """The `Range` of each parameter that has one. One that is named C is positive by default."""
         ranges = {"C": Range(0, math.inf, "(]")} if "C" in self.signature.parameters else {}
         for name, parameter in self.signature.parameters.items():
             hint = parameter.annotation
@@ -104,6 +123,14 @@ class Family:
         return self.name
 
 
+def _call_signature(own: inspect.Signature) -> inspect.Signature:
+    """How a family is called: its own parameters, and then the two that every family takes."""
+    parameters = {name: p.replace(annotation=p.empty) for name, p in own.parameters.items()}
+    for name, default in (("kernel", None), ("intercept", True)):
+        parameters.setdefault(name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+    return inspect.Signature(sorted(parameters.values(), key=lambda p: p.kind))
+
+
 @overload
 def formulation(declare: Callable[..., cp.Problem], *, kind: str = ...) -> Family: ...
 
@@ -113,9 +140,30 @@ def formulation(*, kind: str) -> Callable[[Callable[..., cp.Problem]], Family]: 
 
 
 def formulation(declare: Any = None, *, kind: str = Kind.TWO_CLASS) -> Any:
-    """Decorator for a function `(m: Model, parameters...) -> cp.Problem`.
+    """Turn a function that declares a problem into a formulation. Write it above the function's `def`.
 
-    `kind` is that of the data it takes: "two_class", "multiclass", "regression" or "one_class".
+    The function takes a `Model`, called `m`, and then its own parameters. It returns a `cp.Problem` that is
+    convex by CVXPY's rules. The function is run again for each solve.
+
+    Parameters
+    ----------
+    kind
+        The kind of data that it takes: "two_class" (the default), "regression", "one_class" or "multiclass".
+        Under "multiclass", `m` is a `ManyClasses`.
+
+    Returns
+    -------
+    Family
+        Call it with values for the parameters, and give the result to `solve`.
+
+    Examples
+    --------
+    ::
+
+        @mq.formulation(kind="regression")
+        def absolute_loss(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
+            loss = cp.abs(m.targets - m.scores)
+            return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ loss))
     """
     if not (declare is None or callable(declare)):
         raise InputError(f"Give the kind by name: @mq.formulation(kind={declare!r}).")
@@ -125,7 +173,19 @@ def formulation(declare: Any = None, *, kind: str = Kind.TWO_CLASS) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Formulation:
-    """A declaration with its parameters, ready for any data."""
+    """A declaration with values for its parameters, ready for any data. Get one by calling a `Family`.
+
+    Attributes
+    ----------
+    family
+        The `Family` that it came from.
+    parameters
+        The value of each of the declaration's parameters, by name.
+    kernel
+        The kernel, which is `Linear()` unless another was given.
+    intercept
+        Whether b is free. Otherwise it is 0.
+    """
 
     family: Family
     parameters: Mapping[str, Any]
@@ -134,20 +194,25 @@ class Formulation:
 
     @property
     def name(self) -> str:
+        """The name of the declaration's function."""
         return self.family.name
 
     @property
     def kind(self) -> Kind:
+        """The kind of data that it takes."""
         return self.family.kind
 
     def replace(self, **changes: Any) -> "Formulation":
-        """The same formulation with some parameters changed."""
+        """The same formulation with some parameters changed, as in `replace(C=10)`."""
         return self.family(
             **{**self.parameters, "kernel": self.kernel, "intercept": self.intercept, **changes}
         )
 
     def on(self, data: Dataset) -> "Task":
-        """Run the declaration and read it: anew each time, since it may use a global that has changed."""
+        """The `Task` of solving this formulation on `data`. Its `form` says how the declaration was read.
+
+        The declaration is run anew each time, since it may use a global that has changed.
+        """
         problem, model = self.symbolic(data)
         if self.kind == Kind.MULTICLASS:
             return self._on_classes(problem, model)
@@ -193,6 +258,10 @@ class Formulation:
         return task
 
     def declare(self, model: Model) -> cp.Problem:
+        """Run the declaration on `model`, and check that it returns a convex problem.
+
+        :meta private:
+        """
         if (self.kind, given := model.kind) == (Kind.TWO_CLASS, Kind.MULTICLASS):
             raise InputError(
                 f"{self.name} is for two classes, and the data has {len(model.sample.data.classes)} classes. "
@@ -227,10 +296,14 @@ class Formulation:
         return problem
 
     def problem(self, data: Dataset) -> cp.Problem:
-        """The plain CVXPY problem over the rows of positive weight, to inspect or extend."""
+        """The plain `cp.Problem` on the rows of positive weight, to inspect, extend or solve with CVXPY."""
         return self.declare(Model(as_written(self.symbolic(data)[1].sample)))
 
     def symbolic(self, data: Dataset) -> tuple[cp.Problem, Symbols]:
+        """The problem in the form that the reader takes, with the margins as a leaf of its tree.
+
+        :meta private:
+        """
         sample = Sample.of(data, self.kernel, self.intercept)
         problem, model = self._run(sample)
         if model.wanted:
@@ -272,23 +345,36 @@ def as_formulation(given: Any) -> Formulation:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One formulation on one data set: what a backend is given."""
+    """One formulation on one data set, which is what a backend is given. `Formulation.on` makes one.
+
+    Attributes
+    ----------
+    formulation
+        The `Formulation`.
+    sample
+        The rows of positive weight, as the solvers see them.
+    reading
+        The composite form and the way back to the declaration's variables. None for a cone program.
+    form
+        What the declaration was read as, in words: "composite form", or "cone program" and why.
+    rule
+        What the declaration gave to `m.predicts`, or None.
+    """
 
     formulation: Formulation
     sample: Sample
-    #: None for a declaration that is solved and audited as a cone program.
     reading: Reading | None = None
-    #: What it was read as, in words.
     form: str = "cone program"
-    #: How the declaration says that it predicts.
     rule: Rule | None = None
 
     @property
     def composite(self) -> Composite | None:
+        """The problem as a penalty on w plus a sum of losses, in arrays. None for a cone program."""
         return None if self.reading is None else self.reading.composite
 
     @property
     def has_intercept(self) -> bool:
+        """Whether the problem has an intercept that is free to move."""
         if self.reading is not None and self.reading.offsets is not None:
             return bool(self.reading.offsets.any())
         if self.composite is not None:
@@ -299,5 +385,5 @@ class Task:
 
     @cached_property
     def lifted(self) -> ConicDeclaration:
-        """The declaration in cone form."""
+        """The declaration as a cone program. Every task has this form."""
         return ConicDeclaration.of(self.formulation.declare, self.sample)

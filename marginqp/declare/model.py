@@ -60,21 +60,40 @@ class Unlabelled:
 
 
 class Model:
-    """The data, and the variables that margin problems share.
+    """The `m` that a declaration receives: the data, and the variables that margin problems share.
+
+    A primal uses `w`, `b`, `margins` and `scores`. A dual uses `alpha`, `gram_form` and `balanced`. Any other
+    variable is a plain `cp.Variable`, and comes back by its name in `solution.variables`.
 
     Attributes
     ----------
-    X, y, weights, n, d
-        The rows of positive weight, with y in {-1, +1}. X is standardised if the data set is. With a
-        kernel, X holds features whose inner products are the kernel's values.
-    w, b, margins
-        The primal variables, and y * (X w + b). With no intercept, b is 0.
+    X
+        The n x d matrix of the points. Rows of weight 0 are left out, here and in every other attribute. It
+        is standardised if the data set is. A declaration that reads it takes no kernel.
+    y
+        The label of each row, -1 or +1. Regression has none.
+    targets
+        In regression, the number to be fitted at each row.
+    weights
+        The weight of each row. Multiply each row's loss by it, as in `m.weights @ loss`.
+    extra
+        The side data that was given to `Dataset` as `extra=`, by name.
+    n, d
+        The number of rows, and of features.
+    intercept
+        Whether b is free. It is False under `intercept=False`.
+    w
+        The variable that is normal to the plane, with d entries. Under a kernel, only its Euclidean norm may
+        be used.
+    b
+        The intercept, a variable. With no intercept it is the constant 0.
     scores
-        X w + b, under any kernel.
-    targets, extra
-        For regression, which has no y or margins, the targets. The data set's side data, by name.
+        `X @ w + b`: the score of each row, under any kernel.
+    margins
+        `y * scores`: the margin of each row, which is positive on its own side of the plane. Regression has
+        none.
     alpha
-        The dual variable, one for each row.
+        The variable of a dual, with one multiplier for each row.
     """
 
     def __init__(self, sample: Sample, conditioning: Conditioning | None = None) -> None:
@@ -133,7 +152,10 @@ class Model:
 
     @cached_property
     def offset(self) -> cp.Expression:
-        """The intercept in the coordinates that the solver sees."""
+        """The intercept in the coordinates that the solver sees.
+
+        :meta private:
+        """
         return cp.Variable(name="b") if self.intercept else cp.Constant(0.0)
 
     @cached_property
@@ -161,17 +183,23 @@ class Model:
         return self._signed(self.margins) if self.kind == Kind.TWO_CLASS else self.margins
 
     def scores_at(self, points: Any) -> cp.Expression:
-        """f at other points, which are in their own units."""
+        """The scores `w.u + b` of further points, such as unlabelled ones, under any kernel.
+
+        `points` has a row for each point, in the data's own units. They are standardised if the data set is.
+        """
         self.further_scores.append(self.features_at(points) @ self.w + self.b)
         return self.further_scores[-1]
 
     def combination_at(self, points: Any, c: cp.Expression) -> cp.Expression:
-        """sum_k c_k u_k over other points: what `scores_at` adds to the combination in a dual."""
+        """`sum_k c_k u_k` over further points u, under any kernel.
+
+        If a primal has `scores_at(points)`, its dual adds this to `combination`.
+        """
         self.further_combinations.append(c @ self.features_at(points))
         return self.further_combinations[-1]
 
     def features_at(self, points: Any) -> Matrix:
-        """Other points as `X` would hold them: standardised if the data set is."""
+        """Further points as `X` would hold them: standardised if the data set is. It takes no kernel."""
         scaling, points = self.sample.data.scaling, self.checked_points(points)
         if not self.sample.linear:
             raise InputError(
@@ -196,15 +224,16 @@ class Model:
         return self._asked_for_points or bool(self.sample.further)
 
     def predicts(self, *, intercept: Any = None, nearest_plane: bool = False) -> None:
-        """Say how to predict, where the problem does not.
+        """Say how to predict, where the problem itself does not.
 
         Parameters
         ----------
         intercept
-            b, as a function of the array of w.phi(x_i) over the rows. It is called with the audited w.
-            Under `intercept=False` it is not called, and b is 0.
+            A function that sets b after the solve. It is given the array of `w.x_i` over the rows, at the
+            audited w, and returns b. Under `intercept=False` it is not called, and b is 0.
         nearest_plane
-            With many classes: the class with the least |f_c(x)| / |w_c| wins, and not the highest score.
+            With many classes: the class whose plane is nearest wins, and not the one with the highest score.
+            That is the least `|f_c(x)| / |w_c|`.
         """
         many = self.kind == Kind.MULTICLASS
         if (intercept is None) != many or bool(nearest_plane) != many or not (many or callable(intercept)):
@@ -228,7 +257,10 @@ class Model:
         return _SideData({name: self.per_row(values) for name, values in self.sample.data.extra.items()})
 
     def per_row(self, values: Any) -> Any:
-        """Of an array with an entry for each row of the data set, those that go with `X` and `y`."""
+        """Of an array with an entry for each row of the data set, the entries that go with `X` and `y`.
+
+        Use it on a parameter that is such an array, since the model leaves out rows of weight 0.
+        """
         values = values.tocsr() if sp.issparse(values) else np.atleast_1d(values)
         if values.shape[0] != self.sample.data.n:
             raise InputError(
@@ -238,7 +270,7 @@ class Model:
         return values[self.sample.rows]
 
     def combination(self, a: cp.Expression) -> cp.Expression:
-        """sum_i a_i y_i x_i, for a dual that needs more of it than `gram_form`."""
+        """`sum_i a_i y_i x_i`, for a dual that needs this vector itself, and not only its squared length."""
         a = a if isinstance(a, cp.Expression) else cp.Constant(a)
         for argument, known in self.combinations:
             if argument is a:
@@ -250,11 +282,17 @@ class Model:
         return self._signed_rows.T @ a
 
     def combined(self, alpha: Any) -> Vector:
-        """`combination` of numbers."""
+        """`combination` of numbers.
+
+        :meta private:
+        """
         return alpha @ self._signed_rows
 
     def gram_form(self, a: cp.Expression) -> cp.Expression:
-        """sum_ij a_i a_j y_i y_j K(x_i, x_j), which is |w|^2 at w = sum_i a_i y_i x_i."""
+        """`sum_ij a_i a_j y_i y_j K(x_i, x_j)`: the quadratic term of a dual, under any kernel.
+
+        It is `|w|^2` at `w = sum_i a_i y_i x_i`. For regression and for one class, each y is 1.
+        """
         if not (self.sample.linear or self.conditioning.factored or self.sample.copies > 1):
             # The sample has tested the kernel at its own scale; CVXPY's test is absolute.
             signed = self.sample.gram_matrix(_COMPILED_COPIES) * np.outer(self.y, self.y)
@@ -267,24 +305,30 @@ class Model:
         return cp.sum_squares(variable)
 
     def balanced(self, a: cp.Expression) -> list[cp.Constraint]:
-        """The dual constraint of the intercept: [y @ a == 0], or nothing where there is no intercept."""
+        """What a free b requires of the dual, as a list: `[y @ a == 0]`, or `[]` with no intercept."""
         return [self.y @ a == 0] if self.intercept else []
 
     def w_is_multiplier(self, times: float = 1.0) -> None:
-        """In a dual: w is `times` the multiplier of the combination, as it is in an exact Lagrangian dual.
+        """In a dual, say what w is: `times` the multiplier of the combination, as in a Lagrangian dual.
 
-        With -c * gram_form(a) in a maximised objective, that makes w = times * 2c * sum_i a_i y_i x_i.
+        With `-c * gram_form(a)` in a maximised objective, that makes `w = times * 2 c * sum_i a_i y_i x_i`.
         Unless a dual says this, the scale and the sign of w go by convention.
         """
         self._w_factor = times
 
     def no_classifier(self, why: str) -> None:
-        """In a dual: solving it is to give the optimum and the variables, with `why` in place of w and b."""
+        """In a dual, say that w and b cannot be recovered from it.
+
+        A solution then has the optimum and the variables, and gives `why` when it is asked to predict.
+        """
         self.classifier_lack = str(why) or "The declaration has no classifier."
 
     @property
     def stated_unit(self) -> float | None:
-        """The multiplier of the combination over w, if the declaration has said what that is."""
+        """The multiplier of the combination over w, if the declaration has said what that is.
+
+        :meta private:
+        """
         if (times := self._w_factor) is None:
             return None
         if not (isinstance(times, Real) and math.isfinite(times) and times):
@@ -292,11 +336,17 @@ class Model:
         return 1 / float(times)
 
     def of_rows(self) -> "Model":
-        """A model like this one, of the data's own rows."""
+        """A model like this one, of the data's own rows.
+
+        :meta private:
+        """
         return Model(self.sample.of_rows)
 
     def centred(self, node: Any) -> Any:
-        """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin."""
+        """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin.
+
+        :meta private:
+        """
         args = [self.centred(arg) for arg in node.args]
         if isinstance(node, AddExpression):
             products = [k for k, arg in enumerate(args) if self._is_product(arg)]
@@ -316,20 +366,32 @@ class Model:
         return not (node.args[0].value != self.X).sum()
 
     def tied_multiplier(self, name: str) -> Vector | None:
-        """After a solve: "alpha" or "w", as the multiplier of its equality."""
+        """After a solve: "alpha" or "w", as the multiplier of its equality.
+
+        :meta private:
+        """
         value = self.ties[name].dual_value if name in self.ties else None
         return None if value is None else np.ravel(value)
 
     def uses(self, name: str) -> bool:
-        """Whether the declaration has asked for this attribute."""
+        """Whether the declaration has asked for this attribute.
+
+        :meta private:
+        """
         return name in vars(self)
 
     def leaf(self, name: str) -> Any:
-        """This attribute, or None if the declaration has not asked for it."""
+        """This attribute, or None if the declaration has not asked for it.
+
+        :meta private:
+        """
         return vars(self).get(name)
 
     def own_variables(self, problem: cp.Problem) -> list[cp.Variable]:
-        """The variables that the declaration made itself, in the order in which it made them."""
+        """The variables that the declaration made itself, in the order in which it made them.
+
+        :meta private:
+        """
         shared = [self.leaf(name) for name in ("w", "offset", "alpha", "margins")]
         shared += [tie.args[1] for tie in self.ties.values()] + [result for _, result in self.combinations]
         held = {variable.id: variable for variable in problem.variables()}
@@ -341,7 +403,10 @@ class Model:
 
     @property
     def moved(self) -> bool:
-        """Whether the margins and `gram_form` measure the features from another origin than the user's."""
+        """Whether the margins and `gram_form` measure the features from another origin than the user's.
+
+        :meta private:
+        """
         return self.conditioning.centred and self.sample.linear and bool(self.sample.origin.any())
 
     @cached_property

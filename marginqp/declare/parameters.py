@@ -10,7 +10,18 @@ from marginqp.core.errors import InputError
 
 @dataclass(frozen=True)
 class Range:
-    """For `Annotated[float, Range(0, 1, "(]")]`: `ends` says which ends belong to the interval."""
+    """The values that a parameter may take, as in `nu: Annotated[float, mq.Range(0, 1, "(]")] = 0.5`.
+
+    A value outside the range is an error when the family is called. `verify` tries values across the range,
+    and `derive` takes the parameter's sign from it.
+
+    Parameters
+    ----------
+    low, high
+        The ends of the interval. Either may be infinite.
+    ends
+        Which ends belong to it, in the usual brackets: "()", "[)", "(]" or "[]".
+    """
 
     low: float
     high: float
@@ -30,7 +41,11 @@ class Range:
         return f"a number in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
 
 
+#: Annotates a parameter that is a finite number above 0, as in `C: mq.Positive = 1.0`.
 Positive = Annotated[float, Range(0, math.inf)]
+#: Annotates a parameter that is above 0, and may be `math.inf`.
 PositiveOrInfinite = Annotated[float, Range(0, math.inf, "(]")]
+#: Annotates a parameter that is a finite number, and at least 0.
 NonNegative = Annotated[float, Range(0, math.inf, "[)")]
+#: What `tol` may be.
 TOLERANCES = Range(1e-14, 1, "[)")

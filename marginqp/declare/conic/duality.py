@@ -13,10 +13,27 @@ from marginqp.declare.internals import CVXPY_LOCK
 
 
 def dualize(problem: cp.Problem) -> cp.Problem:
-    """The dual, with the same optimal value wherever strong duality holds. `problem` is left as it is.
+    """The Lagrange dual of any convex CVXPY problem, in numbers.
 
-    The multipliers of constraint k are the variable "dual_k", flat and with CVXPY's signs. Those that atoms
-    and attributes hide are "hidden_0", "hidden_1" and so on. Parameters are taken at their present values.
+    Use it for a problem that is no formulation, or that `derive` cannot put in symbols. The dual has the same
+    optimal value wherever strong duality holds.
+
+    Parameters
+    ----------
+    problem
+        A convex `cp.Problem`, which is left as it is. Its parameters are taken at their present values.
+
+    Returns
+    -------
+    cp.Problem
+        The dual. Its variable "dual_k" holds the multipliers of constraint k, as a vector with CVXPY's signs.
+        A function such as `cp.abs`, or an attribute such as `nonneg=True`, stands for constraints too. Their
+        multipliers are "hidden_0", "hidden_1" and so on.
+
+    Raises
+    ------
+    InputError
+        If the problem is not convex, or has a part that cannot be written with cones.
     """
     if not isinstance(problem, cp.Problem):
         raise InputError(f"dualize takes a cp.Problem, not {type(problem).__name__}.")

@@ -41,13 +41,34 @@ def derive(
     data: Dataset | None = None,
     maker: Callable[[np.random.Generator], Dataset] | None = None,
 ) -> "Derivation":
-    """The dual of a primal, or the primal of a dual, with the data and the parameters as symbols.
+    """Derive the dual of a primal, or the primal of a dual, step by step and in symbols.
 
-    A formulation, such as `hinge(lam=1)` or `soft_margin(intercept=False)`, chooses the branch that is shown.
-    Its numbers stay symbols. With `weights=False`, every row counts once.
+    Use it to check a derivation of your own, or to get the dual of a new formulation. Before the result is
+    returned, both problems are solved on small data sets, and their optima must agree.
 
-    Side data is taken to be one number for each row. Where it is a matrix, give `data` that has it, or a
-    `maker` of such data as for `verify`. Only the shapes and the signs of its arrays are used.
+    Parameters
+    ----------
+    family
+        What to derive, such as `soft_margin`. Where the declaration has branches, a formulation such as
+        `hinge(lam=1)` or `soft_margin(intercept=False)` chooses the one that is shown. Its numbers stay
+        symbols.
+    weights
+        Whether to show the weight of each row. With False, every row counts once, as in a textbook.
+    data
+        Needed only if some side data is a matrix, since it is taken to be one number for each row. Only the
+        shapes and the signs of its arrays are used.
+    maker
+        In place of `data`: a function from a NumPy random generator to a `Dataset`, as for `verify`.
+
+    Returns
+    -------
+    Derivation
+
+    Raises
+    ------
+    InputError
+        If the declaration cannot be put in symbols. The message names the expression at fault. `dualize`
+        still gives its dual in numbers.
     """
     examples = [] if data is None else [data]
     if maker is not None:
@@ -72,26 +93,36 @@ def _refusal(name: str, error: Underivable) -> InputError:
 
 @dataclass(frozen=True, repr=False)
 class Derivation(Tabular):
-    """The steps from a problem to its dual. Print it, or show it in a notebook."""
+    """The steps from a problem to its dual, as `derive` returns them. Print it, or show it in a notebook.
+
+    There are six: the problem, its Lagrangian, stationarity, the dual, the KKT conditions and the classifier.
+
+    Attributes
+    ----------
+    family
+        The `Family` that was derived.
+    weights
+        Whether the rows' weights are shown.
+    """
 
     family: Family
-    #: The branch of the declaration that is shown.
+    # The branch of the declaration that is shown.
     branch: Branch
     weights: bool
 
     @property
     def checked(self) -> Checked:
-        """On how many data sets the two optima were compared, and how far apart they were."""
+        """The test on numbers: `instances` counts its data sets, and `gap` is how far the optima differed."""
         return self.branch.checked
 
     @cached_property
     def dual(self) -> Family:
-        """The derived problem, as a formulation with the same parameters."""
+        """The derived problem, as a `Family` with the same parameters. Solve it, or give it to `verify`."""
         return compiled(self.source, self.branch.name, self.branch.found.functions)
 
     @cached_property
     def source(self) -> str:
-        """The Python of `dual`. Each branch of the declaration is derived and checked for it."""
+        """The Python code of `dual`. Every branch of the declaration is derived and checked for it."""
         try:
             return whole_source(self.family, self.branch, self.weights)
         except Underivable as error:
@@ -99,10 +130,12 @@ class Derivation(Tabular):
 
     @cached_property
     def steps(self) -> list[Step]:
+        """The six steps, each with its `title`."""
         return abbreviated(steps(self.branch.found, self.branch.duality), self.branch.duality)
 
     @property
     def notes(self) -> list[str]:
+        """Sentences on how the derivation was checked, and on any doubt that is left."""
         count, digits = self.checked.instances, int(-math.log10(max(self.checked.gap, 1e-16)))
         sets = f"{count} data set{'s' * (count > 1)}"
         notes = [f"Checked with Clarabel on {sets}: the two optima agree to {digits} digits."]
@@ -129,6 +162,7 @@ class Derivation(Tabular):
     __repr__ = __str__
 
     def to_markdown(self) -> str:
+        """The steps as Markdown, with the mathematics between dollar signs."""
         sections = [f"### {title}\n\n{body}" for title, body in self._sections(MarkdownWriter)]
         return (
             "\n\n".join([*sections, *(note.replace("_", r"\_").replace("<", "&lt;") for note in self.notes)])
@@ -136,7 +170,7 @@ class Derivation(Tabular):
         )
 
     def to_latex(self, document: bool = False) -> str:
-        """To paste into a paper that uses amsmath or, with `document`, to compile as it is."""
+        """The steps as LaTeX that needs amsmath. With `document=True`, a whole file to compile."""
         sections = [f"\\subsection*{{{title}}}\n{body}\n" for title, body in self._sections(LatexWriter)]
         text = "\n".join(sections) + "".join(f"% {note}\n" for note in self.notes)
         return _DOCUMENT % text if document else text
@@ -148,6 +182,7 @@ class Derivation(Tabular):
         """A notebook would prefer HTML to the Markdown, whose mathematics it typesets."""
 
     def to_dict(self) -> dict[str, Any]:
+        """The steps as text and as LaTeX, with `source`, `checked` and `notes`, in a form that JSON takes."""
         pairs = zip(self.steps, self._sections(Writer), self._sections(LatexWriter), strict=True)
         return {
             "formulation": self.family.name,
@@ -161,7 +196,7 @@ class Derivation(Tabular):
         }
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a .tex document, .md, .txt or .json, or the derived formulation as .py."""
+        """Write a file, by its ending: the steps as .tex, .md, .txt or .json, or `source` as .py."""
         writers = {
             ".tex": lambda: self.to_latex(document=True),
             ".md": self.to_markdown,
