@@ -1,5 +1,6 @@
 """Every use of CVXPY's non-public API, but for walking an expression by `args`, `copy` and `numeric`."""
 
+import copy
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -65,6 +66,9 @@ ARRANGING = (
     *(Concatenate, Hstack, Promote, Vstack, Wrap, broadcast_to, cp.reshape, cp.transpose),
     *(diag_mat, diag_vec, index, special_index),
 )
+
+#: CVXPY 1.9 defines these wrongly along an axis of an array that has three or more.
+_OF_MATRICES_ONLY = (Pnorm, cp.norm1, cp.log_sum_exp)
 
 EQUALITIES = (cp.constraints.Equality, cp.constraints.Zero)
 
@@ -150,8 +154,21 @@ def as_cones(atom: cp.Expression, args: list[Any]) -> tuple[cp.Expression, list[
         return None
     if define is None:
         return None
+    if isinstance(atom, _OF_MATRICES_ONLY) and args[0].ndim > 2 and atom.axis is not None:
+        return _along_columns(atom, args[0])
     value, constraints = define(atom.copy(args), args)
     return value, [_in_one_dimension(constraint) for constraint in constraints]
+
+
+def _along_columns(atom: Any, array: Any) -> tuple[cp.Expression, list[cp.Constraint]] | None:
+    """`as_cones` of a reduction along some axes of an array, as one along the columns of a matrix."""
+    reduced = (np.atleast_1d(atom.axis) % array.ndim).tolist()
+    kept = [axis for axis in range(array.ndim) if axis not in reduced]
+    matrix = cp.transpose(array, reduced + kept).reshape((array.size // atom.size, atom.size), order="C")
+    by_columns = copy.copy(atom)
+    by_columns.axis, by_columns.keepdims = 0, False
+    defined = as_cones(by_columns.copy([matrix]), [matrix])
+    return defined and (defined[0].reshape(atom.shape, order="C"), defined[1])
 
 
 def _in_one_dimension(constraint: cp.Constraint) -> cp.Constraint:
