@@ -41,7 +41,7 @@ class Range:
         return f"a number in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
 
 
-#: Annotates a parameter that is a finite number above 0, as in `C: mq.Positive = 1.0`.
+#: Annotates a parameter that is a finite number above 0, such as C.
 Positive = Annotated[float, Range(0, math.inf)]
 #: Annotates a parameter that is above 0, and may be `math.inf`.
 PositiveOrInfinite = Annotated[float, Range(0, math.inf, "(]")]

@@ -112,7 +112,7 @@ class Derivation(Tabular):
 
     @property
     def checked(self) -> Checked:
-        """The test on numbers: `instances` counts its data sets, and `gap` is how far the optima differed."""
+        """The test on numbers. Its `instances` counts the data sets, and `gap` is how far optima differed."""
         return self.branch.checked
 
     @cached_property
