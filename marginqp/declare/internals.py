@@ -118,6 +118,11 @@ def is_euclidean_norm(expression: cp.Expression) -> bool:
     return isinstance(expression, Pnorm) and expression.p == 2
 
 
+def settings_of(atom: Any) -> list[Any]:
+    """What an atom has besides its arguments, such as a power's exponent, in a form that can be compared."""
+    return [np.asarray(getattr(each, "value", each)).tolist() for each in atom.get_data() or ()]
+
+
 def attributes_of(variable: cp.Variable) -> set[str]:
     """Those that are set, such as "nonneg"."""
     return {name for name, value in variable.attributes.items() if value is not None and value is not False}

@@ -110,7 +110,9 @@ class RowWise:
                 return (per_row or not whole.ndim) and np.array_equal(
                     whole.value[rows] if per_row else whole.value, part.value
                 )
-            settings = isinstance(whole, atoms.Promote | cp.Constraint) or _settings(whole) == _settings(part)
+            settings = isinstance(whole, atoms.Promote | cp.Constraint) or atoms.settings_of(
+                whole
+            ) == atoms.settings_of(part)
             return isinstance(whole, _ROW_WISE) and settings and all(map(same, whole.args, part.args))
 
         trees = [ours.objective, *ours.constraints], [problem.objective, *problem.constraints]
@@ -122,11 +124,6 @@ def _meanings(model: Model) -> dict[int, Any]:
     """What the tree does not show of a model's variables: the name of each, or a combination's argument."""
     named = {model.leaf(name).id: name for name in ("w", "offset", "alpha", "margins") if model.uses(name)}
     return named | {combination.id: argument for argument, combination in model.combinations}
-
-
-def _settings(node: Any) -> list[Any]:
-    """Those of an atom, such as a power's exponent."""
-    return [np.asarray(getattr(each, "value", each)).tolist() for each in node.get_data() or ()]
 
 
 def read_row_wise(

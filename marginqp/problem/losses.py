@@ -171,11 +171,24 @@ class Budgeted(Quadratic):
 
 
 class Curve(ABC):
-    """A smooth, increasing loss at weight 1. Its slope runs from 0 to `steepest`."""
+    """A smooth, convex and increasing loss at weight 1. Its slope runs from 0 to `steepest`.
 
+    To add one, write a subclass and list it in `CURVES`. The reader, the solvers, the audit and `derive` take
+    it from there. A proof has its own arithmetic, so it needs a row in `certify/exact/curves.py` too.
+    """
+
+    #: What proofs and derivations call it.
+    name: ClassVar[str]
     steepest = math.inf
     #: The loss of s and its conjugate at a, as `derive` writes them, in the functions of its `algebra`.
     formulas: ClassVar[tuple[str, str]]
+
+    @abstractmethod
+    def in_cvxpy(self, cp: Any, s: Any) -> Any:
+        """The loss as a declaration writes it, where `cp` is CVXPY. Its outermost atom is not affine."""
+
+    @abstractmethod
+    def conjugate_in_cvxpy(self, cp: Any, a: Any) -> Any: ...
 
     @abstractmethod
     def value(self, s: Vector) -> Vector: ...
@@ -189,13 +202,24 @@ class Curve(ABC):
     @abstractmethod
     def conjugate(self, a: Vector) -> Vector: ...
 
+    @abstractmethod
+    def inverse_slope(self, a: Vector) -> Vector:
+        """The s at which the slope is a."""
+
 
 @dataclass(frozen=True)
 class Logistic(Curve):
     """log(1 + exp(s))"""
 
+    name = "logistic"
     steepest = 1.0
     formulas = "Softplus(s)", "-Entropy(a)"
+
+    def in_cvxpy(self, cp: Any, s: Any) -> Any:
+        return cp.logistic(s)
+
+    def conjugate_in_cvxpy(self, cp: Any, a: Any) -> Any:
+        return -cp.entr(a) - cp.entr(1 - a)
 
     def value(self, s: Vector) -> Vector:
         return np.maximum(s, 0) + np.log1p(np.exp(-np.abs(s)))
@@ -211,12 +235,22 @@ class Logistic(Curve):
         # Not xlogy(1 - a, 1 - a), which is 0 for the tiny multipliers of well-separated rows.
         return xlogy(a, a) + xlog1py(1 - a, -a)
 
+    def inverse_slope(self, a: Vector) -> Vector:
+        return np.log(a) - np.log(np.maximum(1 - a, 1e-300))  # finite at a = 1
+
 
 @dataclass(frozen=True)
 class Exponential(Curve):
     """exp(s)"""
 
+    name = "exp"
     formulas = "Exp(s)", "XLogX(a) - a"
+
+    def in_cvxpy(self, cp: Any, s: Any) -> Any:
+        return cp.exp(s)
+
+    def conjugate_in_cvxpy(self, cp: Any, a: Any) -> Any:
+        return -cp.entr(a) - a
 
     def value(self, s: Vector) -> Vector:
         return np.exp(s)
@@ -226,13 +260,28 @@ class Exponential(Curve):
     def conjugate(self, a: Vector) -> Vector:
         return xlogy(a, a) - a
 
+    def inverse_slope(self, a: Vector) -> Vector:
+        return np.log(a)
+
 
 @dataclass(frozen=True)
 class PositivePower(Curve):
     """max(0, s)^p / p, for p > 1"""
 
     p: float
+    name = "power"
     formulas = "Power(s, p) / p", "Power(Largest(0, a), p / (p - 1)) * (p - 1) / p"
+
+    @property
+    def q(self) -> float:
+        """The conjugate's exponent."""
+        return self.p / (self.p - 1)
+
+    def in_cvxpy(self, cp: Any, s: Any) -> Any:
+        return cp.power(cp.pos(s), self.p) / self.p
+
+    def conjugate_in_cvxpy(self, cp: Any, a: Any) -> Any:
+        return cp.power(a, self.q, approx=False) / self.q
 
     def value(self, s: Vector) -> Vector:
         return np.maximum(s, 0) ** self.p / self.p
@@ -241,11 +290,18 @@ class PositivePower(Curve):
         return np.maximum(s, 0) ** (self.p - 1)
 
     def curvature(self, s: Vector) -> Vector:
+        # For p < 2 it grows without limit as s falls to 0, so s has a floor.
         return np.where(s > 0, (self.p - 1) * np.maximum(s, 1e-12) ** (self.p - 2), 0.0)
 
     def conjugate(self, a: Vector) -> Vector:
-        q = self.p / (self.p - 1)
-        return a**q / q
+        return a**self.q / self.q
+
+    def inverse_slope(self, a: Vector) -> Vector:
+        return a ** (1 / (self.p - 1))
+
+
+#: The curves that are found by their `in_cvxpy`. A power has an exponent, so each reader knows it by itself.
+CURVES: dict[str, Curve] = {curve.name: curve for curve in (Logistic(), Exponential())}
 
 
 @dataclass(frozen=True, eq=False)

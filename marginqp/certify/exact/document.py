@@ -6,6 +6,7 @@ from typing import Any
 
 from marginqp.certify.exact import checker
 from marginqp.certify.exact.arithmetic import ZERO, Rational, Scaled, Sparse, rational
+from marginqp.certify.exact.curves import EXACT_CURVES
 from marginqp.certify.exact.decimals import given_points, given_weights
 from marginqp.certify.exact.enclosure import ExactPlane
 from marginqp.certify.exact.general.bounds import Evidence
@@ -169,7 +170,7 @@ def _term_of(saved: dict[str, Any], position: dict[int, int]) -> RationalTerm:
         _number(saved["level"]), rows, _vector(saved.get("features", {})), _vector(saved.get("scalars", {}))
     )
     if curve := saved.get("curve"):
-        known = curve in ("logistic", "exp") or _number(curve.removeprefix("power ")) > 1
+        known = curve in EXACT_CURVES or _number(curve.removeprefix("power ")) > 1
         checker.require(known and _number(saved["weight"]) > 0, "the problem is not convex")
         return term._replace(curve=curve, weight=_number(saved["weight"]))
     lower = None if saved["lower"] == "-inf" else _number(saved["lower"])

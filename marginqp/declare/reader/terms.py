@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from marginqp.core.arrays import dense
 from marginqp.declare import internals as atoms
+from marginqp.declare.curves import curve_at
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.affine import (
     Affine,
@@ -43,8 +44,6 @@ from marginqp.problem.losses import (
     AT_MOST_ZERO,
     SQUARE,
     ZERO,
-    Exponential,
-    Logistic,
     PositivePower,
     Quadratic,
     Smooth,
@@ -159,7 +158,10 @@ class Terms:
 
     def _atom(self, node: Any, weights: Any) -> None:
         arg = node.args[0]
-        if atoms.is_square(node) and atoms.is_euclidean_norm(arg):
+        if (smooth := curve_at(node)) is not None:
+            curve, argument = smooth
+            self.include([LossTerm(Smooth(curve), self._affine(argument, node), node)], weights)
+        elif atoms.is_square(node) and atoms.is_euclidean_norm(arg):
             self._even(SQUARE, arg.args[0], _scattered(weights, arg), node)
         elif atoms.is_square(node):
             self._even(SQUARE, arg, weights, node)
@@ -176,9 +178,6 @@ class Terms:
             if node.domain and not arg.is_nonneg():
                 raise Unreadable(node, "is defined only where its argument is not negative")
             self._even(Smooth(PositivePower(p), p), arg, weights, node)
-        elif isinstance(node, cp.logistic | cp.exp):
-            loss = Smooth(Logistic() if isinstance(node, cp.logistic) else Exponential())
-            self.include([LossTerm(loss, self._affine(arg, node), node)], weights)
         elif isinstance(node, cp.entr | cp.rel_entr | cp.kl_div):
             self._entropy(node, weights)
         elif _is_length(node) and (

@@ -7,7 +7,7 @@ from sympy import Add, Pow, S
 from marginqp.data.kinds import Kind
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Atom, Expr, Name, Underivable, X, Y
-from marginqp.studies.derivation.conjugates import conjugate, minimiser
+from marginqp.studies.derivation.conjugates import conjugate, minimiser, slope_limits
 from marginqp.studies.derivation.notation import TEXT
 from marginqp.studies.derivation.simplify import Change, Simplifier
 from marginqp.studies.derivation.slacks import with_slacks
@@ -173,7 +173,8 @@ def _stationarity(lagrangian: Expr, unknown: Name, signs: Signs) -> Stationarity
             al.total(over, -al.Square.of(pull) / (4 * weight)), [], al.combined(pull / (2 * weight))
         )
     value = conjugate(atom, ratio := al.combined(pull / weight))
-    return result(al.total(over, -weight * value), domains([value]), minimiser(atom, ratio))
+    limits = [Constraint(al.combined(-e)) for e in slope_limits(atom, ratio)] or domains([value])
+    return result(al.total(over, -weight * value), limits, minimiser(atom, ratio))
 
 
 def _require_declarable(dual: Statement, steps: list[Stationarity]) -> None:

@@ -15,10 +15,12 @@ from sympy import Add, S
 from marginqp.core.arrays import dense
 from marginqp.declare import internals as atoms
 from marginqp.declare.convexity import text_of
+from marginqp.declare.curves import curve_at
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.expressions import arrangement
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, Underivable, X, Y
+from marginqp.studies.derivation.conjugates import atom_for
 from marginqp.studies.derivation.statement import Constraint, Namer, Statement
 from marginqp.studies.derivation.traced import GRAM, IDENTITY, Tape, other_row
 from marginqp.studies.derivation.values import number
@@ -31,8 +33,6 @@ _ENTRYWISE: dict[Any, Any] = {
     cp.abs: al.Abs.of,
     cp.maximum: al.Largest.of,
     cp.minimum: lambda *args: -al.Largest.of(*(al.combined(-e) for e in args)),
-    cp.logistic: al.Softplus,
-    cp.exp: al.Exp,
     cp.log: al.Log,
     cp.log1p: lambda e: al.Log(e + 1),
     cp.entr: lambda e: -al.XLogX(e),
@@ -125,6 +125,9 @@ class StatementReader:
             return self._variable(node)
         if not node.args:
             return self._constant(node.value, parent)
+        if (smooth := curve_at(node)) is not None:
+            self._axis(node)
+            return al.combined(atom_for(smooth[0])(self.read(smooth[1], node)))
         if node.variables():
             self._axis(node)
         elif node.ndim > 1 and min(node.shape) > 1 and not isinstance(node, atoms.Wrap | atoms.Promote):

@@ -21,6 +21,7 @@ from marginqp.studies.derivation.arrangement import (
     unsigned,
     with_scores,
 )
+from marginqp.studies.derivation.conjugates import TableLoss
 from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import Duality, Stationarity
 from marginqp.studies.derivation.page import Block, Line, OrderedSum, Step, say
@@ -71,6 +72,8 @@ def _defined(statement: Statement) -> Iterator[Block]:
     if any(e.has(al.Entropy) for e in statement.expressions):
         formula = chain(al.Entropy(_P), "=", -al.XLogX(_P) - al.XLogX(1 - _P))
         yield say("Here {} is the entropy.", formula)
+    for kind in sorted({atom.func for e in statement.expressions for atom in e.atoms(TableLoss)}, key=str):
+        yield say("Here {}.", chain(kind(_P), "=", kind(_P).definition))
     if any(e.has(al.Huber) for e in statement.expressions):
         width = Name("M", "data")
         yield say(

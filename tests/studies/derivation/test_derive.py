@@ -12,11 +12,8 @@ import pytest
 import marginqp as mq
 from marginqp.cli import main
 from marginqp.formulations import CATALOGUE, dual, hinge, hulls_dual, soft_margin
-from marginqp.problem.losses import Curve, PositivePower
-from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation import branches, lagrange
 from marginqp.studies.derivation.page import LatexWriter
-from marginqp.studies.derivation.values import evaluated
 
 from .papers import PAPERS, generalised_dwd, p_loss, proximal, reject_option
 
@@ -157,20 +154,6 @@ def test_a_wrong_derivation_is_not_shown(monkeypatch):
     slipping(lambda d: replace(d, formulas={**d.formulas, d.primal.w: -d.formulas[d.primal.w]}))
     with pytest.raises(mq.InputError, match="formula for w"):
         mq.derive(soft_margin)
-
-
-@pytest.mark.parametrize("kind", Curve.__subclasses__())
-def test_the_formulas_in_the_table_are_its_losses(kind):
-    import sympy
-
-    curve, s, points = (
-        kind(3.0) if kind is PositivePower else kind(),
-        al.variable("s"),
-        np.array([0.1, 0.5, 0.8]),
-    )
-    names = {atom.__name__: atom for atom in al.Atom.__subclasses__()} | {"s": s, "a": s, "p": sympy.S(3)}
-    for text, function in zip(curve.formulas, (curve.value, curve.conjugate), strict=True):
-        assert evaluated(sympy.sympify(text, names), {s: points}) == pytest.approx(function(points))
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

@@ -4,14 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from flint import arb, fmpq
+from flint import arb
 
-from marginqp.certify.exact.arithmetic import BITS, ONE, ZERO, Rational, end_of, precision
+from marginqp.certify.exact.arithmetic import BITS, ZERO, Rational, end_of, precision
+from marginqp.certify.exact.curves import exact_curve
 from marginqp.certify.exact.general.problem import ExactPoint, OnData, RationalTerm, combined
 from marginqp.certify.exact.objective import Bound
-
-#: exp of more than this is not worth writing out as a fraction.
-_LARGEST_EXPONENT = 10**4
 
 
 @dataclass(frozen=True)
@@ -49,25 +47,10 @@ def loss(term: RationalTerm, s: Rational) -> Bound:
     return math.inf if a is None else a * (s - term.ridge * a / 2)
 
 
-def _curve(name: str, s: Rational) -> Any:
-    if name == "logistic":
-        return max(s, ZERO) + arb(-abs(s)).exp().log1p()
-    if name == "exp":
-        return arb(max(s, -_LARGEST_EXPONENT * ONE)).exp() if s < _LARGEST_EXPONENT else arb.nan()
-    p = fmpq(name.removeprefix("power "))
-    return arb(s) ** arb(p) / p if s > 0 else arb(0)
-
-
 def _conjugate(name: str, a: Rational) -> Any:
-    def entropy(x: Rational) -> Any:
-        return x * arb(x).log() if x else arb(0)
-
-    if a < 0 or (name == "logistic" and a > 1):
-        return arb.nan()
-    if name in ("logistic", "exp"):
-        return entropy(a) + (entropy(1 - a) if name == "logistic" else -a)
-    p = fmpq(name.removeprefix("power "))
-    return _curve(f"power {p / (p - 1)}", a)
+    curve = exact_curve(name)
+    outside = a < 0 or (curve.steepest is not None and a > curve.steepest)
+    return arb.nan() if outside else curve.conjugate(a)
 
 
 def primal_value(problem: OnData, point: ExactPoint) -> Bound:
@@ -81,7 +64,7 @@ def primal_value(problem: OnData, point: ExactPoint) -> Bound:
             # A convex loss is largest at an end of the interval that holds s, and a curve at the right one.
             reach = error and error * sum(map(abs, term.rows.values()))
             if term.curve:
-                curved += term.weight * _curve(term.curve, s + reach)
+                curved += term.weight * exact_curve(term.curve).value(s + reach)
                 continue
             values = [loss(term, s - reach), loss(term, s + reach)] if reach else [loss(term, s)]
             if any(isinstance(value, float) for value in values):
@@ -131,6 +114,7 @@ def _is_primal_ray(problem: OnData, ray: ExactPoint) -> bool:
 
 def box(term: RationalTerm) -> tuple[Rational | None, Rational | None]:
     """The range of the loss's slope."""
-    return (
-        (ZERO, term.weight if term.curve == "logistic" else None) if term.curve else (term.lower, term.upper)
-    )
+    if not term.curve:
+        return term.lower, term.upper
+    steepest = exact_curve(term.curve).steepest
+    return ZERO, None if steepest is None else term.weight * steepest

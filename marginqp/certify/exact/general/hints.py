@@ -14,10 +14,13 @@ from marginqp.certify.exact.general.problem import RationalProgram
 from marginqp.core.arrays import Vector
 from marginqp.data.stacked import as_written
 from marginqp.declare.internals import CVXPY_LOCK, Compiled
+from marginqp.problem.losses import CURVES, Curve, PositivePower
 from marginqp.results.solution import Solution
 
 #: With a kernel, a hint of our own is a dense solve.
 _MOST_KERNEL_ROWS = 2000
+#: A cap on a curve's derivatives, which leaves room below overflow for a weight.
+_STEEPEST = 1e260
 
 
 class Hint(NamedTuple):
@@ -69,8 +72,8 @@ class Floats:
         wanted = self.ridge * a
         for name, terms, weights in self._curves():
             share = np.maximum(a[terms] / weights, 1e-300)
-            free[terms] &= (share > 1e-6) & ((name != "logistic") | (share < 1 - 1e-6))
-            wanted[terms] = _inverse_slope(name, share)
+            free[terms] &= (share > 1e-6) & (share < _curve(name).steepest - 1e-6)
+            wanted[terms] = _curve(name).inverse_slope(share)
         if self.E.shape[1] > 128 or not np.isfinite(left).all():
             return None
         E = self.E[np.flatnonzero(free)].toarray()
@@ -117,7 +120,7 @@ class Floats:
         constraints += [a[high] <= self.upper[high]] if high.any() else []
         objective = -self.level @ a + (self.ridge / 2 @ cp.square(a) if self.ridge.any() else 0)
         for name, terms, weights in self._curves():
-            objective += weights @ _conjugate(name, a[terms] / weights)
+            objective += weights @ _curve(name).conjugate_in_cvxpy(cp, a[terms] / weights)
         balance = [self.E.T @ a == self.cost] if len(self.cost) else []
         tie = [V.T @ a == v] if len(used) else []
         objective += cp.sum_squares(v) / 2 if penalised and len(used) else 0
@@ -144,28 +147,11 @@ class Floats:
         return Hint(multipliers, self.level - V @ normal - self.E @ theta, theta, w)
 
 
-def _conjugate(name: str, share: Any) -> Any:
-    if name in ("logistic", "exp"):
-        return -cp.entr(share) - (cp.entr(1 - share) if name == "logistic" else share)
-    q = 1 / (1 - 1 / _exponent(name))
-    return cp.power(share, q, approx=False) / q
-
-
-def _exponent(name: str) -> float:
-    return float(fmpq(name.removeprefix("power ")))
-
-
-def _inverse_slope(name: str, share: Vector) -> Vector:
-    if name in ("logistic", "exp"):
-        return np.log(share) - (np.log(np.maximum(1 - share, 1e-300)) if name == "logistic" else 0)
-    return share ** (1 / (_exponent(name) - 1))
+def _curve(name: str) -> Curve:
+    return CURVES.get(name) or PositivePower(float(fmpq(name.removeprefix("power "))))
 
 
 def slope_and_curvature(name: str, s: float) -> tuple[float, float]:
-    if name == "exp":
-        return (value := float(np.exp(min(s, 600.0)))), value
-    if name == "logistic":
-        tail = float(np.exp(-abs(s)))
-        return (1 if s > 0 else tail) / (1 + tail), tail / (1 + tail) ** 2
-    p = _exponent(name)
-    return max(s, 0.0) ** (p - 1), (p - 1) * max(s, 1e-12) ** (p - 2)
+    curve, at = _curve(name), np.array(s)
+    with np.errstate(over="ignore"):
+        return min(float(curve.slope(at)), _STEEPEST), min(float(curve.curvature(at)), _STEEPEST)

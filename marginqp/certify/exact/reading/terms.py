@@ -13,12 +13,14 @@ import numpy as np
 from flint import fmpq
 
 from marginqp.certify.exact.arithmetic import ONE, Rational, rational
+from marginqp.certify.exact.curves import EXACT_CURVES
 from marginqp.certify.exact.reading.affine import Exact, RationalAffine, filled, quotient, totals
 from marginqp.certify.exact.reading.expressions import RationalExpressions, refused
 from marginqp.certify.exact.reading.form import ENTROPY, Losses, NotCoveredError, RationalForm, empty_form
 from marginqp.certify.exact.reading.tracing import ExactTrace
 from marginqp.core.arrays import Index
 from marginqp.declare import internals as atoms
+from marginqp.declare.curves import curve_at
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.expressions import destinations
 
@@ -118,6 +120,8 @@ class RationalReader(RationalExpressions):
     def _curve(self, node: Any) -> Callable[[Exact], None] | None:
         """For a curved atom, the function that adds its terms at given prices."""
         arg = node.args[0]
+        if (smooth := curve_at(node)) is not None and smooth[0].name in EXACT_CURVES:
+            return self._smooth([self.value(smooth[1])], smooth[0].name, 1)
         if atoms.is_square(node) and atoms.is_euclidean_norm(arg):
             return self._squares(arg.args[0], lambda prices: prices[destinations(arg)])
         if atoms.is_square(node):
@@ -142,8 +146,6 @@ class RationalReader(RationalExpressions):
                 raise refused(node, "is defined only where its argument is not negative")
             sides = [s, s.negated()] if arg.is_affine() and not arg.is_nonneg() else [s]
             return self._smooth(sides, f"power {p}", rational(p))
-        if isinstance(node, cp.logistic | cp.exp):
-            return self._smooth([self.value(arg)], "exp" if isinstance(node, cp.exp) else "logistic", 1)
         if isinstance(node, cp.entr):
             return self._smooth([self.value(arg)], ENTROPY, -1)
         if isinstance(node, cp.rel_entr) and node.args[1].is_constant():

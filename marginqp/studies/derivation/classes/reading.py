@@ -11,6 +11,7 @@ from sympy import Mul, S
 from marginqp.data.dataset import Dataset
 from marginqp.declare import internals as atoms
 from marginqp.declare.convexity import text_of
+from marginqp.declare.curves import curve_at
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.expressions import arrangement, numbered
 from marginqp.studies.derivation import algebra as al
@@ -118,7 +119,7 @@ class ClassReader(StatementReader):
         for flat, columns in self.model.in_columns:
             if node is columns:
                 return self.read(flat, node)
-        if not node.args:
+        if not node.args or curve_at(node) is not None:
             return super().read(node, parent)
         if isinstance(node, _REDUCTIONS):
             return al.combined(self._reduction(node))
