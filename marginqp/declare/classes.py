@@ -54,7 +54,7 @@ class ManyClasses:
             return getattr(self._rows, name)
         if name in ("w_is_multiplier", "no_classifier", "predicts"):
             return getattr(self._stacked, name)
-        raise AttributeError(f"The model of many classes has no m.{name}")
+        raise AttributeError(f"'ManyClasses' object has no attribute {name!r}")
 
     def uses(self, name: str) -> bool:
         return name in vars(self)
@@ -147,9 +147,9 @@ class ManyClasses:
 
     def _in_feature_space(self, flat: cp.Expression) -> cp.Expression:
         """With a kernel only the length counts, and a cone program's audit needs the entries in order."""
-        return (
-            flat if self._stacked.conditioning.factored and not self.sample.linear else self._in_columns(flat)
-        )
+        if self._stacked.conditioning.factored and not self.sample.linear:
+            return flat
+        return self._in_columns(flat)
 
     def _in_columns(self, flat: cp.Expression) -> cp.Expression:
         columns = cp.reshape(flat, (flat.size // self.k, self.k), order="F")

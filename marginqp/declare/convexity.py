@@ -8,12 +8,13 @@ import cvxpy as cp
 from marginqp.core.errors import InputError
 from marginqp.declare.internals import QuadForm
 
-_LONGEST = 160
+#: The characters of an expression, and the entries of an array, that a message shows.
+_LONGEST, _MOST_ENTRIES = 160, 4
 
 
 def text_of(item: Any) -> str:
     """An expression or constraint on one line, with its arrays left out."""
-    text = " ".join(_abridged(item).__str__().split())
+    text = " ".join(str(_abridged(item)).split())
     text = re.sub(r"Promote\(([^(),]+), \([\d, ]+\)\)", r"\1", text).replace(" + -", " - ")
     text = re.sub(r"(Pnorm|Power)Approx", r"\1", text)
     text = re.sub(r"(, None)+(, False)?\)", ")", text)
@@ -21,10 +22,12 @@ def text_of(item: Any) -> str:
 
 
 def _abridged(item: Any) -> Any:
-    if isinstance(item, cp.Constant) and item.size > 4:
+    if isinstance(item, cp.Constant) and item.size > _MOST_ENTRIES:
         return cp.Parameter(item.shape, name=f"<{'x'.join(map(str, item.shape))} array>")
     if not item.args:
         return item
+    if isinstance(item, cp.quad_over_lin) and not item.shape and str(item.args[1]) == "1.0":
+        return cp.Parameter(name=f"sum_squares({_abridged(item.args[0])})")  # as it was written
     try:
         return item.copy([_abridged(arg) for arg in item.args])
     except (ValueError, TypeError, AttributeError):  # the atom needs its constant's values
@@ -36,17 +39,19 @@ def require_convex(problem: cp.Problem, name: str) -> None:
     if problem.is_mixed_integer():
         whole = next(v for v in problem.variables() if v.attributes["boolean"] or v.attributes["integer"])
         raise InputError(f"{name} is not convex: {whole.name()} takes whole numbers only. Relax it.")
-    if not problem.is_dcp():
-        if QuadForm in problem.atoms() and "QuadForm" in _fault(problem):
-            raise InputError(
-                f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. "
-                "CVXPY's test of a matrix fails on rounding. For a dual's quadratic term, write "
-                "m.gram_form(a); otherwise use cp.sum_squares."
-            )
-        raise InputError(
-            f"{name} is not convex by CVXPY's rules (DCP): {_fault(problem)}. Rewrite that part with "
-            "CVXPY's atoms, such as cp.sum_squares(w) for w @ w."
+    if problem.is_dcp():
+        return
+    fault, objective = _fault(problem), problem.objective
+    if QuadForm in problem.atoms() and "QuadForm" in fault:
+        remedy = (
+            "CVXPY's test of a matrix fails on rounding. For a dual's quadratic term, write "
+            "m.gram_form(a); otherwise use cp.sum_squares."
         )
+    elif objective.expr.is_dcp() and not objective.is_dcp():
+        remedy = "Minimise a convex function or maximise a concave one. Check which it does, and each sign."
+    else:
+        remedy = "Rewrite that part with CVXPY's functions, such as cp.sum_squares(w) for w @ w."
+    raise InputError(f"{name} is not convex by CVXPY's rules (DCP): {fault}. {remedy}")
 
 
 def _fault(problem: cp.Problem) -> str:

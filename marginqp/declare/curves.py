@@ -13,7 +13,7 @@ from marginqp.problem.losses import CURVES, Curve
 def curve_at(node: Any) -> tuple[Curve, cp.Expression] | None:
     """(curve, s), if the node is `curve.in_cvxpy(cp, s)` for one of `CURVES`."""
     for curve in CURVES.values():
-        if type(node) is _outermost_atom(curve):
+        if isinstance(node, _outermost_atom(curve)):
             pattern, placeholder = _pattern(curve, node.shape)
             arguments: list[cp.Expression] = []
             if _matches(node, pattern, placeholder, arguments):
@@ -22,7 +22,7 @@ def curve_at(node: Any) -> tuple[Curve, cp.Expression] | None:
 
 
 @cache
-def _outermost_atom(curve: Curve) -> type:
+def _outermost_atom(curve: Curve) -> Any:
     return type(_pattern(curve, (2,))[0])
 
 

@@ -21,17 +21,20 @@ from marginqp.data.stacked import Stacked, as_written
 from marginqp.declare.classes import ManyClasses
 from marginqp.declare.conic.declaration import ConicDeclaration
 from marginqp.declare.convexity import require_convex
-from marginqp.declare.further import WithPoints
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.kernel_form import require_kernel_form
-from marginqp.declare.model import Model, Symbols, Unlabelled
+from marginqp.declare.mistakes import explained
+from marginqp.declare.model import Model, Symbols
 from marginqp.declare.parameters import Range
 from marginqp.declare.reader.reading import Reading, read
+from marginqp.declare.views import Unlabelled, WithPoints
 from marginqp.declare.weights import require_no_weights, require_weights_heeded
 from marginqp.problem.composite import Composite
 from marginqp.results.prediction import Rule
 from marginqp.results.solution import COMPOSITE
 
+#: A longer array is shown by its shape, so that a formulation prints on one line.
+_MOST_ENTRIES_SHOWN = 6
 #: What to do about a stated dual, which 0.1.0 needed for speed.
 NO_STATEMENTS = (
     "is gone, since the dual is now read from the declaration. Delete the function under @NAME.states."
@@ -77,6 +80,8 @@ class Family:
     def __getattr__(self, name: str) -> Any:
         if name == "states":
             raise AttributeError(f"states {NO_STATEMENTS.replace('NAME', self.name)}")
+        if not name.startswith("_") and hasattr(Formulation, name):
+            raise AttributeError(f"{self.name} needs its parameters first. Write {self.name}().{name}.")
         raise AttributeError(f"{name} is not an attribute of a formulation.")
 
     def __call__(
@@ -89,7 +94,8 @@ class Family:
             raise InputError(f"{self.name}: {error}. Its parameters are {names}.") from None
         bound.apply_defaults()
         for name, allowed in self.ranges.items():
-            if bound.arguments[name] is not None or self.signature.parameters[name].default is not None:
+            left_out = bound.arguments[name] is None and self.signature.parameters[name].default is None
+            if not left_out:
                 allowed.check(name, bound.arguments[name])
         if intercept not in (True, False):
             raise InputError(f"intercept must be True or False, not {intercept!r}.")
@@ -262,7 +268,8 @@ class Formulation:
 
         :meta private:
         """
-        if (self.kind, given := model.kind) == (Kind.TWO_CLASS, Kind.MULTICLASS):
+        given = model.kind
+        if (self.kind, given) == (Kind.TWO_CLASS, Kind.MULTICLASS):
             raise InputError(
                 f"{self.name} is for two classes, and the data has {len(model.sample.data.classes)} classes. "
                 f"Select two, use a formulation such as {given.example}, or fit each pair of classes with "
@@ -273,9 +280,10 @@ class Formulation:
                 f"{self.name} is for {self.kind.words}, and the data is for {given.words}. "
                 f"Pass {self.kind.call}, or use a formulation such as {given.example}."
             )
-        seen: Any = (
-            model if isinstance(self.kernel, Linear) or not model.sample.further else WithPoints(model)
-        )
+        seen: Any = model
+        # The kernel is tested first, since `derive` would doubt a declaration that reads the sample.
+        if not isinstance(self.kernel, Linear) and model.sample.further:
+            seen = WithPoints(model)
         if self.kind == Kind.REGRESSION:
             seen = Unlabelled(seen)
         if self.kind == Kind.MULTICLASS:
@@ -284,14 +292,15 @@ class Formulation:
             with blamed_on(self.family.declare, str(self)):
                 problem = self.family.declare(seen, **self.parameters)
         except InputError as error:
-            if error.__cause__ and model.uses("X") and not is_dense(model.X):
-                raise InputError(
-                    f"{error}. m.X is sparse for this data, and NumPy's arithmetic may not take it. "
-                    "Write m.X.toarray() where it is sparse, or keep to products such as m.X @ m.w."
-                ) from error.__cause__
+            # One with no cause is a message of our own, which has its remedy.
+            if error.__cause__ and (message := explained(error, model.uses("X") and not is_dense(model.X))):
+                raise InputError(message) from error.__cause__
             raise
         if not isinstance(problem, cp.Problem):
-            raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
+            raise InputError(
+                f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem. End it with "
+                "return cp.Problem(cp.Minimize(...), [constraints])."
+            )
         require_convex(problem, self.name)
         return problem
 
@@ -326,7 +335,8 @@ class Formulation:
 
 
 def _brief(value: Any) -> str:
-    if math.prod(shape := getattr(value, "shape", ())) > 6:
+    shape = getattr(value, "shape", ())
+    if math.prod(shape) > _MOST_ENTRIES_SHOWN:
         return f"<{' x '.join(map(str, shape))} array>"
     return f"{value:g}" if isinstance(value, float) else repr(value)
 
@@ -379,8 +389,11 @@ class Task:
             return bool(self.reading.offsets.any())
         if self.composite is not None:
             return self.composite.shift is not None
-        lifted = self.lifted
-        weights = lifted.intercept if lifted.primal else lifted.dual_intercept[0] if lifted.combines else None
+        conic, weights = self.lifted, None
+        if conic.primal:
+            weights = conic.intercept
+        elif conic.combines:
+            weights = conic.dual_intercept[0]
         return weights is not None and bool(weights.any())
 
     @cached_property

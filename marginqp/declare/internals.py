@@ -71,6 +71,11 @@ ARRANGING = (
 _OF_MATRICES_ONLY = (Pnorm, cp.norm1, cp.log_sum_exp)
 
 EQUALITIES = (cp.constraints.Equality, cp.constraints.Zero)
+ENTROPIES = (cp.entr, cp.rel_entr, cp.kl_div)
+#: The attributes of a variable that only bound its entries.
+BOUNDING = frozenset({"nonneg", "pos", "nonpos", "neg", "bounds"})
+#: Rounding may put the argument of an entropy this far below 0, where it counts as 0.
+_OUTSIDE_BY_ROUNDING = 1e-12
 
 DAQP_OPTIONS: tuple[str, ...] = DAQP.ALLOWED_SOLVER_OPTS
 
@@ -80,8 +85,12 @@ CVXPY_LOCK = lock_freed_by_forks()
 #: These keep the GIL, catch Ctrl-C in their set-up or have no time limit, so only their process can be
 #: stopped.
 KILLED_TO_STOP = (cp.OSQP, cp.SCS, cp.PIQP, cp.PROXQP, cp.DAQP)
-#: A solver is soon done with fewer coefficients than this, where each row and column counts for 30.
-_FEW_COEFFICIENTS, _LINE = 50_000, 30
+#: A solver is soon done with fewer coefficients than this, so it runs in the caller's thread.
+_FEW_COEFFICIENTS = 50_000
+#: These solvers are quicker, and may have five times as many.
+_FEW_FOR = dict.fromkeys((cp.OSQP, cp.SCS, cp.PIQP), 5 * _FEW_COEFFICIENTS)
+#: Each row and each column counts for this many coefficients.
+_COST_OF_A_ROW = 30
 
 
 def is_solver(value: Any) -> bool:
@@ -108,7 +117,7 @@ def is_square(expression: cp.Expression) -> bool:
 
 
 def is_identity(expression: cp.Expression) -> bool:
-    """Of real numbers."""
+    """Whether it returns its argument, where that is real."""
     return isinstance(expression, conj | cp.real) or (
         isinstance(expression, Power) and expression.p.value == 1
     )
@@ -128,6 +137,18 @@ def attributes_of(variable: cp.Variable) -> set[str]:
     return {name for name, value in variable.attributes.items() if value is not None and value is not False}
 
 
+def bounds_of(variable: cp.Variable) -> list[tuple[float, Any]]:
+    """(sign, bound) for each constraint sign * variable <= sign * bound that its attributes stand for."""
+    given, bounds = attributes_of(variable), list[tuple[float, Any]]()
+    if given & {"nonneg", "pos"}:
+        bounds.append((-1.0, 0.0))
+    if given & {"nonpos", "neg"}:
+        bounds.append((1.0, 0.0))
+    if "bounds" in given:
+        bounds += zip((-1.0, 1.0), variable.bounds or (), strict=True)
+    return [(sign, bound) for sign, bound in bounds if bound is not None]
+
+
 def sides_of(constraint: cp.Constraint) -> tuple[Any, Any] | None:
     """The smaller and the larger side of an inequality or an equality. None for a cone."""
     if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
@@ -137,15 +158,21 @@ def sides_of(constraint: cp.Constraint) -> tuple[Any, Any] | None:
     return (constraint.args[0], cp.Constant(0.0)) if isinstance(constraint, cp.constraints.Zero) else None
 
 
-def value_at(node: Any, leaves: Mapping[int, Any]) -> Any:
-    """An expression by CVXPY's own arithmetic, with each variable's value taken from `leaves` by its id."""
+def value_at(node: Any, leaves: Mapping[int, Any], rows: Any = None) -> Any:
+    """An expression by CVXPY's own arithmetic, with each variable's value taken from `leaves` by its id.
+
+    `rows` evaluates it on other rows than it was declared on: each constant vector is taken at these entries.
+    """
     if isinstance(node, cp.Variable):
         return leaves[node.id]
     if not node.args:
-        return node.value
-    args = [value_at(arg, leaves) for arg in node.args]
-    if isinstance(node, cp.entr | cp.rel_entr | cp.kl_div):  # rounding may leave the domain by a last digit
-        args[0] = np.where(args[0] > -1e-12, np.maximum(args[0], 0.0), args[0])
+        value = node.value
+        return value if rows is None or not value.ndim else value.take(rows)
+    args = [value_at(arg, leaves, rows) for arg in node.args]
+    if rows is not None and isinstance(node, Promote):
+        return args[0]
+    if isinstance(node, ENTROPIES):
+        args[0] = np.where(args[0] > -_OUTSIDE_BY_ROUNDING, np.maximum(args[0], 0.0), args[0])
     return node.numeric(args)
 
 
@@ -221,9 +248,9 @@ class Compiled:
             variable.save_value(None)  # or a solver that fails would seem to return the last one's answer
         checkpoint()
         work, name = partial(self._solution, options), self.chain.solver.name()
-        few = _FEW_COEFFICIENTS * (5 if name in (cp.OSQP, cp.SCS, cp.PIQP) else 1)  # these are quicker
         matrices = [part for part in self.data.values() if sp.issparse(part)]
-        if sum(M.nnz + _LINE * sum(M.shape) for M in matrices) < few:
+        size = sum(M.nnz + _COST_OF_A_ROW * sum(M.shape) for M in matrices)
+        if size < _FEW_FOR.get(name, _FEW_COEFFICIENTS):
             solution = work()
         elif name in KILLED_TO_STOP or (name == cp.CLARABEL and options.get("max_threads") == 1):
             solution = in_process(work)

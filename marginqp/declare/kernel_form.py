@@ -19,8 +19,9 @@ from marginqp.declare.model import KERNEL_REMEDY, Symbols
 class _Dependence(Enum):
     #: The same in any coordinates.
     INVARIANT = auto()
-    #: A vector in feature space, and the squares of its coordinates.
+    #: A vector in feature space.
     VECTOR = auto()
+    #: The squares of such a vector's coordinates.
     SQUARES = auto()
 
 
@@ -60,5 +61,5 @@ def _combined(node: Any, kinds: list[_Dependence]) -> _Dependence | None:
         return _Dependence.SQUARES
     if isinstance(node, cp.SOC):
         return _Dependence.INVARIANT if node.args[0].size == 1 else None
-    euclidean = isinstance(node, cp.quad_over_lin) or (isinstance(node, atoms.Pnorm) and node.p == 2)
+    euclidean = isinstance(node, cp.quad_over_lin) or atoms.is_euclidean_norm(node)
     return _Dependence.INVARIANT if euclidean and node.size == 1 else None

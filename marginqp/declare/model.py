@@ -18,7 +18,6 @@ from marginqp.data.gram import require_gram_memory
 from marginqp.data.kernels import Precomputed
 from marginqp.data.kinds import Kind
 from marginqp.data.sample import Sample, shifted
-from marginqp.declare.internals import AddExpression, MulExpression, Promote
 from marginqp.results.prediction import Rule
 
 #: CVXPY and a solver hold a dense matrix in about this many sparse copies' worth of memory.
@@ -32,8 +31,8 @@ class Conditioning:
 
     #: Measure the features from the sample's origin.
     centred: bool = False
-    #: Give the margins, and sum_i a_i y_i x_i, variables of their own. The equalities that tie them down
-    #: have alpha and w as multipliers, which CVXPY would otherwise hide.
+    #: Give the margins, and sum_i a_i y_i x_i, variables of their own. The equalities that define them, the
+    #: *ties*, have alpha and w as multipliers, which CVXPY would otherwise hide.
     tied: bool = False
     #: With a kernel, write `gram_form` over a factor of the Gram matrix.
     factored: bool = False
@@ -41,22 +40,10 @@ class Conditioning:
 
 class _SideData(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
-        known = f" It has {', '.join(map(repr, self))}." * bool(self)
+        known = f" It has {', '.join(map(repr, self))}." if self else ""
         raise InputError(
             f"The data has no side data {name!r}.{known} Pass extra={{{name!r}: ...}} to mq.Dataset."
         )
-
-
-class Unlabelled:
-    """A model as a regression sees it. Inside, each y is 1, which must not be mistaken for the targets."""
-
-    def __init__(self, model: "Model") -> None:
-        self._model = model
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("y", "margins"):
-            raise InputError(f"Regression has no m.{name}. Use m.targets and m.scores.")
-        return getattr(self._model, name)
 
 
 class Model:
@@ -236,7 +223,8 @@ class Model:
             That is the least `|f_c(x)| / |w_c|`.
         """
         many = self.kind == Kind.MULTICLASS
-        if (intercept is None) != many or bool(nearest_plane) != many or not (many or callable(intercept)):
+        valid = nearest_plane and intercept is None if many else callable(intercept) and not nearest_plane
+        if not valid:
             raise InputError(
                 'm.predicts takes nearest_plane=True under @mq.formulation(kind="multiclass"). For the '
                 "other kinds it takes intercept=, a function from the rows' scores to b."
@@ -342,29 +330,6 @@ class Model:
         """
         return Model(self.sample.of_rows)
 
-    def centred(self, node: Any) -> Any:
-        """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin.
-
-        :meta private:
-        """
-        args = [self.centred(arg) for arg in node.args]
-        if isinstance(node, AddExpression):
-            products = [k for k, arg in enumerate(args) if self._is_product(arg)]
-            offsets = [k for k, arg in enumerate(args) if len(arg.args) == 1 and arg.args[0] is self.b]
-            if products and offsets and isinstance(args[offsets[0]], Promote):
-                args[products[0]] = self.sample.X @ self.w
-                args[offsets[0]] = cp.promote(self.offset, node.shape)
-        return node if all(new is old for new, old in zip(args, node.args, strict=True)) else node.copy(args)
-
-    def _is_product(self, node: Any) -> bool:
-        if (
-            type(node) is not MulExpression
-            or node.args[1] is not self.w
-            or node.args[0].shape != self.X.shape
-        ):
-            return False
-        return not (node.args[0].value != self.X).sum()
-
     def tied_multiplier(self, name: str) -> Vector | None:
         """After a solve: "alpha" or "w", as the multiplier of its equality.
 
@@ -415,8 +380,10 @@ class Model:
 
 
 class Symbols(Model):
-    """The model that the reader gives a declaration. The margins and each combination are leaves of the tree,
-    so that declaring copies no X and forms no Gram matrix.
+    """The model that the reader gives a declaration.
+
+    The margins and each combination are leaves of the tree, so that declaring copies no X and forms no Gram
+    matrix.
     """
 
     def __init__(self, sample: Sample, name: str) -> None:
@@ -470,9 +437,10 @@ class Symbols(Model):
 
     def _combination(self, a: cp.Expression) -> cp.Expression:
         if a.shape != (self.n,) or not a.is_affine():
+            fault = f"has the shape {a.shape}" if a.is_affine() else "is not linear in the variables"
             raise InputError(
-                f"m.gram_form and m.combination take an affine expression with one entry for each of the "
-                f"{self.n} rows, not one of shape {a.shape} that is {a.curvature.lower()}."
+                "m.gram_form and m.combination take an affine expression with one entry for each of the "
+                f"{self.n} rows, such as m.alpha. This one {fault}."
             )
         return cp.Variable(self.width, name="combination")
 

@@ -1,9 +1,9 @@
 """One reading of a declaration for many problems, such as all pairs of classes.
 
 That needs a declaration that treats each row by itself, with one loss of its margin and no scalar but b. It
-is read on the rows of all the problems end to end, and each problem's form is then a stretch of that one. A
+is read on the rows of all the problems end to end, and each problem's form is then a slice of that one. A
 catalogue entry that reads so is known to be row-wise. A user's function is run on each problem, and must give
-the same tree with a stretch of its constants.
+the same tree with a slice of its constants.
 """
 
 import math
@@ -38,8 +38,8 @@ _ROW_WISE = (
 @dataclass(frozen=True, eq=False)
 class RowWise:
     reading: Reading
-    #: Where it was read on one row of each class alone: the one that each row is like.
-    like: Index | None = None
+    #: If it was read on just one row of each class: for each row of the data, the one of its class.
+    read_as: Index | None = None
 
     @property
     def composite(self) -> Composite:
@@ -47,19 +47,19 @@ class RowWise:
 
     @cached_property
     def losses(self) -> Dense:
-        """The lines level, lower, upper and ridge."""
+        """Four rows: the level, lower, upper and ridge of each term."""
         loss = self.composite.loss
         lines = np.array([self.composite.level, loss.lower, loss.upper, loss.ridge])
-        return lines if self.like is None else lines.take(self.like, axis=1)
+        return lines if self.read_as is None else lines.take(self.read_as, axis=1)
 
     @property
     def losses_at_zero(self) -> Vector:
         values = self.composite.loss.value(self.composite.level)
-        return values if self.like is None else values[self.like]
+        return values if self.read_as is None else values[self.read_as]
 
     def leaves(self, a: Vector, y: Vector, margins: Vector, squared_norm: float) -> dict[int, Any]:
         """The declaration's variables. Its w is the problems' end to end, and only the length matters."""
-        if self.like is None:
+        if self.read_as is None:
             return self.reading.leaves(None, squared_norm, np.zeros(1), y * margins, a)
         model, w = self.reading.terms.expressions.model, np.array([math.sqrt(squared_norm)])
         found = {combination.id: w for _, combination in model.combinations}
@@ -69,27 +69,21 @@ class RowWise:
     def agrees(self, leaves: Mapping[int, Any], objective: float, problem: cp.Problem | None = None) -> bool:
         """Whether the declaration, or one `problem` of it, is feasible here and has this objective."""
         problem = problem or self.reading.terms.problem
-        found, expected = self._value(problem.objective.expr, leaves), self.composite.reported(objective)
+        found, expected = (
+            atoms.value_at(problem.objective.expr, leaves, self.read_as),
+            self.composite.reported(objective),
+        )
         if not abs(found - expected) <= _AGREEMENT * abs(expected):
             return False
         for constraint in problem.constraints:
-            excess = np.subtract(*(self._value(side, leaves) for side in constraint.args))
+            excess = np.subtract(*(atoms.value_at(side, leaves, self.read_as) for side in constraint.args))
             excess = (np.abs(excess) if isinstance(constraint, atoms.EQUALITIES) else excess).max()
             if not (excess <= 0 or excess <= _AGREEMENT * max(np.abs(v).max() for v in leaves.values())):
                 return False
         return True
 
-    def _value(self, node: Any, leaves: Mapping[int, Any]) -> Any:
-        if isinstance(node, cp.Variable):
-            return leaves[node.id]
-        if not node.args:
-            value = node.value
-            return value if self.like is None or not value.ndim else value.take(self.like)
-        args = [self._value(arg, leaves) for arg in node.args]
-        return args[0] if isinstance(node, atoms.Promote) else node.numeric(args)
-
     def twins(self, problem: cp.Problem, model: Model, rows: slice) -> dict[int, cp.Variable] | None:
-        """For each variable of `problem`, ours. None unless it is our problem on a stretch of the rows."""
+        """For each variable of `problem`, ours. None unless it is our problem on a slice of the rows."""
         ours, count, found = self.reading.terms.problem, self.composite.size, dict[int, cp.Variable]()
         our_model = self.reading.terms.expressions.model
         if model.classifier_lack or model.stated_unit != our_model.stated_unit:
@@ -110,10 +104,10 @@ class RowWise:
                 return (per_row or not whole.ndim) and np.array_equal(
                     whole.value[rows] if per_row else whole.value, part.value
                 )
-            settings = isinstance(whole, atoms.Promote | cp.Constraint) or atoms.settings_of(
-                whole
-            ) == atoms.settings_of(part)
-            return isinstance(whole, _ROW_WISE) and settings and all(map(same, whole.args, part.args))
+            sized = isinstance(whole, atoms.Promote | cp.Constraint)  # their settings are a shape or an id
+            if not sized and atoms.settings_of(whole) != atoms.settings_of(part):
+                return False
+            return isinstance(whole, _ROW_WISE) and all(map(same, whole.args, part.args))
 
         trees = [ours.objective, *ours.constraints], [problem.objective, *problem.constraints]
         alike = len(trees[0]) == len(trees[1]) and all(map(same, *trees))
@@ -135,7 +129,7 @@ def read_row_wise(
         known = _on_two_rows(formulation.family, settings, formulation.intercept, float(weights[0]))
         if known is None:
             return None
-        if not known.recipes and not known.terms.epigraphs:  # it has no variables but those of `leaves`
+        if not known.eliminations and not known.terms.epigraphs:  # it has no variables but those of `leaves`
             return RowWise(known, (y > 0).astype(np.intp))
     reading = _plain(formulation, y, weights, extra)
     return None if reading is None else RowWise(reading)
@@ -143,9 +137,8 @@ def read_row_wise(
 
 @lru_cache(256)
 def _on_two_rows(family: Family, settings: Any, intercept: bool, weight: float) -> Reading | None:
-    return _plain(
-        family(**dict(settings), intercept=intercept), np.array([-1.0, 1.0]), np.full(2, weight), {}
-    )
+    formulation = family(**dict(settings), intercept=intercept)
+    return _plain(formulation, np.array([-1.0, 1.0]), np.full(2, weight), {})
 
 
 def _plain(formulation: Formulation, y: Vector, weights: Vector, extra: Mapping[str, Any]) -> Reading | None:

@@ -18,6 +18,12 @@ from marginqp.data.sample import Sample
 from marginqp.declare.internals import value_at
 from marginqp.declare.model import Symbols
 
+#: Under a maximum or a minimum only the row with the extreme value counts. So the repeated rows are given
+#: values that are much larger than the others', and then much smaller.
+_SIZES_OF_REPEATED_ROWS = 30.0, 0.03
+#: The two problems add in different orders, so values within this share are equal.
+_SAME = 1e-9
+
 
 def require_weights_heeded(
     declare: Callable[[Symbols], cp.Problem], problem: cp.Problem, model: Symbols
@@ -34,14 +40,11 @@ def require_weights_heeded(
     try:
         with np.errstate(all="ignore"):
             repeated_problem = declare(again)
-            # Under a maximum or a minimum, only the row with the extreme value counts.
-            same = all(
-                _same(
-                    _values(problem, model, rows[: sample.n], sizes),
-                    _values(repeated_problem, again, rows, sizes),
-                )
-                for sizes in (np.where(np.bincount(rows) > 1, size, 1.0) for size in (30.0, 0.03))
-            )
+            same = True
+            for size in _SIZES_OF_REPEATED_ROWS:
+                sizes = np.where(np.bincount(rows) > 1, size, 1.0)
+                once = _values(problem, model, rows[: sample.n], sizes)
+                same = same and _same(once, _values(repeated_problem, again, rows, sizes))
     except ValueError:  # it holds arrays that have one entry for each row, or for each row of a class
         same = False
     if not same:
@@ -60,17 +63,16 @@ def require_no_weights(sample: Sample, name: str) -> None:
 def _values(problem: cp.Problem, model: Symbols, rows: Index, sizes: Vector) -> tuple[float, Vector]:
     """The objective and the constraints at a fixed point. The copies of a row share its multiplier."""
     random, copies = np.random.default_rng(0), np.bincount(rows)
-    count, dual = (
-        len(copies),
-        any(each is model.alpha for each in problem.variables()) or bool(model.combinations),
-    )
+    count = len(copies)
+    dual = bool(model.combinations) or any(each is model.alpha for each in problem.variables())
     leaves: dict[int, Any] = {}
     for variable in (model.w, model.b, model.alpha, model.margins, *model.own_variables(problem)):
-        if isinstance(variable, cp.Variable) and variable.shape == (len(rows),) and variable is not model.w:
-            leaves[variable.id] = (
-                random.uniform(0.1, 0.9, count) * sizes / sizes.max() / (copies if dual else 1)
-            )[rows]
-        elif isinstance(variable, cp.Variable):
+        if not isinstance(variable, cp.Variable):
+            continue
+        if variable.shape == (len(rows),) and variable is not model.w:
+            by_row = random.uniform(0.1, 0.9, count) * sizes / sizes.max()
+            leaves[variable.id] = (by_row / copies if dual else by_row)[rows]
+        else:
             leaves[variable.id] = random.uniform(0.1, 0.9, variable.shape)
     leaves[model.margins.id] = (random.normal(size=count) * sizes / sizes.max())[rows]
     direction, scores = random.normal(size=model.width), random.normal(size=count)[rows]
@@ -79,30 +81,25 @@ def _values(problem: cp.Problem, model: Symbols, rows: Index, sizes: Vector) -> 
     parts: list[Any] = []
     for constraint in problem.constraints:
         sides = [np.asarray(value_at(side, leaves), dtype=float) for side in constraint.args]
-        parts += (
-            [sides[0] - sides[1]]
-            if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
-            else sides
-        )
+        two_sided = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
+        parts += [sides[0] - sides[1]] if two_sided else sides
     for variable in model.own_variables(problem):
-        parts += [
-            np.asarray(bound) - leaves[variable.id] for bound in variable.bounds or () if bound is not None
-        ]
+        bounds = [bound for bound in variable.bounds or () if bound is not None]
+        parts += [np.asarray(bound) - leaves[variable.id] for bound in bounds]
     whole = [part * copies[rows] if dual and part.shape == (len(rows),) else part for part in parts]
-    return float(np.sum(value_at(problem.objective.expr, leaves))), np.concatenate(
-        [np.zeros(1), *map(np.ravel, whole)]
-    )
+    objective = float(np.sum(value_at(problem.objective.expr, leaves)))
+    return objective, np.concatenate([np.zeros(1), *map(np.ravel, whole)])
 
 
 def _same(first: tuple[float, Vector], second: tuple[float, Vector]) -> bool:
     # Outside the objective's domain, two infinite values would show nothing.
-    equal = np.isfinite(first[0]) and np.isclose(first[0], second[0], rtol=1e-9, atol=0)
+    equal = np.isfinite(first[0]) and np.isclose(first[0], second[0], rtol=_SAME, atol=0)
     return bool(equal) and _among(first[1], second[1]) and _among(second[1], first[1])
 
 
 def _among(values: Vector, known: Vector) -> bool:
+    """Whether each value is close to one of those known."""
     known = np.sort(known)
     above = np.searchsorted(known, values).clip(max=len(known) - 1)
-    return bool(
-        (np.isclose(values, known[above], rtol=1e-9) | np.isclose(values, known[above - 1], rtol=1e-9)).all()
-    )
+    near_above, near_below = (np.isclose(values, known[at], rtol=_SAME) for at in (above, above - 1))
+    return bool((near_above | near_below).all())

@@ -16,10 +16,15 @@ from marginqp.data.stacked import Stacked
 from marginqp.problem.composite import Composite
 from marginqp.problem.losses import Budgeted
 
+#: The intercepts come from a least-squares solve, so they match E only to within this.
+_INTERCEPTS_MATCH = 1e-9
+#: A penalty on b is a multiple of |b|^2 if only rounding sets the two apart.
+_PENALTY_MATCHES = 1e-14
+
 
 @dataclass(frozen=True, eq=False)
 class Rivals:
-    """The tables are n x k. Where there is no term, as at a row's own class, `upper` is 0."""
+    """Such a form as n x k tables. Where there is no term, as at a row's own class, `upper` is 0."""
 
     labels: Index
     level: Dense
@@ -42,6 +47,7 @@ class Rivals:
         if (np.diff(A.indptr)[terms] != 2).any() or loss.lower[terms].any():
             return None
         values, points = A.data.reshape(-1, 2), A.indices.reshape(-1, 2)
+        # Each term must be the score of a row's own class less that of another class of the same row.
         first = values[:, 0] > 0
         own = np.where(first, points[:, 0], points[:, 1])
         classes, rows = np.divmod(np.where(first, points[:, 1], points[:, 0]).astype(np.intp), n)
@@ -50,7 +56,7 @@ class Rivals:
             return None
         if np.bincount(rows * k + classes).max() > 1 or (penalty := _b_penalty(form, offsets)) is None:
             return None
-        if np.abs(form.E[terms] - offsets[own // n] + offsets[classes]).max(initial=0.0) > 1e-9:
+        if np.abs(form.E[terms] - offsets[own // n] + offsets[classes]).max(initial=0.0) > _INTERCEPTS_MATCH:
             return None
         level, upper, ridge = np.zeros((3, n, k))
         for table, column in ((level, form.level), (upper, loss.upper), (ridge, loss.ridge)):
@@ -59,6 +65,7 @@ class Rivals:
         if isinstance(loss, Budgeted):
             group, of_row = loss.group[terms], np.full(n, -1)
             of_row[rows] = group
+            # Each budget must be that of one whole row.
             if (of_row[rows] != group).any() or np.bincount(of_row + 1, minlength=2)[1:].max() > 1:
                 return None
             budget[rows[group >= 0]] = loss.upper[terms[group >= 0]]
@@ -95,4 +102,5 @@ def _b_penalty(form: Composite, offsets: Dense) -> float | None:
         return None
     curvature, plain = (form.E[own].T / loss.ridge[own]) @ form.E[own], offsets.T @ offsets
     weight = float(curvature.trace() / plain.trace())
-    return weight if count == k and np.allclose(curvature, weight * plain, 0, 1e-14 * weight) else None
+    isotropic = count == k and np.allclose(curvature, weight * plain, rtol=0, atol=_PENALTY_MATCHES * weight)
+    return weight if isotropic else None

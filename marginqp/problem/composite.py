@@ -25,6 +25,9 @@ from marginqp.core.arrays import Dense, Index, Vector
 from marginqp.problem.losses import Logistic, Loss, Quadratic, Smooth
 from marginqp.problem.projection import project
 
+#: The reader may leave this much rounding in a level that is 0.
+_ZERO_LEVEL = 1e-12
+
 
 class Penalty(StrEnum):
     """How the declaration holds w. Under constraints alone, all three have the same plane."""
@@ -46,6 +49,8 @@ class Groups(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Composite:
+    """One problem of this form. A term *holds* the rows and scalars that its shortfall depends on."""
+
     loss: Loss
     level: Vector
     #: Terms by rows. A piecewise linear-quadratic term that holds one row alone has y_i as its entry.
@@ -63,7 +68,7 @@ class Composite:
     #: With `penalty`, these give the declared objective; see `reported`.
     scale: float
     constant: float = 0.0
-    #: The magnitudes that were added up in `constant`, which its rounding goes by.
+    #: The sum of the magnitudes that were added up in `constant`, which bounds its rounding.
     constant_terms: float = 0.0
     penalty: Penalty = Penalty.RIDGE
     #: The declaration is the dual, so its objective is read at the multipliers.
@@ -81,8 +86,9 @@ class Composite:
     def reported(self, value: float) -> float:
         """The declaration's objective, given this one's."""
         if self.penalty != Penalty.RIDGE:
-            length = math.sqrt(2 * max(value, 0.0))
-            value = length if self.penalty == Penalty.NORM else 1 / length if length else math.inf
+            value = math.sqrt(2 * max(value, 0.0))  # |w|
+        if self.penalty == Penalty.BALL:
+            value = 1 / value if value else math.inf
         return self.constant + self.scale * value
 
     @cached_property
@@ -134,9 +140,9 @@ class Composite:
         """Whether each row has one loss of level - m_i, with no scalar but a free b, as in the textbook."""
         if not (self.by_row and self.E.shape[1] <= 1 and (self.unit == self.y).all()):
             return False
-        return not len(self.cost) or bool(
-            self.cost[0] == 0 and (self.E[:, 0] == self.E[0, 0] * self.y[0] * self.y).all()
-        )
+        if not len(self.cost):
+            return True
+        return bool(self.cost[0] == 0 and (self.E[:, 0] == self.E[0, 0] * self.y[0] * self.y).all())
 
     @cached_property
     def hinge(self) -> bool:
@@ -152,11 +158,11 @@ class Composite:
     def logistic(self) -> bool:
         """Whether it is logistic regression, so that a score is a log-odds."""
         logistic = isinstance(self.loss, Smooth) and self.loss.curve == Logistic()
-        return logistic and self.plain and float(np.abs(self.level).max()) < 1e-12
+        return logistic and self.plain and float(np.abs(self.level).max()) < _ZERO_LEVEL
 
     @cached_property
     def dual_is_feasible(self) -> bool:
-        """To rounding. Where it is not, the primal improves without end."""
+        """Whether it is, to rounding. Where it is not, the primal is unbounded or infeasible."""
         lower, upper = self.loss.lower, self.loss.upper
         return (
             self.zero_is_feasible
@@ -181,7 +187,10 @@ class Composite:
         return not self.holds_w[others].any() and held.sum() == others.sum() and held.max(initial=0) <= 1
 
     def with_scalar_terms(self, multipliers: Vector, terms: Index | None = None) -> Vector:
-        """With those of the terms that hold one scalar alone set to meet its equality, as far as they can."""
+        """The multipliers, with each dual equality satisfied by the terms that hold its scalar alone.
+
+        Those terms, such as a bound on b, stay within their boxes.
+        """
         a = multipliers.copy()
         for k in np.flatnonzero(~self.holds_w) if terms is None else terms:
             j = np.argmax(self.E[k] != 0)
@@ -205,8 +214,6 @@ def find_groups(rows: Dense) -> Groups | None:
         directions[group] = rows[np.argmax(left)]
         members = (rows == directions[group]).all(axis=1)
         label[members], left = group, left & ~members
-    return (
-        None
-        if left.any() or (count > 1 and np.linalg.matrix_rank(directions) < count)
-        else Groups(label, directions)
-    )
+    if left.any() or (count > 1 and np.linalg.matrix_rank(directions) < count):
+        return None
+    return Groups(label, directions)

@@ -1,6 +1,8 @@
+import inspect
 import math
 import os
 import pickle
+import pydoc
 import subprocess
 import sys
 
@@ -18,7 +20,21 @@ SEEDS = int(os.environ.get("MARGINQP_SEEDS", "1"))
 #: The other kinds are in test_kinds.py.
 CATALOGUE = {name: family for name, family in formulations.CATALOGUE.items() if family.kind == "two_class"}
 PRIMALS = [name for name in CATALOGUE if f"{name}_dual" in CATALOGUE]
-CONES = {name + suffix for name in ("l1", "dwd", "robust") for suffix in ("", "_dual")}
+#: These would be slower as cone programs. A new entry may be either.
+COMPOSITE = {"soft_margin", "hard_margin", "hinge", "dual", "maximin"} | {
+    name + suffix
+    for name in [
+        "logistic",
+        "squared_hinge",
+        "huber_hinge",
+        "least_squares",
+        "nu_svm",
+        "hulls",
+        "elastic_net",
+        "pinball",
+    ]
+    for suffix in ("", "_dual")
+}
 #: Away from the defaults, at which a wrong formula can give the right number.
 VALUES = {"C": 0.7, "delta": 0.8, "nu": 0.6, "mu": 0.09, "tau": 0.3, "l1_ratio": 0.3, "radius": 0.2}
 
@@ -72,8 +88,23 @@ def test_the_catalogue_is_whole():
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_each_reading_is_its_declaration(name, intercept):
     formulation, data = example(name, intercept=intercept), data_for(name)
-    assert (formulation.on(data).composite is None) == (name in CONES)
-    assert name in CONES or conforms(formulation, data)
+    if formulation.on(data).composite is not None:
+        assert conforms(formulation, data)
+    else:
+        assert name not in COMPOSITE
+        solution = mq.solve(formulation, data)
+        assert solution.status == "optimal"
+        assert solution.objective == pytest.approx(declared_optimum(formulation, data)[0], rel=1e-6)
+
+
+@pytest.mark.parametrize("family", formulations.CATALOGUE.values(), ids=str)
+def test_help_shows_the_signature_the_problem_and_each_parameter(family):
+    text = pydoc.render_doc(family, renderer=pydoc.plaintext)
+    assert f"{family.name}(" in text and "*, kernel=None, intercept=True)" in text
+    assert "minimise" in text or "maximise" in text
+    listed = inspect.getdoc(family).partition("Parameters\n----------\n")[2]
+    names = [name for line in listed.splitlines() for name in line.split(", ")]
+    assert set(family.signature.parameters) <= set(names)
 
 
 def test_the_other_branches_of_the_declarations():

@@ -90,7 +90,8 @@ class AffineRows:
         shape = max((len(part.columns) for part in parts), default=0), len(constant.mid)
         columns, factors, errors, start = np.zeros(shape, np.intp), np.zeros(shape), np.zeros(shape), 0
         for part in parts:
-            place = slice(len(part.columns)), slice(start, start := start + len(part.constant))
+            place = slice(len(part.columns)), slice(start, start + len(part.constant))
+            start += len(part.constant)
             columns[place], factors[place], errors[place] = part.columns, part.factors, part.factor_balls.rad
         return cls(columns, Ball(factors, errors), constant)
 
@@ -196,11 +197,10 @@ class AffineReader:
         for product in self._products:
             start, size = product.place.start, product.matrix.shape[0]
             stays = size == 0 or moved[start] >= 0
-            steps.append(
-                AffineRows.of_columns(start, size).ball_matrix(self.width)
-                if stays
-                else product.expanded(self.width)
-            )
+            if stays:
+                steps.append(AffineRows.of_columns(start, size).ball_matrix(self.width))
+            else:
+                steps.append(product.expanded(self.width))
         substitution, pending = BallMatrix.stacked(steps), moved < 0
         full = rows.ball_matrix(self.width) @ substitution
         while any(
@@ -216,8 +216,8 @@ class AffineReader:
         return full.rearranged(narrowed)
 
     def _constant(self, node: Any, shape: tuple[int, ...]) -> Ball:
-        values, radius = flat(node.value, shape), self._radii.get(id(node))
-        return Ball(values, np.zeros(len(values)) if radius is None else flat(radius, shape))
+        values, radius = in_c_order(node.value, shape), self._radii.get(id(node))
+        return Ball(values, np.zeros(len(values)) if radius is None else in_c_order(radius, shape))
 
     def _read(self, node: Any) -> AffineRows:
         if isinstance(node, cp.Variable):
@@ -244,9 +244,8 @@ class AffineReader:
         rows = AffineRows.of_columns(start, node.size)
         if not (inner.constant.any() or inner.constant_balls.rad.any()):
             return rows
-        return AffineRows(
-            rows.columns, rows.factor_balls, BallMatrix.exact(matrix).times(inner.constant_balls)
-        )
+        constant = BallMatrix.exact(matrix).times(inner.constant_balls)
+        return AffineRows(rows.columns, rows.factor_balls, constant)
 
     def _broadcast(self, node: cp.Expression, shape: tuple[int, ...]) -> AffineRows:
         rows = self.read(node)
@@ -261,16 +260,16 @@ class AffineReader:
         )
         starts = np.cumsum([1, *(arg.size for arg in node.args)])
         numbers = [np.arange(arg.size).reshape(arg.shape) + starts[k] for k, arg in enumerate(node.args)]
-        return pool.take(flat(node.numeric(numbers), node.shape).astype(np.intp))
+        return pool.take(in_c_order(node.numeric(numbers), node.shape).astype(np.intp))
 
 
-def flat(value: Any, shape: tuple[int, ...]) -> Vector:
+def in_c_order(value: Any, shape: tuple[int, ...]) -> Vector:
     """A value of CVXPY's, which may be sparse or lack an axis, with one entry for each of `shape`."""
     array = np.asarray(dense(value) if sp.issparse(value) else value, dtype=float)
     return (array if array.size == math.prod(shape) else np.broadcast_to(array, shape)).ravel()
 
 
-def scattered(size: int) -> Vector:
+def generic_point(size: int) -> Vector:
     """A fixed point with no pattern, at which affine functions that differ take different values."""
     return np.sin(np.arange(1.0, size + 1) ** 2)
 

@@ -14,7 +14,7 @@ from marginqp.data.sample import Sample
 from marginqp.declare.conic import cones
 from marginqp.declare.conic.lowering import Role
 from marginqp.declare.conic.program import ConeProgram
-from marginqp.declare.internals import CVXPY_LOCK, MulExpression
+from marginqp.declare.internals import CVXPY_LOCK, AddExpression, MulExpression, Promote
 from marginqp.declare.model import Conditioning, Model, Symbols
 from marginqp.declare.reader.assembly import MOST_SCALARS
 from marginqp.declare.reader.class_scores import scores_are_plain
@@ -22,6 +22,11 @@ from marginqp.declare.reader.expressions import product_of, rows_of_data
 from marginqp.declare.reader.intercept import intercept_weights
 from marginqp.declare.reader.scores import primal_intercept
 from marginqp.results.candidate import Candidate
+
+#: Whether the equalities imply y.a = 0 takes a dense least-squares solve, of at most this many entries.
+_MOST_DENSE_ENTRIES = 10_000_000
+#: They do if that solve misses by no more than this share, which is its rounding.
+_IMPLIED = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,8 @@ class ConicCandidate(Candidate):
 
 @dataclass(frozen=True, eq=False)
 class ConicDeclaration:
+    """A *price* here is a slope of the Lagrangian, as a multiplier is a shadow price."""
+
     model: Model
     program: ConeProgram
     declare: Callable[[Model], cp.Problem]
@@ -49,13 +56,13 @@ class ConicDeclaration:
             with CVXPY_LOCK:
                 problem = declare(model)
                 if model.moved and model.uses("X") and model.uses("b"):
-                    constraints = [model.centred(c).set_label(c.label) for c in problem.constraints]
-                    problem = cp.Problem(model.centred(problem.objective), constraints)
-                lifted = cls(model, ConeProgram(problem), declare)
+                    constraints = [_centred(model, c).set_label(c.label) for c in problem.constraints]
+                    problem = cp.Problem(_centred(model, problem.objective), constraints)
+                conic = cls(model, ConeProgram(problem), declare)
             # Moving the origin changes sum_i a_i y_i x_i unless y.a = 0.
-            if not model.moved or all(lifted._balanced(a) for a, _ in model.combinations):
+            if not model.moved or all(conic._balanced(a) for a, _ in model.combinations):
                 break
-        return lifted
+        return conic
 
     def place(self, name: str) -> slice | None:
         """Where x holds the model's "w", "offset" or "alpha". None if the declaration does without."""
@@ -133,7 +140,7 @@ class ConicDeclaration:
             if (node := waiting.pop()) is model.signed_products:
                 found[id(node)] = node, slice(None), 1.0
             elif type(node) is MulExpression and model.uses("X") and any(a is model.w for a in node.args):
-                for X in (model.X, model.sample.X):  # `centred` has put the second in place of the first
+                for X in (model.X, model.sample.X):  # `_centred` has put the second in place of the first
                     if (match := rows_of_data(product_of(node)[1], X, model.y)) is not None:
                         rows = slice(None) if match[0] is None else match[0]
                         found[id(node)] = node, rows, match[1] * model.y[rows]
@@ -154,7 +161,9 @@ class ConicDeclaration:
         """With many classes: the multipliers of `m.balanced`, which go with `combination_price`."""
         view, pairs = self.model.view, zip(self.program.blocks, self.program.spans, strict=True)
         spans = [span for block, span in pairs if any(block.owner is each for each in view.balances)]
-        return z[spans[0]] if len(spans) == 1 else None if view.intercept else np.zeros(view.k)
+        if len(spans) == 1:
+            return z[spans[0]]
+        return None if view.intercept else np.zeros(view.k)
 
     @property
     def combination_curvature(self) -> float | None:
@@ -186,9 +195,8 @@ class ConicDeclaration:
         program, y, (entries, rows, factors) = self.program, self.model.y, self.multipliers
         held = program.matrix[:, entries]
         of_w = program.tape.columns_of(program.lowering.image_of(self._combination[1]))
-        in_w = (
-            np.isin(program.rows.columns, of_w if of_w is not None else []) & (program.rows.factors != 0)
-        ).any(0)
+        at_w = np.isin(program.rows.columns, of_w if of_w is not None else [])
+        in_w = (at_w & (program.rows.factors != 0)).any(axis=0)
         counts, fewest = np.diff(held.indptr), np.unique(y, return_counts=True)[1].min()
         tying = np.flatnonzero(~in_w & (counts >= fewest) & ((counts > 1) | self.equalities))
         if not len(entries) or len(tying) > MOST_SCALARS:
@@ -220,7 +228,7 @@ class ConicDeclaration:
         program = self.program
         lowered = program.lowering.image_of(a)
         rows = np.flatnonzero(self.equalities)
-        if lowered is None or not 0 < len(rows) * program.size < 10_000_000:
+        if lowered is None or not 0 < len(rows) * program.size < _MOST_DENSE_ENTRIES:
             return lowered is None
         equalities, argument = program.rows.take(rows), program.tape.read(lowered)
         known = np.column_stack([program.tape.matrix(equalities).toarray(), equalities.constant]).T
@@ -228,4 +236,22 @@ class ConicDeclaration:
         wanted = np.append(program.tape.pulled_back(argument, y)[: program.size], y @ argument.constant)
         known /= np.maximum(np.abs(known).max(axis=0), 1e-300)
         missed = known @ np.linalg.lstsq(known, wanted)[0] - wanted
-        return bool(np.abs(missed).max() <= 1e-13 * np.abs(wanted).max())
+        return bool(np.abs(missed).max() <= _IMPLIED * np.abs(wanted).max())
+
+
+def _centred(model: Model, node: Any) -> Any:
+    """An expression or constraint with each `m.X @ m.w + m.b` measured from the sample's origin."""
+    args = [_centred(model, arg) for arg in node.args]
+    if isinstance(node, AddExpression):
+        products = [k for k, arg in enumerate(args) if _is_X_times_w(model, arg)]
+        offsets = [k for k, arg in enumerate(args) if len(arg.args) == 1 and arg.args[0] is model.b]
+        if products and offsets and isinstance(args[offsets[0]], Promote):
+            args[products[0]] = model.sample.X @ model.w
+            args[offsets[0]] = cp.promote(model.offset, node.shape)
+    return node if all(new is old for new, old in zip(args, node.args, strict=True)) else node.copy(args)
+
+
+def _is_X_times_w(model: Model, node: Any) -> bool:
+    if type(node) is not MulExpression or node.args[1] is not model.w:
+        return False
+    return node.args[0].shape == model.X.shape and not (node.args[0].value != model.X).sum()

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginqp.core.errors import InputError
-from marginqp.declare.conic.affine import flat, scattered
+from marginqp.declare.conic.affine import generic_point, in_c_order
 from marginqp.declare.conic.program import ConeProgram
 from marginqp.declare.convexity import text_of
 from marginqp.declare.internals import CVXPY_LOCK, Compiled, QuadForm, keys, own_domain
@@ -29,9 +29,9 @@ def require_right_definitions(atoms: Iterable[Any]) -> None:
 
 def _agrees(atom: Any) -> bool:
     args = [arg if arg.is_constant() else cp.Variable(arg.shape) for arg in atom.args]
-    copy, fixed = atom.copy(args), []
+    copy = atom.copy(args)
     positive = bool(own_domain(copy)) or not np.isfinite(_at_probes(copy, args, False)).all()
-    values, weights = _at_probes(copy, args, positive), 2 + scattered(atom.size)
+    values, weights = _at_probes(copy, args, positive), 2 + generic_point(atom.size)
     if not np.isfinite(values).all():
         return True  # its constant arguments leave the probe outside its domain
     fixed = [arg == arg.value for arg in args if not arg.is_constant()]
@@ -49,8 +49,8 @@ def _at_probes(atom: Any, args: list[Any], positive: bool) -> Any:
     """The atom's value at arguments with no pattern. Square ones are symmetric, and definite if positive."""
     for k, arg in enumerate(args):
         if not arg.is_constant():
-            probe = scattered(arg.size + k)[k:].reshape(arg.shape) + 2.0 * positive
+            probe = generic_point(arg.size + k)[k:].reshape(arg.shape) + 2.0 * positive
             if arg.ndim >= 2 and arg.shape[-1] == arg.shape[-2]:
                 probe = (probe + probe.mT) / 2 + positive * arg.shape[-1] * np.eye(arg.shape[-1])
             arg.value = probe
-    return flat(atom.value, atom.shape)
+    return in_c_order(atom.value, atom.shape)

@@ -50,11 +50,8 @@ def dualize(problem: cp.Problem) -> cp.Problem:
             hidden += not written
             multipliers.append(z := cp.Variable(block.layout.size, name=name))
             rows += range(span.start, span.stop)
-            points = (
-                z
-                if isinstance(block.cone, cones.ZeroCone | cones.NonNegativeCone)
-                else z.reshape(block.layout.shape, order="C")
-            )
+            linear = isinstance(block.cone, cones.ZeroCone | cones.NonNegativeCone)
+            points = z if linear else z.reshape(block.layout.shape, order="C")
             constraints += block.cone.dual_holding(points)
 
         # The Lagrangian's slope must vanish where there is no curvature, and costs a square elsewhere.

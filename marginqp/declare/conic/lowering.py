@@ -20,7 +20,7 @@ from marginqp.declare.conic import cones
 from marginqp.declare.conic.quadratic import as_squares
 from marginqp.declare.convexity import text_of
 
-_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds", "symmetric", "PSD", "NSD", "diag", "sparsity")
+_ATTRIBUTES = atoms.BOUNDING | {"symmetric", "PSD", "NSD", "diag", "sparsity"}
 _SPECTRAL = (cp.lambda_max, cp.lambda_sum_largest, cp.log_det, cp.tr_inv, cp.von_neumann_entr)
 
 
@@ -74,7 +74,7 @@ class Lowering:
         self.blocks: list[Block] = []
         self.variables: list[cp.Variable] = []
         self.source_variables: list[cp.Variable] = problem.variables()
-        #: By the id of the lowered expression that is squared: its root, and a stand-in for the square.
+        #: By the id of the lowered expression that is squared: its root, and a placeholder for the square.
         self.roots: dict[int, tuple[cp.Variable, cp.Variable]] = {}
         #: By the number of each block that ties a root to what is squared: that root.
         self.ties: dict[int, cp.Variable] = {}
@@ -135,8 +135,10 @@ class Lowering:
         args = [self.lowered(arg) for arg in node.args]
         if isinstance(node, atoms.AffAtom):
             return node.copy(args)
-        outer, self._owner = self._owner, node if self._owner is None else self._owner
-        self.defined += [node] if outer is None else []
+        outer = self._owner
+        if outer is None:  # the user wrote this atom, and no definition brought it in
+            self._owner = node
+            self.defined.append(node)
         defined = (
             (self._as_squares(node), []) if isinstance(node, atoms.QuadForm) else atoms.as_cones(node, args)
         )
@@ -185,7 +187,7 @@ class Lowering:
             self.blocks.append(Block(constraint, source, role, owner, *_cone_of(constraint, parts)))
 
     def _objective(self, node: Any, owner: Any = None) -> tuple[cp.Expression, cp.Expression]:
-        """The lowered objective, and the same with a stand-in for each square."""
+        """The lowered objective, and the same with a placeholder for each square."""
         if node.is_affine():
             return self.lowered(node), self.lowered(node)
         if isinstance(node, atoms.AffAtom):
@@ -193,7 +195,7 @@ class Lowering:
             return node.copy([pair[0] for pair in pairs]), node.copy([pair[1] for pair in pairs])
         if atoms.is_square(node):
             inner = node.args[0]
-            if isinstance(inner, atoms.Pnorm) and inner.p == 2 and inner.args[0].is_affine():
+            if atoms.is_euclidean_norm(inner) and inner.args[0].is_affine():
                 return self._objective(cp.sum(cp.square(inner.args[0]), inner.axis, inner.keepdims), node)
             root, square = self._root(inner, node if owner is None else owner)
             return cp.square(root), square
@@ -204,8 +206,11 @@ class Lowering:
         if isinstance(node, atoms.QuadForm):
             return self._objective(self._as_squares(node), node)
         if isinstance(node, atoms.HuberAtom):
-            inner, near, self._owner = self.lowered(node.args[0]), self._fresh(node.shape), node
-            far, self._owner = self.lowered(2 * node.M * cp.abs(inner - near)), None
+            # huber(s) is the least near^2 + 2 M |s - near|.
+            inner, near = self.lowered(node.args[0]), self._fresh(node.shape)
+            self._owner = node
+            far = self.lowered(2 * node.M * cp.abs(inner - near))
+            self._owner = None
             return cp.square(near) + far, self._root(near, node)[1] + far
         return self.lowered(node), self.lowered(node)
 
@@ -235,11 +240,10 @@ def _without_infinite_bounds(constraint: cp.Constraint) -> cp.Constraint:
     if isinstance(constraint, cp.constraints.Inequality):
         for sign, (bound, other) in ((1, constraint.args[::-1]), (-1, constraint.args)):
             value = bound.value if bound.is_constant() else None
-            if (
-                value is not None
-                and not sp.issparse(value)
-                and (vacuous := np.equal(value, sign * np.inf)).any()
-            ):
+            if value is None or sp.issparse(value):
+                continue
+            vacuous = np.equal(value, sign * np.inf)
+            if vacuous.any():
                 return sign * cp.multiply(1.0 - vacuous, other) <= np.where(vacuous, 1.0, sign * value)
     return constraint
 
@@ -256,13 +260,13 @@ def _in_two_dimensions(constraint: cp.Constraint) -> cp.Constraint:
 
 def _implied(variable: cp.Variable) -> list[cp.Constraint]:
     """The constraints that a variable's attributes stand for."""
-    given = [name for name, value in variable.attributes.items() if value is not None and value is not False]
-    if unknown := [name for name in given if name not in _ATTRIBUTES]:
+    given = atoms.attributes_of(variable)
+    if unknown := sorted(given - _ATTRIBUTES):
         raise InputError(
             f"The attribute {unknown[0]} of {variable.name()} cannot be certified. Write it as a constraint."
         )
     implied = list(variable.domain)
-    if variable.ndim >= 2 and variable.shape[-1] > 1 and {"symmetric", "PSD", "NSD"} & set(given):
+    if variable.ndim >= 2 and variable.shape[-1] > 1 and {"symmetric", "PSD", "NSD"} & given:
         implied.append(_symmetry(variable))
     if (free := atoms.free_entries(variable)) is not None and not free.all():
         implied.append(variable[~free] == 0)
@@ -277,7 +281,7 @@ def matrix_arguments(atom: Any) -> list[cp.Expression]:
 
 
 def _surely_symmetric(matrix: cp.Expression) -> bool:
-    """A wrap only claims it."""
+    """`cp.psd_wrap` and its like only claim it."""
     wrapped = any(issubclass(kind, atoms.Wrap) for kind in matrix.atoms())
     return matrix.shape[-1] == 1 or matrix.is_constant() or (matrix.is_symmetric() and not wrapped)
 

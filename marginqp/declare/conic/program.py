@@ -19,7 +19,7 @@ from marginqp.core.balls import BallMatrix
 from marginqp.core.errors import InputError, require_memory
 from marginqp.core.threads import own_threads
 from marginqp.declare.conic import cones
-from marginqp.declare.conic.affine import AffineReader, AffineRows, Entries, scattered
+from marginqp.declare.conic.affine import AffineReader, AffineRows, Entries, generic_point
 from marginqp.declare.conic.lowering import Block, Lowering, Role, sides
 from marginqp.declare.conic.term_sizes import TermSizes, evaluated
 from marginqp.declare.convexity import text_of
@@ -27,6 +27,10 @@ from marginqp.declare.internals import CVXPY_LOCK
 
 #: What CVXPY and a sparse solver hold for each coefficient.
 OUTSIDE_BYTES = 200
+#: A row takes about as much memory as this many coefficients.
+_ENTRIES_PER_ROW = 10
+#: A misreading is off by far more than this share of a row's terms, and rounding by far less.
+_MISREAD = 1e-9
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class ConeProgram:
             if lowering.remainders:
                 self._bound_remainders()
             squares = [square for _, square in lowering.roots.values()]
-            #: The objective is linear in the variables and a stand-in for each square.
+            #: The objective is linear in the variables and a placeholder for each square.
             self.objective_tape = wider = AffineReader(
                 _end_to_end([*lowering.variables, *squares]), lowering.radii
             )
@@ -162,9 +166,8 @@ class ConeProgram:
         return self.tape.entries_in(self.rows)
 
     def require_memory(self, who: str = "An outside solver", bytes_per_entry: float = OUTSIDE_BYTES) -> None:
-        """A row costs about as much as ten entries."""
         what = f"{who} on this problem, with its {self.entries:,.0f} coefficients,"
-        size = bytes_per_entry * (self.entries + 10 * len(self.rows.constant))
+        size = bytes_per_entry * (self.entries + _ENTRIES_PER_ROW * len(self.rows.constant))
         require_memory(size, what, "Use fewer rows or features.")
 
     def where(self, *, cone: Any = cones.Cone, roles: Sequence[Role] = tuple(Role)) -> Mask:
@@ -253,8 +256,8 @@ class ConeProgram:
         return {v.id: x[self.places[own(v).id]].reshape(v.shape) for v in self.lowering.source_variables}
 
     def _require_faithful(self) -> None:
-        """The rows and the objective, as they were read, must have CVXPY's values at a scattered point."""
-        x = scattered(self.size)
+        """The rows and the objective, as they were read, must have CVXPY's values at a generic point."""
+        x = generic_point(self.size)
         values = {v.id: x[self.places[v.id]].reshape(v.shape) for v in self.lowering.variables}
         seen: dict[int, Any] = {}
         rows = [
@@ -263,18 +266,16 @@ class ConeProgram:
         expected = np.concatenate([*rows, np.ravel(evaluated(self.lowering.objective, values, seen))])
         terms = abs(self.constant) + (np.abs(self.cost) + self.curvature).sum()
         apart = np.abs(np.append(self.at(x), self.value(x)) - expected)
-        if len(
-            wrong := np.flatnonzero(~(apart <= 1e-9 * np.append(self.magnitudes(np.ones(self.size)), terms)))
-        ):
-            names = (
-                self.name_of(b)
-                for b, span in zip(self.blocks, self.spans, strict=True)
-                if wrong[0] < span.stop
-            )
-            fault = "was not read as CVXPY evaluates it. Write it with other atoms"
-            if not np.isfinite(expected[wrong[0]]):
-                fault = "holds NaN or infinite numbers. Give it finite ones"
-            raise InputError(f"This part of the problem, {next(names, 'the objective')}, {fault}.")
+        sizes = np.append(self.magnitudes(np.ones(self.size)), terms)
+        wrong = np.flatnonzero(~(apart <= _MISREAD * sizes))
+        if not len(wrong):
+            return
+        blocks = (block for block, span in zip(self.blocks, self.spans, strict=True) if wrong[0] < span.stop)
+        part = next(map(self.name_of, blocks), "the objective")
+        fault = "was not read as CVXPY evaluates it. Write it with other atoms"
+        if not np.isfinite(expected[wrong[0]]):
+            fault = "holds NaN or infinite numbers. Give it finite ones"
+        raise InputError(f"This part of the problem, {part}, {fault}.")
 
     def source_at(self, x: Vector) -> tuple[float, Vector]:
         """The source's own objective (in our sense) and constraints, atoms and all. Other rows are 0."""

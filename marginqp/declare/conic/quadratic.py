@@ -21,6 +21,9 @@ _INDEFINITE = 1e-9
 _LOOSEST = 1e-7
 #: The largest matrix whose rank is found in rational arithmetic.
 _MOST_EXACT_ROWS = 150
+#: Where a factor's rows are shorter than `_LONGEST_ROW`, products of their entries, cut to this many binary
+#: places, add up with no rounding: each sum is below 2^4 and a multiple of 2^-44.
+_EXACT_PLACES, _LONGEST_ROW = 22, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,8 @@ def as_squares(x: cp.Expression, matrix: Any, form: cp.Expression) -> Squares:
     if (matrix != 0).sum() == np.count_nonzero(diagonal) and diagonal.min() >= 0:
         used = np.flatnonzero(diagonal) if diagonal.any() else [0]
         return Squares(diagonal[used] @ cp.square(x if len(used) == x.size else x[used]))
-    if not (touched := np.ravel((matrix != 0).sum(axis=0)) + np.ravel((matrix != 0).sum(axis=1)) > 0).all():
+    touched = np.ravel((matrix != 0).sum(axis=0)) + np.ravel((matrix != 0).sum(axis=1)) > 0
+    if not touched.all():
         # Empty rows would make the matrix singular, where the rest of it may be definite.
         used = np.flatnonzero(touched)
         part = as_squares(x[used], sp.csr_array(matrix)[used][:, used], form)
@@ -74,10 +78,10 @@ def _least_eigenvalue(matrix: Ball, error: float) -> float:
 
 
 def _factor_errors(matrix: Ball, factor: Dense) -> Dense:
-    """A bound on each entry of |matrix - F F'|. Products of F's leading 22 bits add up with no rounding."""
-    if not np.linalg.norm(factor, axis=1).max() < 4:
+    """A bound on each entry of |matrix - F F'|."""
+    if not np.linalg.norm(factor, axis=1).max() < _LONGEST_ROW:
         return np.full(matrix.mid.shape, np.inf)
-    high = np.round(factor * 2.0**22) / 2.0**22
+    high = np.round(factor * 2.0**_EXACT_PLACES) / 2.0**_EXACT_PLACES
     low = factor - high
     rounding = (factor.shape[1] + 2) * EPS * (np.abs(high) @ np.abs(low).T + np.abs(low) @ np.abs(factor).T)
     return (matrix - Ball.exact(high @ high.T) - Ball(high @ low.T + low @ factor.T, rounding)).magnitude

@@ -16,14 +16,20 @@ from marginqp.declare.conic.program import ConeProgram
 from marginqp.declare.conic.units import Scales, Units
 from marginqp.declare.internals import CVXPY_LOCK, rebuilt
 
+#: Each rescaling costs a solve.
 _RESCALINGS = 4
+#: A size of the objective within this many doublings of one that was tried would give much the same units.
+_NEAR_IN_LOG2 = 3
+#: Sizes past this, or below its reciprocal, are no guide to the units.
+_HUGE = 1e100
 #: Columns whose singular values spread by more than this are worth a change of basis.
 _COLLINEAR = 1e-4
+#: That takes a dense SVD, which may have this many operations.
 _MOST_WHITENING_WORK = 2e8
 
 
 class SolverForm:
-    """`objective`, a cost and a curvature, stands in for the program's. `without` names rows to leave out."""
+    """`objective`, a cost and a curvature, replaces the program's. `without` names rows to leave out."""
 
     def __init__(
         self,
@@ -109,9 +115,8 @@ class WhitenedForm(SolverForm):
         change = sp.lil_array(sp.eye_array(program.size))
         change[np.ix_(entries, entries)] = basis
         self._change = BallMatrix.exact(change)
-        matrix = (
-            program.ball_matrix @ self._change
-        ).mid  # in twice the precision, as most of each sum cancels
+        # In twice the precision, as most of each sum cancels.
+        matrix = (program.ball_matrix @ self._change).mid
         with CVXPY_LOCK:
             self._v = v = cp.Variable(program.size)
             self.constraints = {
@@ -171,19 +176,21 @@ def solver_forms(program: ConeProgram, plain: bool = True) -> Iterator[SolverFor
         x = form.x
     scales, tried = Scales(program), list[tuple[float, bool]]()
     for _ in range(_RESCALINGS):
+        # Each is a size of the objective, and whether a solve has shown it.
         guesses = [(size, False) for size in scales.objective_sizes()]
-        if x is not None and np.abs(x).max() < 1e100:
+        if x is not None and np.abs(x).max() < _HUGE:
             guesses.insert(0, (abs(program.value(x) - program.constant), True))
         fresh = [
             (size, informed)
             for size, informed in guesses
-            if 1e-100 < size < 1e100
-            and not any(informed <= was and abs(math.log2(size / old)) < 3 for old, was in tried)
+            if 1 / _HUGE < size < _HUGE
+            and not any(informed <= was and abs(math.log2(size / old)) < _NEAR_IN_LOG2 for old, was in tried)
         ]
         if not fresh:
             break
-        tried.append(fresh[0])
-        yield (form := SolverForm(program, scales.units(fresh[0][0], x if fresh[0][1] else None)))
+        size, informed = fresh[0]
+        tried.append((size, informed))
+        yield (form := SolverForm(program, scales.units(size, x if informed else None)))
         x = form.x
     if (whitened := WhitenedForm.if_needed(program)) is not None:
         yield whitened

@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.declare.conic.affine import flat
+from marginqp.declare.conic.affine import in_c_order
 from marginqp.declare.conic.lowering import matrix_arguments
 from marginqp.declare.internals import AffAtom
 
@@ -30,7 +30,7 @@ def evaluated(node: Any, values: Mapping[int, Any], seen: dict[int, Any]) -> Any
 
 def _numeric(node: Any, args: list[Any]) -> Any:
     try:
-        return flat(node.numeric(args), node.shape).reshape(node.shape)
+        return in_c_order(node.numeric(args), node.shape).reshape(node.shape)
     except np.linalg.LinAlgError:  # a singular matrix has no inverse
         return np.full(node.shape, np.nan)
 

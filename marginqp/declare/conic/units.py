@@ -18,6 +18,8 @@ class Units:
 
 
 class Scales:
+    """Estimates of the sizes in a program, from which its `Units` are chosen."""
+
     def __init__(self, program: ConeProgram) -> None:
         self.program = program
         self._matrix, self._levels = abs(program.matrix), np.abs(program.rows.constant)

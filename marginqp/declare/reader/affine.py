@@ -12,7 +12,9 @@ from marginqp.core.arrays import EPS, Index, Matrix, Vector, dense, is_dense
 from marginqp.problem.losses import entries_at
 
 #: A sum of two factors whose least operand or result is below this share of the larger one loses digits.
-_LOPSIDED = 1e-4
+_CANCELLATION = 1e-4
+#: Two numbers that differ by this share are the same, but for the rounding of a few operations.
+FEW_ROUNDINGS = 4 * EPS
 
 
 class Unreadable(Exception):
@@ -85,7 +87,7 @@ class Affine:
     constant: Any = 0.0
     parts: tuple[LinearPart, ...] = ()
     #: At most this much rounding has gone into the constant. Infinite if a factor may have lost its digits.
-    blur: float = 0.0
+    rounding: float = 0.0
 
     @classmethod
     def of(cls, source: Unknowns) -> "Affine":
@@ -97,12 +99,11 @@ class Affine:
     def split(self, source: Unknowns) -> tuple[list[LinearPart], "Affine"]:
         """The parts in this source, and the rest."""
         others = tuple(part for part in self.parts if part.source is not source)
-        return [p for p in self.parts if p.source is source], Affine(
-            self.size, self.constant, others, self.blur
-        )
+        own = [part for part in self.parts if part.source is source]
+        return own, Affine(self.size, self.constant, others, self.rounding)
 
     def plus(self, other: "Affine") -> "Affine":
-        parts, blur = list(self.parts), self.blur + other.blur
+        parts, rounding = list(self.parts), self.rounding + other.rounding
         for part in other.parts:
             at = next((k for k, own in enumerate(parts) if own.same_map(part)), None)
             if at is None:
@@ -111,7 +112,8 @@ class Affine:
             factor = parts[at].factor + part.factor
             larger = np.maximum(np.abs(parts[at].factor), np.abs(part.factor))
             least = np.minimum(np.minimum(np.abs(parts[at].factor), np.abs(part.factor)), np.abs(factor))
-            blur = math.inf if some((least > 0) & (least < _LOPSIDED * larger)) else blur
+            if some((least > 0) & (least < _CANCELLATION * larger)):
+                rounding = math.inf
             if some(factor):
                 parts[at] = part._replace(factor=factor)
             else:
@@ -119,8 +121,8 @@ class Affine:
         constant = self.constant + other.constant
         if some(self.constant) and some(other.constant):
             rest = constant - self.constant  # Knuth's two-sum
-            blur += _largest((self.constant - (constant - rest)) + (other.constant - rest))
-        return Affine(self.size, constant, tuple(parts), blur)
+            rounding += _largest((self.constant - (constant - rest)) + (other.constant - rest))
+        return Affine(self.size, constant, tuple(parts), rounding)
 
     def minus(self, other: "Affine") -> "Affine":
         return self.plus(other.times(-1.0))
@@ -134,15 +136,15 @@ class Affine:
         return self._scaled(self.constant / divisor, parts, 1 / divisor)
 
     def _scaled(self, constant: Any, parts: tuple[LinearPart, ...], factor: Any) -> "Affine":
-        blur = self.blur and self.blur * _largest(factor)
+        rounding = self.rounding and self.rounding * _largest(factor)
         if some(self.constant) and some(np.abs(np.frexp(factor)[0]) > 0.5):  # a power of two is exact
-            blur += EPS / 2 * _largest(constant)
-        return Affine(self.size, constant, parts, blur)
+            rounding += EPS / 2 * _largest(constant)
+        return Affine(self.size, constant, parts, rounding)
 
     @property
-    def sharp(self) -> bool:
+    def accurate(self) -> bool:
         """Whether it is right to its last digits, which is all that the bounds allow for."""
-        return not self.blur or self.blur <= 4 * EPS * _largest(self.constant)
+        return not self.rounding or self.rounding <= FEW_ROUNDINGS * _largest(self.constant)
 
     def take(self, entries: Index) -> "Affine":
         parts = []
@@ -158,7 +160,7 @@ class Affine:
                 index = entries if part.entries is None else part.entries[entries]
                 whole = len(index) == part.source.size and (index == np.arange(len(index))).all()
                 parts.append(LinearPart(part.source, factor, None if whole else index))
-        return Affine(len(entries), entries_at(self.constant, entries), tuple(parts), self.blur)
+        return Affine(len(entries), entries_at(self.constant, entries), tuple(parts), self.rounding)
 
     def after(self, matrix: Matrix) -> "Affine":
         """matrix @ self"""
@@ -173,16 +175,15 @@ class Affine:
             elif part.entrywise and is_dense(matrix):
                 parts.append(LinearPart(part.source, matrix=matrix * part.factor))
             elif part.matrix is not None and is_dense(part.matrix):
-                parts.append(
-                    LinearPart(part.source, matrix=matrix @ (part.matrix * np.reshape(part.factor, (-1, 1))))
-                )
+                scaled = part.matrix * np.reshape(part.factor, (-1, 1))
+                parts.append(LinearPart(part.source, matrix=matrix @ scaled))
             else:
                 rows, columns, values = part.triplets(self.size)
                 own = sp.csr_array((values, (rows, columns)), shape=(self.size, part.source.size))
                 parts.append(LinearPart(part.source, matrix=matrix @ own))
         constant = matrix @ spread(self.constant, self.size) if some(self.constant) else 0.0
-        blur = self.blur and self.blur * _largest(abs(matrix).sum(axis=1))
-        return Affine(matrix.shape[0], constant, tuple(parts), blur)
+        rounding = self.rounding and self.rounding * _largest(abs(matrix).sum(axis=1))
+        return Affine(matrix.shape[0], constant, tuple(parts), rounding)
 
     def weighted_sum(self, weights: Any) -> "Affine":
         """weights.self"""
@@ -193,9 +194,9 @@ class Affine:
         for part in parts:
             whole = part.entries is None and (part.matrix is not None or value.size == self.size)
             mapped = value if whole else value.take(part.columns(self.size))
-            result = result.plus(
-                (mapped if part.matrix is None else mapped.after(part.matrix)).times(part.factor)
-            )
+            if part.matrix is not None:
+                mapped = mapped.after(part.matrix)
+            result = result.plus(mapped.times(part.factor))
         return result
 
     def slopes(self, source: Unknowns) -> Vector:
@@ -221,14 +222,13 @@ class Affine:
                 return None
             if ratio is None:
                 ratio = own.factor / theirs.factor
-            elif some(np.abs(ratio * theirs.factor - own.factor) > 4 * EPS * np.abs(own.factor)):
+            elif some(np.abs(ratio * theirs.factor - own.factor) > FEW_ROUNDINGS * np.abs(own.factor)):
                 return None
         return ratio
 
     def value(self, values: Mapping[Unknowns, Vector]) -> Vector:
-        return spread(
-            sum((part.applied(values[part.source]) for part in self.parts), self.constant), self.size
-        )
+        total = sum((part.applied(values[part.source]) for part in self.parts), self.constant)
+        return spread(total, self.size)
 
 
 def _cancels_exactly(matrix: Matrix, factor: Any) -> bool:

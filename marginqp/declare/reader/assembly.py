@@ -14,12 +14,15 @@ from marginqp.problem.losses import Loss, Quadratic, Smooth, Stack
 #: Each free scalar is an equality of the dual, which the solvers hold in a dense matrix.
 MOST_SCALARS = 128
 
+#: With unit columns, E'E has an eigenvalue below this where the scalars depend on each other.
+_DEPENDENT = 1e-12
+
 Triplets = tuple[Index, Index, Vector]
 
 
 @dataclass
 class CompositeDraft:
-    """Blocks of terms in the order that they were met. Rows of the triplets count terms."""
+    """Blocks of terms in the order in which they were read. Rows of the triplets count terms."""
 
     losses: list[Quadratic | Smooth] = field(default_factory=list)
     levels: list[Vector] = field(default_factory=list)
@@ -38,7 +41,7 @@ class CompositeDraft:
 
 @dataclass(frozen=True)
 class Assembled:
-    """Term k here is term `order[k]` of the draft, whose multiplier is this one's over `stretch[k]`."""
+    """Term k here is term `order[k]` of the draft, whose multiplier is this one's over `divisor[k]`."""
 
     loss: Loss
     level: Vector
@@ -46,7 +49,7 @@ class Assembled:
     G: sp.csr_array | None
     E: Dense
     order: Index | slice
-    stretch: Any
+    divisor: Any
 
 
 def assemble(draft: CompositeDraft, y: Vector, width: int, scalars: int, node: Any) -> Assembled:
@@ -57,7 +60,7 @@ def assemble(draft: CompositeDraft, y: Vector, width: int, scalars: int, node: A
     for rows, columns, values in draft.E:
         E[rows, columns] += values
     level = _joined(draft.levels)
-    kinds = [getattr(loss, "curve", None) for loss in draft.losses]
+    kinds = [getattr(loss, "curve", None) for loss in draft.losses]  # None is piecewise linear-quadratic
     sizes = [len(each) for each in draft.levels]
 
     # Terms of one kind go together, and in the order of the rows if each row has one.
@@ -65,13 +68,9 @@ def assemble(draft: CompositeDraft, y: Vector, width: int, scalars: int, node: A
     distinct = list(dict.fromkeys(kinds))
     if len(distinct) > 1:
         order = np.argsort(np.repeat([distinct.index(kind) for kind in kinds], sizes), kind="stable")
-    elif (
-        size == len(y) == A.nnz
-        and (A.indptr[1:] > A.indptr[:-1]).all()
-        and (A.indices[1:] < A.indices[:-1]).any()
-    ):
+    elif _one_entry_each(A) and (A.indices[1:] < A.indices[:-1]).any():
         order = np.argsort(A.indices, kind="stable")
-    parts = []
+    parts: list[Any] = []
     for kind in distinct:
         blocks = [(loss, n) for loss, n, own in zip(draft.losses, sizes, kinds, strict=True) if own == kind]
         names = ("lower", "upper", "ridge") if kind is None else ("weight",)
@@ -81,16 +80,21 @@ def assemble(draft: CompositeDraft, y: Vector, width: int, scalars: int, node: A
     if not isinstance(order, slice):
         A, G, E, level = A[order], None if G is None else G[order], E[order], level[order]
 
-    stretch: Any = 1.0
-    if None in distinct and (stretch := _margin_units(A, G, y, parts, distinct.index(None))) is not None:
+    divisor = _margin_units(A, G, y, parts, distinct.index(None)) if None in distinct else None
+    if divisor is not None:
         at = distinct.index(None)
         first = sum(len(part.upper) for part in parts[:at])
-        parts[at] = parts[at].of_multiple(stretch[first : first + len(parts[at].upper)])  # type: ignore[union-attr]
-        A.data /= np.repeat(stretch, np.diff(A.indptr))
-        E, level = E / stretch[:, None], level / stretch
+        parts[at] = parts[at].of_multiple(divisor[first : first + len(parts[at].upper)])
+        A.data /= np.repeat(divisor, np.diff(A.indptr))
+        E, level = E / divisor[:, None], level / divisor
     loss = parts[0] if len(parts) == 1 else Stack(parts)
     _require_sound(loss, level, A, G, E, node)
-    return Assembled(loss, level, A, G, E, order, 1.0 if stretch is None else stretch)
+    return Assembled(loss, level, A, G, E, order, 1.0 if divisor is None else divisor)
+
+
+def _one_entry_each(A: sp.csr_array) -> bool:
+    """Whether there are as many terms as rows, and each holds one."""
+    return A.shape[0] == A.shape[1] == A.nnz and bool((A.indptr[1:] > A.indptr[:-1]).all())
 
 
 def _margin_units(A: Any, G: Any, y: Vector, parts: list[Any], at: int) -> Vector | None:
@@ -104,9 +108,9 @@ def _margin_units(A: Any, G: Any, y: Vector, parts: list[Any], at: int) -> Vecto
     units = A.data[entries] * y[A.indices[entries]]
     if (units == 1).all():
         return None
-    stretch = np.ones(len(alone))
-    stretch[alone] = units
-    return stretch
+    divisor = np.ones(len(alone))
+    divisor[alone] = units
+    return divisor
 
 
 def _matrix(triplets: list[Triplets], height: int, width: int) -> sp.csr_array:
@@ -127,11 +131,9 @@ def _joined(arrays: list[Any]) -> Any:
 
 def _view(value: Any, size: int) -> Vector:
     """As `spread`, with no memory for a number that is repeated."""
-    return (
-        value
-        if np.shape(value) == (size,)
-        else np.ndarray(size, float, np.float64(value).tobytes(), strides=(0,))
-    )
+    if np.shape(value) == (size,):
+        return value
+    return np.ndarray(size, float, np.float64(value).tobytes(), strides=(0,))
 
 
 def _require_sound(loss: Loss, level: Vector, A: Any, G: Any, E: Dense, node: Any) -> None:
@@ -140,10 +142,10 @@ def _require_sound(loss: Loss, level: Vector, A: Any, G: Any, E: Dense, node: An
         raise Unreadable(node, "holds a number that is not finite, or bounds that cross")
     gram = E.T @ E
     if len(gram) and not gram.diagonal().all():
-        raise Unreadable(node, "has a free variable that nothing holds")
+        raise Unreadable(node, "has a variable that is in no loss or constraint")
     if len(gram) > 1:
         units = np.sqrt(gram.diagonal())
-        if np.linalg.eigvalsh(gram / np.outer(units, units))[0] < 1e-12:
+        if np.linalg.eigvalsh(gram / np.outer(units, units))[0] < _DEPENDENT:
             raise Unreadable(node, "has free variables, or equalities, that depend on each other")
 
 
@@ -167,11 +169,9 @@ def _sum(first: LossTerm, second: LossTerm) -> Quadratic | None:
     if first.argument.size != second.argument.size or not first.argument.parts:
         return None
     ratio = second.argument.ratio_to(first.argument)
-    if (
-        ratio is None
-        or not every(ratio)
-        or not _close(ratio * first.argument.constant, second.argument.constant)
-    ):
+    if ratio is None or not every(ratio):
+        return None
+    if not _close(ratio * first.argument.constant, second.argument.constant):
         return None
     other = other.of_multiple(ratio)
     opposite = (equal(own.lower, 0) and equal(other.upper, 0)) or (

@@ -6,13 +6,16 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from marginqp.core.arrays import Dense, Matrix, Vector, column_sizes, is_dense
+from marginqp.core.arrays import Dense, Matrix, Vector
 from marginqp.core.errors import InputError
 from marginqp.data.sample import Sample, shifted
 from marginqp.data.stacked import Stacked
-from marginqp.declare.internals import CVXPY_LOCK, value_at
+from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.model import Symbols
-from marginqp.declare.reader.translation import ROUNDING, SPARSE_COLUMNS, Declare, affine_sums
+from marginqp.declare.reader.translation import ROUNDING, Declare, affine_sums, entries_of, translation_of
+
+#: A least-squares fit that is off by more than this share has missed, and not merely rounded.
+_MISSED = 1e-6
 
 
 class _ClassEvaluation:
@@ -34,11 +37,7 @@ class _ClassEvaluation:
         if self.rows.intercept:
             leaves[model.view.offsets.id] = b
         leaves |= others or {}
-        totals = [
-            sum((sign * value_at(addend, leaves) for sign, addend in addends), np.zeros(shape))
-            for addends, shape in self.sums
-        ]
-        return np.concatenate([np.ravel(total) for total in totals])
+        return entries_of(self.sums, leaves)
 
 
 def scores_are_plain(declare: Declare, sample: Sample) -> bool:
@@ -53,8 +52,7 @@ def scores_are_plain(declare: Declare, sample: Sample) -> bool:
     if not run.model.view.uses("X"):
         response = run.at(zero, 0 * b, {run.model.margins.id: np.repeat(b, rows.n)}) - origin
     else:
-        sizes = np.where((sizes := column_sizes(rows.X)) > 0, sizes, 1.0)
-        step = sizes * (np.arange(len(sizes)) < (len(sizes) if is_dense(rows.X) else SPARSE_COLUMNS))
+        sizes, step = translation_of(rows.X)
         if (moved := _on(declare, rows, shifted(2 * rows.X, -step), run)) is None:
             return False
         w = random.uniform(1, 2, zero.shape) / sizes[:, None]
@@ -81,7 +79,7 @@ def scores_are_plain(declare: Declare, sample: Sample) -> bool:
     if not effects:
         return True
     E, wanted = np.column_stack(effects), response[scored]
-    return bool(np.abs(E @ np.linalg.lstsq(E, wanted)[0] - wanted).max() > 1e-6 * np.abs(wanted).max())
+    return bool(np.abs(E @ np.linalg.lstsq(E, wanted)[0] - wanted).max() > _MISSED * np.abs(wanted).max())
 
 
 def _on(declare: Declare, rows: Sample, X: Matrix, like: _ClassEvaluation) -> _ClassEvaluation | None:

@@ -5,7 +5,6 @@ terms may stand under one maximum, so that their multipliers share a budget. And
 intercept may change nothing, which leaves only k - 1 of them free.
 """
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -16,44 +15,49 @@ from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
 from marginqp.core.errors import require_memory
 from marginqp.declare.reader.affine import Affine, LinearPart, Unknowns, Unreadable, sources_of, spread
 from marginqp.declare.reader.dual import Owners, read_dual
-from marginqp.declare.reader.envelope import LossTerm, SharedMaximum
-from marginqp.declare.reader.primal import Side, read_primal
-from marginqp.declare.reader.slacks import Recipe, eliminate_slacks, is_constraint, substitute
+from marginqp.declare.reader.envelope import LossTerm, SharedMaximum, constant_value
+from marginqp.declare.reader.primal import RawForm, read_primal
+from marginqp.declare.reader.slacks import (
+    Elimination,
+    eliminate_slacks,
+    is_constraint,
+    is_equality,
+    substitute,
+)
 from marginqp.declare.reader.terms import Terms
 from marginqp.problem.losses import HINGE, Budgeted, Quadratic
+
+#: E has an entry for each stacked point and intercept. This allows for four copies of it in float64.
+_BYTES_PER_ENTRY = 32.0
+#: Intercepts are found by least squares, where a common shift gives a singular value below this share.
+SINGULAR = 1e-10
+#: What that solve misses by less than this share is its rounding.
+_MATCHES = 1e-9
 
 Matrices = dict[Unknowns, sp.csr_array]
 
 
-def read_classes(terms: Terms, objective: Any) -> tuple[list[Recipe], Side, Owners | None]:
+def read_classes(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, Owners | None]:
     sample = terms.expressions.model.sample
     remedy = "Use fewer classes, intercept=False, or MarginClassifier, which fits them in pairs."
-    require_memory(
-        32.0 * sample.n * sample.copies * sample.base.intercept, "Solving for the intercepts", remedy
-    )
+    if sample.base.intercept:
+        require_memory(_BYTES_PER_ENTRY * sample.n * sample.copies, "Solving for the intercepts", remedy)
     if terms.expressions.combinations:
         return _dual(terms, objective)
     terms.terms = [layer for term in terms.terms for layer in _layers(term, terms)]
-    recipes = eliminate_slacks(terms)
+    eliminations = eliminate_slacks(terms)
     group = _under_budgets(terms)
     scored = terms.expressions.scores
-    first = len(group) > 0  # that term is tidy already
-    terms.terms[first:] = [
-        each
-        for t in terms.terms[first:]
-        for each in (_varying(t, terms) if t.argument.holds(scored) else [t])
-    ]
-    recipes += _without_common_shift(terms)
-    _require_sharp(terms)
-    side = read_primal(terms, objective)
-    if (spread(side.assembled.stretch, len(side.assembled.level))[: len(group)] != 1).any():
+    kept = terms.terms[:1] if len(group) else []  # the hinges under budgets have no constant entry
+    for term in terms.terms[len(kept) :]:
+        kept += _without_cancelled(term, terms) if term.argument.holds(scored) else [term]
+    terms.terms = kept
+    eliminations += _without_common_shift(terms)
+    terms.require_accurate()
+    raw = read_primal(terms, objective)
+    if (spread(raw.assembled.divisor, len(raw.assembled.level))[: len(group)] != 1).any():
         raise Unreadable(objective, "has a maximum over more than a row's classes")
-    return recipes, _budgeted(side, group, objective), None
-
-
-def _require_sharp(terms: Terms) -> None:
-    if blurred := next((term for term in terms.terms if not term.argument.sharp), None):
-        raise Unreadable(blurred.node, "holds numbers that cancel past what float64 keeps")
+    return eliminations, _budgeted(raw, group, objective), None
 
 
 def _matrices(affines: list[Affine]) -> Matrices:
@@ -113,19 +117,14 @@ def _intercepts(terms: Terms) -> Unknowns | None:
     return terms.expressions.source(view.offsets) if view.intercept and view.uses("offsets") else None
 
 
-def _varying(term: LossTerm, terms: Terms) -> list[LossTerm]:
+def _without_cancelled(term: LossTerm, terms: Terms) -> list[LossTerm]:
     """The term without the entries in which everything cancels. Their losses join the constant."""
     matrices = _matrices([term.argument])
     moves = _counts(matrices, term.argument.size) > 0
     term = replace(term, argument=_with_matrices(term.argument, matrices))
     if moves.all():
         return [term]
-    still = term.take(np.flatnonzero(~moves))
-    if not hasattr(still.loss, "value"):
-        raise Unreadable(term.node, "is an entropy of a constant")
-    value = float(np.sum(still.loss.value(spread(still.argument.constant, still.argument.size))))
-    if not math.isfinite(value):
-        raise Unreadable(term.node, "cannot hold")
+    value = constant_value(term.take(np.flatnonzero(~moves)))
     terms.linear, terms.constants = terms.linear.plus(Affine(1, value)), terms.constants + abs(value)
     return [term.take(np.flatnonzero(moves))] if moves.any() else []
 
@@ -149,8 +148,8 @@ def _under_budgets(terms: Terms) -> Index:
     matrices, node = _matrices(arguments), shared[0].node
     if expressions.scores not in matrices or not (weight > 0).all():
         raise Unreadable(node, "is the largest of several pieces that are not scores")
-    rivals = abs(matrices[expressions.scores]) @ (expressions.model.view.sample.sides < 0)
-    order = np.lexsort((-level, _counts(matrices, len(group)) > 0, rivals > 0, group))
+    other_classes = abs(matrices[expressions.scores]) @ (expressions.model.view.sample.sides < 0)
+    order = np.lexsort((-level, _counts(matrices, len(group)) > 0, other_classes > 0, group))
     leaders = order[np.searchsorted(group[order], np.arange(count))]
 
     base = Affine(count, level[leaders])
@@ -160,7 +159,9 @@ def _under_budgets(terms: Terms) -> Index:
         _add_slopes(terms, {source: matrix[leaders] for source, matrix in matrices.items()}, weight[leaders])
         matrices = {source: matrix - matrix[leaders[group]] for source, matrix in matrices.items()}
     moves = _counts(matrices, len(group)) > 0
-    argument = Affine(len(group), level, blur=max(each.blur for each in arguments)).minus(base.take(group))
+    argument = Affine(len(group), level, rounding=max(each.rounding for each in arguments)).minus(
+        base.take(group)
+    )
     if (argument.constant[~moves] > 0).any() or not moves.any():
         raise Unreadable(node, "is the largest of pieces that are parallel")
     kept = order[moves[order]]
@@ -177,70 +178,67 @@ def _add_slopes(terms: Terms, matrices: Matrices, weights: Vector) -> None:
         noise *= model.n**0.5 if source is _intercepts(terms) else 1  # there each slope is a long sum
         slopes[np.abs(slopes) <= noise] = 0
         rest = terms.linear.split(source)[1]
-        terms.linear = replace(
-            rest, parts=rest.parts + (LinearPart(source, matrix=slopes[None, :]),) * slopes.any().item()
-        )
+        own = (LinearPart(source, matrix=slopes[None, :]),) if slopes.any() else ()
+        terms.linear = replace(rest, parts=rest.parts + own)
 
 
-def _without_common_shift(terms: Terms) -> list[Recipe]:
+def _without_common_shift(terms: Terms) -> list[Elimination]:
     """Where a common shift changes nothing, b is read by its differences, and adds up to 0.
 
-    An equality that does no more than fix the shift is met in that way too, and is dropped.
+    An equality that does no more than fix the shift is satisfied in that way too, and is dropped.
     """
     if (b := _intercepts(terms)) is None or terms.linear.slopes(b).any():
         return []
-    ones, gauge, gauges = {b: np.ones(b.size)}, np.ones(b.size), list[LossTerm]()
+    # The shift is fixed by normal.b = 0: the declaration's own such equality, or else sum(b) = 0.
+    ones, normal, fixing = {b: np.ones(b.size)}, np.ones(b.size), None
     for term in terms.terms:
-        own = Affine(term.argument.size, 0.0, tuple(term.argument.split(b)[0]))
+        parts, rest = term.argument.split(b)
+        own = Affine(term.argument.size, 0.0, tuple(parts))
         if own.value(ones).any():
-            alone = (
-                own.size == 1 and not term.argument.split(b)[1].parts and not np.any(term.argument.constant)
-            )
-            if gauges or not (alone and is_constraint(term) and term.loss.lower < 0):
+            alone = own.size == 1 and not rest.parts and not np.any(rest.constant)
+            if fixing is not None or not (alone and is_equality(term)):
                 return []
-            gauge, gauges = own.slopes(b), [term]
-    terms.terms = [term for term in terms.terms if term not in gauges]
+            normal, fixing = own.slopes(b), term
+    terms.terms = [term for term in terms.terms if term is not fixing]
+
+    # What is free is each later intercept less the first.
     free, later = Unknowns("b", b.size - 1, b.node), np.eye(b.size)[:, 1:]
     substitute(terms, b, Affine(b.size, 0.0, (LinearPart(free, matrix=sp.csr_array(later)),)))
     terms.linear = terms.linear.split(free)[1]
-    terms.defined.insert(
-        0, (free, [Affine(free.size, 0.0, (LinearPart(b, matrix=later.T - np.eye(1, b.size)),))])
-    )
-    return [
-        (b, None, 1.0, [Affine(b.size, 0.0, (LinearPart(free, matrix=later - gauge[1:] / gauge.sum()),))])
-    ]
+    differences = LinearPart(b, matrix=later.T - np.eye(1, b.size))
+    terms.defined.insert(0, (free, [Affine(free.size, 0.0, (differences,))]))
+    intercepts = LinearPart(free, matrix=later - normal[1:] / normal.sum())
+    return [Elimination(b, [Affine(b.size, 0.0, (intercepts,))])]
 
 
-def _budgeted(side: Side, group: Index, objective: Any) -> Side:
+def _budgeted(raw: RawForm, group: Index, objective: Any) -> RawForm:
     """`group` has the budget of each of the first terms, or -1."""
-    parts, loss = side.assembled, side.assembled.loss
-    if np.bincount(group + 1, minlength=2)[1:].max() < 2:
-        return side
-    if not isinstance(loss, Quadratic) or side.cost.any() or loss.lower.max() > 0 or loss.upper.min() < 0:
+    parts, loss = raw.assembled, raw.assembled.loss
+    if np.bincount(group + 1, minlength=2)[1:].max() < 2:  # no two terms share one
+        return raw
+    if not isinstance(loss, Quadratic) or raw.cost.any() or loss.lower.max() > 0 or loss.upper.min() < 0:
         raise Unreadable(objective, "has a maximum beside smooth or linear terms")
     group = np.append(group, np.full(len(parts.level) - len(group), -1))
-    return replace(
-        side, assembled=replace(parts, loss=Budgeted(loss.lower, loss.upper, loss.ridge, group=group))
-    )
+    budgeted = Budgeted(loss.lower, loss.upper, loss.ridge, group=group)
+    return replace(raw, assembled=replace(parts, loss=budgeted))
 
 
-def _dual(terms: Terms, objective: Any) -> tuple[list[Recipe], Side, Owners]:
-    recipes = eliminate_slacks(terms) + _without_row_sums(terms)
+def _dual(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, Owners]:
+    eliminations = eliminate_slacks(terms) + _without_row_sums(terms)
     sample, sums, others = terms.expressions.model.sample, list[LossTerm](), list[LossTerm]()
     for combination in terms.expressions.combinations:
         assert combination.coefficients is not None
-        combination.coefficients = _with_matrices(
-            combination.coefficients, _matrices([combination.coefficients])
-        )
+        matrices = _matrices([combination.coefficients])
+        combination.coefficients = _with_matrices(combination.coefficients, matrices)
     for term in terms.terms:
         sources = sources_of([term.argument])
         if len(sources) != 1 or sources[0].coefficients or not is_constraint(term):
             others.append(term)
             continue
-        for varying in _varying(term, terms):
+        for varying in _without_cancelled(term, terms):
             matrix: Any = varying.argument.parts[0].matrix
             several = np.diff(matrix.indptr) > 1
-            if term.loss.lower < 0 and term.argument.size == sample.copies:
+            if is_equality(term) and term.argument.size == sample.copies:
                 # The balance of the first class may follow from the others'.
                 follows = not (np.ones(len(several)) @ matrix).any() and not np.any(term.argument.constant)
                 others.append(varying.take(np.arange(follows, len(several))))
@@ -253,11 +251,11 @@ def _dual(terms: Terms, objective: Any) -> tuple[list[Recipe], Side, Owners]:
                 shares = term.loss.lower == 0 and several.sum() == sample.base.n
                 (sums if shares else others).append(varying.take(np.flatnonzero(several)))
     terms.terms = others
-    _require_sharp(terms)
-    side, owners = _not_negative(*read_dual(terms, objective))
-    if sums[1:] or (sums and not sums[0].argument.sharp):
+    terms.require_accurate()
+    raw, owners = _not_negative(*read_dual(terms, objective))
+    if sums[1:] or (sums and not sums[0].argument.accurate):
         raise Unreadable(sums[-1].node, "couples the multipliers")
-    return recipes, _with_sums(side, owners, sums[0], objective) if sums else side, owners
+    return eliminations, _with_sums(raw, owners, sums[0], objective) if sums else raw, owners
 
 
 def _once_each(bounds: LossTerm) -> list[LossTerm]:
@@ -269,14 +267,14 @@ def _once_each(bounds: LossTerm) -> list[LossTerm]:
     return [bounds.take(first), *_once_each(bounds.take(np.delete(np.arange(len(entries)), first)))]
 
 
-def _without_row_sums(terms: Terms) -> list[Recipe]:
+def _without_row_sums(terms: Terms) -> list[Elimination]:
     """Solve an equality on each row's sum for the entry of its own class."""
     sample = terms.expressions.model.view.sample
     n, own = sample.base.n, sample.sides > 0
     for term in terms.terms:
         sources = sources_of([term.argument])
         fits = term.argument.size == n and [source.size for source in sources] == [sample.n]
-        if not (fits and is_constraint(term) and term.loss.lower < 0) or sources[0].coefficients:
+        if not (fits and is_equality(term)) or sources[0].coefficients:
             continue
         source, matrix = sources[0], _matrices([term.argument])[sources[0]].tocoo()
         if matrix.nnz != sample.n or (matrix.col % n != matrix.row).any() or np.ptp(matrix.data):
@@ -286,39 +284,39 @@ def _without_row_sums(terms: Terms) -> list[Recipe]:
         level[places] = term.argument.over(-matrix.data[0]).constant
         where = np.append(rest, places[rest % n]), np.tile(np.arange(len(rest)), 2)
         whole = sp.csr_array((np.repeat([1.0, -1.0], len(rest)), where), shape=(sample.n, len(rest)))
-        value = Affine(sample.n, level, (LinearPart(free, matrix=whole),), term.argument.blur)
+        value = Affine(sample.n, level, (LinearPart(free, matrix=whole),), term.argument.rounding)
         terms.terms.remove(term)
         substitute(terms, source, value)
         terms.constants += np.abs(terms.linear.constant).sum()
         terms.defined.insert(0, (free, [Affine(free.size, 0.0, (LinearPart(source, 1.0, rest),))]))
-        return [(source, None, 1.0, [value])]
+        return [Elimination(source, [value])]
     return []
 
 
-def _not_negative(side: Side, owners: Owners) -> tuple[Side, Owners]:
+def _not_negative(raw: RawForm, owners: Owners) -> tuple[RawForm, Owners]:
     """With each multiplier that cannot be positive turned round."""
-    parts, loss = side.assembled, side.assembled.loss
+    parts, loss = raw.assembled, raw.assembled.loss
     if not isinstance(loss, Quadratic) or parts.G is not None:
-        return side, owners
+        return raw, owners
     sign = np.where((loss.upper <= 0) & (loss.lower < 0), -1.0, 1.0)
     parts.A.data *= np.repeat(sign, np.diff(parts.A.indptr))
     turned = replace(parts, loss=loss.of_multiple(sign), level=parts.level * sign, E=parts.E * sign[:, None])
-    return replace(side, assembled=turned), replace(owners, unit=owners.unit * sign)
+    return replace(raw, assembled=turned), replace(owners, unit=owners.unit * sign)
 
 
-def _with_sums(side: Side, owners: Owners, sums: LossTerm, objective: Any) -> Side:
+def _with_sums(raw: RawForm, owners: Owners, sums: LossTerm, objective: Any) -> RawForm:
     """With a limit on each row's sum of multipliers as a budget."""
-    loss, part = side.assembled.loss, sums.argument.parts[0]
+    loss, part = raw.assembled.loss, sums.argument.parts[0]
     refusal = Unreadable(sums.node, "couples the multipliers")
-    if part.source not in side.places or not isinstance(loss, Quadratic) or owners.side.any():
+    if part.source not in raw.places or not isinstance(loss, Quadratic) or owners.half.any():
         raise refusal
     cells, term_of = sp.coo_array(part.matrix), np.zeros(owners.entry.max() + 1, dtype=np.intp)
     term_of[owners.entry[owners.entry >= 0]] = np.flatnonzero(owners.entry >= 0)
-    members = term_of[side.places[part.source].start + cells.col]
+    members = term_of[raw.places[part.source].start + cells.col]
     rates = cells.data / owners.unit[members]
     caps = -spread(sums.argument.constant, sums.argument.size)[cells.row] / rates
     if (rates < 0).all() and (caps <= 0).all() and (loss.lower[members] >= 0).all():  # it asks nothing
-        return side
+        return raw
     idle = (loss.upper[members] == 0) & (loss.lower[members] == 0)
     hinges = (loss.lower[members] == 0) & (loss.ridge[members] == 0) & (loss.upper[members] >= caps)
     if (
@@ -329,34 +327,34 @@ def _with_sums(side: Side, owners: Owners, sums: LossTerm, objective: Any) -> Si
         raise refusal
     group, upper = np.full(len(loss.upper), -1), np.array(loss.upper)
     group[members[~idle]], upper[members[~idle]] = cells.row[~idle], caps[~idle]
-    capped = replace(side.assembled, loss=replace(loss, upper=upper))
-    return _budgeted(replace(side, assembled=capped), group, objective)
+    capped = replace(raw.assembled, loss=replace(loss, upper=upper))
+    return _budgeted(replace(raw, assembled=capped), group, objective)
 
 
-def class_offsets(terms: Terms, side: Side, recipes: list[Recipe], primal: bool) -> Dense | None:
+def class_offsets(terms: Terms, raw: RawForm, eliminations: list[Elimination], primal: bool) -> Dense | None:
     """The matrix with b = offsets @ theta. None if the declaration determines no intercepts.
 
     They are whatever does to each term what adding a number to all of a class's scores does.
     """
-    model, parts = terms.expressions.model, side.assembled
+    model, parts = terms.expressions.model, raw.assembled
     k, count, b = model.sample.copies, parts.E.shape[1], _intercepts(terms)
     scored = np.diff(parts.A.indptr) > 0
 
     def as_intercepts(E: Dense) -> tuple[Dense, Mask]:
         """The intercepts that come nearest to each column, and whether they do just what it does."""
         response = (parts.A @ model.view.sample.class_of)[scored]
-        found = np.linalg.lstsq((response.T @ response).toarray(), response.T @ E[scored], rcond=1e-10)[0]
+        found = np.linalg.lstsq((response.T @ response).toarray(), response.T @ E[scored], rcond=SINGULAR)[0]
         missed = np.abs(response @ found - E[scored]).max(axis=0, initial=0.0)
-        return found, missed <= 1e-9 * np.abs(E[scored]).max(initial=0.0)
+        return found, missed <= _MATCHES * np.abs(E[scored]).max(initial=0.0)
 
     if primal and not model.view.uses("X"):
         offsets = np.zeros((k, count))
-        for source, place in side.places.items():
+        for source, place in raw.places.items():
             if b is not None and source.node is b.node:
-                offsets[:, place] = np.eye(k) if source is b else recipes[-1][3][0].parts[0].matrix
+                offsets[:, place] = np.eye(k) if source is b else eliminations[-1].pieces[0].parts[0].matrix
         if (others := ~offsets.any(axis=0)).any():
             found, exact = as_intercepts(parts.E[:, others])
-            if np.ptp(found[:, exact], axis=0).max(initial=0.0) > 1e-9 * np.abs(found).max():
+            if np.ptp(found[:, exact], axis=0).max(initial=0.0) > _MATCHES * np.abs(found).max():
                 return None  # the declaration adds intercepts of its own
         return offsets
     if not count:

@@ -6,13 +6,15 @@ that term's conjugate. Each function of several multipliers is the conjugate of 
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from marginqp.core.arrays import EPS, Index, Vector
+from marginqp.core.arrays import Index, Vector
 from marginqp.data.kinds import Kind
 from marginqp.declare import internals as atoms
+from marginqp.declare.model import Symbols
 from marginqp.declare.reader.affine import (
     Affine,
     Unknowns,
@@ -24,79 +26,123 @@ from marginqp.declare.reader.affine import (
     spread,
 )
 from marginqp.declare.reader.assembly import MOST_SCALARS, CompositeDraft, Triplets, assemble, merged
+from marginqp.declare.reader.conjugates import ENTROPY_ROUNDING, NO_CONJUGATE, Conjugates, halves, smooth_loss
 from marginqp.declare.reader.envelope import LossTerm
 from marginqp.declare.reader.expressions import scaling_of
-from marginqp.declare.reader.primal import Side, end_to_end, is_square
+from marginqp.declare.reader.primal import RawForm, end_to_end, is_squared
 from marginqp.declare.reader.terms import EntropyTerm, Terms
-from marginqp.problem.losses import AT_MOST_ZERO, Exponential, Logistic, Quadratic, Smooth
+from marginqp.problem.losses import AT_MOST_ZERO, Quadratic, Smooth
+
+#: In place of an infinite bound, so that the two ends of a box can be added.
+_FINITE = 1e300
+#: Gains that differ by less than this share are one number, rounded in different ways.
+_EQUAL_GAINS = 1e-12
+#: A slope that was fitted to the targets is taken for a written factor within this share of it.
+_SLOPE_MATCHES = 1e-5
 
 
 @dataclass(frozen=True)
 class Owners:
     """The multiplier of term k is `unit[k]` times entry `entry[k]` of the variables, or -1 for none.
 
-    An entry with a kink at 0 has two terms, with `side` 1 and -1, for its positive and negative parts.
+    An entry with a kink at 0 has two terms, with `half` 1 and -1, for its positive and negative parts.
     """
 
     entry: Index
     unit: Vector
-    side: Vector
+    half: Vector
     #: w is this many times the combination that the objective squares.
     stretch: float
 
 
-class _Conjugates:
-    """For each entry v: bounds, and slope v + curvature v^2 / 2 left (row 0) and right (row 1) of 0."""
+class _SmoothPart(NamedTuple):
+    """A variable under an entropy, with what `smooth_loss` returns for it."""
 
-    def __init__(self, size: int) -> None:
-        self.lower, self.upper = np.full(size, -math.inf), np.full(size, math.inf)
-        self.slope, self.curvature = np.zeros((2, size)), np.zeros((2, size))
-        self.constant = 0.0
-
-    def add(self, term: LossTerm, entries: Any) -> None:
-        factor = term.argument.parts[0].factor
-        loss, centre = term.loss.of_multiple(factor), -term.argument.constant / factor
-        left, right = np.isinf(loss.lower), np.isinf(loss.upper)
-        if is_square(term):
-            self.curvature[:, entries] += 1 / loss.ridge
-            self.slope[:, entries] -= centre / loss.ridge
-            self.constant += spread(centre**2 / loss.ridge / 2, term.argument.size).sum()
-        elif some(loss.ridge):
-            one_sided = (left & (loss.upper == 0)) | (right & (loss.lower == 0))
-            if some(centre) or not every(one_sided & (loss.ridge > 0)):
-                raise Unreadable(term.node, "is not the conjugate of a loss in the table")
-            self.curvature[0, entries] += left / loss.ridge
-            self.curvature[1, entries] += right / loss.ridge
-        else:
-            self.lower[entries] = np.maximum(self.lower[entries], np.where(left, centre, -math.inf))
-            self.upper[entries] = np.minimum(self.upper[entries], np.where(right, centre, math.inf))
-            slopes = np.where(left, 0.0, loss.lower), np.where(right, 0.0, loss.upper)
-            if some(slopes[0]) or some(slopes[1]):
-                if some(centre):
-                    raise Unreadable(term.node, "has a kink away from 0")
-                self.slope[0, entries] += slopes[0]
-                self.slope[1, entries] += slopes[1]
+    place: slice
+    loss: Smooth
+    unit: Any
+    gain: Any
 
 
-def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
+def read_dual(read: Terms, objective: Any) -> tuple[RawForm, Owners]:
     model = read.expressions.model
-    y = model.y
     if model.classifier_lack:
         raise Unreadable(objective, "is declared to have no classifier")
     if read.norms:
         raise Unreadable(read.norms[0].node, "is a norm that is not squared")
     curvature, in_rows, in_features, terms = _gram_form(read, objective)
     variables = sources_of([in_rows, in_features, read.linear, *(term.argument for term in terms)])
-    if any(
-        source.coefficients or source in (read.expressions.w, read.expressions.scores) for source in variables
-    ):
+    of_primal = read.expressions.w, read.expressions.scores
+    if any(source.coefficients or source in of_primal for source in variables):
         raise Unreadable(objective, "holds both w and its multipliers")
     places = end_to_end(variables)
     size = sum(source.size for source in variables)
 
-    conjugates, entropies, coupling = _Conjugates(size), dict[Unknowns, list[LossTerm]](), []
+    conjugates = Conjugates(size)
     for source in variables:
         conjugates.slope[:, places[source]] = read.linear.slopes(source)
+    curves, coupling = _sorted_terms(terms, conjugates, places, model.n)
+
+    of_rows = _triplets(in_rows, places)
+    factor = _objective_factor(model, conjugates, curves, of_rows, curvature, objective)
+    stretch = curvature / (model.stated_unit or factor)
+    scale = curvature / stretch**2
+
+    # One block of terms for each entropy, and for each part of the other entries: (entries, unit, half).
+    draft, blocks = CompositeDraft(), list[tuple[Index, Any, float]]()
+    boxed = np.ones(size, dtype=bool)
+    for place, loss, unit, gain in curves:
+        entries = np.arange(size)[place]
+        boxed[entries], unit = False, spread(unit / scale, len(entries))
+        at_scale_of_w = np.abs(np.abs(unit / stretch) - 1) <= ENTROPY_ROUNDING
+        unit = np.where(at_scale_of_w, np.sign(unit) * abs(stretch), unit)
+        level = (gain - conjugates.slope[1, entries]) / (scale * unit)
+        level = np.where(np.abs(level) <= ENTROPY_ROUNDING, 0.0, level)
+        draft.add(loss.times(1 / scale), level, len(entries))
+        blocks.append((entries, unit, 0.0))
+    for entries, half, row in halves(conjugates, boxed):
+        lower, upper = conjugates.lower[entries], conjugates.upper[entries]
+        box = Quadratic(
+            0.0 if half > 0 else lower * abs(stretch),
+            0.0 if half < 0 else upper * abs(stretch),
+            conjugates.curvature[row, entries] / curvature,
+        )
+        draft.add(box, -conjugates.slope[row, entries] / (scale * abs(stretch)), len(entries))
+        blocks.append((entries, abs(stretch), half))
+
+    # The dual's matrices have a column for each entry. Transposed, they have a row for each term.
+    matrices = (
+        (draft.A, of_rows, stretch),
+        (draft.G, _triplets(in_features, places), stretch),
+        (draft.E, _stacked([term.argument for term in coupling], places), 1.0),
+    )
+    first = 0
+    for entries, unit, _ in blocks:
+        term_of, units = np.full(size, -1), np.ones(size)
+        term_of[entries], units[entries] = first + np.arange(len(entries)), unit
+        first += len(entries)
+        for into, (rows, columns, values), factor in matrices:
+            own = np.flatnonzero(term_of[columns] >= 0)
+            if len(own):
+                into.append((term_of[columns[own]], rows[own], values[own] * (factor / units[columns[own]])))
+    cost = _scalar_losses(coupling, scale, draft)
+    blocks.append((np.full(draft.size - first, -1), 1.0, 0.0))
+
+    assembled = assemble(draft, model.y, in_features.size, len(cost), objective)
+    entry, unit, half_of = (
+        np.concatenate([spread(block[k], len(block[0])) for block in blocks])[assembled.order]
+        for k in range(3)
+    )
+    constant = read.sense * (float(np.sum(read.linear.constant)) + conjugates.constant)
+    raw = RawForm(assembled, cost, -read.sense * scale, constant, places=places)
+    return raw, Owners(entry.astype(np.intp), unit * assembled.divisor, half_of, stretch)
+
+
+def _sorted_terms(
+    terms: list[LossTerm], conjugates: Conjugates, places: dict[Unknowns, slice], n: int
+) -> tuple[list[_SmoothPart], list[LossTerm]]:
+    """The entropies as smooth losses, and the terms of several multipliers. The rest go into `conjugates`."""
+    entropies, coupling = dict[Unknowns, list[LossTerm]](), []
     for term in terms:
         entries = _own_entries(term, places)
         if isinstance(term.loss, Quadratic) and entries is None:
@@ -106,80 +152,46 @@ def read_dual(read: Terms, objective: Any) -> tuple[Side, Owners]:
         elif isinstance(term.loss, EntropyTerm) and isinstance(entries, slice):
             entropies.setdefault(term.argument.parts[0].source, []).append(term)
         else:
-            raise Unreadable(term.node, "is not the conjugate of a loss in the table")
+            raise Unreadable(term.node, NO_CONJUGATE)
     coupling = merged(coupling)
-    if sum(term.argument.size for term in coupling) > MOST_SCALARS or any(
-        term.argument.size == len(y) for term in coupling
-    ):
-        raise Unreadable(max(coupling, key=lambda term: term.argument.size).node, "couples the multipliers")
-    curves = {source: _curve(found, conjugates, places[source]) for source, found in entropies.items()}
+    sizes = [term.argument.size for term in coupling]
+    if sum(sizes) > MOST_SCALARS or n in sizes:
+        raise Unreadable(coupling[np.argmax(sizes)].node, "couples the multipliers")
+    curves = [
+        _SmoothPart(places[source], *smooth_loss(own, conjugates, places[source]))
+        for source, own in entropies.items()
+    ]
+    return curves, coupling
 
-    # The scale and the sign of w, from what each multiplier gains for each unit of its row's margin.
-    rows, columns, values = _triplets(in_rows, places)
+
+def _objective_factor(
+    model: Symbols,
+    conjugates: Conjugates,
+    curves: list[_SmoothPart],
+    of_rows: Triplets,
+    curvature: float,
+    objective: Any,
+) -> float:
+    """What sets the scale and the sign of w: each multiplier's *gain*, its slope in what is maximised."""
+    rows, columns, values = of_rows
     if given := model.sample.given:  # further points have no margins
         kept = rows < given.n
         rows, columns, values = rows[kept], columns[kept], values[kept]
     gains = -np.where(conjugates.upper > 0, conjugates.slope[1], conjugates.slope[0])
-    for source, (_, unit, _) in curves.items():
-        gains[places[source]] = unit
-    leaning = np.sign(conjugates.upper.clip(max=1e300) + conjugates.lower.clip(min=-1e300))
+    for curve in curves:
+        gains[curve.place] = curve.unit
+    # The sign that each multiplier is drawn to: that of its gain, or else of the middle of its box.
+    middle = np.sign(conjugates.upper.clip(max=_FINITE) + conjugates.lower.clip(min=-_FINITE))
     allowed = np.where(gains > 0, conjugates.upper > 0, conjugates.lower < 0)
-    wanted = np.where(gains != 0, np.sign(gains) * allowed, leaning)
-    sides = model.view.sample.sides if model.view else y
-    orientation = -1.0 if wanted[columns] @ np.sign(values * sides[rows]) < 0 else 1.0
+    wanted = np.where(gains != 0, np.sign(gains) * allowed, middle)
+    labels = model.view.sample.sides if model.view else model.y
+    orientation = -1.0 if wanted[columns] @ np.sign(values * labels[rows]) < 0 else 1.0
     # A kink at 0, as a tube has, takes as much from the gain on one side as it adds on the other.
     both = (conjugates.lower < 0) & (conjugates.upper > 0)
     gains = np.where(both, -conjugates.slope.mean(axis=0), gains)
     if model.kind == Kind.REGRESSION:
-        factor = unit_by_targets(gains[columns] / values, model.targets[rows], curvature, objective)
-    else:
-        factor = orientation * objective_unit(gains[columns] / values, curvature, objective)
-    stretch = curvature / (model.stated_unit or factor)
-    scale = curvature / stretch**2
-
-    draft, owners = CompositeDraft(), list[tuple[Index, Any, float]]()
-    boxed = np.ones(size, dtype=bool)
-    for source, (loss, unit, gain) in curves.items():
-        entries = np.arange(size)[places[source]]
-        boxed[entries], unit = False, spread(unit / scale, len(entries))
-        unit = np.where(np.abs(np.abs(unit / stretch) - 1) <= 8 * EPS, np.sign(unit) * abs(stretch), unit)
-        level = (gain - conjugates.slope[1, entries]) / (scale * unit)
-        draft.add(loss.times(1 / scale), np.where(np.abs(level) <= 8 * EPS, 0.0, level), len(entries))
-        owners.append((entries, unit, 0.0))
-    for entries, side, half in _halves(conjugates, boxed):
-        lower, upper = conjugates.lower[entries], conjugates.upper[entries]
-        box = Quadratic(
-            0.0 if side > 0 else lower * abs(stretch),
-            0.0 if side < 0 else upper * abs(stretch),
-            conjugates.curvature[half, entries] / curvature,
-        )
-        draft.add(box, -conjugates.slope[half, entries] / (scale * abs(stretch)), len(entries))
-        owners.append((entries, abs(stretch), side))
-
-    scalars = _stacked([term.argument for term in coupling], places)
-    first = 0
-    for entries, unit, _ in owners:
-        term_of, units = np.full(size, -1), np.ones(size)
-        term_of[entries], units[entries], first = first + np.arange(len(entries)), unit, first + len(entries)
-        for into, (rows, columns, values), factor in (
-            (draft.A, _triplets(in_rows, places), stretch),
-            (draft.G, _triplets(in_features, places), stretch),
-            (draft.E, scalars, 1.0),
-        ):
-            own = np.flatnonzero(term_of[columns] >= 0)
-            if len(own):
-                into.append((term_of[columns[own]], rows[own], values[own] * (factor / units[columns[own]])))
-    cost = _scalar_losses(coupling, scale, draft)
-    owners.append((np.full(draft.size - first, -1), 1.0, 0.0))
-
-    assembled = assemble(draft, y, in_features.size, len(cost), objective)
-    entry, unit, sides = (
-        np.concatenate([spread(block[k], len(block[0])) for block in owners])[assembled.order]
-        for k in range(3)
-    )
-    constant = read.sense * (float(np.sum(read.linear.constant)) + conjugates.constant)
-    found = Side(assembled, cost, -read.sense * scale, constant, places=places)
-    return found, Owners(entry.astype(np.intp), unit * assembled.stretch, sides, stretch)
+        return unit_by_targets(gains[columns] / values, model.targets[rows], curvature, objective)
+    return orientation * objective_unit(gains[columns] / values, curvature, objective)
 
 
 def objective_unit(gains: Vector, curvature: float | None, objective: Any) -> float:
@@ -190,7 +202,7 @@ def objective_unit(gains: Vector, curvature: float | None, objective: Any) -> fl
     """
     gains, outer = np.abs(gains), _outer_factor(objective)
     level = float(gains.max(initial=0.0))
-    uniform = level > 0 and gains.min() >= level * (1 - 1e-12)
+    uniform = level > 0 and gains.min() >= level * (1 - _EQUAL_GAINS)
     if uniform and (math.isclose(level, outer) or math.isclose(level, 1)):
         return level
     if curvature and (not level or math.isclose(curvature, outer) or math.isclose(curvature, 1)):
@@ -206,7 +218,9 @@ def unit_by_targets(gains: Vector, targets: Vector, curvature: float | None, obj
     slope = float((gains - (gains.mean() if np.ptp(targets) else 0)) @ varying / (varying @ varying or 1.0))
     # The targets' offset rounds the slope, and any factor that is meant is written in the objective.
     written = [each for each in (1.0, _outer_factor(objective), curvature) if each]
-    size = next((each for each in written if math.isclose(abs(slope), each, rel_tol=1e-5)), abs(slope))
+    size = next(
+        (each for each in written if math.isclose(abs(slope), each, rel_tol=_SLOPE_MATCHES)), abs(slope)
+    )
     return math.copysign(size or objective_unit(np.zeros(1), curvature, objective), slope or 1.0)
 
 
@@ -227,9 +241,9 @@ def _gram_form(read: Terms, objective: Any) -> tuple[float, Affine, Affine, list
         raise Unreadable(objective, "has no Gram form")
     square, argument = squares[-1], squares[-1].argument
     combined = [part for part in argument.parts if part.source.coefficients]
-    uniform = is_square(square) and not np.ptp(square.loss.ridge) and not some(argument.constant)
+    uniform = is_squared(square) and not np.ptp(square.loss.ridge) and not some(argument.constant)
     if not uniform or squares[1:] or not all(p.entrywise and not is_array(p.factor) for p in combined):
-        culprit = next((term for term in squares if not is_square(term)), square)
+        culprit = next((term for term in squares if not is_squared(term)), square)
         raise Unreadable(culprit.node, "holds the combination of the rows outside one Gram form")
     unit, in_rows = combined[0].factor, Affine(read.expressions.scores.size)
     for part in combined:
@@ -253,58 +267,13 @@ def _own_entries(term: LossTerm, places: dict[Unknowns, slice]) -> Index | slice
     return part.entries + places[part.source].start if len(np.unique(part.entries)) == size else None
 
 
-def _halves(conjugates: _Conjugates, boxed: Any) -> list[tuple[Index, float, Any]]:
-    """(entries, side, row of slopes): the entries that are smooth at 0, then each half of the others."""
-    bent = (conjugates.slope[0] != conjugates.slope[1]) | (conjugates.curvature[0] != conjugates.curvature[1])
-    split = boxed & bent & (conjugates.lower < 0) & (conjugates.upper > 0)
-    whole, split = np.flatnonzero(boxed & ~split), np.flatnonzero(split)
-    found = [(whole, 0.0, (conjugates.upper[whole] > 0).astype(np.intp)), (split, 1.0, 1), (split, -1.0, 0)]
-    return [half for half in found if len(half[0])]
-
-
-def _curve(terms: list[LossTerm], conjugates: _Conjugates, place: slice) -> tuple[Smooth, Any, Any]:
-    """The smooth loss whose conjugate is these entropies of one variable v.
-
-    Returns the loss, its multiplier over v, and what the entropies add to the gain of v.
-    """
-    terms = sorted(terms, key=lambda term: bool(some(term.argument.constant)))
-    (near, *far), node = terms, terms[-1].node
-    factor, unit = near.argument.parts[0].factor, near.argument.parts[0].factor * near.loss.weight
-    bent = (conjugates.slope[0, place] != conjugates.slope[1, place]) | conjugates.curvature[:, place].any(
-        axis=0
-    )
-    if some(near.argument.constant) or len(far) > 1 or bent.any():
-        raise Unreadable(node, "is not the conjugate of a loss in the table")
-    end = np.sign(factor) * math.inf
-    if far:
-        height = far[0].argument.constant
-        end, weight = -height / far[0].argument.parts[0].factor, far[0].loss.weight * height
-        if not every((height > 0) & (np.abs(unit * end - weight) <= 8 * EPS * weight)):
-            raise Unreadable(node, "is not the conjugate of a loss in the table")
-        conjugates.constant += spread(weight * np.log(height), near.argument.size).sum()
-    reach = end * (1 - 8 * EPS)
-    if some(
-        (conjugates.lower[place] > np.minimum(reach, 0)) | (conjugates.upper[place] < np.maximum(reach, 0))
-    ):
-        raise Unreadable(node, "is cut short by a bound")
-    conjugates.lower[place], conjugates.upper[place] = np.minimum(end, 0), np.maximum(end, 0)
-    if far:
-        return Smooth(Logistic(), weight), unit, -unit * np.log(factor * end / height)
-    return Smooth(Exponential(), near.loss.weight), unit, -unit
-
-
 def _scalar_losses(coupling: list[LossTerm], scale: float, draft: CompositeDraft) -> Vector:
     """Add the bounds and the squares of the free scalars as terms, and return the scalars' costs."""
     if not coupling:
         return np.zeros(0)
     lower, upper, ridge, constant = (
-        np.concatenate([spread(part(term), term.argument.size) for term in coupling])
-        for part in (
-            lambda t: t.loss.lower,
-            lambda t: t.loss.upper,
-            lambda t: t.loss.ridge,
-            lambda t: t.argument.constant,
-        )
+        np.concatenate([spread(attrgetter(name)(term), term.argument.size) for term in coupling])
+        for name in ("loss.lower", "loss.upper", "loss.ridge", "argument.constant")
     )
     if len(own := np.flatnonzero(ridge)):
         first = draft.add(Quadratic(-math.inf, math.inf, 1 / (scale * ridge[own])), 0.0, len(own))

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from marginqp.declare.reader.affine import Affine, Unreadable, every, some, spread
-from marginqp.problem.losses import HINGE, Quadratic, Smooth, entries_at
+from marginqp.problem.losses import HINGE, Loss, Quadratic, Smooth, entries_at
 
 #: The loss of a term that is linear.
 LINEAR = Quadratic(1.0, 1.0)
+#: A constant below this share of the pieces' own is the rounding of a 0.
+_ROUNDING = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,16 @@ class LossTerm:
 
     def take(self, entries: Any) -> "LossTerm":
         return LossTerm(self.loss.take(entries), self.argument.take(entries), self.node)
+
+
+def constant_value(term: LossTerm) -> float:
+    """Of a term whose argument holds no unknown."""
+    if not isinstance(term.loss, Loss):
+        raise Unreadable(term.node, "is an entropy of a constant")
+    value = float(np.sum(term.loss.value(spread(term.argument.constant, term.argument.size))))
+    if not math.isfinite(value):
+        raise Unreadable(term.node, "cannot hold")
+    return value
 
 
 def weighted(term: LossTerm, weights: Any) -> list[LossTerm]:
@@ -104,9 +116,8 @@ def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: 
     # Each kink takes the change of slope there. The slope nearest to 0 goes to the first.
     anchor = np.clip(0.0, slope, slopes.max(axis=0))
     if (straight := slope == slopes.max(axis=0)).any():
-        raise Unreadable(
-            node, "has pieces that are parallel in " + ("every row" if straight.all() else "some rows")
-        )
+        where = "every row" if straight.all() else "some rows"
+        raise Unreadable(node, f"has pieces that are parallel in {where}")
     terms, carried, constant = [], anchor, heights.max(axis=0)
     while (steeper := slopes > slope).any():
         with np.errstate(all="ignore"):
@@ -122,5 +133,5 @@ def _envelope(ratios: list[Any], constants: list[Any], reference: Affine, node: 
         slope, carried = following, 0 * anchor
         height = np.where(slopes == slope, heights, -math.inf).max(axis=0)
     # What is left at t = 0 is a constant, or the rounding of one that is 0.
-    constant[np.abs(constant) <= 1e-15 * np.abs(heights).max(axis=0)] = 0
+    constant[np.abs(constant) <= _ROUNDING * np.abs(heights).max(axis=0)] = 0
     return terms + ([LossTerm(LINEAR, Affine(size, constant), node)] if constant.any() else [])

@@ -13,9 +13,12 @@ from marginqp.declare import internals as atoms
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.affine import Affine, LinearPart, Unknowns, Unreadable, equal, is_array, some
 
+#: This many rows rule out nearly every matrix that is not X, before all are compared.
+_SAMPLED_ROWS = 16
+
 
 class Expressions:
-    """Reads the expressions of one declaration. `on_scalar` hears of each scalar that it has to bring in."""
+    """Reads the expressions of one declaration. `on_scalar` is called for each scalar that it brings in."""
 
     def __init__(self, model: Symbols, on_scalar: Callable[[Unknowns, Affine], None]) -> None:
         self.model, self.on_scalar = model, on_scalar
@@ -34,6 +37,10 @@ class Expressions:
     @property
     def w(self) -> Unknowns | None:
         return self.source(self.model.w) if self.model.uses("w") else None
+
+    @property
+    def b(self) -> Unknowns | None:
+        return self.source(self.model.b) if self.model.intercept and self.model.uses("b") else None
 
     def affine(self, node: Any) -> Affine:
         if id(node) not in self._known:
@@ -55,7 +62,7 @@ class Expressions:
             return Affine(size, 0.0, (LinearPart(self._scalars[affine]),))
         if all(part.source.size == 1 for part in affine.parts):
             parts = tuple(LinearPart(part.source, np.asarray(part.factor).item()) for part in affine.parts)
-            return Affine(size, np.asarray(affine.constant).item(), parts, affine.blur)
+            return Affine(size, np.asarray(affine.constant).item(), parts, affine.rounding)
         return affine.take(np.zeros(size, dtype=np.intp))
 
     def _read(self, node: Any) -> Affine:
@@ -114,16 +121,14 @@ class Expressions:
         if model.uses("X"):
             whole = len(inner.parts) == 1 and inner.parts[0].entrywise and not is_array(inner.parts[0].factor)
             of_w = whole and inner.parts[0].source is self.w and not some(inner.constant)
-            if of_w and (found := rows_of_data(matrix, model.X, model.y)) is not None:
-                return Affine(
-                    node.size, 0.0, (LinearPart(self.scores, found[1] * inner.parts[0].factor, found[0]),)
-                )
-            if (
-                not of_w
-                and (found := rows_of_data(matrix.T, model.X, model.y)) is not None
-                and found[0] is None
-            ):
-                return self._combination(inner.times(found[1]), node)
+            found = rows_of_data(matrix if of_w else matrix.T, model.X, model.y)
+            if found is not None:
+                rows, signs = found
+                if of_w:  # X @ w
+                    scores = LinearPart(self.scores, signs * inner.parts[0].factor, rows)
+                    return Affine(node.size, 0.0, (scores,))
+                if rows is None:  # X.T @ coefficients
+                    return self._combination(inner.times(signs), node)
         return inner.after(matrix)
 
     def _class_product(self, node: Any) -> Affine | None:
@@ -134,29 +139,20 @@ class Expressions:
         matrix, inner, (n, d) = _value(left), self.affine(right), view.X.shape
 
         def is_X(matrix: Matrix) -> bool:
-            return (
-                matrix.shape == (n, d)
-                and is_dense(matrix) == is_dense(view.X)
-                and _equal_rows(matrix, view.X, 1.0)
-            )
+            alike = matrix.shape == (n, d) and is_dense(matrix) == is_dense(view.X)
+            return alike and _equal_rows(matrix, view.X, 1.0)
 
         if not inner.holds(self.w):
             return self._combination(inner, node) if right.shape == (n, view.k) and is_X(matrix.T) else None
         (part, *others), size = inner.parts, inner.size
-        if (
-            others
-            or part.matrix is not None
-            or is_array(part.factor)
-            or some(inner.constant)
-            or not is_X(matrix)
-        ):
+        of_w_alone = not (others or part.matrix is not None or is_array(part.factor) or some(inner.constant))
+        if not (of_w_alone and is_X(matrix)):
             return None
         classes = part.columns(size)[::d, None] // d
         if not equal(part.columns(size), (classes * d + np.arange(d)).ravel()):
             return None
-        return Affine(
-            node.size, 0.0, (LinearPart(self.scores, part.factor, (classes * n + np.arange(n)).ravel()),)
-        )
+        points = (classes * n + np.arange(n)).ravel()
+        return Affine(node.size, 0.0, (LinearPart(self.scores, part.factor, points),))
 
 
 def rows_of_data(matrix: Matrix, X: Matrix, y: Vector) -> tuple[Index | None, Any] | None:
@@ -178,8 +174,8 @@ def rows_of_data(matrix: Matrix, X: Matrix, y: Vector) -> tuple[Index | None, An
 def _equal_rows(matrix: Matrix, X: Matrix, signs: Any) -> bool:
     if not is_dense(X):
         return not (matrix != (scale_rows(X, signs) if is_array(signs) else signs * X)).nnz
-    some = slice(None, None, 1 + len(X) // 16)  # a few rows rule out nearly every wrong guess
-    if not equal(matrix[some], X[some] * (signs[some, None] if is_array(signs) else signs)):
+    few = slice(None, None, 1 + len(X) // _SAMPLED_ROWS)
+    if not equal(matrix[few], X[few] * (signs[few, None] if is_array(signs) else signs)):
         return False
     return equal(matrix, scale_rows(X, signs) if is_array(signs) else X if signs > 0 else -X)
 

@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
+from marginqp.core.arrays import Dense, Index, Mask, Vector
+from marginqp.declare.reader.affine import FEW_ROUNDINGS
+
+#: A least-squares solution is rounded to this many decimals, to recover a simple number exactly.
+_DECIMALS = 12
 
 
 def intercept_weights(offsets: Dense, rows: Index, y: Vector, own: Mask, primal: bool) -> Vector | None:
@@ -10,8 +14,8 @@ def intercept_weights(offsets: Dense, rows: Index, y: Vector, own: Mask, primal:
 
     Term k holds the score of `rows[k]`, to which a unit of theta_j adds `offsets[k, j]`. `own` marks the
     scalars that the user declared. One that adds p to the scores of one class and q to those of the other
-    moves the middle of the street by (p + q) / 2: all of b, and none of the nu-SVM's rho. In a primal, a
-    scalar that moves both alike is the intercept, and the others are the user's business.
+    moves the plane midway between the margins by (p + q) / 2: all of b, and none of the nu-SVM's rho. In a
+    primal, a scalar that moves both alike is the intercept, and the others are no part of it.
     """
     if not len(rows):
         return None
@@ -34,21 +38,16 @@ def _shares(column: Vector, rows: Index, y: Vector) -> list[float]:
         values = column[held]
         if not len(values):
             shares.append(0.0)
-        elif np.ptp(np.abs(values)) > 4 * EPS * abs(values[0]):
+        elif np.ptp(np.abs(values)) > FEW_ROUNDINGS * abs(values[0]):
             return [np.nan, np.nan]
         else:
             # It may also widen a band that has a term on each side, and then moves the middle by nothing.
             counts, net = np.bincount(rows[held], minlength=len(y)), np.bincount(rows[held], np.sign(values))
             covers = counts[rows[members]].all()
-            shares.append(
-                np.nan
-                if not covers
-                else values[0]
-                if not np.ptp(np.sign(values))
-                else np.nan
-                if net.any()
-                else 0.0
-            )
+            if covers and not np.ptp(np.sign(values)):
+                shares.append(values[0])
+            else:
+                shares.append(0.0 if covers and not net.any() else np.nan)
     return shares
 
 
@@ -59,12 +58,12 @@ def absorbing_direction(response: Vector, size: Vector, E: Dense) -> Vector | No
     """
 
     def absorbs(change: Vector) -> bool:
-        return bool((np.abs(E @ change - response) <= 4 * EPS * size).all())
+        return bool((np.abs(E @ change - response) <= FEW_ROUNDINGS * size).all())
 
     at, count = int(np.argmax(np.abs(response))), E.shape[1]
     singles = [np.eye(count)[j] * (response[at] / E[at, j]) for j in np.flatnonzero(E[at])]
     for change in (*singles, np.zeros(count)):
         if absorbs(change):
             return change
-    change = np.round(np.linalg.lstsq(E, response)[0], 12) if count > 1 else np.zeros(count)
+    change = np.round(np.linalg.lstsq(E, response)[0], _DECIMALS) if count > 1 else np.zeros(count)
     return change if absorbs(change) else None

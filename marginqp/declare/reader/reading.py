@@ -17,16 +17,19 @@ from marginqp.declare.convexity import text_of
 from marginqp.declare.internals import value_at
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.affine import Unknowns, Unreadable
-from marginqp.declare.reader.classes import class_offsets, read_classes
+from marginqp.declare.reader.classes import SINGULAR, class_offsets, read_classes
 from marginqp.declare.reader.dual import Owners, read_dual
 from marginqp.declare.reader.intercept import absorbing_direction, intercept_weights
-from marginqp.declare.reader.primal import Side, read_primal
-from marginqp.declare.reader.slacks import Recipe, eliminate_slacks, slack_values
+from marginqp.declare.reader.primal import RawForm, read_primal
+from marginqp.declare.reader.slacks import Elimination, eliminate_slacks, slack_values
 from marginqp.declare.reader.terms import Terms
 from marginqp.declare.reader.translation import Declare, translated_intercept
 from marginqp.problem.classes import Rivals
 from marginqp.problem.composite import Composite, Penalty
 from marginqp.problem.losses import Budgeted
+
+#: A sum of scores' coefficients below this share of their magnitudes is the rounding of a 0.
+_CANCELLED = 64 * EPS
 
 Values = dict[Unknowns, Vector]
 
@@ -39,90 +42,96 @@ def read(problem: cp.Problem, model: Symbols, declare: Declare) -> "Reading | st
             terms = Terms(problem, model)
             if isinstance(model.sample, Stacked):
                 return _of_classes(terms, model.sample, *read_classes(terms, objective))
-            recipes = eliminate_slacks(terms)
-            if blurred := next((term for term in terms.terms if not term.argument.sharp), None):
-                raise Unreadable(blurred.node, "holds numbers that cancel past what float64 keeps")
+            eliminations = eliminate_slacks(terms)
+            terms.require_accurate()
             if any(source.coefficients for source in terms.held()):
-                return _completed(terms, recipes, *read_dual(terms, objective), declare)
-            return _completed(terms, recipes, read_primal(terms, objective), None, declare)
+                return _with_intercept(terms, eliminations, *read_dual(terms, objective), declare)
+            return _with_intercept(terms, eliminations, read_primal(terms, objective), None, declare)
     except Unreadable as unreadable:
         return f"{text_of(unreadable.node)} {unreadable.why}"
 
 
-def _composite(terms: Terms, side: Side, owners: Owners | None) -> Composite:
-    model, parts = terms.expressions.model, side.assembled
+def _composite(terms: Terms, raw: RawForm, owners: Owners | None) -> Composite:
+    model, parts = terms.expressions.model, raw.assembled
     composite = Composite(
         **{name: getattr(parts, name) for name in ("loss", "level", "A", "G", "E")},
-        cost=side.cost,
+        cost=raw.cost,
         y=model.y,
-        scale=side.scale,
-        constant=side.constant,
-        constant_terms=terms.constants + abs(side.constant),
-        penalty=side.penalty,
+        scale=raw.scale,
+        constant=raw.constant,
+        constant_terms=terms.constants + abs(raw.constant),
+        penalty=raw.penalty,
         declares_dual=owners is not None,
     )
-    if side.penalty != Penalty.RIDGE and not composite.hard:
+    if raw.penalty != Penalty.RIDGE and not composite.hard:
         raise Unreadable(terms.norms[0].node, "is a norm that is not squared")
     return composite
 
 
 def _of_classes(
-    terms: Terms, sample: Stacked, recipes: list[Recipe], side: Side, owners: Owners | None
+    terms: Terms, sample: Stacked, eliminations: list[Elimination], raw: RawForm, owners: Owners | None
 ) -> "Reading":
-    composite, offsets = _composite(terms, side, owners), class_offsets(terms, side, recipes, owners is None)
+    composite, offsets = (
+        _composite(terms, raw, owners),
+        class_offsets(terms, raw, eliminations, owners is None),
+    )
     # Any other scalar that the terms hold is no intercept.
     alone = offsets is not None and offsets.any(axis=0).all()
     rivals = Rivals.of(composite, sample, offsets) if alone else None
     if rivals is None and isinstance(composite.loss, Budgeted):
         raise Unreadable(terms.problem.objective.expr, "has a maximum among terms of other shapes")
-    return Reading(composite, sample, terms, recipes, side, owners, None, offsets, rivals)
+    return Reading(composite, sample, terms, eliminations, raw, owners, None, offsets, rivals)
 
 
-def _completed(
-    terms: Terms, recipes: list[Recipe], side: Side, owners: Owners | None, declare: Declare
+def _with_intercept(
+    terms: Terms, eliminations: list[Elimination], raw: RawForm, owners: Owners | None, declare: Declare
 ) -> "Reading":
-    model, composite = terms.expressions.model, _composite(terms, side, owners)
-
-    own = np.ones(len(side.cost), dtype=bool)
-    for source in terms.auxiliary if owners is None else ():
-        own[side.places.get(source, slice(0))] = False
-    single = slice(None) if composite.by_row else np.flatnonzero(composite.row >= 0)
-    offsets = composite.E[single] / composite.unit[single, None]
-    intercept = intercept_weights(offsets, composite.row[single], model.y, own, owners is None)
-    b = terms.expressions.source(model.b) if model.intercept and model.uses("b") else None
-    unseen = (
-        owners is None
-        and model.uses("X")
-        and (intercept is None or (model.intercept and not intercept.any()))
-    )
-    if unseen:
-        intercept = _on_theta(translated_intercept(declare, model), terms, side)
-    elif intercept is None and b in side.places and not _cancels(composite, side.places[b]):
-        intercept = np.eye(len(own))[side.places[b]][0]
-    elif intercept is None and not model.intercept:
-        intercept = np.zeros(len(own))
-
+    model, composite = terms.expressions.model, _composite(terms, raw, owners)
+    intercept, by_translation = _intercept(terms, raw, composite, declare)
     if model.kind == Kind.ONE_CLASS and composite.level[_on_rows(composite, model.sample)].any():
         intercept = None  # the boundary is not at a score of 0
+    has_b = intercept is not None and intercept.any()
 
-    sample, has_b = model.sample, intercept is not None and intercept.any()
-    moved = sample.linear and sample.origin.any()
-    direction = _absorbing(composite) if not unseen and (moved or (has_b and len(own) > 1)) else None
-    if moved and direction is None:
+    # The rows stay centred only if some direction of theta makes up for the change of origin.
+    sample, direction = model.sample, None
+    centred = sample.linear and sample.origin.any()
+    if not by_translation and (centred or (has_b and len(raw.cost) > 1)):
+        direction = _absorbing(composite)
+    if centred and direction is None:
         sample = sample.uncentred()
+
     shift = None
-    if intercept is not None and has_b:
-        shift = direction if direction is not None and intercept @ direction == 1 else None
-        shift = intercept / (intercept @ intercept) if shift is None else shift
-    if (
-        moved
-        and direction is not None
-        and intercept is not None
-        and not math.isclose(intercept @ direction, 1)
-    ):
-        intercept = shift = None  # every origin would give another classifier
+    if intercept is not None:
+        change_in_b = None if direction is None else intercept @ direction
+        if centred and change_in_b is not None and not math.isclose(change_in_b, 1):
+            intercept = None  # every origin would give another classifier
+        elif has_b:
+            shift = direction if change_in_b == 1 else intercept / (intercept @ intercept)
     composite = composite.with_intercept(intercept, shift)
-    return Reading(composite, sample, terms, recipes, side, owners, direction if moved else None)
+    return Reading(composite, sample, terms, eliminations, raw, owners, direction if centred else None)
+
+
+def _intercept(
+    terms: Terms, raw: RawForm, composite: Composite, declare: Declare
+) -> tuple[Vector | None, bool]:
+    """b as weights on theta, and whether it had to be sought by translating the data."""
+    model, primal, count = terms.expressions.model, not composite.declares_dual, len(raw.cost)
+    own = np.ones(count, dtype=bool)
+    for source in terms.auxiliary if primal else ():
+        own[raw.places.get(source, slice(0))] = False
+    single = slice(None) if composite.by_row else np.flatnonzero(composite.row >= 0)
+    offsets = composite.E[single] / composite.unit[single, None]
+    intercept = intercept_weights(offsets, composite.row[single], model.y, own, primal)
+    b = terms.expressions.b
+
+    missing = intercept is None or (model.intercept and not intercept.any())
+    if missing and primal and model.uses("X"):
+        return _on_theta(translated_intercept(declare, model), terms, raw), True
+    if intercept is None and b in raw.places and not _cancels(composite, raw.places[b]):
+        return np.eye(count)[raw.places[b]][0], False
+    if intercept is None and not model.intercept:
+        return np.zeros(count), False
+    return intercept, False
 
 
 def _on_rows(composite: Composite, sample: Sample) -> Mask:
@@ -133,22 +142,21 @@ def _on_rows(composite: Composite, sample: Sample) -> Mask:
 def _cancels(composite: Composite, scalar: slice) -> bool:
     """Whether only rounding is left of a scalar that is added to every score, as under centred weights."""
     sizes = abs(composite.A).sum(axis=1)
-    return not composite.cost[scalar].any() and bool(
-        (np.abs(composite.E[:, scalar].T) <= 64 * EPS * sizes).all()
-    )
+    only_rounding = np.abs(composite.E[:, scalar].T) <= _CANCELLED * sizes
+    return not composite.cost[scalar].any() and bool(only_rounding.all())
 
 
-def _on_theta(shares: list[Vector] | None, terms: Terms, side: Side) -> Vector | None:
+def _on_theta(shares: list[Vector] | None, terms: Terms, raw: RawForm) -> Vector | None:
     """Weights on `m.b` and on the declaration's own variables, as weights on theta."""
     if shares is None:
         return None
-    expressions, weights = terms.expressions, np.zeros(len(side.cost))
+    expressions, weights = terms.expressions, np.zeros(len(raw.cost))
     variables = [expressions.model.leaf("b"), *expressions.model.own_variables(terms.problem)]
     for variable, own in zip(variables, shares, strict=False):
         if own.any():
-            if (source := expressions.source(variable)) not in side.places:
+            if (source := expressions.source(variable)) not in raw.places:
                 return None
-            weights[side.places[source]] = own
+            weights[raw.places[source]] = own
     return weights
 
 
@@ -168,12 +176,14 @@ def _absorbing(composite: Composite) -> Vector | None:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """A declaration's composite form, with what it takes to pass between the two."""
+
     composite: Composite
     #: The rows that `composite` is over. They are centred only where that changes nothing.
     sample: Sample
     terms: Terms
-    recipes: list[Recipe]
-    side: Side
+    eliminations: list[Elimination]
+    raw: RawForm
     #: None for a primal.
     owners: Owners | None
     #: The change in theta for each unit of origin.w, where the sample is centred.
@@ -187,43 +197,27 @@ class Reading:
     ) -> dict[int, Any]:
         """The declaration's variables by id, at a point of the composite form. With a kernel, w is None."""
         expressions = self.terms.expressions
-        model, values = expressions.model, Values()
+        model = expressions.model
         if w is None:  # only its length can matter
             w = np.append(math.sqrt(norm), np.zeros(model.width - 1))
         found: dict[int, Any] = {}
         if self.owners is not None:
-            owners = self.owners
-            owned = np.flatnonzero(owners.entry >= 0)
-            entries = sums_by(owners.entry[owned], multipliers[owned] / owners.unit[owned])
-            values = {source: entries[place] for source, place in self.side.places.items()}
-            for source in expressions.combinations if self.recipes else ():
-                assert source.coefficients is not None
-                held = all(part.source in values for part in source.coefficients.parts)
-                values[source] = (
-                    self._combination(source.coefficients.value(values), w, scores) if held else 0 * w
-                )
+            values, scalars = self._dual_values(w, scores, multipliers), Values()
         else:
-            stretch = self.side.radius / math.sqrt(norm) if self.side.radius and norm else 1.0
-            w, theta, scores = stretch * w, stretch * theta, stretch * scores
-            values = {source: stretch * value for source, value in self.side.held.items()}
-            b = expressions.source(model.b) if model.intercept and model.uses("b") else None
+            # Under a ball, w was solved for with the margins held at 1, and is now brought to the radius.
+            factor = self.raw.radius / math.sqrt(norm) if self.raw.radius and norm else 1.0
+            w, theta, scores = factor * w, factor * theta, factor * scores
+            values, scalars = self._primal_values(w, theta, scores)
+            values |= {source: factor * value for source, value in self.raw.held.items()}
             if model.uses("margins"):
-                found[model.margins.id] = model.y * (
-                    scores + (theta[self.side.places[b]] if b in self.side.places else 0)
-                )
-            inner = {source: theta[place] for source, place in self.side.places.items()}
-            users = inner if self.direction is None else self._for_user(w, theta)
-            # Slacks keep their digits if they are computed before the origin is put back.
-            exact = self.direction is None or not model.uses("X")
-            values |= inner if exact else users
-            values[expressions.scores] = scores if exact else scores + self.sample.origin @ w
-            values[expressions.source(model.w)] = w
+                b = expressions.b
+                offset = theta[self.raw.places[b]] if b in self.raw.places else 0
+                found[model.margins.id] = model.y * (scores + offset)
         for source in expressions.variables.values():
             values.setdefault(source, np.zeros(source.size))
         values = self._with_defined(values)
-        slack_values(self.recipes, values)
-        if self.owners is None:
-            values |= users
+        slack_values(self.eliminations, values)
+        values |= scalars
         found |= {
             source.node.id: values[source].reshape(source.node.shape, order="F")
             for source in expressions.variables.values()
@@ -234,6 +228,30 @@ class Reading:
         for source, expression in reversed(self.terms.epigraphs):
             found[source.node.id] = np.reshape(value_at(expression, found), source.node.shape)
         return found
+
+    def _dual_values(self, w: Vector, scores: Vector, multipliers: Vector) -> Values:
+        assert self.owners is not None
+        owned = np.flatnonzero(self.owners.entry >= 0)
+        entries = sums_by(self.owners.entry[owned], multipliers[owned] / self.owners.unit[owned])
+        values = {source: entries[place] for source, place in self.raw.places.items()}
+        # Only a variable that was eliminated can depend on a combination.
+        for source in self.terms.expressions.combinations if self.eliminations else ():
+            assert source.coefficients is not None
+            if all(part.source in values for part in source.coefficients.parts):
+                values[source] = self._combination(source.coefficients.value(values), w, scores)
+            else:
+                values[source] = 0 * w
+        return values
+
+    def _primal_values(self, w: Vector, theta: Vector, scores: Vector) -> tuple[Values, Values]:
+        """The values to compute the slacks from, and the scalars as measured from the user's origin."""
+        expressions = self.terms.expressions
+        scalars = {source: theta[place] for source, place in self.raw.places.items()}
+        for_user = scalars if self.direction is None else self._for_user(w, theta)
+        # Slacks keep their digits if they are computed before the origin is put back, which m.X rules out.
+        if self.direction is not None and expressions.model.uses("X"):
+            scalars, scores = for_user, scores + self.sample.origin @ w
+        return {**scalars, expressions.scores: scores, expressions.source(expressions.model.w): w}, for_user
 
     def _combination(self, coefficients: Vector, w: Vector, scores: Vector) -> Vector:
         """sum_i coefficients_i phi(x_i). With a kernel, its part along w, which is the first coordinate."""
@@ -257,7 +275,7 @@ class Reading:
             self.sample.user_intercept(step * w, value) if step else value
             for step, value in zip(self.direction, theta, strict=True)
         ]
-        return {source: np.array(moved[place]) for source, place in self.side.places.items()}
+        return {source: np.array(moved[place]) for source, place in self.raw.places.items()}
 
     def named(self, leaves: dict[int, Any]) -> dict[str, Any]:
         """The user's variables by name. With a kernel, w has no coordinates to show."""
@@ -284,19 +302,19 @@ class Reading:
     def theta(self, values: Values, scores: Vector) -> Vector:
         """A primal's scalars, from `given` values and the scores that go with them."""
         values = self._with_defined({**values, self.terms.expressions.scores: scores})
-        return np.concatenate([np.zeros(0), *(values[source] for source in self.side.places)])
+        return np.concatenate([np.zeros(0), *(values[source] for source in self.raw.places)])
 
     def theta_for(self, b: Vector) -> Vector:
         """With many classes, the scalars that give these intercepts, up to a shift that changes nothing."""
         assert self.offsets is not None
         k, count = self.offsets.shape
         shift = np.ones((k, int(np.linalg.matrix_rank(self.offsets) < k if count else 1)))
-        return np.linalg.pinv(np.hstack([self.offsets, shift]), 1e-10)[:count] @ b
+        return np.linalg.pinv(np.hstack([self.offsets, shift]), SINGULAR)[:count] @ b
 
     def multipliers(self, values: Values) -> Vector:
         """A dual's multipliers, from `given` values. Those of the scalars' own terms take up what is left."""
         assert self.owners is not None
         owners, composite, values = self.owners, self.composite, self._with_defined(values)
-        entries = np.concatenate([values[source] for source in self.side.places])[owners.entry]
-        a = np.where((owners.entry < 0) | (entries * owners.side < 0), 0.0, entries * owners.unit)
+        entries = np.concatenate([values[source] for source in self.raw.places])[owners.entry]
+        a = np.where((owners.entry < 0) | (entries * owners.half < 0), 0.0, entries * owners.unit)
         return composite.with_scalar_terms(a, np.flatnonzero(owners.entry < 0))

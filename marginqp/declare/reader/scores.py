@@ -18,6 +18,7 @@ from marginqp.declare.reader.intercept import intercept_weights
 from marginqp.declare.reader.primal import end_to_end
 from marginqp.declare.reader.translation import Declare, affine_sums, translated_intercept
 
+#: A change below this share of a typical one is rounding.
 _ROUNDING = 1e-13
 
 
@@ -35,12 +36,11 @@ def primal_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
                 filled = expressions.broadcast(expressions.affine(addend), addend, shape)
                 found[-1] = found[-1].plus(filled.times(sign))
 
-    scored = [
-        (affine, parts[0]) for affine in found if len(parts := affine.split(expressions.scores)[0]) == 1
-    ]
-    scored = [
-        (affine, part) for affine, part in scored if part.matrix is None and not affine.holds(expressions.w)
-    ]
+    scored = []
+    for affine in found:
+        parts = affine.split(expressions.scores)[0]
+        if len(parts) == 1 and parts[0].matrix is None and not affine.holds(expressions.w):
+            scored.append((affine, parts[0]))
     if model.kind == Kind.ONE_CLASS and any(some(affine.constant) for affine, _ in scored):
         return None  # the boundary is not at a score of 0
     others = sources_of(affine for affine, _ in scored)
@@ -56,9 +56,8 @@ def primal_intercept(declare: Declare, model: Symbols) -> list[Vector] | None:
             block[at, columns + places[part.source].start] += values
         rows.append(scores.columns(affine.size)[factor != 0])
         offsets.append(block[factor != 0] / factor[factor != 0, None])
-    own = np.repeat(
-        np.array([source not in sums for source in places], dtype=bool), [source.size for source in places]
-    )
+    declared = np.array([source not in sums for source in places], dtype=bool)
+    own = np.repeat(declared, [source.size for source in places])
     weights = intercept_weights(np.vstack(offsets), np.concatenate(rows), model.y, own, primal=True)
 
     if model.uses("X") and (weights is None or (model.intercept and not weights.any())):

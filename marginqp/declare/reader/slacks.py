@@ -1,7 +1,7 @@
 """Slack variables, eliminated: each takes its best value given the rest of its own row."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,30 +20,38 @@ from marginqp.declare.reader.envelope import LossTerm, largest, of_largest
 from marginqp.declare.reader.terms import Terms
 from marginqp.problem.losses import AT_MOST_ZERO, PositivePower, Quadratic, Smooth
 
-#: (the variable, which entries, their sign, pieces): sign * variable[entries] = max(pieces) at an optimum.
-Recipe = tuple[Unknowns, Index | None, float, list[Affine]]
+
+class Elimination(NamedTuple):
+    """How to recover a variable that was eliminated: sign * variable[entries] = max(pieces) at an optimum."""
+
+    variable: Unknowns
+    pieces: list[Affine]
+    #: None is all of them.
+    entries: Index | None = None
+    sign: float = 1.0
 
 
-def eliminate_slacks(terms: Terms) -> list[Recipe]:
-    """Rewrite `terms` without its slacks. Each recipe may hold the variables of those after it."""
+def eliminate_slacks(terms: Terms) -> list[Elimination]:
+    """Rewrite `terms` without its slacks. Each elimination may hold the variables of those after it."""
     expressions = terms.expressions
     combined = sources_of(source.coefficients for source in expressions.combinations if source.coefficients)
     kept = [expressions.w] if not expressions.combinations else []
     variables = [source for source in expressions.variables.values() if source not in kept]
-    recipes: list[Recipe] = []
+    eliminations: list[Elimination] = []
     # A multiplier that is in a combination goes last, since a dual is about those.
     for source in sorted(variables, key=lambda source: source in combined):
         if (source.size > 1 or source is expressions.w) and (value := _definition(terms, source)) is not None:
             substitute(terms, source, value)
-            recipes.append((source, None, 1.0, [value]))
+            eliminations.append(Elimination(source, [value]))
     combined = sources_of(source.coefficients for source in expressions.combinations if source.coefficients)
     for source in variables:
         if source.size > 1 and source not in combined and source is not expressions.w:
-            recipes += _minimised(terms, source)
-    return recipes
+            eliminations += _minimised(terms, source)
+    return eliminations
 
 
 def is_constraint(term: LossTerm) -> bool:
+    """Whether it is argument <= 0 or argument = 0."""
     loss = term.loss
     return (
         isinstance(loss, Quadratic)
@@ -53,10 +61,14 @@ def is_constraint(term: LossTerm) -> bool:
     )
 
 
+def is_equality(term: LossTerm) -> bool:
+    return is_constraint(term) and term.loss.lower < 0
+
+
 def _definition(terms: Terms, source: Unknowns) -> Affine | None:
     """The value that an equality gives each entry of a variable. That equality is removed."""
     for term in terms.terms:
-        if is_constraint(term) and term.loss.lower < 0 and term.argument.size == source.size:
+        if is_equality(term) and term.argument.size == source.size:
             parts, rest = term.argument.split(source)
             if len(parts) == 1 and parts[0].entrywise and every(parts[0].factor):
                 if any(p.source.coefficients and p.source.coefficients.holds(source) for p in rest.parts):
@@ -75,7 +87,7 @@ def substitute(terms: Terms, source: Unknowns, value: Affine) -> None:
         combination.coefficients = combination.coefficients.substituted(source, value)
 
 
-def _minimised(terms: Terms, slack: Unknowns) -> list[Recipe]:
+def _minimised(terms: Terms, slack: Unknowns) -> list[Elimination]:
     """Replace the terms that hold a slack by their least value over it. Nothing changes if it is no slack."""
     own = [term for term in terms.terms if term.argument.holds(slack)]
     if not own or any(norm.argument.holds(slack) for norm in terms.norms):
@@ -93,9 +105,9 @@ def _minimised(terms: Terms, slack: Unknowns) -> list[Recipe]:
             return []
         rest += [] if held.all() else [term.take(np.flatnonzero(~held))]
 
-    prices, recipes, added = terms.linear.slopes(slack), [], []
+    prices, eliminations, added = terms.linear.slopes(slack), [], []
     try:
-        for entries in _alike(places, prices):
+        for entries in _groups(places, prices):
             chosen = slice(None) if entries is None else entries
             rows = [
                 term if entries is None and _aligned(term, slack) else term.take(place[chosen])
@@ -103,7 +115,7 @@ def _minimised(terms: Terms, slack: Unknowns) -> list[Recipe]:
                 if place[chosen][0] >= 0
             ]
             sign, pieces, found = _least(rows, slack, prices[chosen], terms.classes)
-            recipes.append((slack, entries, sign, pieces))
+            eliminations.append(Elimination(slack, pieces, entries, sign))
             added += found
     except Unreadable:
         return []
@@ -111,14 +123,14 @@ def _minimised(terms: Terms, slack: Unknowns) -> list[Recipe]:
     terms.linear = terms.linear.split(slack)[1]
     for replacement, weights in added:
         terms.include(replacement, weights)
-    return recipes
+    return eliminations
 
 
 def _aligned(term: LossTerm, slack: Unknowns) -> bool:
     return term.argument.size == slack.size and term.argument.split(slack)[0][0].entries is None
 
 
-def _alike(places: Any, prices: Vector) -> list[Index | None]:
+def _groups(places: Any, prices: Vector) -> list[Index | None]:
     """The entries, grouped by the terms that they are in and the sign of their price. None is all of them."""
     if places.min() >= 0 and (prices.min() > 0 or prices.max() < 0 or not prices.any()):
         return [None]
@@ -139,7 +151,7 @@ def _least(
             if rest.parts or some(rest.constant):
                 raise Unreadable(term.node, "holds a slack among other things")
             costs.append((term.loss, part.factor))
-        elif term.loss.lower < 0:
+        elif is_equality(term):
             floors[1.0].append(rest.over(-part.factor))
             floors[-1.0].append(rest.over(part.factor))
         elif every(part.factor < 0) or every(part.factor > 0):
@@ -147,10 +159,12 @@ def _least(
         else:
             raise Unreadable(term.node, "bounds a slack from both sides")
 
-    def pushed(sign: float) -> bool:
+    def bounded_by_others(sign: float) -> bool:
         return any(piece.parts for piece in floors[sign])
 
-    sign = float(np.sign(prices[0])) or (-1.0 if pushed(-1.0) and not pushed(1.0) else 1.0)
+    sign = float(np.sign(prices[0])) or (
+        -1.0 if bounded_by_others(-1.0) and not bounded_by_others(1.0) else 1.0
+    )
     pieces, ceilings = floors[sign], [piece.times(-1.0) for piece in floors[-sign]]
     if costs:
         # The losses are least at 0, so the slack stops there if nothing pulls it lower.
@@ -164,13 +178,13 @@ def _least(
     if prices.any():
         found.append((largest(pieces, node, classes), sign * prices))
     for loss, factor in costs:
-        found.append((_rising(loss, sign * factor, pieces, node), 1.0))
+        found.append((_loss_of_largest(loss, sign * factor, pieces, node), 1.0))
     for ceiling in ceilings:
         found.append(([LossTerm(AT_MOST_ZERO, piece.minus(ceiling), node) for piece in pieces], 1.0))
     return sign, pieces, found
 
 
-def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[LossTerm]:
+def _loss_of_largest(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[LossTerm]:
     """loss(factor * t) at t = max(pieces), which is not negative."""
     if isinstance(loss, Smooth) and isinstance(loss.curve, PositivePower) and every(factor > 0):
         return of_largest(loss, [piece.times(factor) for piece in pieces], node)
@@ -184,9 +198,9 @@ def _rising(loss: Any, factor: Any, pieces: list[Affine], node: Any) -> list[Los
     return of_largest(replace(loss, lower=0.0), pieces, node)
 
 
-def slack_values(recipes: list[Recipe], values: dict[Unknowns, Vector]) -> None:
+def slack_values(eliminations: list[Elimination], values: dict[Unknowns, Vector]) -> None:
     """Add the eliminated variables to `values`."""
-    for source, entries, sign, pieces in reversed(recipes):
+    for source, pieces, entries, sign in reversed(eliminations):
         best = sign * np.max([piece.value(values) for piece in pieces], axis=0)
         if entries is None:
             values[source] = best + 0.0

@@ -50,7 +50,7 @@ from marginqp.problem.losses import (
     entries_at,
 )
 
-#: A sum of maxima has a piece for each choice among them.
+#: A sum of maxima has a piece for each choice among them, so their number is limited.
 _MOST_PIECES = 8
 #: The atoms that take the largest of an expression's entries, with the signs of the entries that they take.
 _REDUCTIONS = {cp.max: (1.0,), cp.min: (-1.0,), cp.norm_inf: (1.0, -1.0)}
@@ -84,7 +84,10 @@ class Terms:
 
     def __init__(self, problem: cp.Problem, model: Symbols) -> None:
         # A cycle of references would keep the data set in memory until the next collection.
-        self.problem, self.expressions = problem, Expressions(model, partial(Terms._tie, weakref.proxy(self)))
+        self.problem, self.expressions = (
+            problem,
+            Expressions(model, partial(Terms._define_scalar, weakref.proxy(self))),
+        )
         self.sense = 1.0 if isinstance(problem.objective, cp.Minimize) else -1.0
         self.classes = model.sample.copies > 1
         self.terms: list[LossTerm] = []
@@ -113,20 +116,24 @@ class Terms:
         """The unknowns that some term or norm holds."""
         return sources_of([term.argument for term in self.terms] + [norm.argument for norm in self.norms])
 
+    def require_accurate(self) -> None:
+        for term in self.terms:
+            if not term.argument.accurate:
+                raise Unreadable(term.node, "holds numbers that cancel past what float64 keeps")
+
     def include(self, terms: list[LossTerm], weights: Any) -> None:
         for term in terms:
             if term.loss is LINEAR:
                 self.linear = self.linear.plus(term.argument.weighted_sum(weights))
                 if some(term.argument.constant):
-                    self.constants += np.abs(
-                        spread(weights * term.argument.constant, term.argument.size)
-                    ).sum()
+                    added = spread(weights * term.argument.constant, term.argument.size)
+                    self.constants += np.abs(added).sum()
             elif is_array(weights) and term.argument.size != len(weights):
                 raise Unreadable(term.node, "has more kinks in some rows than in others")
             else:
                 self.terms += weighted(term, weights)
 
-    def _tie(self, scalar: Unknowns, value: Affine) -> None:
+    def _define_scalar(self, scalar: Unknowns, value: Affine) -> None:
         self.auxiliary.append(scalar)
         self.defined.insert(0, (scalar, [value]))
         self.terms.append(LossTerm(ZERO, value.minus(Affine.of(scalar)), scalar.node))
@@ -137,17 +144,19 @@ class Terms:
             self.include([LossTerm(LINEAR, self.expressions.affine(node), node)], weights)
         elif isinstance(node, atoms.AddExpression | atoms.Promote):
             for arg in node.args:
-                self._add(arg, _gathered(weights, arg, node))
+                self._add(arg, _broadcast_weights(weights, arg, node))
         elif isinstance(node, atoms.NegExpression):
             self._add(node.args[0], -weights)
         elif (scaling := scaling_of(node)) is not None:
             arg, factor, divisor = scaling
-            self._add(arg, _gathered(weights * factor if divisor is None else weights / divisor, arg, node))
+            self._add(
+                arg, _broadcast_weights(weights * factor if divisor is None else weights / divisor, arg, node)
+            )
         elif isinstance(node, atoms.MulExpression):
             arg, matrix = product_of(node)
             self._add(arg, spread(weights, node.size) @ matrix)
         elif isinstance(node, atoms.Sum):
-            self._add(node.args[0], _scattered(weights, node))
+            self._add(node.args[0], _summand_weights(weights, node))
         elif isinstance(node, atoms.ARRANGING):
             for arg, (entries, present) in zip(node.args, arrangement(node), strict=True):
                 self._add(arg, np.bincount(entries, spread(weights * present, node.size), arg.size))
@@ -162,30 +171,30 @@ class Terms:
             curve, argument = smooth
             self.include([LossTerm(Smooth(curve), self._affine(argument, node), node)], weights)
         elif atoms.is_square(node) and atoms.is_euclidean_norm(arg):
-            self._even(SQUARE, arg.args[0], _scattered(weights, arg), node)
+            self._add_even(SQUARE, arg.args[0], _summand_weights(weights, arg), node)
         elif atoms.is_square(node):
-            self._even(SQUARE, arg, weights, node)
+            self._add_even(SQUARE, arg, weights, node)
         elif isinstance(node, cp.quad_over_lin) and node.args[1].is_constant():
             if not (divisor := constant(node.args[1], ())) > 0:
                 raise Unreadable(node, "divides by a number that is not positive")
-            self._even(SQUARE, arg, _scattered(weights, node) / divisor, node)
+            self._add_even(SQUARE, arg, _summand_weights(weights, node) / divisor, node)
         elif isinstance(node, atoms.QuadForm):
-            self._even(SQUARE, arg, weights * _diagonal(node), node)
+            self._add_even(SQUARE, arg, weights * _diagonal(node), node)
         elif isinstance(node, atoms.HuberAtom):
             width = 2 * constant(node.M, ())
-            self._even(Quadratic(-width, width, 0.5), arg, weights * (width > 0), node)
+            self._add_even(Quadratic(-width, width, 0.5), arg, weights * (width > 0), node)
         elif isinstance(node, atoms.Power) and (p := float(node.p.value)) > 1:
             if node.domain and not arg.is_nonneg():
                 raise Unreadable(node, "is defined only where its argument is not negative")
-            self._even(Smooth(PositivePower(p), p), arg, weights, node)
-        elif isinstance(node, cp.entr | cp.rel_entr | cp.kl_div):
+            self._add_even(Smooth(PositivePower(p), p), arg, weights, node)
+        elif isinstance(node, atoms.ENTROPIES):
             self._entropy(node, weights)
         elif _is_length(node) and (
-            atoms.is_euclidean_norm(node) or _is_only_curve(node, self.problem.objective.expr)
+            atoms.is_euclidean_norm(node) or _is_whole_objective(node, self.problem.objective.expr)
         ):
             self.norms += [NormTerm(self._affine(arg, node), node, weights)] if weights else []
         elif isinstance(node, cp.norm1):
-            self.include(largest(self._magnitude(arg), node), _scattered(weights, node))
+            self.include(largest(self._magnitude(arg), node), _summand_weights(weights, node))
         else:
             sign = 1.0 if node.is_convex() else -1.0
             self.include(largest(self.pieces(node, sign), node, self.classes), sign * weights)
@@ -195,7 +204,7 @@ class Terms:
             raise Unreadable(node, "is a loss of another loss")
         return self.expressions.affine(arg)
 
-    def _even(self, loss: Quadratic | Smooth, arg: Any, weights: Any, node: Any) -> None:
+    def _add_even(self, loss: Quadratic | Smooth, arg: Any, weights: Any, node: Any) -> None:
         """Add a loss of |arg|."""
         if some(weights < 0):
             raise Unreadable(node, "has a negative weight")
@@ -210,7 +219,7 @@ class Terms:
         """entr(x) is -x log x. Against a constant c, rel_entr is x log x - x log c, and kl_div adds c - x."""
         x = self.expressions.broadcast(self._affine(node.args[0], node), node.args[0], node.shape)
         if not every(weights) or not all(arg.is_constant() for arg in node.args[1:]):
-            raise Unreadable(node, "is no entropy of one multiplier")
+            raise Unreadable(node, "is not an entropy of one multiplier")
         self.include([LossTerm(EntropyTerm(), x, node)], -weights if isinstance(node, cp.entr) else weights)
         if not isinstance(node, cp.entr):
             c, whole = constant(node.args[1], node.shape), float(isinstance(node, cp.kl_div))
@@ -251,7 +260,7 @@ class Terms:
             return [piece.take(entries).times(present) for piece in self.pieces(node.args[0], sign)]
         if type(node) in _REDUCTIONS:
             return self._reduced(node)
-        raise Unreadable(node, "is not a loss of one number from the table")
+        raise Unreadable(node, "is not one of the losses that our solvers know")
 
     def _entries(self, node: Any) -> list[Affine]:
         """The pieces that a reduction takes the largest of."""
@@ -284,23 +293,17 @@ class Terms:
         small, large = sides
         if not isinstance(constraint, atoms.EQUALITIES) and large.is_constant() and self._ball(constraint):
             return True
-        try:
+
+        def pieces_of(side: Any, sign: float) -> list[Affine]:
             # Each entry under a bound is simpler than their maximum under it.
-            found = [
-                (
-                    self._entries(side)
-                    if type(side) in _REDUCTIONS and constraint.size == 1
-                    else self.pieces(side, sign),
-                    side,
-                )
-                for side, sign in ((small, 1.0), (large, -1.0))
-            ]
+            reduces = type(side) in _REDUCTIONS and constraint.size == 1
+            return self._entries(side) if reduces else self.pieces(side, sign)
+
+        try:
+            found = [(pieces_of(small, 1.0), small), (pieces_of(large, -1.0), large)]
         except Unreadable:
-            if (
-                isinstance(large, cp.Variable)
-                and large.shape == constraint.shape
-                and large is not self.expressions.model.leaf("margins")
-            ):
+            by_variable = isinstance(large, cp.Variable) and large.shape == constraint.shape
+            if by_variable and large is not self.expressions.model.leaf("margins"):
                 return False
             raise
         sizes = {pieces[0].size for pieces, _ in found} - {1}
@@ -310,10 +313,9 @@ class Terms:
             found[0] = self.pieces(small, 1.0), small
         shape = constraint.shape if constraint.size > 1 else (max(pieces[0].size for pieces, _ in found),)
         filled = [[self.expressions.broadcast(p, side, shape) for p in pieces] for pieces, side in found]
+        loss = ZERO if isinstance(constraint, atoms.EQUALITIES) else AT_MOST_ZERO
         for piece in _sums(filled, constraint):
-            self._indicator(
-                ZERO if isinstance(constraint, atoms.EQUALITIES) else AT_MOST_ZERO, piece, constraint
-            )
+            self._indicator(loss, piece, constraint)
         return True
 
     def _indicator(self, loss: Quadratic, argument: Affine, node: Any) -> None:
@@ -324,12 +326,12 @@ class Terms:
             self.terms.append(LossTerm(loss, argument.take(np.flatnonzero(binding)), node))
 
     def _ball(self, constraint: Any) -> bool:
+        """Add the constraint if it is a constant bound on a Euclidean norm, and say whether it was."""
         small, large = atoms.sides_of(constraint)  # type: ignore[misc]
         euclidean = atoms.is_euclidean_norm(small)
         squared = isinstance(small, cp.quad_over_lin) and small.args[1].is_constant()
-        if constraint.size > 1 or not (
-            squared or (_is_length(small) and (euclidean or self.problem.objective.expr.is_affine()))
-        ):
+        length = _is_length(small) and (euclidean or self.problem.objective.expr.is_affine())
+        if constraint.size > 1 or not (squared or length):
             return False
         radius = constant(large, ()) * (constant(small.args[1], ()) if squared else 1.0)
         if not 0 < radius < math.inf:
@@ -343,12 +345,8 @@ class Terms:
         small, large = atoms.sides_of(constraint)  # type: ignore[misc]
         slack = self.expressions.source(large)
         prices = self.linear.slopes(slack)
-        if (
-            atoms.attributes_of(large)
-            or slack is self.expressions.w
-            or not (prices > 0).all()
-            or small.size != slack.size
-        ):
+        free = not atoms.attributes_of(large) and slack is not self.expressions.w
+        if not (free and (prices > 0).all() and small.size == slack.size):
             raise Unreadable(constraint, "bounds a curved function")
         self.linear = self.linear.split(slack)[1]
         self._add(small, prices)
@@ -357,23 +355,17 @@ class Terms:
     def _attributes(self, source: Unknowns) -> None:
         variable = source.node
         given = atoms.attributes_of(variable)
-        if given - {"nonneg", "pos", "nonpos", "neg", "bounds"}:
-            raise Unreadable(variable, f"has the attribute {min(given)}")
-        limits: list[tuple[float, Any]] = [(-1.0, 0.0)] * bool(given & {"nonneg", "pos"})
-        limits += [(1.0, 0.0)] * bool(given & {"nonpos", "neg"})
-        for sign, bound in zip((-1.0, 1.0), variable.bounds if "bounds" in given else (), strict=False):
+        if not given:
+            return
+        if others := given - atoms.BOUNDING:
+            raise Unreadable(variable, f"has the attribute {min(others)}")
+        for sign, bound in atoms.bounds_of(variable):
             if isinstance(bound, cp.Expression) and not bound.is_constant():
                 raise Unreadable(variable, "has a bound that is not constant")
-            if bound is not None:
-                limits.append(
-                    (
-                        sign,
-                        constant(
-                            bound if isinstance(bound, cp.Expression) else cp.Constant(bound), variable.shape
-                        ),
-                    )
+            if not isinstance(bound, float):
+                bound = constant(
+                    bound if isinstance(bound, cp.Expression) else cp.Constant(bound), variable.shape
                 )
-        for sign, bound in limits:
             self._indicator(AT_MOST_ZERO, replace(Affine.of(source), constant=-bound).times(sign), variable)
 
 
@@ -383,13 +375,13 @@ def _is_length(node: Any) -> bool:
     return one_number or (atoms.is_euclidean_norm(node) and node.size == 1)
 
 
-def _is_only_curve(node: Any, objective: Any) -> bool:
+def _is_whole_objective(node: Any, objective: Any) -> bool:
     """Whether the objective is a multiple of the node, plus a constant."""
     varying = [arg for arg in objective.args if not arg.is_constant()]
-    return objective is node or (len(varying) == 1 and _is_only_curve(node, varying[0]))
+    return objective is node or (len(varying) == 1 and _is_whole_objective(node, varying[0]))
 
 
-def _gathered(weights: Any, arg: Any, node: Any) -> Any:
+def _broadcast_weights(weights: Any, arg: Any, node: Any) -> Any:
     """The weights of an argument that is broadcast to the node's shape."""
     if arg.size == node.size:
         return weights
@@ -397,7 +389,7 @@ def _gathered(weights: Any, arg: Any, node: Any) -> Any:
     return np.bincount(entries, spread(weights, node.size), arg.size)
 
 
-def _scattered(weights: Any, node: Any) -> Any:
+def _summand_weights(weights: Any, node: Any) -> Any:
     """The weights of the entries that a node sums."""
     return weights[destinations(node)] if np.size(weights) > 1 else float(np.asarray(weights).item())
 
@@ -415,8 +407,7 @@ def _sums(choices: list[list[Affine]], node: Any) -> list[Affine]:
 def _diagonal(node: Any) -> Any:
     matrix = node.args[1].value
     diagonal = matrix.diagonal()
-    if (matrix.count_nonzero() if sp.issparse(matrix) else np.count_nonzero(matrix)) > np.count_nonzero(
-        diagonal
-    ):
+    nonzeros = matrix.count_nonzero() if sp.issparse(matrix) else np.count_nonzero(matrix)
+    if nonzeros > np.count_nonzero(diagonal):
         raise Unreadable(node, "has a matrix that is not diagonal")
     return dense(diagonal)

@@ -22,13 +22,16 @@ from marginqp.declare.reader.assembly import MOST_SCALARS
 
 Declare = Callable[[Symbols], cp.Problem]
 #: An affine expression as its signed addends, with the shape that they are broadcast to.
-Sum = tuple[list[tuple[float, Any]], tuple[int, ...]]
+Addends = tuple[list[tuple[float, Any]], tuple[int, ...]]
 #: Translating a column of a sparse matrix fills it, so only this many are moved.
-SPARSE_COLUMNS = 4
+_SPARSE_COLUMNS = 4
+#: Entries that differ by less than this share between two runs are the same.
 ROUNDING = 1e-10
+#: The same for a quotient of two such differences, which has lost more digits.
+_SAME_OFFSET = 1e3 * ROUNDING
 
 
-def affine_sums(objective: Any, constraints: list[Any]) -> list[Sum]:
+def affine_sums(objective: Any, constraints: list[Any]) -> list[Addends]:
     """Each largest affine expression. What is affine on the two sides of a constraint is one."""
     found = _sums_in(objective)
     for constraint in constraints:
@@ -39,7 +42,24 @@ def affine_sums(objective: Any, constraints: list[Any]) -> list[Sum]:
     return found
 
 
-def _sums_in(node: Any, sides: tuple[Any, ...] | None = None) -> list[Sum]:
+def entries_of(sums: list[Addends], leaves: dict[int, Any]) -> Vector:
+    """The values of the sums, end to end."""
+    totals = [
+        sum((sign * value_at(addend, leaves) for sign, addend in addends), np.zeros(shape))
+        for addends, shape in sums
+    ]
+    return np.concatenate([np.ravel(total) for total in totals])
+
+
+def translation_of(X: Matrix) -> tuple[Vector, Vector]:
+    """The size of each column, and a translation of about that size."""
+    sizes = column_sizes(X)
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    moved = len(sizes) if is_dense(X) else _SPARSE_COLUMNS
+    return sizes, sizes * (np.arange(len(sizes)) < moved)
+
+
+def _sums_in(node: Any, sides: tuple[Any, ...] | None = None) -> list[Addends]:
     addends = [
         (sign, addend)
         for sign, side in zip((1.0, -1.0), sides or [node], strict=False)
@@ -59,9 +79,12 @@ class _Evaluation:
             problem = declare(model)
         self.variables = [model.b, *model.own_variables(problem)]
         self.defined: dict[cp.Variable, Any] = {}
-        others, self.normal = [], [model.w]
+        #: The variables that w is made of.
+        self.normal = [model.w]
+        others = []
         for constraint in problem.constraints:
-            pairs = [constraint.args, constraint.args[::-1]] * isinstance(constraint, cp.constraints.Equality)
+            equality = isinstance(constraint, cp.constraints.Equality)
+            pairs = [constraint.args, constraint.args[::-1]] if equality else []
             if pair := next((pair for pair in pairs if self._defines(*pair)), None):
                 self.defined[pair[0]] = pair[1]
                 self.normal = pair[1].variables() if pair[0] is model.w else self.normal
@@ -87,11 +110,7 @@ class _Evaluation:
             for variable, value in self.defined.items():
                 leaves[variable.id] = value_at(value, leaves)
         self.w = leaves[model.w.id]
-        totals = [
-            sum((sign * value_at(addend, leaves) for sign, addend in addends), np.zeros(shape))
-            for addends, shape in self.sums
-        ]
-        return np.concatenate([np.ravel(total) for total in totals])
+        return entries_of(self.sums, leaves)
 
     def in_w(self, seed: int, sizes: Vector) -> Vector:
         """What a random w, of a size to move each score by about 1, adds to every entry."""
@@ -111,8 +130,7 @@ def translated_intercept(declare: Declare, model: Symbols) -> list[Vector] | Non
 
 def _shares(declare: Declare, model: Symbols) -> list[Vector] | None:
     X = model.X
-    sizes = np.where((sizes := column_sizes(X)) > 0, sizes, 1.0)
-    step = sizes * (np.arange(len(sizes)) < (len(sizes) if is_dense(X) else SPARSE_COLUMNS))
+    sizes, step = translation_of(X)
     try:
         run, moved, doubled = (_Evaluation(declare, model, each) for each in (X, shifted(X, -step), 2 * X))
         # How much of a score each entry holds, by two different w.
@@ -136,7 +154,7 @@ def _shares(declare: Declare, model: Symbols) -> list[Vector] | None:
             units = np.eye(variable.size).reshape(-1, *variable.shape, order="F")
             effects: Dense = np.array([run.at({variable.id: unit}) - zero for unit in units])
             offsets = effects[:, scored] / rates[0][scored]
-            alike = np.ptp(offsets, axis=1) <= 1e3 * ROUNDING * np.abs(offsets).max(axis=1)
+            alike = np.ptp(offsets, axis=1) <= _SAME_OFFSET * np.abs(offsets).max(axis=1)
             shares[:] = [float(f"{offset:.10g}") for offset in np.median(offsets, axis=1) * alike]
             apart |= not alike.all() or (model.intercept and np.count_nonzero(effects, axis=1).max() > 1)
     # A scalar that is added to many entries may reach the scores through other variables.

@@ -8,9 +8,12 @@ from sympy import Add, Mul, S
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, X, Y
 from marginqp.studies.derivation.statement import Constraint, is_vector, part_with
+from marginqp.studies.derivation.values import LARGEST_DENOMINATOR
 
 #: A new point, where the decision function is taken.
 POINT = Name("x", "point", COLUMNS)
+#: The kinds of term, in the order in which they are written.
+_PENALTY, _CONSTANT, _LOSS, _GRAM_FORM = range(4)
 
 
 class Score(sympy.Function):
@@ -18,7 +21,7 @@ class Score(sympy.Function):
 
 
 class KernelValue(sympy.Function):
-    """Kernel(x_i, x)"""
+    """K(x_i, x)"""
 
 
 class Chain(NamedTuple):
@@ -42,9 +45,8 @@ def with_scores(e: Expr, b: Name | None) -> Expr:
         others = [f for f in Mul.make_args(product.args[0]) if not al.is_point(f)]
         w = others[0] if len(others) == 1 and al.has_points(product) else None
         if isinstance(w, Name) and COLUMNS in w.over and w.role == "variable" and b is not None:
-            whole = al.rebuilt(
-                e, {product: (marker := al.variable(f"marker{len(scores)}", al.axes(product))) - b}
-            )
+            marker = al.variable(f"marker{len(scores)}", al.axes(product))
+            whole = al.rebuilt(e, {product: marker - b})
             if sympy.count_ops(whole) < sympy.count_ops(e.xreplace({product: marker})):
                 e, scores[marker] = whole, Score(product, b)
     return e.xreplace(scores)
@@ -97,11 +99,17 @@ def ordered_terms(e: Expr) -> list[tuple[bool, Expr]]:
         summed = any(
             isinstance(f, al.RowSum) and al.variables(f) and not al.axes(f) for f in Mul.make_args(term)
         )
-        kind = 2 if summed else 0 if term.has(al.ColumnSum, al.Norm) or is_vector(term) else 2 if held else 1
-        late = not summed and term.has(al.Square) and term.has(X)
+        if summed:
+            kind = _LOSS
+        elif term.has(al.Square) and term.has(X):
+            kind = _GRAM_FORM
+        elif term.has(al.ColumnSum, al.Norm) or is_vector(term):
+            kind = _PENALTY
+        else:
+            kind = _LOSS if held else _CONSTANT
         return (
-            not term.has(al.RIVAL) or bool(held),
-            3 if late else kind,
+            not term.has(al.NOT_OWN) or bool(held),
+            kind,
             not term.has(X),
             sorted(v.name for v in held),
             sympy.default_sort_key(term),
@@ -122,7 +130,7 @@ def fraction(term: Expr) -> tuple[list[Expr], list[Expr], list[Expr]]:
             below.append(1 / factor)
         elif al.variables(factor) or factor.has(POINT) or al.has_points(factor):
             rest.append(factor)
-        elif factor.is_Rational and factor.q <= 1000:
+        elif factor.is_Rational and factor.q <= LARGEST_DENOMINATOR:
             above += [S(factor.p)] * (factor.p != 1)
             below += [S(factor.q)] * (factor.q != 1)
         else:

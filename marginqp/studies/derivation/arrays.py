@@ -1,7 +1,5 @@
 """The arrays that a declaration has besides the model's own: side data, and the results of its helpers."""
 
-import keyword
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +9,7 @@ import scipy.sparse as sp
 from marginqp.core.arrays import dense
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, OTHERS, ROWS, ArrayOrigin, Name
+from marginqp.studies.derivation.statement import is_usable, unused_name
 from marginqp.studies.derivation.traced import Tape, Traced
 from marginqp.studies.derivation.values import placed
 
@@ -65,10 +64,7 @@ class ArraySymbols:
 
     def traced(self, value: Any, name: str, role: str, source: ArrayOrigin) -> Traced:
         if source not in self.symbols:
-            usable = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
-            name = name if usable else "z"
-            choices = [name, *(f"{name}{k}" for k in range(2, len(self.taken) + 3))]
-            self.taken.add(name := next(choice for choice in choices if choice not in self.taken))
+            name = unused_name([name if is_usable(name) else "z"], self.taken)
             self.symbols[source] = Name(name, role, "".join(sorted(source.layout)), source=source)
         self.numbers[self.symbols[source]] = placed(value, source.layout)
         return self.tape.traced(value, self.symbols[source])
@@ -79,28 +75,31 @@ class ArraySymbols:
         source = ArrayOrigin(f"m.extra[{key!r}].astype(float)", self.side.shape(key).layout, key=key)
         return self.traced(self.side[key], str(key), "side data", source)
 
-    def _surveyed(self, *args: Any) -> Any:
+    def _refuse_listing(self, *args: Any) -> Any:
         self.tape.refusals.append("it asks what side data there is. Read it as m.extra[name]")
         return iter(())
 
-    __iter__ = __contains__ = __bool__ = __len__ = get = keys = values = items = _surveyed
+    __iter__ = __contains__ = __bool__ = __len__ = get = keys = values = items = _refuse_listing
 
     def points(self, given: Any, features: Any) -> Any:
         """The points of `m.scores_at`. Standardising moves them, so they have a symbol of their own."""
-        twin = given.twin if isinstance(given, Traced) else None
+        formula = given.formula if isinstance(given, Traced) else None
         if not (
-            isinstance(twin, Name) and twin.source and twin.layout[1:] == COLUMNS and twin.role != "points"
+            isinstance(formula, Name)
+            and formula.source
+            and formula.layout[1:] == COLUMNS
+            and formula.role != "points"
         ):
             self.tape.refusals.append("its further points are not a parameter, or the result of a function")
-        elif given.value.shape != tuple(self.tape.sizes[axis] for axis in twin.source.layout):
-            self.tape.refusals.append(f"it takes only some rows of {twin} as further points")
+        elif given.value.shape != tuple(self.tape.sizes[axis] for axis in formula.source.layout):
+            self.tape.refusals.append(f"it takes only some rows of {formula} as further points")
         else:
-            source = ArrayOrigin(twin.source.code, twin.source.layout, inputs=(twin,))
-            return self.traced(features, twin.name.lower(), "points", source)
+            source = ArrayOrigin(formula.source.code, formula.source.layout, inputs=(formula,))
+            return self.traced(features, formula.name.lower(), "points", source)
         return features
 
     def helper(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A stand-in for a function. Where its steps cannot be followed, the array it returns is a symbol."""
+        """A proxy for a function. Where its steps cannot be followed, the array it returns is a symbol."""
 
         def call(*args: Any, **options: Any) -> Any:
             given = [*args, *options.values()]
@@ -121,7 +120,7 @@ class ArraySymbols:
                 return function(*args, **options)
             keys = [""] * len(args) + [f"{key}=" for key in options]
             code = f"{name}({', '.join(key + str(each) for key, each in zip(keys, codes, strict=True))})"
-            inputs = tuple(arg.twin if isinstance(arg, Traced) else arg for arg in given)
+            inputs = tuple(arg.formula if isinstance(arg, Traced) else arg for arg in given)
             source = ArrayOrigin(code, layout, function=function, inputs=inputs, keywords=tuple(options))
             return self.traced(dense(value), name[0].upper(), "computed", source)
 
@@ -148,11 +147,11 @@ def _code(arg: Any) -> str | None:
     """The Python of an argument that is a whole array, a parameter or a literal."""
     if not isinstance(arg, Traced):
         return repr(arg) if arg is None or type(arg) in (bool, int, float, str) else None
-    twin = arg.twin
-    if not isinstance(twin, Name) or not (
-        twin in MODEL_CODE or twin.role in ("parameter", "side data", "computed")
+    formula = arg.formula
+    if not isinstance(formula, Name) or not (
+        formula in MODEL_CODE or formula.role in ("parameter", "side data", "computed")
     ):
         return None
-    if np.shape(arg.value) != tuple(arg.tape.sizes[axis] for axis in twin.layout):
+    if np.shape(arg.value) != tuple(arg.tape.sizes[axis] for axis in formula.layout):
         return None
-    return twin.source.code if twin.source else MODEL_CODE.get(twin, twin.name)
+    return formula.source.code if formula.source else MODEL_CODE.get(formula, formula.name)

@@ -22,34 +22,34 @@ from marginqp.studies.derivation.tracing import Open, Trace, trace
 class Branch:
     """One branch of a declaration, derived and checked."""
 
-    found: Trace
+    traced: Trace
     duality: Duality
     name: str
     body: list[str]
     checked: Checked
 
     @classmethod
-    def of(cls, family: Family, found: Trace, weights: bool) -> "Branch":
-        if not weights and any(al.WEIGHTS in name.source.inputs for name in found.arrays if name.source):
+    def of(cls, family: Family, traced: Trace, weights: bool) -> "Branch":
+        if not weights and any(al.WEIGHTS in name.source.inputs for name in traced.arrays if name.source):
             raise Underivable("it passes m.weights to a function, so the weights cannot be left out")
-        found = found if weights else found.unweighted()
-        duality = dualized(found)
+        traced = traced if weights else traced.unweighted()
+        duality = dualized(traced)
         stem = family.name if family.name.isidentifier() else "derived"
         name = stem + ("_primal" if duality.given.is_dual else "_dual")
-        body = python_of(duality, found).body(duality.given.b)
-        derived = compiled(declaration(name, family, [("", body)]), name, found.functions)
-        return cls(found, duality, name, body, check(family, derived, found, duality))
+        body = python_of(duality, traced).body(duality.given.b)
+        derived = compiled(declaration(name, family, [("", body)]), name, traced.functions)
+        return cls(traced, duality, name, body, check(family, derived, traced, duality))
 
     def code(self, family: Family) -> list[str]:
-        return with_classifier(family, self.found, self.duality, self.body)
+        return with_classifier(family, self.traced, self.duality, self.body)
 
 
 def whole_source(family: Family, main: Branch, weights: bool) -> str:
-    choices = cases.switches(family, main.found.settings, main.found.tested_finite)
+    choices = cases.switches(family, main.traced.settings, main.traced.tested_finite)
     listed = []
     for case in cases.every_case(choices):
-        tests = [_test(family, main.found, name, setting) for name, setting in case.items()]
-        settings = {**main.found.settings, **case}
+        tests = [_test(family, main.traced, name, setting) for name, setting in case.items()]
+        settings = {**main.traced.settings, **case}
         (one, usual), (other, without) = (_body(family, main, settings, b, weights) for b in (True, False))
         # m.margins and m.balanced already heed the intercept, so one body often does for both.
         if one != other and _without_balance(usual) != _without_balance(without):
@@ -59,7 +59,7 @@ def whole_source(family: Family, main: Branch, weights: bool) -> str:
     default = next(body for test, body in listed if "m.intercept" not in test)
     others = [(test, body) for test, body in listed if body != default]
     return declaration(
-        main.name, family, [*_guards(main, choices), *others, ("", default)], main.found.functions
+        main.name, family, [*_guards(main, choices), *others, ("", default)], main.traced.functions
     )
 
 
@@ -77,29 +77,29 @@ def _body(
     family: Family, main: Branch, settings: dict[str, Any], intercept: bool, weights: bool
 ) -> tuple[Any, list[str]]:
     """The statement that is declared at these settings, and the code of what is derived from it."""
-    found = None
+    traced = None
     try:
-        found = trace(family, settings, intercept, main.found.side)
-        if (settings, intercept) == (main.found.settings, main.found.intercept):
-            return found.statement, main.code(family)
+        traced = trace(family, settings, intercept, main.traced.side)
+        if (settings, intercept) == (main.traced.settings, main.traced.intercept):
+            return traced.statement, main.code(family)
         if (
-            found.conditions != main.found.conditions
-            or found.tested_finite - main.found.tested_finite
-            or found.functions.keys() - main.found.functions.keys()
+            traced.conditions != main.traced.conditions
+            or traced.tested_finite - main.traced.tested_finite
+            or traced.functions.keys() - main.traced.functions.keys()
         ):
             raise Underivable("it takes a branch of its own here")
-        return found.statement, Branch.of(family, found, weights).code(family)
+        return traced.statement, Branch.of(family, traced, weights).code(family)
     except (InputError, Underivable) as error:
         message = str(error) if isinstance(error, InputError) else f"This case could not be derived: {error}."
-        return found and found.statement, _raising(message)
+        return traced and traced.statement, _raising(message)
 
 
 def _guards(main: Branch, switches: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """The derived problem refuses the parameters that it was not derived for."""
-    found, python = main.found, Python(main.duality.dual, ())
-    tests = [f"{python.of(c.lhs)} {c.rel_op} {python.of(c.rhs)}" for c in found.conditions]
+    traced, python = main.traced, Python(main.duality.dual, ())
+    tests = [f"{python.of(c.lhs)} {c.rel_op} {python.of(c.rhs)}" for c in traced.conditions]
     tests += [f"np.all({python.of(e)} > 0)" for e in main.duality.assumed]
-    held = {k: s for k, s in found.settings.items() if k not in switches and not isinstance(s, Open)}
+    held = {k: s for k, s in traced.settings.items() if k not in switches and not isinstance(s, Open)}
     tests += [f"{name} == {literal(value)}" for name, value in held.items()]
     for test in tests:
         yield f"not {test}", _raising(f"This was derived for {test}.")

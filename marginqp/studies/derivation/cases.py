@@ -49,7 +49,8 @@ def traced_as_far_as_possible(
         return trace(family, settings, intercept, side)
     except (Underivable, InputError) as error:
         names = [name for name in settings if isinstance(settings[name], Open) and is_number(values[name])]
-        for held in [*([name] for name in names), *[names] * (len(names) > 1)]:
+        each_alone = [[name] for name in names]
+        for held in [*each_alone, names] if len(names) > 1 else each_alone:
             try:
                 return trace(family, settings | {name: values[name] for name in held}, intercept, side)
             except (Underivable, InputError):
@@ -65,8 +66,9 @@ def switches(
     for name, setting in settings.items():
         allowed, default = family.ranges.get(name), family.signature.parameters[name].default
         infinite = allowed is None or (allowed.high, allowed.ends[1]) == (math.inf, "]")
-        others: list[Any] = [None] * (default is None)
-        others += [math.inf] * (setting is math.inf or (name in tested_finite and infinite))
+        others: list[Any] = [None] if default is None else []
+        if setting is math.inf or (name in tested_finite and infinite):
+            others.append(math.inf)
         if isinstance(setting, bool):
             found[name] = [setting, not setting]
         elif others and (setting is None or setting is math.inf or isinstance(setting, Open)):

@@ -30,11 +30,17 @@ from marginqp.studies.derivation.lagrange import Duality
 from marginqp.studies.derivation.tracing import Open, Trace, data_values, trial_data
 from marginqp.studies.derivation.values import evaluated, placed
 
+#: The sizes of the test data. They all differ, so that an array on the wrong axis does not fit.
 _ROWS, _COLUMNS = 12, 3
 _SIZES = dict(zip(al.ROWS + al.COLUMNS + al.OTHERS, (_ROWS, _COLUMNS, 8, 9, 10, 7, 11), strict=True))
 _SIZES[al.CLASS] = 4
 #: Clarabel's optima are good to about 1e-8, and its points to the square root of that.
 _OPTIMA_APART, _POINTS_APART = 1e-6, 2e-3
+#: How far apart the classes are in each data set. They overlap and are separable in turn, since a problem may
+#: have an optimum in only one of the two cases.
+_DISTANCES = 0.5, 3.0, 1.0, 4.0, 0.2, 5.0
+#: The tests stop once this many optima, or classifiers, have agreed.
+_ENOUGH_OPTIMA, _ENOUGH_CLASSIFIERS = 3, 2
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,13 @@ class Checked:
     gap: float
 
 
-def check(family: Family, derived: Family, found: Trace, duality: Duality) -> Checked:
+def check(family: Family, derived: Family, traced: Trace, duality: Duality) -> Checked:
     """Raises `Underivable` unless the optima agree and w is what its formula gives."""
     gaps = []
-    for data, parameters in _instances(found):
-        one, model = _solved(family(**parameters, intercept=found.intercept), data)
+    for data, parameters in _instances(traced):
+        one, model = _solved(family(**parameters, intercept=traced.intercept), data)
         try:
-            other, _ = _solved(derived(**parameters, intercept=found.intercept), data)
+            other, _ = _solved(derived(**parameters, intercept=traced.intercept), data)
         except InputError as error:
             raise al.Underivable(f"CVXPY does not take the derived problem ({error})") from None
         if one.status == other.status == cp.OPTIMAL:
@@ -61,39 +67,38 @@ def check(family: Family, derived: Family, found: Trace, duality: Duality) -> Ch
                 raise al.Underivable(
                     f"its optimum on test data is {value:.8g}, and the derived one {found_value:.8g}"
                 )
-            _check_w(duality, found, data, parameters, model, other)
-        elif cp.OPTIMAL in (one.status, other.status) and {cp.INFEASIBLE, cp.UNBOUNDED} & {
-            one.status,
-            other.status,
-        }:
+            _check_w(duality, traced, data, parameters, model, other)
+        elif {one.status, other.status} in ({cp.OPTIMAL, cp.INFEASIBLE}, {cp.OPTIMAL, cp.UNBOUNDED}):
             raise al.Underivable(
                 f"on test data it is {one.status}, and the derived problem is {other.status}"
             )
-        if len(gaps) == 3:
+        if len(gaps) == _ENOUGH_OPTIMA:
             break
     if not gaps:
         raise al.Underivable("it has no optimum on any test data, so a derivation could not be checked")
     return Checked(len(gaps), max(gaps))
 
 
-def has_classifier_of(family: Family, derived: Family, found: Trace) -> bool:
+def has_classifier_of(family: Family, derived: Family, traced: Trace) -> bool:
     """Whether solving the derived dual, as a user would, gives a w and a b that are optimal in the primal."""
-    if (b := intercept(found.statement)) is None:
+    if (b := intercept(traced.statement)) is None:
         return False
     agreed = 0
-    for data, parameters in _instances(found if al.WEIGHTS in found.statement.names else found.unweighted()):
-        primal, model = _solved(family(**parameters, intercept=found.intercept), data)
+    for data, parameters in _instances(
+        traced if al.WEIGHTS in traced.statement.names else traced.unweighted()
+    ):
+        primal, model = _solved(family(**parameters, intercept=traced.intercept), data)
         if primal.status != cp.OPTIMAL:
             continue
         try:
-            task = derived(**parameters, intercept=found.intercept).on(data)
+            task = derived(**parameters, intercept=traced.intercept).on(data)
         except InputError:  # one that has an intercept of its own refuses intercept=False, as its primal does
-            return not found.intercept
+            return not traced.intercept
         # Clarabel comes first, since our own solvers may have to be compiled.
         solved = (
             run(task, each, Request(_OPTIMA_APART, None)) for each in (CvxpyBackend("clarabel"), Auto())
         )
-        if (plane := _plane(found, primal, model, b, _values(found, data, parameters))) is None:
+        if (plane := _plane(traced, primal, model, b, _values(traced, data, parameters))) is None:
             return False
         for solution in solved:
             # A plane that is optimal in the primal is so whether or not the dual's answer was certified.
@@ -103,21 +108,21 @@ def has_classifier_of(family: Family, derived: Family, found: Trace) -> bool:
                 break
             if solution.status == Status.OPTIMAL:
                 return False
-        if agreed == 2:
+        if agreed == _ENOUGH_CLASSIFIERS:
             break
     return agreed > 0
 
 
-def _plane(found: Trace, primal: cp.Problem, model: Model, b: al.Expr, values: Any) -> cp.Expression | None:
+def _plane(traced: Trace, primal: cp.Problem, model: Model, b: al.Expr, values: Any) -> cp.Expression | None:
     """The primal's w and b, end to end. None for many classes with a w of the declaration's own."""
     if model.view:
         offsets = model.view.offsets if b != 0 else np.zeros(model.view.k)
         return cp.hstack([model.w, offsets]) if model.uses("w") else None
     shared = [model.leaf(name) for name in ("w", "offset", "alpha")]
     leaves = [*(v for v in shared if isinstance(v, cp.Variable)), *model.own_variables(primal)]
-    variables = dict(zip(found.statement.order, leaves, strict=True))
+    variables = dict(zip(traced.statement.order, leaves, strict=True))
     offset = sum(float(np.sum(evaluated(f, values))) * variables[u] for u, f in al.split(b).items())
-    return cp.hstack([cp.vec(variables[found.statement.w], "F"), cp.vec(offset + cp.Constant(0), "F")])
+    return cp.hstack([cp.vec(variables[traced.statement.w], "F"), cp.vec(offset + cp.Constant(0), "F")])
 
 
 def _is_optimal(primal: cp.Problem, plane: cp.Expression, given: Vector) -> bool:
@@ -135,13 +140,13 @@ def _is_optimal(primal: cp.Problem, plane: cp.Expression, given: Vector) -> bool
     return abs(float(near.solution.opt_val) - best) <= _OPTIMA_APART * max(1.0, abs(best))
 
 
-def _values(found: Trace, data: Dataset, parameters: dict[str, Any]) -> dict[al.Name, Any]:
+def _values(traced: Trace, data: Dataset, parameters: dict[str, Any]) -> dict[al.Name, Any]:
     values = data_values(data)
     given = {name: np.squeeze(value)[()] for name, value in values.items()}
-    given |= {s.symbol: parameters[k] for k, s in found.settings.items() if isinstance(s, Open)}
+    given |= {s.symbol: parameters[k] for k, s in traced.settings.items() if isinstance(s, Open)}
     if data.kind == Kind.MULTICLASS:
         given |= {al.LABEL: data.y.astype(int), al.OWN: given[al.OWN].T}
-    for name in found.arrays:
+    for name in traced.arrays:
         given[name] = _array(name.source, given, data)
     for name in given.keys() - values.keys():
         values |= parameter_values(name, given[name], data)
@@ -157,23 +162,23 @@ def _array(source: Any, known: dict[al.Name, Any], data: Dataset) -> Any:
     return dense(source.function(*inputs[:count], **dict(zip(source.keywords, inputs[count:], strict=True))))
 
 
-def _instances(found: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
-    """Classes that overlap, and classes that are apart."""
+def _instances(traced: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
+    """Test data and parameters, for which the declaration takes the branch that was traced."""
     random = np.random.default_rng(0)
-    for distance in (0.5, 3.0, 1.0, 4.0, 0.2, 5.0):
+    for distance in _DISTANCES:
         y = np.where(np.arange(_ROWS) < 7, 1.0, -1.0)
         X = random.normal(size=(_ROWS, _COLUMNS)) + distance * y[:, None] * random.uniform(0.5, 1, _COLUMNS)
-        if found.kind == Kind.MULTICLASS:
+        if traced.kind == Kind.MULTICLASS:
             y = np.arange(_ROWS) ** 2 // 7 % _SIZES[al.CLASS]  # classes of unequal sizes
             X = random.normal(size=X.shape) + distance * random.normal(size=X.shape)[y]
-        weights = random.uniform(0.5, 2, _ROWS) if found.reads_weights else None
+        weights = random.uniform(0.5, 2, _ROWS) if traced.reads_weights else None
         parameters = {
-            k: s.drawn(random, _SIZES) if isinstance(s, Open) else s for k, s in found.settings.items()
+            k: s.drawn(random, _SIZES) if isinstance(s, Open) else s for k, s in traced.settings.items()
         }
-        side = DrawnSideData(found.side, random, _SIZES)
-        keys = [name.source.key for name in found.arrays if name.source and name.source.key is not None]
-        data = trial_data(found.kind, X, y, weights, {key: side[key] for key in keys})
-        if all(_holds(condition, _values(found, data, parameters)) for condition in found.conditions):
+        side = DrawnSideData(traced.side, random, _SIZES)
+        keys = [name.source.key for name in traced.arrays if name.source and name.source.key is not None]
+        data = trial_data(traced.kind, X, y, weights, {key: side[key] for key in keys})
+        if all(_holds(condition, _values(traced, data, parameters)) for condition in traced.conditions):
             yield data, parameters
 
 
@@ -191,12 +196,12 @@ def _solved(formulation: Any, data: Dataset) -> tuple[Any, Model]:
 
 
 def _check_w(
-    duality: Duality, found: Trace, data: Dataset, parameters: dict[str, Any], model: Model, dual: cp.Problem
+    duality: Duality, traced: Trace, data: Dataset, parameters: dict[str, Any], model: Model, dual: cp.Problem
 ) -> None:
     formula = duality.formulas.get(duality.primal.w)
     if formula is None or not model.uses("w") or duality.primal.w.name != "w":  # type: ignore[union-attr]
         return
-    values = _values(found, data, parameters)
+    values = _values(traced, data, parameters)
     solved = {variable.name(): variable.value for variable in dual.variables()}
     for unknown in duality.dual.variables:
         value = solved[unknown.name if unknown.name in solved else "alpha"]

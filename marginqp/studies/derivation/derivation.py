@@ -78,8 +78,8 @@ def derive(
         raise InputError("data must be a Dataset, and maker must return one. Use mq.Dataset or mq.read.")
     given = family if isinstance(family, Family) else as_formulation(family)
     try:
-        found = cases.traced_as_far_as_possible(given, getattr(given, "intercept", True), examples)
-        return Derivation(cases.family_of(given), Branch.of(cases.family_of(given), found, weights), weights)
+        traced = cases.traced_as_far_as_possible(given, getattr(given, "intercept", True), examples)
+        return Derivation(cases.family_of(given), Branch.of(cases.family_of(given), traced, weights), weights)
     except Underivable as error:
         raise _refusal(given.name, error) from None
 
@@ -118,7 +118,7 @@ class Derivation(Tabular):
     @cached_property
     def dual(self) -> Family:
         """The derived problem, as a `Family` with the same parameters. Solve it, or give it to `verify`."""
-        return compiled(self.source, self.branch.name, self.branch.found.functions)
+        return compiled(self.source, self.branch.name, self.branch.traced.functions)
 
     @cached_property
     def source(self) -> str:
@@ -131,7 +131,7 @@ class Derivation(Tabular):
     @cached_property
     def steps(self) -> list[Step]:
         """The six steps, each with its `title`."""
-        return abbreviated(steps(self.branch.found, self.branch.duality), self.branch.duality)
+        return abbreviated(steps(self.branch.traced, self.branch.duality), self.branch.duality)
 
     @property
     def notes(self) -> list[str]:
@@ -139,14 +139,14 @@ class Derivation(Tabular):
         count, digits = self.checked.instances, int(-math.log10(max(self.checked.gap, 1e-16)))
         sets = f"{count} data set{'s' * (count > 1)}"
         notes = [f"Checked with Clarabel on {sets}: the two optima agree to {digits} digits."]
-        if doubts := self.branch.found.doubts:
+        if doubts := self.branch.traced.doubts:
             notes.append(
                 f"It may hold only near the parameters given, and for data like the test data: {doubts[0]}."
             )
         return notes
 
     def _sections(self, kind: type[Writer]) -> list[tuple[str, str]]:
-        writer = kind(self.branch.found.takes_kernel)
+        writer = kind(self.branch.traced.takes_kernel)
         return [(f"{number}. {step.title}", writer.body(step)) for number, step in enumerate(self.steps, 1)]
 
     def tables(self) -> list[Table]:

@@ -19,7 +19,7 @@ def differences(right: Statement, given: Statement) -> list[str]:
 
 def _sentences(right: Statement, given: Statement) -> Iterator[str]:
     if right.sense != given.sense:
-        verbs = ["minimised", "maximised"][:: given.sense]
+        verbs = ("minimised", "maximised") if given.sense > 0 else ("maximised", "minimised")
         yield f"the objective is negated: it is {verbs[0]}, and its negative should be {verbs[1]}"
         right = replace(right, sense=given.sense, objective=al.combined(-right.objective))
     yield from _objective(right, given)
@@ -31,14 +31,10 @@ def _kind(monomial: Expr, statement: Statement) -> str:
     names = " and ".join(sorted(unknown.name for unknown in al.variables(monomial)))
     atoms = al.atoms_in(monomial)
     if not atoms:
+        if monomial == 1:
+            return "the constant"
         priced = not statement.is_dual and isinstance(monomial, al.RowSum)
-        return (
-            "the constant"
-            if monomial == 1
-            else f"the price of {names}"
-            if priced
-            else f"the linear term in {names}"
-        )
+        return f"the price of {names}" if priced else f"the linear term in {names}"
     if isinstance(atoms[0], al.Square):
         if monomial.has(X) or statement.w in al.variables(monomial):
             return "the quadratic term"
@@ -99,16 +95,15 @@ def _constraints(right: Statement, given: Statement) -> Iterator[str]:
             end = "cap" if bound[1] > 0 else "floor"
             yield f"the {end} on {bound[0]} is {WORDS.of(own[2])}, and should be {WORDS.of(bound[2])}"
         else:
-            lacks = " lacks the labels y, and" * (
-                key(replace(wanted, expr=_without_labels(wanted.expr))) == key(found)
-            )
+            unlabelled = key(replace(wanted, expr=_without_labels(wanted.expr)))
+            lacks = " lacks the labels y, and" if unlabelled == key(found) else ""
             yield f"{WORDS.constraint(found, given.b)}{lacks} should be {WORDS.constraint(wanted, right.b)}"
     for found in extra:
         yield f"{_named(found, given)} should not be there"
 
 
 def _likeness(one: Constraint, other: Constraint) -> int:
-    """0 for two that are not the same constraint with a slip in it."""
+    """0 for two that are not the same constraint with a mistake in it."""
     if one.bound() or other.bound():
         return int((one.bound() or ())[:2] == (other.bound() or ())[:2])
     if one.over != other.over or not al.variables(one.expr) & al.variables(other.expr):

@@ -20,6 +20,7 @@ from marginqp.studies.derivation.slacks import with_entropies
 from marginqp.studies.derivation.statement import Statement, part_with
 from marginqp.studies.derivation.tracing import Trace
 
+#: Each multiplier whose sign is left open doubles the comparisons.
 _MOST_MIRRORED = 3
 
 
@@ -39,10 +40,10 @@ class _DualSide:
     unsigned: tuple[Name, ...] = ()
 
     @classmethod
-    def of(cls, found: Trace) -> "_DualSide":
-        if found.statement.is_dual:
-            return cls(completed(Simplifier(with_entropies(found.statement)).run()), True, S.One, True)
-        duality = dualized(found)
+    def of(cls, traced: Trace) -> "_DualSide":
+        if traced.statement.is_dual:
+            return cls(completed(Simplifier(with_entropies(traced.statement)).run()), True, S.One, True)
+        duality = dualized(traced)
         b, unit = intercept_of(duality.primal), S.One
         if duality.primal.w is None:
             raise Underivable("it holds no plane")
@@ -66,12 +67,13 @@ class _DualSide:
             if u in self.unsigned
             or (u.over != ROWS and statement.combined_variables and S.Zero not in statement.bounds(u, -1))
         ]
+        free = free[:_MOST_MIRRORED]
         yield self
-        for count in range(1, len(free := free[:_MOST_MIRRORED]) + 1):
+        for count in range(1, len(free) + 1):
             for chosen in itertools.combinations(free, count):
                 yield replace(self, statement=completed(statement.changed({u: -u for u in chosen})))
 
-    def spellings(self, other: "_DualSide") -> Iterator[Statement]:
+    def variants(self, other: "_DualSide") -> Iterator[Statement]:
         """A declared dual may scale its multipliers, or put the labels in them."""
         yield self.statement
         if self.declared and len(own := self.statement.combined_variables) == 1:
@@ -85,12 +87,14 @@ def _scales(one: Statement, other: Statement) -> Iterator[Expr]:
     """The factors on alpha that would make the caps agree, or the linear terms."""
     for own, theirs in zip(one.combined_variables, other.combined_variables, strict=False):
         for cap, wanted in zip(one.bounds(own, 1), other.bounds(theirs, 1), strict=False):
-            yield from [al.tidy(cap / wanted)] * (wanted != 0)
+            if wanted != 0:
+                yield al.tidy(cap / wanted)
         gain, wanted = (
             al.slope(part_with(s.objective, lambda m: not al.atoms_in(m)), u)
             for s, u in ((one, own), (other, theirs))
         )
-        yield from [al.tidy(wanted / gain)] if gain != 0 else []
+        if gain != 0:
+            yield al.tidy(wanted / gain)
 
 
 def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
@@ -103,7 +107,7 @@ def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
         return True, []
     primals = []
     if not given.statement.is_dual:
-        forms = [standard_form(found) for found in (right, given)]
+        forms = [standard_form(traced) for traced in (right, given)]
         primals = [form[0] for form in forms]
         if same(*primals):
             return not any(form[2].assumed for form in forms), []
@@ -116,9 +120,9 @@ def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
     agree = _agree(one, other) or _agree_as_primals(one, other, given)
     if not agree:
         pair = one.merged(), other.merged()
-        agree = any(map(_agree, pair[0].mirrored(), itertools.repeat(pair[1]))) if pair[0].unsigned else False
+        agree = bool(pair[0].unsigned) and any(_agree(each, pair[1]) for each in pair[0].mirrored())
         agree = agree or any(_agree(pair[0], each) for each in pair[1].mirrored())
-        # Slips are named in the user's multipliers, be they pairs or not.
+        # Mistakes are named in the user's multipliers, be they pairs or not.
         one = pair[0] if len(pair[0].statement.variables) == len(other.statement.variables) else one
     if agree:
         if one.b_unit is None or other.b_unit is None:
@@ -129,15 +133,13 @@ def compared(right: Trace, given: Trace) -> tuple[bool, list[str]]:
     flipped = other.statement.changed({alpha: -alpha for alpha in other.statement.combined_variables})
     if same(one.statement, completed(flipped)):
         # In a declared dual, the same value comes from multipliers of the other sign.
-        return False, [] if one.declared == other.declared is True else [W_NEGATED]
+        return False, [] if one.declared and other.declared else [W_NEGATED]
     if primals:
         return False, differences(*primals)
     # The right dual is put in the user's own multipliers, where that leaves less to say.
     mirrors = replace(one, declared=True).mirrored()
     rights = (
-        [each for mirror in mirrors for each in mirror.spellings(other)]
-        if other.declared
-        else [one.statement]
+        [each for mirror in mirrors for each in mirror.variants(other)] if other.declared else [one.statement]
     )
     return False, min((differences(each, other.statement) for each in rights), key=len)
 
@@ -147,18 +149,18 @@ def _same_axes(one: Trace, other: Trace) -> bool:
     first, second = (
         {
             axis: name
-            for name in found.arrays[::-1]
+            for name in traced.arrays[::-1]
             if name.role == "computed"
             for axis in name.over
             if axis in al.OTHERS
         }
-        for found in (one, other)
+        for traced in (one, other)
     )
     return all(first[axis] == second[axis] for axis in first.keys() & second.keys())
 
 
 def _agree(one: _DualSide, other: _DualSide) -> bool:
-    return any(same(one.statement, spelling) for spelling in other.spellings(one))
+    return any(same(one.statement, variant) for variant in other.variants(one))
 
 
 def _agree_as_primals(one: _DualSide, other: _DualSide, given: Trace) -> bool:

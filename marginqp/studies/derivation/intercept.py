@@ -27,7 +27,8 @@ def intercept(primal: Statement) -> Expr | None:
             regular = False
             continue
         middles.append((shares[0] + shares[1]) / 2 * unknown)
-        alike += middles[-1:] * (shares[0] == shares[1] != 0)
+        if shares[0] == shares[1] != 0:
+            alike.append(middles[-1])
     if alike or regular:
         return al.combined(Add(*(alike or middles)))
     return primal.b if primal.b in primal.variables else None

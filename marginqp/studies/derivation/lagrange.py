@@ -18,7 +18,11 @@ from marginqp.studies.derivation.values import Signs
 
 @dataclass(frozen=True)
 class Stationarity:
-    """The Lagrangian holds `unknown` as  sum of weight * curve  -  pull * unknown."""
+    """The Lagrangian holds `unknown` as  sum of weight * curve  -  pull * unknown.
+
+    So the *pull* on a variable is minus its linear coefficient, at which the curves' conjugate is taken. On
+    the soft margin's w it is sum_i alpha_i y_i x_i.
+    """
 
     unknown: Name
     curves: dict[Atom, Expr]
@@ -43,27 +47,26 @@ class Duality:
     formulas: dict[object, Expr]
     #: The Lagrangian at its least in the variables of the rows, such as the slacks.
     by_rows: Expr
+    #: The constants that were taken to be positive, where the parameters' ranges do not say.
     assumed: list[Expr]
 
 
-def standard_form(found: Trace) -> tuple[Statement, Namer, Signs]:
-    given, signs = found.statement, Signs(found.values, [])
-    namer = Namer([*found.settings, *(name.name for name in given.names), *"xyns"])
+def standard_form(traced: Trace) -> tuple[Statement, Namer, Signs]:
+    given, signs = traced.statement, Signs(traced.values, [])
+    namer = Namer([*traced.settings, *(name.name for name in given.names), *"xyns"])
     return with_slacks(given, namer, signs), namer, signs
 
 
-def dualized(found: Trace, kept: frozenset[Name] = frozenset()) -> Duality:
+def dualized(traced: Trace, kept: frozenset[Name] = frozenset()) -> Duality:
     """The multipliers in `kept` are not simplified away."""
-    given = found.statement
-    if given.is_dual and found.kind == Kind.MULTICLASS:
+    given = traced.statement
+    if given.is_dual and traced.kind == Kind.MULTICLASS:
         raise Underivable("it is a dual for many classes. Derive its primal, or give the two to mq.verify")
-    primal, namer, signs = standard_form(found)
+    primal, namer, signs = standard_form(traced)
     multipliers = _multipliers(primal, namer, given.is_dual)
     primal = replace(primal, constraints=tuple(multipliers.values()))
-    lagrangian = primal.sense * primal.objective
-    lagrangian = al.combined(
-        lagrangian + Add(*(al.total(z.over, z * c.expr) for z, c in multipliers.items()))
-    )
+    priced = Add(*(al.total(z.over, z * c.expr) for z, c in multipliers.items()))
+    lagrangian = al.combined(primal.sense * primal.objective + priced)
     steps = [_stationarity(lagrangian, unknown, signs) for unknown in primal.variables]
 
     def least_in(unknowns: list[Name]) -> Expr:
@@ -85,12 +88,8 @@ def dualized(found: Trace, kept: frozenset[Name] = frozenset()) -> Duality:
     kept |= frozenset(named[name] for name in ("w", "b") if name in named)
     simplifier = Simplifier(dual, kept, formulas, by_rows, formulas.get(("pull", primal.w), S.Zero))
     dual = simplifier.run()
-    dual = replace(
-        dual,
-        constraints=tuple(
-            sorted(dual.constraints, key=lambda c: (c.over != al.TABLE, c.over != ROWS, not c.expr.has(X)))
-        ),
-    )
+    listed = sorted(dual.constraints, key=lambda c: (c.over != al.TABLE, c.over != ROWS, not c.expr.has(X)))
+    dual = replace(dual, constraints=tuple(listed))
     _require_declarable(dual, steps)
     return Duality(
         given,
@@ -107,7 +106,7 @@ def dualized(found: Trace, kept: frozenset[Name] = frozenset()) -> Duality:
 
 def _multipliers(primal: Statement, namer: Namer, of_dual: bool) -> dict[Name, Constraint]:
     """Each constraint under its usual name. Equalities are scaled so that the usual formulas come out."""
-    found = {}
+    named = {}
     for constraint in primal.constraints:
         e, over, parts = constraint.expr, al.per_class(constraint.over), al.split(constraint.expr)
         if not al.variables(e) or len(over) > 1:
@@ -127,8 +126,8 @@ def _multipliers(primal: Statement, namer: Namer, of_dual: bool) -> dict[Name, C
             names, factor = "rho nu kappa", S(-(al.known_sign(first) or 1))
         elif of_dual and over not in ("", COLUMNS) and (constraint.equality or al.known_sign(first) == 1):
             names = "xi zeta"
-        found[namer.new(names, constraint.over)] = replace(constraint, expr=al.combined(factor * e))
-    return found
+        named[namer.new(names, constraint.over)] = replace(constraint, expr=al.combined(factor * e))
+    return named
 
 
 def is_balance(constraint: Constraint) -> bool:
@@ -153,7 +152,7 @@ def _stationarity(lagrangian: Expr, unknown: Name, signs: Signs) -> Stationarity
         return result(S.Zero, [Constraint(pull, True)], None)
     norm = next((atom for atom in curves if isinstance(atom, al.Norm)), None)
     if norm is not None and al.axes(pull) != over:
-        raise Underivable(f"nothing in the data pulls on {TEXT.of(norm)}")
+        raise Underivable(f"no loss or constraint ties {TEXT.of(norm)} to the data")
     if norm is not None and len(curves) == 1:
         p = norm.args[1]
         q = S.Infinity if p == 1 else S.One if p is S.Infinity else p / (p - 1)
@@ -169,9 +168,8 @@ def _stationarity(lagrangian: Expr, unknown: Name, signs: Signs) -> Stationarity
         solution = length * pull / (2 * weight * al.Norm.of(pull, S(2)))
         return result(-al.Square.of(length) / (4 * weight), [], solution)
     if isinstance(atom, al.Square):
-        return result(
-            al.total(over, -al.Square.of(pull) / (4 * weight)), [], al.combined(pull / (2 * weight))
-        )
+        least = al.total(over, -al.Square.of(pull) / (4 * weight))
+        return result(least, [], al.combined(pull / (2 * weight)))
     value = conjugate(atom, ratio := al.combined(pull / weight))
     limits = [Constraint(al.combined(-e)) for e in slope_limits(atom, ratio)] or domains([value])
     return result(al.total(over, -weight * value), limits, minimiser(atom, ratio))

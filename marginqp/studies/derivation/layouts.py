@@ -16,7 +16,7 @@ from marginqp.studies.derivation.arrays import ArrayShape, SideShapes
 from marginqp.studies.derivation.traced import BY_CLASSES
 from marginqp.studies.derivation.tracing import Open, is_array, runs
 
-#: Each try runs the declarations once.
+#: Each try runs the declarations once, and the choices of axes grow exponentially with the dimensions.
 _MOST_TRIES, _MOST_DIMENSIONS = 300, 7
 
 Settings = dict[str, Any]
@@ -62,9 +62,9 @@ def laid_out(
         tried = [{name: opens.get(name, value) for name, value in own.items()} for own in values]
         if not sizes or all(runs(f, own, intercept, side) for f, own in zip(families, tried, strict=True)):
             return found
-    if square := [name for name, s in arrays.items() if len(set(s.shape)) < len(s.shape)] + [
-        f"m.extra[{key!r}]" for key, array in numeric.items() if len(set(array.shape)) < array.ndim
-    ]:
+    square = [name for name, s in arrays.items() if len(set(s.shape)) < len(s.shape)]
+    square += [f"m.extra[{key!r}]" for key, array in numeric.items() if len(set(array.shape)) < array.ndim]
+    if square:
         raise Underivable(f"{square[0]} is a square matrix. Write f' D' D f as cp.sum_squares(D @ f)")
     if usual is None:
         raise Underivable(f"its arrays have more than {len(OTHERS)} sizes of their own")

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import sympy
@@ -11,13 +10,15 @@ from sympy import Add, S
 
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, Y
+from marginqp.studies.derivation.algebra.symbols import cached
 from marginqp.studies.derivation.simplify import only_square, plainer_constraints, with_domains
 from marginqp.studies.derivation.statement import Constraint, Statement
 
+#: The ways to match two problems' variables grow as a factorial, and each costs a normal form.
 _MOST_RENAMINGS = 48
 
 
-@lru_cache(maxsize=20_000)
+@cached
 def expanded(e: Expr) -> Expr:
     """With squares multiplied out, and each sum over the rows split by class, which leaves no label."""
 
@@ -52,7 +53,9 @@ def _unit(e: Expr, signed: bool = False) -> Expr:
     """What to divide by so that the leading coefficient is 1 or, unless `signed`, -1."""
     factor = al.split(e)[al.leading(e)] if e != 0 else S.One
     sign = al.known_sign(factor)
-    return S.One if sign is None else factor if signed else sign * factor
+    if sign is None:
+        return S.One
+    return factor if signed else sign * factor
 
 
 def key(constraint: Constraint) -> Any:
@@ -92,9 +95,9 @@ def merged(statement: Statement, weights: Expr) -> tuple[Statement, list[Name]]:
         if pair[0].over != pair[1].over or len({c.bound() for c in floors}) != 2:
             continue
         factor = al.slope(al.total(ROWS, weights), pair[0])
-        sign = (
-            1 if factor == 0 or pair[0].over != ROWS else al.known_sign(factor) or al.known_sign(factor * Y)
-        )
+        sign: int | None = 1
+        if factor != 0 and pair[0].over == ROWS:
+            sign = al.known_sign(factor) or al.known_sign(factor * Y)
         if sign is None:
             continue
         (p, q), both = pair[::sign], al.variable("p + q", pair[0].over)
@@ -129,7 +132,8 @@ def normal_form(statement: Statement) -> Any:
     for constraint in statement.constraints:
         e = reduced(expanded(constraint.expr)) if constraint.equality and not constraint.over else None
         if e is None or not al.variables(e) or not al.known_sign(al.split(e)[al.leading(e)]):
-            others += [constraint] * (e != 0)
+            if e != 0:
+                others.append(constraint)
             continue
         solved[al.leading(e)] = al.combined(al.leading(e) - e / _unit(e, True))
         solved = {monomial: reduced(value) for monomial, value in solved.items()}

@@ -50,11 +50,11 @@ class Text:
     def __init__(self, kernel: bool = False) -> None:
         self.kernel = kernel
         #: With many classes: the index of the class, and whether a sum over the classes needs another.
-        self.of_class, self.class_busy = al.CLASS, False
+        self.of_class, self.class_in_use = al.CLASS, False
 
     def _in_class(self, index: str) -> "Text":
         inner = copy.copy(self)
-        inner.of_class, inner.class_busy = index, self.class_busy or index == al.CLASS
+        inner.of_class, inner.class_in_use = index, self.class_in_use or index == al.CLASS
         return inner
 
     def _indexed(self, name: str, layout: str, row: str, column: str = "") -> str:
@@ -82,7 +82,7 @@ class Text:
         return self.forms[kind] % parts
 
     def of(self, e: Expr, row: str = "i") -> str:
-        if not self.class_busy and al.CLASS in (e.over if isinstance(e, Chain) else al.axes(S(e))):
+        if not self.class_in_use and al.CLASS in (e.over if isinstance(e, Chain) else al.axes(S(e))):
             return self._in_class(al.CLASS).of(e, row)
         if isinstance(e, Chain):
             return " ".join(
@@ -96,14 +96,16 @@ class Text:
     def objective(self, statement: Statement) -> str:
         return self.of(with_scores(statement.objective, statement.b))
 
-    def _sum(self, e: Expr, row: str, column: str, busy: bool) -> str:
-        """`busy` says that the row's index is in use, so a sum over the rows needs another."""
+    def _sum(self, e: Expr, row: str, column: str, row_in_use: bool) -> str:
+        """While the row's index is in use, a sum over the rows needs another."""
         text = ""
         for minus, term in ordered_terms(Add(*map(unsigned, Add.make_args(e)), evaluate=False)):
-            text += (" - " if minus else " + ") + self._product(term, row, column, busy, minus or e.is_Add)
+            text += (" - " if minus else " + ") + self._product(
+                term, row, column, row_in_use, minus or e.is_Add
+            )
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
-    def _product(self, term: Expr, row: str, column: str, busy: bool, tight: bool = True) -> str:
+    def _product(self, term: Expr, row: str, column: str, row_in_use: bool, tight: bool = True) -> str:
         above, below, rest = fraction(term)
         for power in [f for f in rest if isinstance(f, al.Power) and f.args[1] < 0]:
             rest.remove(power)
@@ -118,7 +120,7 @@ class Text:
         lone = len(above) + len(rest) == 1 and not below and not tight
 
         def each(factors: list[Expr]) -> list[str]:
-            plain = [self._factor(f, row, column, busy) for f in factors]
+            plain = [self._factor(f, row, column, row_in_use) for f in factors]
             # A sum of constants is closed, so that what follows it is not read as part of it.
             early = [f for f in above if isinstance(f, al.Sum) and (rest or f != above[-1])]
             early += [f for f in rest[:-1] if isinstance(f, al.ClassSum) and not f.has(al.OWN)]
@@ -135,10 +137,10 @@ class Text:
         simple = isinstance(e, Name | al.Norm | al.Abs | al.Largest) or (e.is_Integer and e > 0)
         return text if simple else self.form("group", text)
 
-    def _factor(self, e: Expr, row: str, column: str, busy: bool) -> str:
-        place = row, column, busy
+    def _factor(self, e: Expr, row: str, column: str, row_in_use: bool) -> str:
+        place = row, column, row_in_use
         if isinstance(e, Name):
-            if e in (al.OWN, al.RIVAL):
+            if e in (al.OWN, al.NOT_OWN):
                 return f"[{self._membership(e, row)}]"
             if e == al.NUMBER:
                 return self.of_class
@@ -160,19 +162,19 @@ class Text:
         if isinstance(e, KernelValue):
             return self._inner(self.name("x", row), "x")
         if isinstance(e, al.RowSum):
-            index = {"i": "k", "k": "l"}.get(row, "l") if busy else row
+            index = {"i": "k", "k": "l"}.get(row, "l") if row_in_use else row
             return self.form("sum", index, self._product(e.args[0], index, column, True))
         if isinstance(e, al.ColumnSum):
-            return self._over_columns(e, row, busy)
+            return self._over_columns(e, row, row_in_use)
         if isinstance(e, al.Sum):
             return self.form("sum", e.over, self._product(e.args[0], *place))
         if isinstance(e, al.Norm):
-            return self._norm(e, row, busy)
+            return self._norm(e, row, row_in_use)
         if e.is_Pow or isinstance(e, al.Power | al.Square):
             return self._power(e.args[0], S(2) if isinstance(e, al.Square) else e.args[1], *place)
         if isinstance(e, al.Peak):
             over = al.axes(e.args[0])
-            inner = self._closed(e.args[0], row, "j" * (over == COLUMNS), busy or over == ROWS)
+            inner = self._closed(e.args[0], row, "j" * (over == COLUMNS), row_in_use or over == ROWS)
             return self.form("peak", row if over == ROWS else over, inner)
         args = [self._sum(arg, *place) for arg in e.args]
         if isinstance(e, al.Abs | sympy.Abs):
@@ -186,16 +188,16 @@ class Text:
     def _membership(self, member: Name, row: str) -> str:
         return f"{self.of_class} {self.forms['=' if member == al.OWN else '!=']} y_{row}"
 
-    def _over_classes(self, e: Expr, row: str, column: str, busy: bool) -> str:
-        (inner,), place = e.args, (row, column, busy)
-        each = self._in_class(al.CLASS + "'" * self.class_busy)
+    def _over_classes(self, e: Expr, row: str, column: str, row_in_use: bool) -> str:
+        (inner,), place = e.args, (row, column, row_in_use)
+        each = self._in_class(al.CLASS + "'" * self.class_in_use)
         if isinstance(e, al.ClassPeak):
             return self.form("peak", each.of_class, each._closed(inner, *place))
         if al.OWN in Mul.make_args(inner):
             return self._in_class(f"y_{row}")._product(inner / al.OWN, *place)
-        if al.RIVAL in Mul.make_args(inner):
-            index = self.form("long index", each._membership(al.RIVAL, row))
-            return self.form("sum", index, each._product(inner / al.RIVAL, *place))
+        if al.NOT_OWN in Mul.make_args(inner):
+            index = self.form("long index", each._membership(al.NOT_OWN, row))
+            return self.form("sum", index, each._product(inner / al.NOT_OWN, *place))
         return self.form("sum", each.of_class, each._product(inner, *place))
 
     def decimal(self, value: float) -> str:
@@ -215,8 +217,8 @@ class Text:
     def _inner(self, one: str, other: str) -> str:
         return f"K({one}, {other})" if self.kernel else self.form("dot", one, other)
 
-    def _gram(self, weights: Expr, row: str, busy: bool) -> str:
-        indices = ("k", "l") if busy else (row, "j")
+    def _gram(self, weights: Expr, row: str, row_in_use: bool) -> str:
+        indices = ("k", "l") if row_in_use else (row, "j")
         parts = [al.combined(weights * Y), Y] if weights.has(Y) else [weights]
         factors = [
             self._closed(part, index, "", True)
@@ -229,20 +231,20 @@ class Text:
         inner = inner if self.kernel else self.form("group", inner)
         return self.form("sum", indices[0], self.form("sum", indices[1], " ".join([*factors, inner])))
 
-    def _over_columns(self, e: Expr, row: str, busy: bool) -> str:
+    def _over_columns(self, e: Expr, row: str, row_in_use: bool) -> str:
         (inner,) = e.args
         if (weights := gram_weights(e)) is not None:
-            return self._gram(weights, row, busy)
+            return self._gram(weights, row, row_in_use)
         if isinstance(inner, al.Square) and not al.atoms_in(inner.args[0]) and is_vector(inner):
-            return self.form("power", self.form("norm", self._sum(inner.args[0], row, "", busy)), "2")
+            return self.form("power", self.form("norm", self._sum(inner.args[0], row, "", row_in_use)), "2")
         vectors = sorted(Mul.make_args(inner), key=lambda f: (f.is_Add, f.has(POINT) or al.has_points(f)))
         if len(vectors) == 2 and not inner.has(al.Atom):
-            return self.form("dot", *(self._closed(f, row, "", busy) for f in vectors))
-        return self.form("sum", "j", self._product(inner, row, "j", busy))
+            return self.form("dot", *(self._closed(f, row, "", row_in_use) for f in vectors))
+        return self.form("sum", "j", self._product(inner, row, "j", row_in_use))
 
-    def _norm(self, e: Expr, row: str, busy: bool) -> str:
+    def _norm(self, e: Expr, row: str, row_in_use: bool) -> str:
         vector, p = e.args
-        inner = self._sum(vector, "" if al.axes(vector) == ROWS else row, "", busy)
+        inner = self._sum(vector, "" if al.axes(vector) == ROWS else row, "", row_in_use)
         order = self.forms["inf"] if p.is_infinite else self.exponent(p)
         return self.form("norm", inner) if p == 2 else self.form("p-norm", inner, order)
 
@@ -313,7 +315,7 @@ class Unindexed(Text):
             return super().form(kind, *parts)
         return f"sum {parts[1]}" if kind == "sum" else super().form(kind, *parts).replace("y_i", "y")
 
-    def _gram(self, weights: Expr, row: str, busy: bool) -> str:
+    def _gram(self, weights: Expr, row: str, row_in_use: bool) -> str:
         return f"|sum {self._product(weights, row, '', True)} x|^2"
 
 

@@ -11,6 +11,8 @@ from marginqp.studies.derivation.notation import Latex, Text
 
 #: Terms past about this many characters of plain text go on the next line.
 _LINE = 104
+#: Sentences are wrapped at this many.
+_SENTENCE_WIDTH = 110
 #: A space at which no line ends.
 _UNBROKEN = "\N{NO-BREAK SPACE}"
 
@@ -114,7 +116,8 @@ class Writer:
 
     def block(self, block: Block) -> str:
         if isinstance(block, Sentence):
-            return textwrap.fill(self.sentence(block), 110, break_long_words=False, break_on_hyphens=False)
+            text = self.sentence(block)
+            return textwrap.fill(text, _SENTENCE_WIDTH, break_long_words=False, break_on_hyphens=False)
         return self.display(block)
 
     def body(self, step: Step) -> str:

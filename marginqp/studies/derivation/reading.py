@@ -1,6 +1,5 @@
-"""A declaration's expression tree as a `Statement`, with each constant replaced by its twin."""
+"""A declaration's expression tree as a `Statement`, with each constant replaced by its formula."""
 
-import keyword
 import math
 import re
 from collections.abc import Iterable
@@ -21,7 +20,7 @@ from marginqp.declare.reader.expressions import arrangement
 from marginqp.studies.derivation import algebra as al
 from marginqp.studies.derivation.algebra import COLUMNS, ROWS, Expr, Name, Underivable, X, Y
 from marginqp.studies.derivation.conjugates import atom_for
-from marginqp.studies.derivation.statement import Constraint, Namer, Statement
+from marginqp.studies.derivation.statement import Constraint, Namer, Statement, is_usable
 from marginqp.studies.derivation.traced import GRAM, IDENTITY, Tape, other_row
 from marginqp.studies.derivation.values import number
 
@@ -43,7 +42,7 @@ _DEFAULT_NAMES = {ROWS: "xi eta zeta", COLUMNS: "u v", "": "t rho r"} | dict.fro
 class StatementReader:
     def __init__(self, problem: cp.Problem, model: Symbols, tape: Tape, parameters: Iterable[str]) -> None:
         self.problem, self.model, self.tape = problem, model, tape
-        #: The numbers that have no twin, each with the expression that holds it.
+        #: The numbers that have no formula, each with the expression that holds it.
         self.literals: list[tuple[float, Any]] = []
         self.names: dict[int, Name] = {}
         namer = Namer([*parameters, "x", "y", "n", "s"])
@@ -55,7 +54,9 @@ class StatementReader:
                 over, members = self._axis(leaf)
                 if members != 1:
                     raise Underivable(f"{text_of(leaf)} has an entry for the rows of one class only")
-                usable = re.fullmatch(r"(?!var\d)[A-Za-z]\w*", name, re.ASCII) and not keyword.iskeyword(name)
+                usable = is_usable(name) and not re.match(
+                    r"var\d", name
+                )  # CVXPY's name for one that has none
                 # The one variable of a declaration with no w is a multiplier, and no slack.
                 alone = ROWS in over and len(problem.variables()) == 1 + len(model.combinations)
                 default = (
@@ -78,7 +79,7 @@ class StatementReader:
             objective,
             tuple(_joined([entry for entry in listed if entry is not None])),
             tuple(self.names.values()),
-            None if b is None else self.names.get(b.id) if isinstance(b, cp.Variable) else None,
+            self.names.get(b.id) if isinstance(b, cp.Variable) else None,
         )
         if any(e.has(S.Infinity, S.NegativeInfinity, S.NaN, S.ComplexInfinity) for e in _finite(statement)):
             raise Underivable(f"{text_of(problem.objective)} or a constraint holds an infinite number")
@@ -111,13 +112,9 @@ class StatementReader:
 
     def _attributes(self, variable: cp.Variable) -> list[tuple[Constraint, Expr, Any] | None]:
         given = atoms.attributes_of(variable)
-        if given - {"nonneg", "pos", "nonpos", "neg", "bounds"}:
-            raise Underivable(f"{text_of(variable)} has the attribute {min(given)}")
-        limits = [variable >= 0] * bool(given & {"nonneg", "pos"})
-        limits += [variable <= 0] * bool(given & {"nonpos", "neg"})
-        low, high = variable.bounds if "bounds" in given else (None, None)
-        limits += [] if low is None else [variable >= low]
-        limits += [] if high is None else [variable <= high]
+        if others := given - atoms.BOUNDING:
+            raise Underivable(f"{text_of(variable)} has the attribute {min(others)}")
+        limits = [variable <= end if sign > 0 else variable >= end for sign, end in atoms.bounds_of(variable)]
         return [self._constraint(limit) for limit in limits]
 
     def read(self, node: Any, parent: Any) -> Expr:
@@ -138,8 +135,8 @@ class StatementReader:
         if value is None or np.iscomplexobj(value):
             raise Underivable(f"{text_of(parent)} holds a constant with no real value")
         value = np.asarray(dense(value) if hasattr(value, "tocsr") else value, dtype=float)
-        if (twin := self.tape.twin_of(value)) is not None:
-            return twin
+        if (formula := self.tape.formula_of(value)) is not None:
+            return formula
         if not (value == value.flat[0]).all():
             raise Underivable(f"{text_of(parent)} holds an array that cannot be followed from the model's")
         self.literals.append((float(value.flat[0]), parent))
@@ -188,7 +185,7 @@ class StatementReader:
                 return al.total(over, members * al.Abs.of(first))
             if members == 1 and al.axes(first) == over and (reduced := _reduced(node, first)) is not None:
                 return reduced
-        raise Underivable(f"{text_of(node)} is not a loss or a norm from the table")
+        raise Underivable(f"{text_of(node)} is not one of the losses and norms whose conjugate we know")
 
     def _keeps_entries(self, node: Any) -> bool:
         """Whether it repeats one number, or takes every entry in order, or the rows of one class."""

@@ -17,22 +17,22 @@ from marginqp.studies.derivation.source import Python, compiled, declaration
 from marginqp.studies.derivation.statement import Constraint, Namer, Statement, part_with
 from marginqp.studies.derivation.tracing import Trace
 
-_LACK = "The primal's w and b cannot be recovered from this dual. Solve the primal for them."
+_NO_CLASSIFIER = "The primal's w and b cannot be recovered from this dual. Solve the primal for them."
 
 
-def python_of(duality: Duality, found: Trace) -> Python:
-    if found.kind == Kind.MULTICLASS:
-        return ClassPython(duality.dual, found.settings, duality.formulas["row weights"])
-    return Python(duality.dual, found.settings, found.intercept, found.kind)
+def python_of(duality: Duality, traced: Trace) -> Python:
+    if traced.kind == Kind.MULTICLASS:
+        return ClassPython(duality.dual, traced.settings, duality.formulas["row weights"])
+    return Python(duality.dual, traced.settings, traced.intercept, traced.kind)
 
 
-def with_classifier(family: Family, found: Trace, duality: Duality, body: list[str]) -> list[str]:
+def with_classifier(family: Family, traced: Trace, duality: Duality, body: list[str]) -> list[str]:
     """`body`, or another form of it, that has the primal's classifier on test data. Otherwise it has none."""
     if duality.given.w is None:
         return body
-    sets_b = found.rule is not None and found.rule.intercept is not None  # by code, which is not copied
-    for form in () if sets_b else _forms(found, duality):
-        python = python_of(form, found)
+    sets_b = traced.rule is not None and traced.rule.intercept is not None  # by code, which is not copied
+    for form in () if sets_b else _forms(traced, duality):
+        python = python_of(form, traced)
         *lines, last = python.body(form.given.b)
         pull = _varying(form.formulas["row weights"] * python.label)
         factors = {al.ratio(_varying(written), pull) for written in python.combined}
@@ -40,22 +40,24 @@ def with_classifier(family: Family, found: Trace, duality: Duality, body: list[s
             continue
         if factor != 1 or not _conventional(form.dual, pull):
             lines.append(f"m.w_is_multiplier({'' if factor == 1 else python.of(factor)})")
-        if found.rule and found.rule.nearest_plane:
+        if traced.rule and traced.rule.nearest_plane:
             lines.append("m.predicts(nearest_plane=True)")
-        derived = compiled(declaration("derived", family, [("", [*lines, last])]), "derived", found.functions)
-        if has_classifier_of(family, derived, found):
+        derived = compiled(
+            declaration("derived", family, [("", [*lines, last])]), "derived", traced.functions
+        )
+        if has_classifier_of(family, derived, traced):
             return [*lines, last]
-    return [*body[:-1], f"m.no_classifier({_LACK!r})", body[-1]]
+    return [*body[:-1], f"m.no_classifier({_NO_CLASSIFIER!r})", body[-1]]
 
 
-def _forms(found: Trace, duality: Duality) -> Iterator[Duality]:
+def _forms(traced: Trace, duality: Duality) -> Iterator[Duality]:
     yield duality
-    if found.kind == Kind.MULTICLASS and duality.given.b in duality.formulas:
+    if traced.kind == Kind.MULTICLASS and duality.given.b in duality.formulas:
         yield _with_balance(duality)
     # Solving the equality of b for the multiplier of a bound on b leaves constraints priced at b less the
     # bound.
     if scalars := frozenset(z for z in duality.multipliers if not z.over):
-        yield dualized(found, scalars)
+        yield dualized(traced, scalars)
 
 
 def _with_balance(duality: Duality) -> Duality:

@@ -115,8 +115,8 @@ class Simplifier:
             self._sum_classes,
             self._use_row_sum,
             self._drop_kinks,
-            self._meet_norm,
-            self._settle_in_square,
+            self._tighten_to_norm,
+            self._minimise_in_square,
             self._rescale,
         ]
         while any(rule() for rule in rules):
@@ -142,16 +142,17 @@ class Simplifier:
     def _solve_equality(self) -> bool:
         """alpha + mu = C gives mu, and mu >= 0 is then a cap on alpha."""
         statement = self.statement
-        weighing = statement.combined_variables
+        in_combination = statement.combined_variables
         curved = frozenset().union(*(al.variables(atom) for atom in al.atoms_in(statement.objective)))
 
-        def reluctance(unknown: Name) -> tuple[bool, bool, bool, int]:
+        def priority(unknown: Name) -> tuple[bool, bool, bool, int]:
+            """The least is solved for first."""
             priced = unknown in al.variables(statement.objective)
-            return unknown in weighing, unknown in curved, priced, -statement.order.index(unknown)
+            return unknown in in_combination, unknown in curved, priced, -statement.order.index(unknown)
 
         for constraint in (c for c in statement.constraints if c.equality):
-            held = [u for u in self._free() if u.over == constraint.over and [u] != weighing]
-            for unknown in sorted(held, key=reluctance):
+            held = [u for u in self._free() if u.over == constraint.over and [u] != in_combination]
+            for unknown in sorted(held, key=priority):
                 if limit := constraint.limit(unknown):
                     return self._replace("equality", unknown, limit[2])
         return False
@@ -178,13 +179,14 @@ class Simplifier:
                 continue
             changes = {whole: value}
             if value == 0:
-                changes[al.total(al.CLASS, al.RIVAL * alpha)] = -al.total(al.CLASS, al.OWN * alpha)
+                changes[al.total(al.CLASS, al.NOT_OWN * alpha)] = -al.total(al.CLASS, al.OWN * alpha)
             if any(e.has(*changes) for e in statement.expressions if e is not constraint.expr):
                 self._apply(changes)
                 listed = zip(statement.constraints, self.statement.constraints, strict=True)
                 constraints = tuple(old if old is constraint else new for old, new in listed)
                 self.statement = replace(self.statement, constraints=constraints)
-                self.changes += [Change("row sum", whole, value)] * (value != 0)
+                if value != 0:
+                    self.changes.append(Change("row sum", whole, value))
                 return True
         return False
 
@@ -211,7 +213,7 @@ class Simplifier:
                     return True
         return False
 
-    def _meet_norm(self) -> bool:
+    def _tighten_to_norm(self) -> bool:
         """A number that is held above a norm, and that all else wants small, is that norm."""
         statement = self.statement
         for unknown in (u for u in self._free() if not u.over):
@@ -238,7 +240,7 @@ class Simplifier:
                 return True
         return False
 
-    def _settle_in_square(self) -> bool:
+    def _minimise_in_square(self) -> bool:
         """(e + mu)^2 over mu >= 0 is least at max(0, e)^2."""
         statement = self.statement
         for unknown in self._free():
@@ -259,13 +261,14 @@ class Simplifier:
 
     def _rescale(self) -> bool:
         """Make the weight of each row in the combination a variable of its own, times the label."""
-        weighing = self.statement.combined_variables
-        if len(weighing) != 1 or weighing[0] in self.kept:
+        in_combination = self.statement.combined_variables
+        if len(in_combination) != 1 or in_combination[0] in self.kept:
             return False
-        (alpha,) = weighing
+        (alpha,) = in_combination
         weight = al.combination_in(self.combination)[0]
         weight = al.combined(weight * Y) if al.split(weight).get(alpha, S.One).has(Y) else weight
-        limit = Constraint(al.combined(weight - (marker := al.variable("marker", alpha.over)))).limit(alpha)
+        marker = al.variable("marker", alpha.over)
+        limit = Constraint(al.combined(weight - marker)).limit(alpha)
         if weight == alpha or limit is None or al.variables(weight) != {alpha}:
             return False
         self.changes.append(Change("rescale", alpha, weight))

@@ -27,9 +27,10 @@ from marginqp.studies.derivation.arrays import MODEL_CODE
 from marginqp.studies.derivation.lagrange import is_balance
 from marginqp.studies.derivation.statement import Constraint, Statement, is_vector
 
+#: The characters in a line of the body, before its indent.
 _WIDTH = 106
 _MODEL = MODEL_CODE | {al.CLASSES[1]: "(1.0 * (m.y > 0))", al.CLASSES[-1]: "(1.0 * (m.y < 0))"}
-_MODEL[al.RIVAL] = "(1 - m.indicator)"
+_MODEL[al.NOT_OWN] = "(1 - m.indicator)"
 _CALLS = {al.Square: "cp.square", al.Abs: "cp.abs", al.Peak: "cp.max", al.Exp: "cp.exp", al.Log: "cp.log"}
 _CALLS |= {al.Softplus: "cp.logistic", al.Largest: "cp.maximum", sympy.log: "np.log", sympy.exp: "np.exp"}
 _CALLS |= {sympy.Abs: "np.abs"}
@@ -58,8 +59,8 @@ class Python:
         self.arrays = al.arrays_in(sympy.Tuple(*statement.expressions))
         #: The argument of each `m.combination` and `m.gram_form` that has been written.
         self.combined: list[Expr] = []
-        weighing = statement.combined_variables if statement.is_dual else []
-        self.alpha = weighing[0] if len(weighing) == 1 else None
+        in_combination = statement.combined_variables if statement.is_dual else []
+        self.alpha = in_combination[0] if len(in_combination) == 1 else None
         if self.alpha is not None and "a" not in {*parameters, *self.names.values()}:
             self.names[self.alpha] = "a"
 
@@ -132,11 +133,9 @@ class Python:
         return self.of(e) if al.axes(e) else f"{self._closed(e)} * np.ones(m.n)"
 
     def _closed(self, e: Expr) -> str:
-        return (
-            f"({self.of(e)})"
-            if e.is_Add or e.is_Mul or (e.is_Pow and e.exp != S.Half) or (e.is_Rational and not e.is_Integer)
-            else self.of(e)
-        )
+        """As one factor, in brackets if it needs them."""
+        loose = e.is_Add or e.is_Mul or (e.is_Pow and e.exp != S.Half) or (e.is_Rational and not e.is_Integer)
+        return f"({self.of(e)})" if loose else self.of(e)
 
     def _product(self, term: Expr) -> str:
         above, below, rest = fraction(term)
@@ -155,10 +154,10 @@ class Python:
             factors = [self._factor(f) for f in above + rest] or ["1"]
             if len(factors) > 1:
                 factors = [f"({f})" if " @ " in f else f for f in factors]
-        lower = " * ".join(map(self._factor, below))
-        return " * ".join(factors) + (
-            f" / ({lower})" if len(below) > 1 or " @ " in lower else f" / {lower}" if below else ""
-        )
+        upper, lower = " * ".join(factors), " * ".join(map(self._factor, below))
+        if not below:
+            return upper
+        return f"{upper} / ({lower})" if len(below) > 1 or " @ " in lower else f"{upper} / {lower}"
 
     def _is_score(self, e: Expr) -> bool:
         w = self.statement.w
@@ -239,11 +238,14 @@ def declaration(
     """A module with one formulation, which has the family's parameters. The last branch needs no test."""
     signature = ["m: mq.ManyClasses" if family.kind == Kind.MULTICLASS else "m: mq.Model"]
     for key, parameter in family.signature.parameters.items():
-        signature += ["*"] * (parameter.kind is parameter.KEYWORD_ONLY and "*" not in signature)
+        if parameter.kind is parameter.KEYWORD_ONLY and "*" not in signature:
+            signature.append("*")
         hint = "" if parameter.annotation is parameter.empty else _annotation(family.ranges.get(key))
-        hint += " | None" * bool(hint and parameter.default is None)
-        default = "" if parameter.default is parameter.empty else literal(parameter.default)
-        signature.append(key + hint + (default and (" = " if hint else "=")) + default)
+        if hint and parameter.default is None:
+            hint += " | None"
+        signature.append(key + hint)
+        if parameter.default is not parameter.empty:
+            signature[-1] += (" = " if hint else "=") + literal(parameter.default)
     bodies = [body for _, body in branches if not body[0].startswith("raise")]
     common = [
         line

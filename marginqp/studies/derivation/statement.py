@@ -1,5 +1,8 @@
 """A problem in symbols."""
 
+import itertools
+import keyword
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -125,6 +128,19 @@ def part_with(e: Expr, wanted: Callable[[Expr], bool]) -> Expr:
     return Add(*(factor * monomial for monomial, factor in al.split(e).items() if wanted(monomial)))
 
 
+def is_usable(name: str) -> bool:
+    """Whether a symbol may have this name, in a formula and in Python."""
+    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not keyword.iskeyword(name)
+
+
+def unused_name(choices: list[str], taken: set[str]) -> str:
+    """The first choice that is not taken, or else the first with a number after it. It is then taken."""
+    numbered = (f"{choices[0]}{k}" for k in itertools.count(2))
+    name = next(name for name in itertools.chain(choices, numbered) if name not in taken)
+    taken.add(name)
+    return name
+
+
 class Namer:
     """Hands out variables whose names are not yet in use."""
 
@@ -132,7 +148,4 @@ class Namer:
         self.taken = {*taken, "m", "cp", "np", "mq", "math"}
 
     def new(self, choices: str, over: str) -> Name:
-        names = choices.split()
-        names += [f"{names[0]}{k}" for k in range(2, len(self.taken) + 3)]
-        self.taken.add(name := next(name for name in names if name not in self.taken))
-        return al.variable(name, over)
+        return al.variable(unused_name(choices.split(), self.taken), over)

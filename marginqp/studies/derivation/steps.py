@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import sympy
 from sympy import Mul, S
@@ -39,15 +40,15 @@ _DECISIONS = {
 }
 
 
-def steps(found: Trace, duality: Duality) -> list[Step]:
+def steps(traced: Trace, duality: Duality) -> list[Step]:
     given, derived = ("dual", "primal") if duality.given.is_dual else ("primal", "dual")
     return [
-        Step(f"The {given}", list(_given(found, duality))),
+        Step(f"The {given}", list(_given(traced, duality))),
         Step("The Lagrangian", list(_lagrangian(duality))),
         Step("Stationarity", list(_stationarity(duality))),
-        Step(f"The {derived}", list(_derived(found, duality))),
+        Step(f"The {derived}", list(_derived(traced, duality))),
         Step("The KKT conditions", list(_kkt(duality))),
-        Step("The classifier", list(_classifier(found, duality))),
+        Step("The classifier", list(_classifier(traced, duality))),
     ]
 
 
@@ -56,7 +57,7 @@ def _terms(e: Expr, b: Name | None) -> list[Expr]:
     return [-term if minus else term for minus, term in ordered_terms(whole)]
 
 
-def _spoken(names: list[Name]) -> list[tuple[Name]]:
+def _as_vectors(names: list[Name]) -> list[tuple[Name]]:
     return [(name,) for name in names]
 
 
@@ -85,24 +86,27 @@ def _defined(statement: Statement) -> Iterator[Block]:
         )
 
 
-def _given(found: Trace, duality: Duality) -> Iterator[Block]:
+def _given(traced: Trace, duality: Duality) -> Iterator[Block]:
     given = duality.given
-    data = [("the point {}", X), *[("the label {} ({} or {})", Y, S.One, S(-1))] * (Y in given.names)]
-    data += [("the class {}", al.LABEL)] * (found.kind == Kind.MULTICLASS)
-    data += [("the target {}", al.TARGETS)] * (al.TARGETS in given.names)
-    data += [("the weight {}", al.WEIGHTS)] * (al.WEIGHTS in given.names)
-    listed = [say(*entry) for entry in data]
+    listed = [say("the point {}", X)]
+    if Y in given.names:
+        listed.append(say("the label {} ({} or {})", Y, S.One, S(-1)))
+    if traced.kind == Kind.MULTICLASS:
+        listed.append(say("the class {}", al.LABEL))
+    for words, name in (("the target {}", al.TARGETS), ("the weight {}", al.WEIGHTS)):
+        if name in given.names:
+            listed.append(say(words, name))
     subject = "The variables are" if len(given.variables) > 1 else "The variable is"
-    yield say("Row {} has {}. " + subject + " {}.", Name("i", "data"), listed, _spoken(given.variables))
-    if found.kind == Kind.MULTICLASS:
+    yield say("Row {} has {}. " + subject + " {}.", Name("i", "data"), listed, _as_vectors(given.variables))
+    if traced.kind == Kind.MULTICLASS:
         yield from _classes(given)
-    for array in (name for name in found.arrays if name in given.names):
+    for array in (name for name in traced.arrays if name in given.names):
         yield _introduced(array)
     yield problem(given)
     yield from _defined(given)
-    conditions = [chain(c.lhs, c.rel_op.replace("==", "="), c.rhs) for c in found.conditions]
+    conditions = [chain(c.lhs, c.rel_op.replace("==", "="), c.rhs) for c in traced.conditions]
     conditions += [chain(e, ">", 0) for e in duality.assumed]
-    for name, setting in found.settings.items():
+    for name, setting in traced.settings.items():
         if isinstance(setting, int | float) and not isinstance(setting, bool):
             conditions.append(chain(Name(name, "parameter"), "=", number(setting)))
         elif isinstance(setting, Open) and setting.sign:
@@ -113,7 +117,7 @@ def _given(found: Trace, duality: Duality) -> Iterator[Block]:
 
 def _classes(given: Statement) -> Iterator[Block]:
     yield say("The index {} runs over the {} classes.", al.NUMBER, al.SIZES[al.CLASS])
-    yield say("A bracket such as {} is 1 where it holds, and otherwise 0.", al.RIVAL)
+    yield say("A bracket such as {} is 1 where it holds, and otherwise 0.", al.NOT_OWN)
     if given.w is not None and given.b is not None:
         product = al.ColumnSum(given.w * X)
         yield say("The score of a class is {}.", chain(Score(product, given.b), "=", product + given.b))
@@ -133,7 +137,7 @@ def _lagrangian(duality: Duality) -> Iterator[Block]:
     added = [unknown for unknown in primal.variables if unknown not in duality.given.variables]
     if added:
         yield say(
-            "Bring in {}, so that no loss has a kink or more than one variable inside it:", _spoken(added)
+            "Bring in {}, so that no loss has a kink or more than one variable inside it:", _as_vectors(added)
         )
         powers = [atom for atom in al.atoms_in(primal.objective) if isinstance(atom, al.Power)]
         yield problem(replace(primal, constraints=(*primal.constraints, *domains(powers))))
@@ -186,11 +190,16 @@ def _stationarity(duality: Duality) -> Iterator[Block]:
             yield say("The norm {} has a kink, so its derivative is a subgradient, and " + effect + ".", norm)
 
 
-def _derived(found: Trace, duality: Duality) -> Iterator[Block]:
+def _derived(traced: Trace, duality: Duality) -> Iterator[Block]:
     solved = [step.unknown for step in duality.stationarity if step.solution is not None]
     linear = [step.unknown for step in duality.stationarity if step.solution is None]
-    words = ["Substitute {} in {}."] * bool(solved) + ["The terms in {} vanish."] * bool(linear)
-    parts = [_spoken(solved), _L] * bool(solved) + [_spoken(linear)] * bool(linear)
+    words, parts = list[str](), list[Any]()
+    if solved:
+        words.append("Substitute {} in {}.")
+        parts += [_as_vectors(solved), _L]
+    if linear:
+        words.append("The terms in {} vanish.")
+        parts.append(_as_vectors(linear))
     b = duality.dual.b
     for change in duality.changes:
         equation = chain(change.unknown, "=", with_scores(change.value, b))
@@ -210,7 +219,7 @@ def _derived(found: Trace, duality: Duality) -> Iterator[Block]:
     yield say(" ".join([*words, "That leaves"]), *parts)
     yield problem(duality.dual)
     yield from _defined(duality.dual)
-    if found.takes_kernel and not duality.given.is_dual:
+    if traced.takes_kernel and not duality.given.is_dual:
         norms = sorted({n for e in duality.dual.expressions for n in e.atoms(al.Norm) if n.has(X)}, key=str)
         for norm in norms:
             yield say("The square of {} is {}.", norm, al.Square.of(norm))
@@ -304,14 +313,14 @@ def _infinite_at(excess: Expr, alpha: Name, end: Expr) -> bool:
     return any(al.rebuilt(curve.args[0], {alpha: end}) == 0 for curve in curves)
 
 
-def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
+def _classifier(traced: Trace, duality: Duality) -> Iterator[Block]:
     primal = duality.dual if duality.given.is_dual else duality.primal
     if (w := primal.w) is None:
         yield say("The problem holds no plane, so it gives no classifier.")
         return
     formula = _w(duality, w)
     if duality.given.is_dual:
-        yield say("The primal's {} is the multiplier of the combination of the points.", _spoken([w]))
+        yield say("The primal's {} is the multiplier of the combination of the points.", _as_vectors([w]))
     if formula is not None:
         yield [Line(None, chain(w, "=", formula))]
     elif not duality.given.is_dual:
@@ -332,8 +341,8 @@ def _classifier(found: Trace, duality: Duality) -> Iterator[Block]:
         if rest == 0:
             scale = Mul(*(f for f in Mul.make_args(weights) if not al.axes(f)))
             score = scale * al.RowSum(Mul(weights / scale, KernelValue(X, POINT)))
-    yield say(_DECISIONS.get(found.kind, "A point {} gets the sign of"), POINT)
-    lead = "f_c(x) =" if found.kind == Kind.MULTICLASS else "f(x) ="
+    yield say(_DECISIONS.get(traced.kind, "A point {} gets the sign of"), POINT)
+    lead = "f_c(x) =" if traced.kind == Kind.MULTICLASS else "f(x) ="
     yield [Line(None, OrderedSum([score, *(_terms(offset, None) if offset != 0 else [])], lead))]
 
 
@@ -377,7 +386,9 @@ def _recovered_b(duality: Duality, primal: Statement, b: Name) -> Iterator[Block
         yield [Line(None, chain(b, "=", al.combined(b - excess / factor)), every_row=False)]
         if others:
             each = "class" if Y in primal.names else "side"
-            yield say(f"One such row of each {each} gives two equations, for {{}}.", _spoken([b, *others]))
+            yield say(
+                f"One such row of each {each} gives two equations, for {{}}.", _as_vectors([b, *others])
+            )
         if cap is not None and not al.variables(cap) and not excess.has(al.Log):
             yield say(
                 "If there is none, {} may be any value that meets the inequalities of the step above.", b

@@ -1,7 +1,7 @@
-"""Numbers and arrays that keep a symbolic twin of each result computed from them.
+"""Numbers and arrays that keep the formula, in symbols, of each result computed from them.
 
-They are not floats or arrays, so nothing can read one unseen. CVXPY may, and the twin of its constant is then
-found by value. Any other reader could branch on the value, which is recorded as a doubt.
+They are not floats or arrays, so nothing can read one unseen. CVXPY may, and the formula of its constant is
+then found by value. Any other reader could branch on the value, which is recorded as a doubt.
 """
 
 import copy
@@ -27,13 +27,13 @@ GRAM, IDENTITY = Name("gram", "data", ROWS), Name("identity", "data", ROWS)
 BY_CLASSES = al.CLASS * 2
 CLASS_IDENTITY = Name("identity", "data", BY_CLASSES)
 #: The modules that stand between the declaration and a traced value.
-_TRACERS = (__name__, f"{__package__}.stand_ins")
+_TRACERS = (__name__, f"{__package__}.proxies")
 
 _COMPARISONS = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _COMPARISONS |= {"eq": "equal", "ne": "not_equal"}
 _ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
 _ARITHMETIC |= {"matmul": "matmul", "floordiv": "floor_divide", "mod": "remainder"}
-_TWINS: dict[Any, Callable[..., Expr]] = {
+_IN_SYMBOLS: dict[Any, Callable[..., Expr]] = {
     **{
         getattr(np, _ARITHMETIC[name]): getattr(operator, name)
         for name in ("add", "sub", "mul", "truediv", "pow")
@@ -55,9 +55,10 @@ class Tape:
     def __init__(self, y: Any, sizes: Mapping[str, int]) -> None:
         self.y, self.d = y, sizes[COLUMNS]
         self.sizes = {ROWS: len(y), COLUMNS: self.d}
-        self._twins: dict[Any, Expr] = {}
+        self._formulas: dict[Any, Expr] = {}
         #: The branches that were taken, as relations between symbols.
         self.conditions: list[Expr] = []
+        #: Why the derivation may not hold for other data or parameters. They are shown with it.
         self.doubts: list[str] = []
         #: The parameters that were compared with infinity, and those whose sign is only their default's.
         self.tested_finite: set[str] = set()
@@ -87,20 +88,24 @@ class Tape:
     def faults(self) -> int:
         return len(self.doubts) + len(self.refusals)
 
-    def traced(self, value: Any, twin: Expr) -> "Traced":
-        if any(name.over == BY_CLASSES for name in twin.atoms(Name)):
-            if not isinstance(twin, Name):
+    def traced(self, value: Any, formula: Expr) -> "Traced":
+        if any(name.over == BY_CLASSES for name in formula.atoms(Name)):
+            if not isinstance(formula, Name):
                 self.refusals.append("it computes with a k x k matrix. Take its rows first, as in cost[m.y]")
-            return Traced(self, value, twin)
-        known = self._twins.setdefault(_key(value), twin) if twin.free_symbols else twin
+            return Traced(self, value, formula)
+        known = self._formulas.setdefault(_key(value), formula) if formula.free_symbols else formula
         # Two formulas with one value at random data are one formula, unless a function is hidden in them.
-        if known != twin and any(name.role == "computed" for e in (known, twin) for name in al.arrays_in(e)):
-            self.refusals.append(f"on test data {twin} cannot be told from {known}")
-        kind = Traced if np.ndim(value) else TracedCount if np.asarray(value).dtype.kind == "i" else Number
-        return kind(self, value, twin)
+        if known != formula and any(
+            name.role == "computed" for e in (known, formula) for name in al.arrays_in(e)
+        ):
+            self.refusals.append(f"on test data {formula} cannot be told from {known}")
+        if np.ndim(value):
+            return Traced(self, value, formula)
+        kind = TracedCount if np.asarray(value).dtype.kind == "i" else TracedNumber
+        return kind(self, value, formula)
 
-    def twin_of(self, value: Any) -> Expr | None:
-        return self._twins.get(_key(value))
+    def formula_of(self, value: Any) -> Expr | None:
+        return self._formulas.get(_key(value))
 
     def axis(self, size: int) -> tuple[str, Expr] | None:
         """What a dimension of this size runs over, and 1 for the entries that it has."""
@@ -111,20 +116,20 @@ class Tape:
         axis = self.axis(size)
         return None if axis is None else al.total(axis[0], axis[1] * e)
 
-    def escaped(self, twin: Expr) -> None:
+    def note_untraced_use(self, formula: Expr) -> None:
         frame: Any = sys._getframe(1)
         while (module := frame.f_globals.get("__name__", "")) in _TRACERS or module.startswith("numpy"):
             frame = frame.f_back
-        if twin.free_symbols and not module.startswith("cvxpy"):
-            names = ", ".join(sorted({_SPOKEN.get(s, f"{s}") for s in twin.free_symbols}))
+        if formula.free_symbols and not module.startswith("cvxpy"):
+            names = ", ".join(sorted({_AS_WRITTEN.get(s, f"{s}") for s in formula.free_symbols}))
             fault = f"line {frame.f_lineno} uses {names} in a way that cannot be followed"
-            if any(name.role != "parameter" or len(name.over) > 1 for name in al.arrays_in(twin)):
+            if any(name.role != "parameter" or len(name.over) > 1 for name in al.arrays_in(formula)):
                 self.refusals.append(
                     f"{fault}. Do that in a function that takes whole arrays and returns one of floats"
                 )
             self.doubts.append(fault)
 
-    def branched(self, relation: Callable[..., Any], left: Expr, right: Expr, outcome: bool) -> bool:
+    def note_branch(self, relation: Callable[..., Any], left: Expr, right: Expr, outcome: bool) -> bool:
         held = left.free_symbols | right.free_symbols
         if names := [name for name in al.arrays_in(left - right) if name.role != "parameter"]:
             self.refusals.append(f"it branches on {names[0]}")
@@ -138,7 +143,7 @@ class Tape:
         return outcome
 
 
-_SPOKEN = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights", al.TARGETS: "m.targets"} | dict.fromkeys(
+_AS_WRITTEN = {X: "m.X", Y: "m.y", al.WEIGHTS: "m.weights", al.TARGETS: "m.targets"} | dict.fromkeys(
     [*al.CLASSES.values(), al.LABEL], "m.y"
 )
 
@@ -167,7 +172,7 @@ def plain(item: Any) -> Any:
     if isinstance(item, list | tuple):
         return type(item)(map(plain, item))
     if isinstance(item, Traced):
-        item.tape.escaped(item.twin)
+        item.tape.note_untraced_use(item.formula)
         return item.value
     return item
 
@@ -176,47 +181,58 @@ def _value(item: Any) -> Any:
     return item.value if isinstance(item, Traced) else item
 
 
-def _twin(item: Any) -> Expr | None:
+def _formula(item: Any) -> Expr | None:
     if isinstance(item, Traced):
-        return item.twin
+        return item.formula
     return number(float(item)) if isinstance(item, numbers.Real) else None
 
 
 class Traced:
-    def __init__(self, tape: Tape, value: Any, twin: Expr) -> None:
-        self.tape, self.value, self.twin = tape, value, twin
+    """A value, and its formula in the symbols of the data and the parameters."""
 
-    def _result(self, value: Any, twin: Expr | None, *inputs: Any) -> Any:
-        if twin is not None:
-            return self.tape.traced(value, twin)
+    def __init__(self, tape: Tape, value: Any, formula: Expr) -> None:
+        self.tape, self.value, self.formula = tape, value, formula
+
+    def _result(self, value: Any, formula: Expr | None, *inputs: Any) -> Any:
+        if formula is not None:
+            return self.tape.traced(value, formula)
         plain((self, *inputs))
         return value
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        twins = [_twin(item) for item in inputs]
-        if method != "__call__" or options or any(twin is None for twin in twins):
+        formulas = [_formula(item) for item in inputs]
+        if method != "__call__" or options or any(formula is None for formula in formulas):
             return getattr(ufunc, method)(*plain(inputs), **options)
         value = ufunc(*map(_value, inputs))
         if ufunc in (np.isfinite, np.isinf) and not np.ndim(value):
-            return self.tape.branched(operator.lt, self.twin, S.Infinity, bool(value))
+            return self.tape.note_branch(operator.lt, self.formula, S.Infinity, bool(value))
         if ufunc in _RELATIONS and not np.ndim(value):
-            return self.tape.branched(_RELATIONS[ufunc], twins[0], twins[1], bool(value))
+            return self.tape.note_branch(_RELATIONS[ufunc], formulas[0], formulas[1], bool(value))
         if ufunc is np.matmul:
             return self._result(value, _product(self.tape, *inputs), *inputs)
         if np.shape(value) == (len(self.tape.y),) * 2:
             across = [np.shape(_value(item))[-2:-1] in ((), (1,)) for item in inputs]
-            twins = [other_row(twin) if swap else twin for twin, swap in zip(twins, across, strict=True)]
+            formulas = [
+                other_row(formula) if swap else formula
+                for formula, swap in zip(formulas, across, strict=True)
+            ]
         elif np.ndim(value) == 2 and len({(self.tape.axis(k) or "?")[0] for k in value.shape}) == 1:
             return self._result(value, None, *inputs)
-        if ufunc is np.absolute and self.twin.has(al.NUMBER):  # a distance between classes
-            return self._result(value, sympy.Abs(self.twin))
+        if ufunc is np.absolute and self.formula.has(al.NUMBER):  # a distance between classes
+            return self._result(value, sympy.Abs(self.formula))
         if ufunc in _RELATIONS or ufunc is np.invert:
-            return self._result(value, _membership(ufunc, twins), *inputs)
-        twin = _TWINS[ufunc](*twins) if ufunc in _TWINS and np.asarray(value).dtype != bool else None
-        return self._result(value, twin if np.isfinite(value).all() or twin is S.Infinity else None, *inputs)
+            return self._result(value, _membership(ufunc, formulas), *inputs)
+        formula = (
+            _IN_SYMBOLS[ufunc](*formulas)
+            if ufunc in _IN_SYMBOLS and np.asarray(value).dtype != bool
+            else None
+        )
+        return self._result(
+            value, formula if np.isfinite(value).all() or formula is S.Infinity else None, *inputs
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        known = all(_twin(arg) is not None for arg in args)
+        known = all(_formula(arg) is not None for arg in args)
         known = known and all(key == "axis" or isinstance(each, Traced) for key, each in options.items())
         if (
             function in _FUNCTIONS
@@ -234,14 +250,16 @@ class Traced:
         members = [k for k in keys if isinstance(k, Traced) and k.value.dtype == bool]
         whole = sum(k is None or (isinstance(k, slice) and k == slice(None)) for k in keys)
         value = self.value[tuple(map(_value, keys))]
-        if any(al.CLASS in al.axes(k.twin) for k in members):
+        if any(al.CLASS in al.axes(k.formula) for k in members):
             return self._result(value, None, key)
-        if _twin(keys[0]) == al.LABEL and whole == len(keys) - 1:
+        if _formula(keys[0]) == al.LABEL and whole == len(keys) - 1:
             by_class = self.value.shape == (self.tape.sizes[al.CLASS],)
-            twin = al.total(al.CLASS, al.OWN * self.twin) if by_class else rows_at_labels(self.twin)
-            return self._result(value, twin, key)
-        followed = whole + len(members) == len(keys) and not self._square and al.axes(self.twin) != BY_CLASSES
-        return self._result(value, self.twin if followed else None, key)
+            formula = al.total(al.CLASS, al.OWN * self.formula) if by_class else rows_at_labels(self.formula)
+            return self._result(value, formula, key)
+        followed = (
+            whole + len(members) == len(keys) and not self._square and al.axes(self.formula) != BY_CLASSES
+        )
+        return self._result(value, self.formula if followed else None, key)
 
     @property
     def _square(self) -> bool:
@@ -249,9 +267,11 @@ class Traced:
 
     @property
     def T(self) -> Any:
-        if al.axes(self.twin) == BY_CLASSES:
+        if al.axes(self.formula) == BY_CLASSES:
             return plain(self).T
-        return self._result(np.transpose(self.value), other_row(self.twin) if self._square else self.twin)
+        return self._result(
+            np.transpose(self.value), other_row(self.formula) if self._square else self.formula
+        )
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -262,10 +282,10 @@ class Traced:
         return math.prod(self.shape)
 
     def sum(self, axis: int | None = None) -> Any:
-        twin = None if self._square else self.twin
+        formula = None if self._square else self.formula
         for size in np.shape(self.value) if axis is None else [self.value.shape[axis]]:
-            twin = None if twin is None else self.tape.summed(twin, size)
-        return self._result(np.sum(self.value, axis), twin)
+            formula = None if formula is None else self.tape.summed(formula, size)
+        return self._result(np.sum(self.value, axis), formula)
 
     def mean(self, axis: int | None = None) -> Any:
         return self.sum(axis) / (self.size if axis is None else self.shape[axis])
@@ -274,32 +294,32 @@ class Traced:
         return self @ other
 
     def astype(self, kind: Any) -> Any:
-        return self._result(self.value.astype(kind), self.twin if kind in (float, np.float64) else None)
+        return self._result(self.value.astype(kind), self.formula if kind in (float, np.float64) else None)
 
     def reshape(self, *shape: Any) -> Any:
         value = self.value.reshape(*shape)
-        return self._result(value, self.twin if np.squeeze(value).ndim == self.value.ndim == 1 else None)
+        return self._result(value, self.formula if np.squeeze(value).ndim == self.value.ndim == 1 else None)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self.value, name):
             raise AttributeError(name)
-        fixed = name == "ndim" or (name == "dtype" and not al.arrays_in(self.twin))
+        fixed = name == "ndim" or (name == "dtype" and not al.arrays_in(self.formula))
         return getattr(self.value if fixed else plain(self), name)
 
     def __bool__(self) -> bool:
         return bool(plain(self)) if np.ndim(self.value) else bool(np.not_equal(self, 0))
 
 
-class Number(Traced):
-    pass
+class TracedNumber(Traced):
+    """One number, which passes for a `numbers.Real`."""
 
 
-class TracedCount(Number):
+class TracedCount(TracedNumber):
     def __index__(self) -> int:
         return int(plain(self))
 
 
-numbers.Real.register(Number)
+numbers.Real.register(TracedNumber)
 numbers.Integral.register(TracedCount)
 
 
@@ -308,7 +328,7 @@ def _operator(name: str, ufunc: Any, reflected: bool = False) -> Callable[..., A
         if isinstance(other, cp.Expression):
             pair: Any = cp.Constant(self.value), other
             return getattr(operator, name)(*(pair[::-1] if reflected else pair))
-        if isinstance(other, str) and al.arrays_in(self.twin):
+        if isinstance(other, str) and al.arrays_in(self.formula):
             return ufunc(plain(self), other)
         if other is None or isinstance(other, str):
             return NotImplemented
@@ -332,18 +352,18 @@ for _name, _ufunc in _ARITHMETIC.items():
 for _name, _ufunc in {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}.items():
     setattr(Traced, f"__{_name}__", _unary(getattr(np, _ufunc)))
 for _function in (float, int, round, hash, str, repr, format, math.floor, math.ceil, math.trunc):
-    setattr(Number, f"__{_function.__name__}__", _reader(_function))
+    setattr(TracedNumber, f"__{_function.__name__}__", _reader(_function))
 Traced.__iter__ = _reader(iter)  # type: ignore[attr-defined]
 Traced.__len__ = _reader(len)  # type: ignore[attr-defined]
 
 
-def _membership(ufunc: Any, twins: list[Expr]) -> Expr | None:
-    """The twin of a comparison that picks one class."""
+def _membership(ufunc: Any, formulas: list[Expr]) -> Expr | None:
+    """The formula of a comparison that picks one class."""
     holds = _RELATIONS.get(ufunc, operator.not_)
-    if set(twins) == {al.LABEL, al.NUMBER}:
-        return {np.equal: al.OWN, np.not_equal: al.RIVAL}.get(ufunc)
-    cases = {label: [al.in_class(twin, label) for twin in twins] for label in al.CLASSES}
-    if any(twin.free_symbols for case in cases.values() for twin in case):
+    if set(formulas) == {al.LABEL, al.NUMBER}:
+        return {np.equal: al.OWN, np.not_equal: al.NOT_OWN}.get(ufunc)
+    cases = {label: [al.in_class(formula, label) for formula in formulas] for label in al.CLASSES}
+    if any(formula.free_symbols for case in cases.values() for formula in case):
         return None
     return sympy.Add(*(al.CLASSES[label] for label, case in cases.items() if holds(*case)))
 
@@ -359,22 +379,22 @@ def rows_at_labels(matrix: Expr) -> Expr | None:
 
 
 def _product(tape: Tape, left: Traced, right: Traced) -> Expr | None:
-    if left.twin == al.OWN and al.axes(right.twin) == BY_CLASSES:
-        return rows_at_labels(right.twin)
+    if left.formula == al.OWN and al.axes(right.formula) == BY_CLASSES:
+        return rows_at_labels(right.formula)
     if left._square or right._square:
-        diagonal = [side for side in (left, right) if side._square and side.twin.has(IDENTITY)]
+        diagonal = [side for side in (left, right) if side._square and side.formula.has(IDENTITY)]
         if len(diagonal) != 1 or (left._square and right._square):
             return None
-        twin = left.twin * right.twin / IDENTITY
-        return None if twin.has(IDENTITY, GRAM) or "'" in str(twin) else twin
+        formula = left.formula * right.formula / IDENTITY
+        return None if formula.has(IDENTITY, GRAM) or "'" in str(formula) else formula
     if left.value.ndim == right.value.ndim == 2 and min(len(left.value), right.value.shape[1]) > 1:
         found = [tape.axis(size) for size in (*left.value.shape, right.value.shape[1])]
         if all(found) and len({axis[0] for axis in found if axis}) == 3:
-            return tape.summed(left.twin * right.twin, len(right.value))
-        u, v = left.twin / X, right.twin / X
+            return tape.summed(left.formula * right.formula, len(right.value))
+        u, v = left.formula / X, right.formula / X
         by_rows = left.value.shape == right.value.shape[::-1] == (len(tape.y), tape.d)
         return u * other_row(v) * GRAM if by_rows and COLUMNS not in al.axes(u) + al.axes(v) else None
-    return tape.summed(left.twin * right.twin, len(right.value))
+    return tape.summed(left.formula * right.formula, len(right.value))
 
 
 def _where(members: Any, inside: Any, outside: Any) -> Any:
@@ -385,7 +405,7 @@ def _where(members: Any, inside: Any, outside: Any) -> Any:
 
 def _diagonal(vector: Traced) -> Any:
     by_rows = vector.value.shape == vector.tape.y.shape
-    return vector._result(np.diag(vector.value), vector.twin * IDENTITY if by_rows else None)
+    return vector._result(np.diag(vector.value), vector.formula * IDENTITY if by_rows else None)
 
 
 def _average(values: Traced, axis: int | None = None, weights: Traced | None = None) -> Any:
@@ -393,8 +413,8 @@ def _average(values: Traced, axis: int | None = None, weights: Traced | None = N
         return np.mean(values, axis)
     if weights.value.ndim == 1 and (axis == 0 or (axis is None and values.value.ndim == 1)):
         # NumPy's own value, to the last digit, since constants are found by their values.
-        twin = _twin(weights.dot(values) / weights.sum())
-        return values._result(np.average(values.value, axis, weights.value), twin, weights)
+        formula = _formula(weights.dot(values) / weights.sum())
+        return values._result(np.average(values.value, axis, weights.value), formula, weights)
     return np.average(plain(values), axis, plain(weights))
 
 

@@ -37,8 +37,8 @@ from marginqp.studies.derivation.algebra import (
 )
 from marginqp.studies.derivation.arrays import ArrayShape, ArraySymbols, DrawnSideData, SideShapes
 from marginqp.studies.derivation.classes.reading import ClassReader, class_values, parameter_values
+from marginqp.studies.derivation.proxies import TracedModel, on_traced_classes, with_proxies
 from marginqp.studies.derivation.reading import StatementReader
-from marginqp.studies.derivation.stand_ins import TracedModel, on_traced_classes, with_stand_ins
 from marginqp.studies.derivation.statement import Statement
 from marginqp.studies.derivation.traced import Tape
 from marginqp.studies.derivation.values import number
@@ -65,25 +65,21 @@ class Open:
     def of(cls, name: str, near: Any, *ranges: Range | None) -> "Open":
         if np.ndim(near):
             least = np.min(dense(near) if hasattr(near, "tocsr") else np.asarray(near))
-            symbol = Name(
-                name,
-                "parameter",
-                "",
-                (),
-                None,
-                **({"positive": True} if least > 0 and np.ndim(near) == 1 else {}),
-            )
+            facts = {"positive": True} if least > 0 and np.ndim(near) == 1 else {}
+            symbol = Name(name, "parameter", "", (), None, **facts)
             array = cls(symbol, 1.0, True, np.shape(near), bool(least < 0))
             return array.laid_out(ROWS if np.ndim(near) == 1 else OTHERS[0] + COLUMNS)
         known = [allowed for allowed in ranges if allowed is not None]
         near = float(near) if is_number(near) else 1.0
         guess = Range(-math.inf, 0) if near < 0 else Range(0, math.inf, "()" if near else "[)")
-        low, left = max((r.low, r.ends[0] == "(") for r in known or [guess])
-        high, right = min((r.high, r.ends[1] == "]") for r in known or [guess])
+        low, open_below = max((r.low, r.ends[0] == "(") for r in known or [guess])
+        high, closed_above = min((r.high, r.ends[1] == "]") for r in known or [guess])
         if not low < near < high:
             near = (max(low, min(high, 0) - 1) + min(high, max(low, 0) + 1)) / 2
-        facts = {"positive": True} if (low, left) >= (0, True) else {"nonnegative": True} if low >= 0 else {}
-        ends = number(low), number(high), "[("[left] + ")]"[right]
+        facts = {}
+        if low >= 0:
+            facts = {"positive": True} if low > 0 or open_below else {"nonnegative": True}
+        ends = number(low), number(high), ("(" if open_below else "[") + ("]" if closed_above else ")")
         return cls(Name(name, "parameter", "", ends, **facts), near, not known)
 
     def laid_out(self, layout: str) -> "Open":
@@ -107,9 +103,8 @@ class Open:
         if self.shape:
             return ArrayShape(self.symbol.layout, self.signed).drawn(random, sizes)
         low, high = map(float, self.symbol.ends[:2])
-        return self.near - min(self.near - low, high - self.near, abs(self.near) or 1) * random.uniform(
-            0.1, 0.3
-        )
+        room = min(self.near - low, high - self.near, abs(self.near) or 1)
+        return self.near - room * random.uniform(0.1, 0.3)
 
 
 def is_number(value: Any) -> bool:
@@ -126,6 +121,8 @@ def is_array(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Trace:
+    """A declaration in symbols, and what was learnt in running it."""
+
     statement: Statement
     #: The parameters as they were traced: an `Open`, or the value that one was held at.
     settings: Mapping[str, Any]
@@ -165,7 +162,8 @@ def trace(family: Family, settings: Mapping[str, Any], intercept: bool, side: Si
         raise Underivable("the problem changes its form with the data or the parameters")
     conditions = dict.fromkeys(first.conditions + second.conditions)
     doubts = [*first.doubts, *second.doubts]
-    doubts += ["it branches on the data or the parameters"] * (first.conditions != second.conditions)
+    if first.conditions != second.conditions:
+        doubts.append("it branches on the data or the parameters")
     return replace(first, conditions=tuple(conditions), doubts=tuple(dict.fromkeys(doubts)))
 
 
@@ -249,10 +247,10 @@ def _run(
             values |= parameter_values(setting.symbol, numbers[name], rows.data)
             tape.guessed |= {setting.symbol} if setting.guessed else set()
     arrays = ArraySymbols(tape, values, extra, [*settings, *family.declare.__code__.co_names])
-    declare = with_stand_ins(family.declare, arrays)
+    declare = with_proxies(family.declare, arrays)
     given: Any = model if many else TracedModel(model, tape, arrays)
     declare = on_traced_classes(declare, tape, arrays) if many else declare
-    running = _Quiet(Family(declare, family.kind), parameters, Linear(), intercept)
+    running = _Unprinted(Family(declare, family.kind), parameters, Linear(), intercept)
     with CVXPY_LOCK:
         # First on plain numbers, where an error is the declaration's own.
         try:
@@ -295,7 +293,7 @@ def _run(
     return found, reader
 
 
-class _Quiet(Formulation):
+class _Unprinted(Formulation):
     """Its name in an error does not read the traced parameters."""
 
     def __repr__(self) -> str:

@@ -25,13 +25,15 @@ from marginqp.studies.derivation.algebra import (
 
 #: The dimension of an array of numbers that each axis takes, counted from the last.
 _DIMENSIONS = COLUMNS + ROWS + OTHERS + CLASS
+#: A fraction with a larger denominator reads better as a decimal.
+LARGEST_DENOMINATOR = 1000
 
 
 def number(value: float) -> Expr:
     """A float as the simple fraction, or else the decimal, that it stands for."""
     if np.isinf(value):
         return S.Infinity if value > 0 else S.NegativeInfinity
-    simple = Fraction(value).limit_denominator(1000)
+    simple = Fraction(value).limit_denominator(LARGEST_DENOMINATOR)
     return sympy.Rational(simple if float(simple) == value else repr(float(value)))
 
 

@@ -12,10 +12,10 @@ from marginqp.studies.derivation.algebra.symbols import (
     CLASSES,
     COLUMNS,
     LABEL,
+    NOT_OWN,
     NUMBER,
     OTHERS,
     OWN,
-    RIVAL,
     ROWS,
     SIZES,
     SUMS,
@@ -250,7 +250,7 @@ def total(over: str, e: Expr) -> Expr:
             inside = Mul(*(f for f in factors if over in axes(f)))
             if inside == 1:
                 summed = SIZES[over]
-            elif over == CLASS and inside == RIVAL:
+            elif over == CLASS and inside == NOT_OWN:
                 summed = SIZES[CLASS] - 1
             elif over == CLASS and (at_label := _at_label(inside)) is not None:
                 summed = at_label

@@ -8,7 +8,7 @@ import sympy
 from sympy import Add, S
 
 Expr = Any
-#: An axis is known by its index.
+#: An axis is known by its index. `OTHERS` are the indices for the axes of further arrays.
 ROWS, COLUMNS, CLASS, OTHERS = "i", "j", "c", "pqrhv"
 #: With many classes: an entry for each row and class, and one for each feature and class.
 TABLE, PLANES = CLASS + ROWS, CLASS + COLUMNS
@@ -82,7 +82,7 @@ SIZES[CLASS] = Name("k", "data", ends=(S(2), S.Infinity, "[)"), positive=True)
 #: With many classes: the number of each row's class, and of each class.
 LABEL, NUMBER = Name("y", "data", ROWS), Name("c", "data", CLASS)
 #: 1 at each row's own class, and 1 at the others.
-OWN, RIVAL = Name("own", "class", TABLE), Name("rival", "class", TABLE)
+OWN, NOT_OWN = Name("own", "class", TABLE), Name("rest", "class", TABLE)
 
 
 def per_class(over: str) -> str:
@@ -157,9 +157,9 @@ def parts_of(e: Expr) -> Iterator[Expr]:
 
 @cached
 def tidy(constant: Expr) -> Expr:
-    if constant.has(OWN, RIVAL) and (own := _at(constant, OWN)) != constant:
-        own, rival = tidy(own), tidy(_at(constant, RIVAL))
-        return own if own == rival else OWN * own + RIVAL * rival
+    if constant.has(OWN, NOT_OWN) and (own := _at(constant, OWN)) != constant:
+        own, rest = tidy(own), tidy(_at(constant, NOT_OWN))
+        return own if own == rest else OWN * own + NOT_OWN * rest
     if not constant.has(Add):
         return constant
     # SymPy would multiply out what is inside a sum.
@@ -169,8 +169,8 @@ def tidy(constant: Expr) -> Expr:
 
 
 def _at(e: Expr, member: Name) -> Expr:
-    """The expression where `member`, which is OWN or RIVAL, is 1."""
-    if e in (OWN, RIVAL):
+    """The expression where `member`, which is OWN or NOT_OWN, is 1."""
+    if e in (OWN, NOT_OWN):
         return S(int(e == member))
     return e.func(*(_at(arg, member) for arg in e.args)) if e.args and set(TABLE) <= set(axes(e)) else e
 
@@ -195,7 +195,7 @@ def known_sign(e: Expr, strict: bool = True) -> int | None:
                 ranged[name] = (low * u + high * t) / (t + u)
             elif low.is_finite or high.is_finite:
                 ranged[name] = low + t if low.is_finite else high - u
-    places = {_at(e, member) for member in (OWN, RIVAL)}
+    places = {_at(e, member) for member in (OWN, NOT_OWN)}
     cases = {tidy(in_class(each, label).xreplace(ranged)) for each in places for label in CLASSES}
     for sign in (1, -1):
         if all((sign * case).is_positive if strict else _not_negative(sign * case) for case in cases):

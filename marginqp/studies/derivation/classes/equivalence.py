@@ -1,7 +1,7 @@
 """Whether two declarations for many classes are one problem.
 
 A row's own class takes no part in its margins, so duals differ in what they keep in that entry. Each is put
-in the multipliers of the other classes alone: a table is split, and its own entry is solved for or settled.
+in the multipliers of the other classes alone: a table is split, and its own entry is solved for or set to 0.
 """
 
 from dataclasses import replace
@@ -9,7 +9,7 @@ from dataclasses import replace
 from sympy import S
 
 from marginqp.studies.derivation import algebra as al
-from marginqp.studies.derivation.algebra import CLASS, OWN, RIVAL, ROWS, TABLE, Expr, Name, Underivable
+from marginqp.studies.derivation.algebra import CLASS, NOT_OWN, OWN, ROWS, TABLE, Expr, Name, Underivable
 from marginqp.studies.derivation.differences import W_NEGATED, differences
 from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import dualized
@@ -26,33 +26,32 @@ def compared(right: Trace, given: Trace, primals: list[Statement]) -> tuple[bool
     """By their duals. Where one is a primal, it is `right`. If both are, `primals` has them with slacks."""
     try:
         (one, certain), (other, also) = _dual(right), _dual(given)
-        rivals = _in_rivals(other)
-        wanted = _scaled(_in_rivals(one), rivals)
+        declared = _without_own_class(other)
+        wanted = _scaled(_without_own_class(one), declared)
     except Underivable:
         return False, []
-    if same(_with_coefficients(wanted), _with_coefficients(rivals)):
+    if same(_with_coefficients(wanted), _with_coefficients(declared)):
         return certain and also, []
     negated = replace(one, coefficients=(al.combined(-one.coefficients[0]),))
-    if same(_with_coefficients(_scaled(_in_rivals(negated), rivals)), _with_coefficients(rivals)):
+    if same(_with_coefficients(_scaled(_without_own_class(negated), declared)), _with_coefficients(declared)):
         return False, [W_NEGATED]
     if primals:
-        of_duals = [f"in the dual, {sentence}" for sentence in differences(wanted, rivals)]
+        of_duals = [f"in the dual, {sentence}" for sentence in differences(wanted, declared)]
         alike = len({tuple(sorted(u.over for u in primal.variables)) for primal in primals}) == 1
         return False, min(differences(*primals), of_duals, key=len) if alike else of_duals
-    if _adds_to_zero(wanted) and not _adds_to_zero(rivals):
+    if _adds_to_zero(wanted) and not _adds_to_zero(declared):
         return False, [_ROW_SUMS]
     # Whole tables read better, where the two keep the same thing in the own entry.
-    found = [differences(one, other), differences(wanted, rivals)]
-    return False, min(found, key=len)
+    return False, min(differences(one, other), differences(wanted, declared), key=len)
 
 
-def _dual(found: Trace) -> tuple[Statement, bool]:
+def _dual(traced: Trace) -> tuple[Statement, bool]:
     """With the table whose combination is w, and whether its signs hold for all parameters."""
-    if found.statement.is_dual:
-        if len(found.statement.coefficients) != 1:
+    if traced.statement.is_dual:
+        if len(traced.statement.coefficients) != 1:
             raise Underivable("it has several combinations of the rows")
-        return with_domains(found.statement), True
-    duality = dualized(found)
+        return with_domains(traced.statement), True
+    duality = dualized(traced)
     weights, b = duality.formulas["row weights"], duality.primal.b
     if duality.primal.w is None or al.axes(weights) != TABLE or intercept(duality.primal) is None:
         raise Underivable("it holds no plane for each class")
@@ -64,7 +63,7 @@ def _dual(found: Trace) -> tuple[Statement, bool]:
     return with_domains(replace(duality.dual, coefficients=(weights,))), not duality.assumed
 
 
-def _in_rivals(statement: Statement) -> Statement:
+def _without_own_class(statement: Statement) -> Statement:
     """The same problem. A table in it, and a constraint on a table, has no entry at a row's own class."""
     if any(e.has(al.ClassPeak) for e in statement.expressions):
         raise Underivable("a maximum over the classes cannot be split")
@@ -74,7 +73,7 @@ def _in_rivals(statement: Statement) -> Statement:
         """An entry of a table."""
 
         def change(part: Expr) -> Expr | None:
-            if part in (OWN, RIVAL):
+            if part in (OWN, NOT_OWN):
                 return S(int(part == member))
             if part in own:
                 return own[part] if member == OWN else part
@@ -87,7 +86,7 @@ def _in_rivals(statement: Statement) -> Statement:
         return al.rebuilt(e, change)
 
     def both(e: Expr) -> Expr:
-        return OWN * at(e, OWN) + RIVAL * at(e, RIVAL) if set(TABLE) <= set(al.axes(e)) else split(e)
+        return OWN * at(e, OWN) + NOT_OWN * at(e, NOT_OWN) if set(TABLE) <= set(al.axes(e)) else split(e)
 
     def split(e: Expr) -> Expr:
         return al.rebuilt(e, lambda p: al.total(p.over, both(p.args[0])) if isinstance(p, al.Sum) else None)
@@ -97,7 +96,7 @@ def _in_rivals(statement: Statement) -> Statement:
         if not set(TABLE) <= set(constraint.over):
             constraints.append(replace(constraint, expr=split(constraint.expr)))
             continue
-        constraints += [replace(constraint, expr=at(constraint.expr, member)) for member in (OWN, RIVAL)]
+        constraints += [replace(constraint, expr=at(constraint.expr, member)) for member in (OWN, NOT_OWN)]
         if CLASS in constraints[-1].over and ROWS not in constraints[-1].over:
             raise Underivable("a constraint on the other classes has lost its row")
     order, weights = (*statement.order, *own.values()), al.combined(both(statement.coefficients[0]))
@@ -130,7 +129,7 @@ def _is_best_at_zero(statement: Statement, unknown: Name) -> bool:
 def _follows_from_signs(statement: Statement, constraint: Constraint) -> bool:
     """Whether it gives a row's sum the sign that each entry already has."""
     for unknown in (u for u in statement.variables if u.over == TABLE and not constraint.equality):
-        factor = al.ratio(constraint.expr, al.total(CLASS, RIVAL * unknown))
+        factor = al.ratio(constraint.expr, al.total(CLASS, NOT_OWN * unknown))
         if factor is not None and (side := al.known_sign(factor)):
             return S.Zero in statement.bounds(unknown, side)
     return False
@@ -149,7 +148,7 @@ def _factor(statement: Statement) -> tuple[Name, Expr] | None:
     tables = [u for u in statement.variables if u.over == TABLE]
     if len(tables) != 1:
         return None
-    factor = al.tidy(al.split(statement.coefficients[0]).get(tables[0], S.Zero).xreplace({RIVAL: S.One}))
+    factor = al.tidy(al.split(statement.coefficients[0]).get(tables[0], S.Zero).xreplace({NOT_OWN: S.One}))
     return (tables[0], factor) if al.known_sign(factor) and not factor.has(OWN) else None
 
 

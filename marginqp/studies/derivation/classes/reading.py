@@ -29,7 +29,7 @@ def class_values(data: Dataset) -> dict[Name, Any]:
     numbers = np.arange(len(data.classes))
     own = placed(1.0 * (data.y[:, None] == numbers), OWN.layout)
     values = {X: data.features, al.WEIGHTS: data.weights[:, None], al.LABEL: data.y[:, None]}
-    values |= {OWN: own, al.RIVAL: 1 - own, al.NUMBER: placed(numbers, CLASS)}
+    values |= {OWN: own, al.NOT_OWN: 1 - own, al.NUMBER: placed(numbers, CLASS)}
     return values | {al.SIZES[ROWS]: data.n, al.SIZES[COLUMNS]: data.d, al.SIZES[CLASS]: len(numbers)}
 
 
@@ -44,14 +44,14 @@ def _mask_inside(e: Expr) -> Expr | None:
     """A square with no price at the own class, as the square of what is 0 there, to keep its dual finite."""
     factors = Mul.make_args(e.args[0]) if isinstance(e, al.ClassSum) else ()
     square = next((f for f in factors if isinstance(f, al.Square)), None)
-    if square is None or al.RIVAL not in factors:
+    if square is None or al.NOT_OWN not in factors:
         return None
     (inner,) = square.args
     if isinstance(inner, al.Largest):
-        masked = al.Largest.of(*(al.combined(al.RIVAL * piece) for piece in inner.args))
-    elif len(al.split(masked := al.combined(al.RIVAL * inner))) == 1:
+        masked = al.Largest.of(*(al.combined(al.NOT_OWN * piece) for piece in inner.args))
+    elif len(al.split(masked := al.combined(al.NOT_OWN * inner))) == 1:
         return None
-    return al.total(CLASS, e.args[0] / al.RIVAL / square * al.Square.of(masked))
+    return al.total(CLASS, e.args[0] / al.NOT_OWN / square * al.Square.of(masked))
 
 
 class ClassReader(StatementReader):
@@ -167,7 +167,7 @@ class ClassReader(StatementReader):
             return sign * peak.of(al.combined(sign * e))
         if atoms.is_euclidean_norm(node) and not kept and al.axes(e) == over:
             return al.Norm.of(e, S(2))
-        raise Underivable(f"{text_of(node)} is not a loss or a norm from the table")
+        raise Underivable(f"{text_of(node)} is not one of the losses and norms whose conjugate we know")
 
     def _is_the_models(self, node: Any) -> bool:
         return any(node is columns for _, columns in self.model.in_columns)

@@ -14,7 +14,7 @@ from marginqp.studies.derivation.statement import Constraint, Namer, Statement
 
 
 class ClassPython(Python):
-    """`weights` is the table whose combination of the rows pulls on w."""
+    """`weights` is the table whose combination of the rows gives w."""
 
     def __init__(self, statement: Statement, parameters: Iterable[str], weights: Expr) -> None:
         super().__init__(statement, parameters, kind=Kind.MULTICLASS)
@@ -44,9 +44,8 @@ class ClassPython(Python):
         return "-" * (factor == -1) + f"{self.letter}" if factor in (1, -1) else self._table(e)
 
     def _constraint(self, constraint: Constraint, from_b: Name | None) -> str:
-        for sign in (
-            (1, -1) if from_b is not None and constraint.origin == from_b and constraint.equality else ()
-        ):
+        is_of_b = from_b is not None and constraint.origin == from_b and constraint.equality
+        for sign in (1, -1) if is_of_b else ():
             rest = al.combined(al.total(ROWS, self.weights) - sign * constraint.expr)
             if rest == 0:
                 return f"*m.balanced({self.letter})"

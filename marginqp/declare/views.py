@@ -1,4 +1,4 @@
-"""The `m` of a declaration that has further points under a kernel: the rows' part of a model of them all."""
+"""What a declaration is given in place of a `Model`, in regression or with a kernel and further points."""
 
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,20 @@ from marginqp.data.further import place_of
 from marginqp.declare.model import Model
 
 
+class Unlabelled:
+    """A model as a regression sees it. Inside, each y is 1, which must not be mistaken for the targets."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("y", "margins"):
+            raise InputError(f"Regression has no m.{name}. Use m.targets and m.scores.")
+        return getattr(self._model, name)
+
+
 class WithPoints:
-    """As `Model`. `whole` is a model of the rows and then the further points."""
+    """The rows' part of `whole`, which is a model of the rows and then the further points."""
 
     def __init__(self, whole: Model) -> None:
         assert whole.sample.given is not None

@@ -1,4 +1,4 @@
-"""What a traced declaration is given in place of the model, and of the functions that it calls."""
+"""Proxies: what a traced declaration is given in place of the model and of the functions that it calls."""
 
 import functools
 import inspect
@@ -76,7 +76,7 @@ def on_traced_classes(declare: Callable[..., Any], tape: Tape, arrays: ArraySymb
     @functools.wraps(declare)
     def traced(view: Any, /, **parameters: Any) -> Any:
         tape.traced(view.indicator, al.OWN)  # however the declaration comes by them
-        tape.traced(1 - view.indicator, al.RIVAL)
+        tape.traced(1 - view.indicator, al.NOT_OWN)
         tape.traced(view.indicator.size, al.SIZES[ROWS] * al.SIZES[al.CLASS])  # for cp.mean
         return declare(TracedModel(view, tape, arrays), **parameters)
 
@@ -84,25 +84,25 @@ def on_traced_classes(declare: Callable[..., Any], tape: Tape, arrays: ArraySymb
 
 
 def _filled(size: Any, value: Any) -> Any:
-    if not isinstance(size, TracedCount) or size.twin not in al.SIZES.values():
+    if not isinstance(size, TracedCount) or size.formula not in al.SIZES.values():
         return np.full(size, value)
     return size.tape.traced(np.ones(size.value), S.One) * value
 
 
 def _identity(size: Any) -> Any:
-    if size.twin == al.SIZES[al.CLASS]:
+    if size.formula == al.SIZES[al.CLASS]:
         return size.tape.traced(np.eye(size.value), CLASS_IDENTITY)
     return np.diag(_filled(size, 1.0))
 
 
 def _numbers(size: Any) -> Any:
-    if size.twin == al.SIZES[al.CLASS]:
+    if size.formula == al.SIZES[al.CLASS]:
         return size.tape.traced(np.arange(size.value), al.NUMBER)
     return np.arange(size)
 
 
 #: What a declaration is given in place of functions that would ask for a plain value.
-_STAND_INS: dict[Any, Callable[..., Any]] = {
+_PROXIES: dict[Any, Callable[..., Any]] = {
     len: lambda item: item.shape[0],
     np.ones: lambda size: _filled(size, 1.0),
     np.zeros: lambda size: _filled(size, 0.0),
@@ -116,27 +116,27 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
 
 
 def _with_plain_shape(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A shape such as (m.n, m.k) needs no twin, since each size tells its own axis."""
+    """A shape such as (m.n, m.k) needs no formula, since each size tells its own axis."""
 
     def plain(arg: Any) -> Any:
         if type(arg) is not tuple:
             return arg
-        return tuple(k.value if isinstance(k, Traced) and k.twin in al.SIZES.values() else k for k in arg)
+        return tuple(k.value if isinstance(k, Traced) and k.formula in al.SIZES.values() else k for k in arg)
 
     return lambda *args, **options: function(*map(plain, args), **{k: plain(v) for k, v in options.items()})
 
 
-def _stand_in(item: Any, many: bool) -> Any:
+def _proxy(item: Any, many: bool) -> Any:
     if item is math or item is np or (many and item is cp):
         return _TracedModule(item, many)
     if many and any(item is function for function in (cp.Variable, cp.reshape, np.ones, np.zeros)):
-        return _with_plain_shape(_stand_in(item, False))
-    if not any(item is function for function in _STAND_INS):
+        return _with_plain_shape(_proxy(item, False))
+    if not any(item is function for function in _PROXIES):
         return item
 
     def call(*args: Any, **options: Any) -> Any:
         followed = args and isinstance(args[0], Traced) and len(args) == 1 + (item is np.full) and not options
-        return _STAND_INS[item](*args) if followed else item(*args, **options)
+        return _PROXIES[item](*args) if followed else item(*args, **options)
 
     return call
 
@@ -146,13 +146,13 @@ class _TracedModule:
         self._module, self._many = module, many
 
     def __getattr__(self, name: str) -> Any:
-        return _stand_in(getattr(self._module, name), self._many)
+        return _proxy(getattr(self._module, name), self._many)
 
 
-def with_stand_ins(function: Callable[..., Any], arrays: ArraySymbols) -> Any:
-    """A copy whose globals hold the stand-ins. No module is changed, so other threads see nothing."""
+def with_proxies(function: Callable[..., Any], arrays: ArraySymbols) -> Any:
+    """A copy whose globals hold the proxies. No module is changed, so other threads see nothing."""
     many = al.CLASS in arrays.tape.sizes
-    scope = {name: _stand_in(item, many) for name, item in {"len": len, **function.__globals__}.items()}
+    scope = {name: _proxy(item, many) for name, item in {"len": len, **function.__globals__}.items()}
     for name in function.__code__.co_names:
         if isinstance(item := function.__globals__.get(name), FunctionType) and scope[name] is item:
             scope[name] = arrays.helper(name, item)
