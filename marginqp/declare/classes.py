@@ -12,6 +12,7 @@ from marginqp.core.arrays import Matrix, Vector
 from marginqp.core.errors import InputError
 from marginqp.data.further import place_of
 from marginqp.data.stacked import Stacked
+from marginqp.declare.convexity import shown_as
 
 
 class ManyClasses:
@@ -97,7 +98,7 @@ class ManyClasses:
 
     @cached_property
     def _all_scores(self) -> cp.Expression:
-        return self._in_columns(self._stacked_scores)
+        return shown_as("scores", self._in_columns(self._stacked_scores))
 
     @cached_property
     def margins(self) -> cp.Expression:
@@ -105,7 +106,7 @@ class ManyClasses:
         points = np.append(self.y[rows], classes) * stride + np.tile(rows, 2)
         entries = np.repeat([1.0, -1.0], len(rows)), (np.tile(classes * self.n + rows, 2), points)
         differences = sp.csc_array(entries, shape=(self.n * self.k, self.sample.n))
-        return self._in_columns(differences @ self._stacked_scores)
+        return shown_as("margins", self._in_columns(differences @ self._stacked_scores))
 
     @cached_property
     def _stacked_scores(self) -> cp.Expression:

@@ -21,7 +21,15 @@ def text_of(item: Any) -> str:
     return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
 
 
+def shown_as(name: str, expression: cp.Expression) -> cp.Expression:
+    """The expression, which `text_of` now shows by this name, since the user never wrote its parts."""
+    vars(expression)["shown_as"] = name
+    return expression
+
+
 def _abridged(item: Any) -> Any:
+    if name := getattr(item, "shown_as", None):
+        return cp.Parameter(item.shape, name=name)
     if isinstance(item, cp.Constant) and item.size > _MOST_ENTRIES:
         return cp.Parameter(item.shape, name=f"<{'x'.join(map(str, item.shape))} array>")
     if not item.args:

@@ -41,6 +41,11 @@ def test_a_mistake_gets_its_remedy(declare, remedy):
         mq.solve(mq.formulation(declare), DATA)
 
 
+def test_the_margins_of_many_classes_are_shown_by_their_name():
+    family = mq.formulation(primal(lambda m: cp.sum(cp.log_sum_exp(-m.margins, axis=1))), kind="multiclass")
+    assert "log_sum_exp(-margins, 1" in family().on(mq.Dataset(np.eye(3), [0, 1, 2])).form
+
+
 def test_a_family_says_that_it_must_be_called():
     with pytest.raises(AttributeError, match=r"Write soft_margin\(\)\.problem"):
         soft_margin.problem(DATA)

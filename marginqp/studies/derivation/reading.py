@@ -185,7 +185,7 @@ class StatementReader:
                 return al.total(over, members * al.Abs.of(first))
             if members == 1 and al.axes(first) == over and (reduced := _reduced(node, first)) is not None:
                 return reduced
-        raise Underivable(f"{text_of(node)} is not one of the losses and norms whose conjugate we know")
+        raise Underivable(f"{text_of(node)} is not a loss or a norm whose conjugate we know")
 
     def _keeps_entries(self, node: Any) -> bool:
         """Whether it repeats one number, or takes every entry in order, or the rows of one class."""

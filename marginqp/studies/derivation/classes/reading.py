@@ -167,7 +167,7 @@ class ClassReader(StatementReader):
             return sign * peak.of(al.combined(sign * e))
         if atoms.is_euclidean_norm(node) and not kept and al.axes(e) == over:
             return al.Norm.of(e, S(2))
-        raise Underivable(f"{text_of(node)} is not one of the losses and norms whose conjugate we know")
+        raise Underivable(f"{text_of(node)} is not a loss or a norm whose conjugate we know")
 
     def _is_the_models(self, node: Any) -> bool:
         return any(node is columns for _, columns in self.model.in_columns)
