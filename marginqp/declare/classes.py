@@ -12,21 +12,31 @@ from marginqp.core.arrays import Matrix, Vector
 from marginqp.core.errors import InputError
 from marginqp.data.further import place_of
 from marginqp.data.stacked import Stacked
+from marginqp.declare.convexity import shown_as
 
 
 class ManyClasses:
-    """As `Model`, with a column for each of the k classes.
+    """The `m` of a declaration with `kind="multiclass"`. It is like `Model`, with a column for each class.
+
+    `X`, `weights`, `extra`, `n`, `d`, `intercept`, `per_row`, `predicts`, `w_is_multiplier` and
+    `no_classifier` are as in `Model`.
 
     Attributes
     ----------
-    y, indicator
-        Each row's class, from 0 to k - 1, and the n x k table with 1 at each row's own class.
-    w, b, scores
-        d x k, k entries, and X w + b, which is n x k.
+    k
+        The number of classes.
+    y
+        The class of each row, from 0 to k - 1.
+    indicator
+        An n x k table, with 1 at each row's own class and 0 elsewhere.
+    w, b
+        The variables: a d x k matrix with a column for each class, and k intercepts.
+    scores
+        `X @ w + b`, which is n x k. The class with the highest score is predicted.
     margins
-        n x k: the score of each row's own class less that of each class.
+        n x k: the score of each row's own class less that of each class. It is 0 at the row's own class.
     alpha
-        n x k, the dual variable.
+        The variable of a dual, which is n x k.
     """
 
     def __init__(self, stacked: Any, rows: Any) -> None:
@@ -45,7 +55,7 @@ class ManyClasses:
             return getattr(self._rows, name)
         if name in ("w_is_multiplier", "no_classifier", "predicts"):
             return getattr(self._stacked, name)
-        raise AttributeError(f"The model of many classes has no m.{name}")
+        raise AttributeError(f"'ManyClasses' object has no attribute {name!r}")
 
     def uses(self, name: str) -> bool:
         return name in vars(self)
@@ -68,7 +78,10 @@ class ManyClasses:
 
     @cached_property
     def offsets(self) -> cp.Expression:
-        """The intercepts in the sample's coordinates. Where a declaration reads `b`, those are the user's."""
+        """The intercepts in the sample's coordinates. Where a declaration reads `b`, those are the user's.
+
+        :meta private:
+        """
         return cp.Variable(self.k, name="b") if self.intercept else cp.Constant(np.zeros(self.k))
 
     @cached_property
@@ -85,7 +98,7 @@ class ManyClasses:
 
     @cached_property
     def _all_scores(self) -> cp.Expression:
-        return self._in_columns(self._stacked_scores)
+        return shown_as("scores", self._in_columns(self._stacked_scores))
 
     @cached_property
     def margins(self) -> cp.Expression:
@@ -93,7 +106,7 @@ class ManyClasses:
         points = np.append(self.y[rows], classes) * stride + np.tile(rows, 2)
         entries = np.repeat([1.0, -1.0], len(rows)), (np.tile(classes * self.n + rows, 2), points)
         differences = sp.csc_array(entries, shape=(self.n * self.k, self.sample.n))
-        return self._in_columns(differences @ self._stacked_scores)
+        return shown_as("margins", self._in_columns(differences @ self._stacked_scores))
 
     @cached_property
     def _stacked_scores(self) -> cp.Expression:
@@ -101,7 +114,7 @@ class ManyClasses:
         return scores + self.sample.class_of @ self.offsets if self.intercept else scores
 
     def scores_at(self, points: Any) -> cp.Expression:
-        """The scores of other points, which are in their own units."""
+        """The scores of further points, with a row for each point and a column for each class."""
         points = self._stacked.checked_points(points)
         if self.sample.base.further:
             return self._all_scores[place_of(self.sample.base, points)]
@@ -111,15 +124,15 @@ class ManyClasses:
         return points @ self.w + cp.outer(np.ones(points.shape[0]), self.b)
 
     def combination(self, a: Any) -> cp.Expression:
-        """X'a: for each class c, sum_i a_ic x_i."""
+        """`sum_i a_ic x_i` for each class c, where `a` is n x k."""
         return self._in_feature_space(self._stacked.combination(self._flat(a)))
 
     def gram_form(self, a: Any) -> cp.Expression:
-        """sum_c sum_ij a_ic a_jc K(x_i, x_j), which is |w|^2 at w = X'a."""
+        """`sum_c sum_ij a_ic a_jc K(x_i, x_j)`, which is `|w|^2` at `w = combination(a)`."""
         return self._stacked.gram_form(self._flat(a))
 
     def balanced(self, a: Any) -> list[cp.Constraint]:
-        """The dual constraint of the intercepts: each column of a adds up to 0."""
+        """The constraints that free intercepts give the dual, as a list: each column of `a` adds up to 0."""
         if not self.intercept:
             return []
         self.balances.append(self.sample.class_of.T @ self._flat(a) == 0)
@@ -135,9 +148,9 @@ class ManyClasses:
 
     def _in_feature_space(self, flat: cp.Expression) -> cp.Expression:
         """With a kernel only the length counts, and a cone program's audit needs the entries in order."""
-        return (
-            flat if self._stacked.conditioning.factored and not self.sample.linear else self._in_columns(flat)
-        )
+        if self._stacked.conditioning.factored and not self.sample.linear:
+            return flat
+        return self._in_columns(flat)
 
     def _in_columns(self, flat: cp.Expression) -> cp.Expression:
         columns = cp.reshape(flat, (flat.size // self.k, self.k), order="F")

@@ -21,17 +21,20 @@ from marginqp.data.stacked import Stacked, as_written
 from marginqp.declare.classes import ManyClasses
 from marginqp.declare.conic.declaration import ConicDeclaration
 from marginqp.declare.convexity import require_convex
-from marginqp.declare.further import WithPoints
 from marginqp.declare.internals import CVXPY_LOCK
 from marginqp.declare.kernel_form import require_kernel_form
-from marginqp.declare.model import Model, Symbols, Unlabelled
+from marginqp.declare.mistakes import explained
+from marginqp.declare.model import Model, Symbols
 from marginqp.declare.parameters import Range
 from marginqp.declare.reader.reading import Reading, read
+from marginqp.declare.views import Unlabelled, WithPoints
 from marginqp.declare.weights import require_no_weights, require_weights_heeded
 from marginqp.problem.composite import Composite
 from marginqp.results.prediction import Rule
 from marginqp.results.solution import COMPOSITE
 
+#: A longer array is shown by its shape, so that a formulation prints on one line.
+_MOST_ENTRIES_SHOWN = 6
 #: What to do about a stated dual, which 0.1.0 needed for speed.
 NO_STATEMENTS = (
     "is gone, since the dual is now read from the declaration. Delete the function under @NAME.states."
@@ -39,9 +42,25 @@ NO_STATEMENTS = (
 
 
 class Family:
-    """A declaration whose parameters are still open. Calling it gives a `Formulation`.
+    """A formulation whose parameters have no values yet. `@mq.formulation` makes one from a function.
 
-    Every family also takes `kernel=` and `intercept=`.
+    Call it with values to get a `Formulation`, as in `soft_margin(C=10, kernel="rbf")`. Wherever a
+    formulation is expected, a family stands for itself at its defaults.
+
+    Besides the function's own parameters, every family takes two more. `kernel` is a kernel such as
+    `mq.RBF(gamma=1)`, its name, a Gram matrix or a function. It is linear by default. `intercept=False` holds
+    b at 0.
+
+    Attributes
+    ----------
+    name
+        The name of the function.
+    kind
+        The kind of data that it takes: "two_class", "multiclass", "regression" or "one_class".
+    declare
+        The function itself.
+    signature
+        The function's signature, without `m`.
     """
 
     def __init__(self, declare: Callable[..., cp.Problem], kind: Kind = Kind.TWO_CLASS) -> None:
@@ -50,16 +69,20 @@ class Family:
         self.__doc__ = declare.__doc__
         signature = inspect.signature(declare)
         self.signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        self.__signature__ = _call_signature(self.signature)
         # The decorator takes the function's name, so pickle has to find it through us.
         declare.__qualname__ += ".declare"
 
+    def __get__(self, instance: Any, owner: Any = None) -> "Family":
+        """With this method, `help` and Sphinx show a family as a function, with its signature."""
+        return self
+
     def __getattr__(self, name: str) -> Any:
-        why = (
-            NO_STATEMENTS.replace("NAME", self.name)
-            if name == "states"
-            else "is not an attribute of a formulation."
-        )
-        raise AttributeError(f"{name} {why}")
+        if name == "states":
+            raise AttributeError(f"states {NO_STATEMENTS.replace('NAME', self.name)}")
+        if not name.startswith("_") and hasattr(Formulation, name):
+            raise AttributeError(f"{self.name} needs its parameters first. Write {self.name}().{name}.")
+        raise AttributeError(f"{name} is not an attribute of a formulation.")
 
     def __call__(
         self, *args: Any, kernel: Any = None, intercept: bool = True, **kwargs: Any
@@ -71,7 +94,8 @@ class Family:
             raise InputError(f"{self.name}: {error}. Its parameters are {names}.") from None
         bound.apply_defaults()
         for name, allowed in self.ranges.items():
-            if bound.arguments[name] is not None or self.signature.parameters[name].default is not None:
+            left_out = bound.arguments[name] is None and self.signature.parameters[name].default is None
+            if not left_out:
                 allowed.check(name, bound.arguments[name])
         if intercept not in (True, False):
             raise InputError(f"intercept must be True or False, not {intercept!r}.")
@@ -79,6 +103,7 @@ class Family:
 
     @cached_property
     def ranges(self) -> dict[str, Range]:
+        """The `Range` of each parameter that has one. One that is named C is positive by default."""
         ranges = {"C": Range(0, math.inf, "(]")} if "C" in self.signature.parameters else {}
         for name, parameter in self.signature.parameters.items():
             hint = parameter.annotation
@@ -104,6 +129,14 @@ class Family:
         return self.name
 
 
+def _call_signature(own: inspect.Signature) -> inspect.Signature:
+    """How a family is called: its own parameters, and then the two that every family takes."""
+    parameters = {name: p.replace(annotation=p.empty) for name, p in own.parameters.items()}
+    for name, default in (("kernel", None), ("intercept", True)):
+        parameters.setdefault(name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+    return inspect.Signature(sorted(parameters.values(), key=lambda p: p.kind))
+
+
 @overload
 def formulation(declare: Callable[..., cp.Problem], *, kind: str = ...) -> Family: ...
 
@@ -113,9 +146,30 @@ def formulation(*, kind: str) -> Callable[[Callable[..., cp.Problem]], Family]: 
 
 
 def formulation(declare: Any = None, *, kind: str = Kind.TWO_CLASS) -> Any:
-    """Decorator for a function `(m: Model, parameters...) -> cp.Problem`.
+    """Turn a function that declares a problem into a formulation. Write it above the function's `def`.
 
-    `kind` is that of the data it takes: "two_class", "multiclass", "regression" or "one_class".
+    The function takes a `Model`, called `m`, and then its own parameters. It returns a `cp.Problem` that is
+    convex by CVXPY's rules. The function is run again for each solve.
+
+    Parameters
+    ----------
+    kind
+        The kind of data that it takes: "two_class" (the default), "regression", "one_class" or "multiclass".
+        Under "multiclass", `m` is a `ManyClasses`.
+
+    Returns
+    -------
+    Family
+        Call it with values for the parameters, and give the result to `solve`.
+
+    Examples
+    --------
+    ::
+
+        @mq.formulation(kind="regression")
+        def absolute_loss(m: mq.Model, C: mq.Positive = 1.0) -> cp.Problem:
+            loss = cp.abs(m.targets - m.scores)
+            return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * m.weights @ loss))
     """
     if not (declare is None or callable(declare)):
         raise InputError(f"Give the kind by name: @mq.formulation(kind={declare!r}).")
@@ -125,7 +179,19 @@ def formulation(declare: Any = None, *, kind: str = Kind.TWO_CLASS) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Formulation:
-    """A declaration with its parameters, ready for any data."""
+    """A declaration with values for its parameters, ready for any data. Get one by calling a `Family`.
+
+    Attributes
+    ----------
+    family
+        The `Family` that it came from.
+    parameters
+        The value of each of the declaration's parameters, by name.
+    kernel
+        The kernel, which is `Linear()` unless another was given.
+    intercept
+        Whether b is free. Otherwise it is 0.
+    """
 
     family: Family
     parameters: Mapping[str, Any]
@@ -134,20 +200,25 @@ class Formulation:
 
     @property
     def name(self) -> str:
+        """The name of the declaration's function."""
         return self.family.name
 
     @property
     def kind(self) -> Kind:
+        """The kind of data that it takes."""
         return self.family.kind
 
     def replace(self, **changes: Any) -> "Formulation":
-        """The same formulation with some parameters changed."""
+        """The same formulation with some parameters changed, as in `replace(C=10)`."""
         return self.family(
             **{**self.parameters, "kernel": self.kernel, "intercept": self.intercept, **changes}
         )
 
     def on(self, data: Dataset) -> "Task":
-        """Run the declaration and read it: anew each time, since it may use a global that has changed."""
+        """The `Task` of solving this formulation on `data`. Its `form` says how the declaration was read.
+
+        The declaration is run anew each time, since it may use a global that has changed.
+        """
         problem, model = self.symbolic(data)
         if self.kind == Kind.MULTICLASS:
             return self._on_classes(problem, model)
@@ -193,7 +264,12 @@ class Formulation:
         return task
 
     def declare(self, model: Model) -> cp.Problem:
-        if (self.kind, given := model.kind) == (Kind.TWO_CLASS, Kind.MULTICLASS):
+        """Run the declaration on `model`, and check that it returns a convex problem.
+
+        :meta private:
+        """
+        given = model.kind
+        if (self.kind, given) == (Kind.TWO_CLASS, Kind.MULTICLASS):
             raise InputError(
                 f"{self.name} is for two classes, and the data has {len(model.sample.data.classes)} classes. "
                 f"Select two, use a formulation such as {given.example}, or fit each pair of classes with "
@@ -204,9 +280,10 @@ class Formulation:
                 f"{self.name} is for {self.kind.words}, and the data is for {given.words}. "
                 f"Pass {self.kind.call}, or use a formulation such as {given.example}."
             )
-        seen: Any = (
-            model if isinstance(self.kernel, Linear) or not model.sample.further else WithPoints(model)
-        )
+        seen: Any = model
+        # The kernel is tested first, since `derive` would doubt a declaration that reads the sample.
+        if not isinstance(self.kernel, Linear) and model.sample.further:
+            seen = WithPoints(model)
         if self.kind == Kind.REGRESSION:
             seen = Unlabelled(seen)
         if self.kind == Kind.MULTICLASS:
@@ -215,22 +292,27 @@ class Formulation:
             with blamed_on(self.family.declare, str(self)):
                 problem = self.family.declare(seen, **self.parameters)
         except InputError as error:
-            if error.__cause__ and model.uses("X") and not is_dense(model.X):
-                raise InputError(
-                    f"{error}. m.X is sparse for this data, and NumPy's arithmetic may not take it. "
-                    "Write m.X.toarray() where it is sparse, or keep to products such as m.X @ m.w."
-                ) from error.__cause__
+            # One with no cause is a message of our own, which has its remedy.
+            if error.__cause__ and (message := explained(error, model.uses("X") and not is_dense(model.X))):
+                raise InputError(message) from error.__cause__
             raise
         if not isinstance(problem, cp.Problem):
-            raise InputError(f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem.")
+            raise InputError(
+                f"{self.name} returned {type(problem).__name__}, and must return a cp.Problem. End it with "
+                "return cp.Problem(cp.Minimize(...), [constraints])."
+            )
         require_convex(problem, self.name)
         return problem
 
     def problem(self, data: Dataset) -> cp.Problem:
-        """The plain CVXPY problem over the rows of positive weight, to inspect or extend."""
+        """The plain `cp.Problem` on the rows of positive weight, to inspect, extend or solve with CVXPY."""
         return self.declare(Model(as_written(self.symbolic(data)[1].sample)))
 
     def symbolic(self, data: Dataset) -> tuple[cp.Problem, Symbols]:
+        """The problem in the form that the reader takes, with the margins as a leaf of its tree.
+
+        :meta private:
+        """
         sample = Sample.of(data, self.kernel, self.intercept)
         problem, model = self._run(sample)
         if model.wanted:
@@ -253,7 +335,8 @@ class Formulation:
 
 
 def _brief(value: Any) -> str:
-    if math.prod(shape := getattr(value, "shape", ())) > 6:
+    shape = getattr(value, "shape", ())
+    if math.prod(shape) > _MOST_ENTRIES_SHOWN:
         return f"<{' x '.join(map(str, shape))} array>"
     return f"{value:g}" if isinstance(value, float) else repr(value)
 
@@ -272,32 +355,48 @@ def as_formulation(given: Any) -> Formulation:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One formulation on one data set: what a backend is given."""
+    """One formulation on one data set, which is what a backend is given. `Formulation.on` makes one.
+
+    Attributes
+    ----------
+    formulation
+        The `Formulation`.
+    sample
+        The rows of positive weight, as the solvers see them.
+    reading
+        The composite form and the way back to the declaration's variables. None for a cone program.
+    form
+        What the declaration was read as, in words: "composite form", or "cone program" and why.
+    rule
+        What the declaration gave to `m.predicts`, or None.
+    """
 
     formulation: Formulation
     sample: Sample
-    #: None for a declaration that is solved and audited as a cone program.
     reading: Reading | None = None
-    #: What it was read as, in words.
     form: str = "cone program"
-    #: How the declaration says that it predicts.
     rule: Rule | None = None
 
     @property
     def composite(self) -> Composite | None:
+        """The problem as a penalty on w plus a sum of losses, in arrays. None for a cone program."""
         return None if self.reading is None else self.reading.composite
 
     @property
     def has_intercept(self) -> bool:
+        """Whether the problem has an intercept that is free to move."""
         if self.reading is not None and self.reading.offsets is not None:
             return bool(self.reading.offsets.any())
         if self.composite is not None:
             return self.composite.shift is not None
-        lifted = self.lifted
-        weights = lifted.intercept if lifted.primal else lifted.dual_intercept[0] if lifted.combines else None
+        conic, weights = self.lifted, None
+        if conic.primal:
+            weights = conic.intercept
+        elif conic.combines:
+            weights = conic.dual_intercept[0]
         return weights is not None and bool(weights.any())
 
     @cached_property
     def lifted(self) -> ConicDeclaration:
-        """The declaration in cone form."""
+        """The declaration as a cone program. Every task has this form."""
         return ConicDeclaration.of(self.formulation.declare, self.sample)

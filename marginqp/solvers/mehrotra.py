@@ -13,7 +13,7 @@ from marginqp.core.compiled import compiled
 #: A shorter step than this changes nothing but rounding.
 SHORTEST_STEP = 1e-12
 #: A step stops short of the boundary by a share between these, which falls as the method converges.
-LEAST_CLEARANCE, _MOST_CLEARANCE = 1e-3, 0.05
+LEAST_CLEARANCE, MOST_CLEARANCE = 1e-3, 0.05
 
 
 @register_jitable
@@ -29,7 +29,7 @@ def centring(left: float, gap: float, count: float, length: float) -> tuple[floa
 @register_jitable
 def step_length(to_boundary: float, left: float, least_clearance: float) -> float:
     """The fraction-to-the-boundary rule."""
-    return min(1.0, (1 - min(_MOST_CLEARANCE, max(left, least_clearance))) * to_boundary)
+    return min(1.0, (1 - min(MOST_CLEARANCE, max(left, least_clearance))) * to_boundary)
 
 
 @compiled(fastmath={"contract", "reassoc"})
