@@ -1,8 +1,20 @@
+from . import claims as claims
 from . import formulations as formulations
+from . import plots as plots
+from . import sklearn as sklearn
 from .backends.base import Backend as Backend
 from .backends.base import Request as Request
+from .backends.ours.active_set import ActiveSet as ActiveSet
+from .backends.ours.interior_point import InteriorPointBackend as InteriorPointBackend
+from .backends.ours.smo import SMO as SMO
+from .backends.ours.subgradient import Subgradient as Subgradient
 from .backends.outside import CvxpyBackend as CvxpyBackend
 from .backends.registry import installed_backends as installed_backends
+from .certify.exact.proof import Proof as Proof
+from .certify.exact.prove import prove as prove
+from .certify.exact.recheck import recheck as recheck
+from .certify.kkt import kkt as kkt
+from .certify.kkt_report import ProblemCertificate as ProblemCertificate
 from .cli.terminal import show_progress as show_progress
 from .core.errors import InputError as InputError
 from .core.errors import TooLargeError as TooLargeError
@@ -14,7 +26,9 @@ from .data.kernels import Polynomial as Polynomial
 from .data.kernels import Precomputed as Precomputed
 from .data.reading.read import demo_data as demo_data
 from .data.reading.read import read as read
+from .data.scaling import Scaling as Scaling
 from .declare.classes import ManyClasses as ManyClasses
+from .declare.conic.duality import dualize as dualize
 from .declare.formulation import Family as Family
 from .declare.formulation import Formulation as Formulation
 from .declare.formulation import Task as Task
@@ -24,37 +38,25 @@ from .declare.parameters import NonNegative as NonNegative
 from .declare.parameters import Positive as Positive
 from .declare.parameters import PositiveOrInfinite as PositiveOrInfinite
 from .declare.parameters import Range as Range
+from .qp.read import read_qp as read_qp
+from .reports.worked import Worked as Worked
+from .reports.worked import worked as worked
 from .results.candidate import Candidate as Candidate
 from .results.certificate import Certificate as Certificate
 from .results.certificate import Check as Check
 from .results.solution import Solution as Solution
 from .results.solution import Status as Status
-from .solving.solve import solve as solve
-from .studies.audit import audit as audit
-
-__version__: str
-from . import claims as claims
-from . import plots as plots
-from . import sklearn as sklearn
-from .backends.ours.active_set import ActiveSet as ActiveSet
-from .backends.ours.interior_point import InteriorPointBackend as InteriorPointBackend
-from .backends.ours.smo import SMO as SMO
-from .backends.ours.subgradient import Subgradient as Subgradient
-from .certify.exact.proof import Proof as Proof
-from .certify.exact.prove import prove as prove
-from .certify.exact.recheck import recheck as recheck
-from .certify.kkt import kkt as kkt
-from .data.scaling import Scaling as Scaling
-from .declare.conic.duality import dualize as dualize
-from .qp.read import read_qp as read_qp
-from .reports.worked import worked as worked
 from .solving.cvxpy_solver import InteriorPoint as InteriorPoint
+from .solving.grade import Grade as Grade
+from .solving.solve import solve as solve
 from .storage import SavedSolution as SavedSolution
 from .storage import load as load
 from .storage import save as save
 from .storage.predictions import Predictions as Predictions
 from .storage.predictions import predict as predict
+from .studies.audit import audit as audit
 from .studies.comparison.compare import compare as compare
+from .studies.comparison.conformance import Conformance as Conformance
 from .studies.comparison.conformance import conformance as conformance
 from .studies.comparison.contenders import contender as contender
 from .studies.comparison.mps import write_mps as write_mps
@@ -64,5 +66,10 @@ from .studies.crosscheck.report import CrossCheck as CrossCheck
 from .studies.crosscheck.textbook import check as check
 from .studies.derivation.derivation import Derivation as Derivation
 from .studies.derivation.derivation import derive as derive
+from .studies.path import Path as Path
 from .studies.path import path as path
+from .studies.verification.counterexample import Counterexample as Counterexample
+from .studies.verification.result import Verification as Verification
 from .studies.verification.verify import verify as verify
+
+__version__: str

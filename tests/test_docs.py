@@ -59,7 +59,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_has_every_public_name():
-    listed = re.findall(r"^\.\. auto\w+:: marginqp\.(\w+)$", PAGES[ROOT / "docs" / "reference.md"], re.M)
+    listed = re.findall(
+        r"^\.\. auto\w+:: marginqp\.(?:\w+\.)*(\w+)$", PAGES[ROOT / "docs" / "reference.md"], re.M
+    )
     assert sorted(listed) == sorted(mq.__all__)
 
 

@@ -46,7 +46,7 @@ class Auto(Backend):
 
 def shape_of(task: Task) -> ProblemShape:
     sample, composite = task.sample, task.composite
-    if task.reading and task.reading.rivals:
+    if task.reading and task.reading.tables:
         cells = entries(sample.base.X).size if sample.linear else sample.base.n**2
         return ProblemShape(
             form=ProblemClass.MANY_CLASSES, rows=sample.n, features=None, cells=cells * sample.copies
@@ -57,7 +57,7 @@ def shape_of(task: Task) -> ProblemShape:
         d = int(np.count_nonzero(used_columns(sample.X.indices, d)))
     features = d if sample.linear else None
     if composite is None:
-        program = task.lifted.program
+        program = task.conic.program
         if program.polyhedral:
             form = ProblemClass.QP if program.curvature.any() else ProblemClass.LP
         else:

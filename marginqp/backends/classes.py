@@ -18,7 +18,7 @@ from marginqp.data.stacked import Stacked
 from marginqp.data.tiles import Tiles
 from marginqp.declare.conic.declaration import ConicCandidate
 from marginqp.declare.formulation import Task
-from marginqp.problem.classes import Rivals
+from marginqp.problem.classes import ClassTables
 from marginqp.problem.losses import Budgeted
 from marginqp.results.candidate import Candidate, Progress
 from marginqp.solvers.classes import rows as class_rows
@@ -40,7 +40,7 @@ def on_classes(
 ) -> Iterator[Candidate]:
     """The attempts of one of our backends on a composite form for many classes."""
     assert task.reading is not None and isinstance(task.sample, Stacked)
-    if task.reading.rivals and counterpart:
+    if task.reading.tables and counterpart:
         yield from counterpart.attempts(task, request)
     elif isinstance(task.reading.composite.loss, Budgeted):  # a `BoxQP` cannot limit a row's sum
         for found in Elimination().attempts(task, request):
@@ -80,10 +80,10 @@ class _ClassSolve:
 
     def __init__(self, task: Task, request: Request, method: str) -> None:
         assert (
-            task.reading is not None and task.reading.rivals is not None and isinstance(task.sample, Stacked)
+            task.reading is not None and task.reading.tables is not None and isinstance(task.sample, Stacked)
         )
         self.reading, self.sample, self.request = task.reading, task.sample, request
-        self.problem: Rivals = task.reading.rivals
+        self.problem: ClassTables = task.reading.tables
         self.columns: Index | slice = slice(None)
         self.history: list[Progress] = []
         self.best: ClassIterate | None = None

@@ -128,17 +128,17 @@ class Lowered:
     @staticmethod
     def at(task: Task, status: str, x: Vector, z: Vector) -> Candidate:
         """The candidate for a point of the task's cone program."""
-        lifted = task.lifted
-        whole = lifted.candidate(status, x, z)
+        conic = task.conic
+        whole = conic.candidate(status, x, z)
         if task.composite is None:
             return whole
-        program, model = lifted.program, lifted.model
+        program, model = conic.program, conic.model
         values = program.values_of(x)
         w, offset, alpha = (
             values.get(getattr(model.leaf(name), "id", -1)) for name in ("w", "offset", "alpha")
         )
         own = [values[variable.id] for variable in model.own_variables(program.source)]
-        prices = lifted.margin_prices(z), lifted.combination_price(z), model.view and lifted.balance_prices(z)
+        prices = conic.margin_prices(z), conic.combination_price(z), model.view and conic.balance_prices(z)
         answer = _SolverValues(model, program.sense * program.value(x), w, offset, alpha, own, *prices)
         return replace(_in_composite_form(task, status, answer), variables=whole.variables)
 
@@ -152,8 +152,8 @@ def forms(task: Task) -> Iterator[DeclaredProblem | Lowered]:
         require_solver_memory(task.sample)
         yield DeclaredProblem.centred(task)
     began = time.perf_counter()
-    task.lifted.program.require_memory()  # or Clarabel would abort the process
-    for form in solver_forms(task.lifted.program, plain=not as_written):
+    task.conic.program.require_memory()  # or Clarabel would abort the process
+    for form in solver_forms(task.conic.program, plain=not as_written):
         yield Lowered(task, form, began)
         began = time.perf_counter()
 
@@ -170,14 +170,16 @@ def _in_composite_form(task: Task, status: str, answer: _SolverValues) -> Candid
     reading, sample, model, w = task.reading, task.sample, answer.model, answer.w
     assert reading is not None
     composite = reading.composite
-    if reading.owners is not None:  # a declared dual
+    if reading.dual_variables is not None:  # a declared dual
         multipliers = reading.multipliers(reading.given(answer.own, alpha=answer.alpha))
         if answer.combination_price is not None and sample.linear and composite.G is None:
-            w = answer.combination_price / (abs(composite.scale) * reading.owners.stretch)
+            w = answer.combination_price / (abs(composite.scale) * reading.dual_variables.stretch)
             w = w if model.moved or not sample.origin.any() else None
         theta = None
-        if answer.balance_prices is not None and reading.rivals:
-            theta = reading.theta_for(answer.balance_prices / (abs(composite.scale) * reading.owners.stretch))
+        if answer.balance_prices is not None and reading.tables:
+            theta = reading.theta_for(
+                answer.balance_prices / (abs(composite.scale) * reading.dual_variables.stretch)
+            )
         w = w if sample.linear else None
         return Candidate(status, w, multipliers=multipliers, theta=theta, exact_zeros=False)
 

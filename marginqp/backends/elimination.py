@@ -45,7 +45,7 @@ class Elimination(Backend):
     name = "interior_point"
 
     def attempts(self, task: Task, request: Request) -> Iterator[Candidate]:
-        began, source = time.perf_counter(), task.lifted.program
+        began, source = time.perf_counter(), task.conic.program
         if not source.second_order:
             name = task.formulation.name
             yield self.declined(
@@ -69,7 +69,7 @@ class Elimination(Backend):
             has_point = answer.status in ("optimal", "inaccurate") or (
                 answer.status == "limit" and answer.iterations
             )
-            candidate = task.lifted.candidate(status, answer.x, z) if has_point else Candidate(status)
+            candidate = task.conic.candidate(status, answer.x, z) if has_point else Candidate(status)
             route = f"{self.name} at {accuracy:.0e} ({answer.structure})"
             candidate = replace(candidate, timed_out=limits.expired)
             yield replace(

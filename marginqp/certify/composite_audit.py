@@ -225,7 +225,7 @@ class _Audit:
         passed = found.passed
         offsets = self.reading.offsets
         why_none = why_no_classifier(self.sample) if problem.intercept is None and offsets is None else ""
-        if passed and offsets is not None and unbounded_intercepts(problem, offsets, self.reading.rivals):
+        if passed and offsets is not None and unbounded_intercepts(problem, offsets, self.reading.tables):
             offsets, why_none = None, UNBOUNDED_INTERCEPTS
         return Solution(
             status=Status.OPTIMAL if passed else Status.INACCURATE,

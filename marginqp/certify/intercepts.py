@@ -3,14 +3,14 @@
 import numpy as np
 
 from marginqp.core.arrays import Dense
-from marginqp.problem.classes import Rivals
+from marginqp.problem.classes import ClassTables
 from marginqp.problem.composite import Composite
 
 #: In units where the direction and the gains are at most 1, a gain above this is no solver's error.
 _LEAST_GAIN = 1e-4
 
 
-def unbounded_intercepts(problem: Composite, offsets: Dense, rivals: Rivals | None) -> bool:
+def unbounded_intercepts(problem: Composite, offsets: Dense, tables: ClassTables | None) -> bool:
     """Whether theta can go ever further at no cost, and change the differences of `offsets` @ theta.
 
     Far along a direction d, with s = -E d, term k grows at the rate max(lower_k s_k, upper_k s_k).
@@ -18,11 +18,11 @@ def unbounded_intercepts(problem: Composite, offsets: Dense, rivals: Rivals | No
     differences = offsets[1:] - offsets[0]
     if not differences.any():
         return False
-    if rivals is not None:
+    if tables is not None:
         # Class c bounds b_r - b_c from above if one of its rows pays for r's score.
         k = len(offsets)
-        bounds_above = np.eye(k)[rivals.labels].T @ (rivals.upper > 0) + np.eye(k) > 0
-        if rivals.b_penalty > 0 or bounds_above.all():
+        bounds_above = np.eye(k)[tables.labels].T @ (tables.upper > 0) + np.eye(k) > 0
+        if tables.b_penalty > 0 or bounds_above.all():
             return False
         from scipy.sparse.csgraph import connected_components
 

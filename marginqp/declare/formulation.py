@@ -240,7 +240,7 @@ class Formulation:
         if not (view.uses("weights") or (known and known.composite.loss.constraints.all())):
             require_no_weights(sample, self.name)
         # Free intercepts take up a change of origin, if the declaration sees them through the scores alone.
-        balanced = known and known.rivals and known.rivals.b_penalty == 0
+        balanced = known and known.tables and known.tables.b_penalty == 0
         absorbed = not (view.uses("X") or view.uses("b")) and (balanced or not model.combinations)
         if sample.linear and sample.base.origin.any() and not absorbed:
             sample = as_written(sample)
@@ -389,7 +389,7 @@ class Task:
             return bool(self.reading.offsets.any())
         if self.composite is not None:
             return self.composite.shift is not None
-        conic, weights = self.lifted, None
+        conic, weights = self.conic, None
         if conic.primal:
             weights = conic.intercept
         elif conic.combines:
@@ -397,6 +397,6 @@ class Task:
         return weights is not None and bool(weights.any())
 
     @cached_property
-    def lifted(self) -> ConicDeclaration:
+    def conic(self) -> ConicDeclaration:
         """The declaration as a cone program. Every task has this form."""
         return ConicDeclaration.of(self.formulation.declare, self.sample)

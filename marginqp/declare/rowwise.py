@@ -82,7 +82,7 @@ class RowWise:
                 return False
         return True
 
-    def twins(self, problem: cp.Problem, model: Model, rows: slice) -> dict[int, cp.Variable] | None:
+    def counterparts(self, problem: cp.Problem, model: Model, rows: slice) -> dict[int, cp.Variable] | None:
         """For each variable of `problem`, ours. None unless it is our problem on a slice of the rows."""
         ours, count, found = self.reading.terms.problem, self.composite.size, dict[int, cp.Variable]()
         our_model = self.reading.terms.expressions.model

@@ -23,7 +23,7 @@ _PENALTY_MATCHES = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
-class Rivals:
+class ClassTables:
     """Such a form as n x k tables. Where there is no term, as at a row's own class, `upper` is 0."""
 
     labels: Index
@@ -38,7 +38,7 @@ class Rivals:
     cells: tuple[Index, Index]
 
     @classmethod
-    def of(cls, form: Composite, sample: Stacked, offsets: Dense | None) -> "Rivals | None":
+    def of(cls, form: Composite, sample: Stacked, offsets: Dense | None) -> "ClassTables | None":
         """None if the form has any other shape. The intercepts are `offsets` @ theta."""
         A, loss, (n, k) = form.A, form.loss, sample.indicator.shape
         terms = np.flatnonzero(form.holds_w)

@@ -162,7 +162,11 @@ class _BatchSolve:
         for p in np.flatnonzero(passed).tolist():
             rows, share = slice(edges[p], edges[p + 1]), math.sqrt(norms[p] / norms.sum())
             problem, model = self.formulation.symbolic(problems.dataset(p))
-            if model.rule or model.sample.further or (twins := form.twins(problem, model, rows)) is None:
+            if (
+                model.rule
+                or model.sample.further
+                or (twins := form.counterparts(problem, model, rows)) is None
+            ):
                 break
             own = {
                 key: leaves[twin.id][rows] if twin.shape == y.shape else share * leaves[twin.id]

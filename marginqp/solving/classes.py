@@ -22,7 +22,7 @@ def class_candidate(
     if reading is not None:
         theta = None if b is None or reading.offsets is None else reading.theta_for(b)
         return Candidate("given", flat(w), alpha=flat(alpha), theta=theta, expansion=flat(expansion))
-    if not task.lifted.primal:
+    if not task.conic.primal:
         return Candidate("given", flat(w), alpha=flat(alpha), variables={} if b is None else {"m.b": b})
     # A declared primal's multipliers need not be unique, and the audit recovers its own.
     variables = {} if b is None else {"b": b}
@@ -35,7 +35,7 @@ def class_candidate(
 
 def row_sums(task: Task, alpha: Dense | None, tol: float) -> dict[str, Check]:
     """The multipliers are read from the other classes' columns, which the own entry must balance."""
-    if alpha is None or task.reading is None or task.reading.rivals is None:
+    if alpha is None or task.reading is None or task.reading.tables is None:
         return {}
     sums = np.abs(alpha.sum(axis=1))
     check = Check.over_rows(sums.sum(), np.abs(alpha).sum(), tol, sums, task.sample.of_rows.rows)

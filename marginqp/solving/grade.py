@@ -80,7 +80,7 @@ def grade(
     if expansion and task.composite is None and candidate.alpha is not None:
         given = given._replace(alpha=None)
         candidate = replace(
-            candidate, alpha=None, variables={"w": task.lifted.model.combined(candidate.alpha)}
+            candidate, alpha=None, variables={"w": task.conic.model.combined(candidate.alpha)}
         )
     elif expansion and candidate.alpha is not None:
         candidate = replace(candidate, expansion=candidate.alpha * task.sample.y)

@@ -36,11 +36,11 @@ _MOST_WITNESS_ROWS = 2000
 
 def _with_class_multipliers(reading: Reading, candidate: Candidate) -> Candidate:
     """With many classes, alpha holds each term's multiplier."""
-    assert reading.rivals is not None
+    assert reading.tables is not None
     if candidate.alpha is None:
         return candidate
     table = -candidate.alpha.reshape(reading.sample.copies, -1).T
-    return replace(candidate, multipliers=reading.rivals.multipliers(reading.composite, table))
+    return replace(candidate, multipliers=reading.tables.multipliers(reading.composite, table))
 
 
 class Judge:
@@ -134,7 +134,7 @@ class Judge:
     def _completed(self, candidate: Candidate) -> Candidate:
         """Any feasible multipliers give a true bound. Optimal ones make the gap the answer's own error."""
         reading = self.task.reading
-        if reading and reading.rivals and candidate.multipliers is None and not malformed(reading, candidate):
+        if reading and reading.tables and candidate.multipliers is None and not malformed(reading, candidate):
             candidate = _with_class_multipliers(reading, candidate)
         if (
             reading is None

@@ -112,7 +112,7 @@ def _candidate(saved: SavedContents, task: Task) -> Candidate:
         return class_candidate(task, w, b, alpha, None if sample.linear else stored.by_row(sample))
     if task.composite is not None:
         return Candidate("saved", w, b, alpha, expansion=None if sample.linear else stored.by_row(sample))
-    if not task.lifted.primal:
+    if not task.conic.primal:
         return Candidate("saved", w, b, alpha)
     # A declared primal's multipliers need not be unique, and the audit recovers its own.
     variables = {} if sample.linear else {"w": sample.kernel_features[0].T @ stored.by_row(sample)}

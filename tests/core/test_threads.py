@@ -105,7 +105,7 @@ def stalls(m):
 
 def holds_every_lock():
     with own_threads(), CVXPY_LOCK:
-        stalls().on(small).lifted
+        stalls().on(small).conic
 
 fork_during(solves, 8)
 fork_during(holds_every_lock, 1)

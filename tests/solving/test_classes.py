@@ -71,7 +71,7 @@ def test_the_cone_route_gives_the_same_classifier(name, kernel):
 @pytest.mark.parametrize("intercept", [True, False])
 def test_any_spelling_goes_to_the_same_solver(name, spelling, intercept):
     task = spelling(intercept=intercept).on(DATA)
-    own, built_in = task.reading.rivals, CATALOGUE[name](intercept=intercept).on(DATA).reading.rivals
+    own, built_in = task.reading.tables, CATALOGUE[name](intercept=intercept).on(DATA).reading.tables
     for table in ("upper", "ridge", "budget", "b_penalty"):
         assert getattr(own, table) == pytest.approx(getattr(built_in, table))
     solution = mq.solve(spelling(intercept=intercept), DATA)
@@ -88,7 +88,7 @@ def test_any_spelling_goes_to_the_same_solver(name, spelling, intercept):
 def test_a_new_declaration_has_the_optimum_that_cvxpy_finds(name, route):
     formulation = getattr(spellings, name)()
     reading, solution = formulation.on(DATA).reading, mq.solve(formulation, DATA)
-    assert route == ("cone" if reading is None else "own" if reading.rivals else "composite")
+    assert route == ("cone" if reading is None else "own" if reading.tables else "composite")
     assert solution.status == "optimal" and solution.predict(X).shape == Y.shape
     assert solution.objective == pytest.approx(formulation.problem(DATA).solve("CLARABEL"), rel=1e-6)
 
@@ -148,7 +148,7 @@ def test_the_checker_holds_multipliers_to_their_budget():
     task, optimum = crammer_singer(intercept=False).on(DATA), mq.solve(crammer_singer(intercept=False), DATA)
     other = mq.solve(weston_watkins(intercept=False), DATA)
     assert other.objective > 1.01 * optimum.objective
-    a = task.reading.rivals.multipliers(task.composite, -other.alpha[WEIGHTS > 0])
+    a = task.reading.tables.multipliers(task.composite, -other.alpha[WEIGHTS > 0])
     point, none = (
         PrimalPoint.at(task.composite, task.sample, optimum.w.T.ravel(), np.zeros(0)),
         np.zeros(0, int),

@@ -91,8 +91,8 @@ class KernelProblem:
         # The argument of each combination, times its signs, as G x + g.
         self.arguments = []
         for _, signs, argument in use.combinations:
-            rows = program.tape.read(argument).scaled(Ball.exact(signs))
-            G = program.tape.ball_matrix(rows, kept)
+            rows = program.reader.read(argument).scaled(Ball.exact(signs))
+            G = program.reader.ball_matrix(rows, kept)
             used = (G.sizes + G.rad).indices
             self.supported &= not ((used >= size) | np.isin(used, vectors)).any()
             self.arguments.append((G[:, :size], rows.constant_balls))

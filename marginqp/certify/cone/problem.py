@@ -91,10 +91,10 @@ class Problem:
             rows: Index = np.arange(span.start, span.stop).reshape(block.layout.shape)
             kind = block if isinstance(block.cone, PowerCone) else (type(block.cone), rows.shape[1])
             tables.setdefault(kind, (block.cone, []))[1].append(rows)
-        matrix = program.tape.ball_matrix(program.rows, kept) if kept else program.ball_matrix
+        matrix = program.reader.ball_matrix(program.rows, kept) if kept else program.ball_matrix
         system = System(matrix, program.rows.constant_balls, [(c, np.vstack(t)) for c, t in tables.values()])
 
-        tape = program.objective_tape
+        tape = program.objective_reader
         slopes = tape.ball_matrix(program.objective_row, kept).dense()[0]
         curvature = Ball.exact(np.zeros(matrix.shape[1]))
         for root, square in program.lowering.roots.values():

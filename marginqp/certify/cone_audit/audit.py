@@ -46,7 +46,7 @@ class ConeAudit:
 
     @property
     def conic(self) -> ConicDeclaration:
-        return self.task.lifted
+        return self.task.conic
 
     def solution(self, candidate: Candidate, keep_b: bool = False) -> Solution:
         """Unless `keep_b`, a certified b gives way to the middle of its interval."""

@@ -163,7 +163,7 @@ class ConicDeclaration:
 
         def slopes_in(product: cp.Expression) -> sp.csr_array:
             kept = [program.lowering.image_of(product)]
-            return -program.tape.ball_matrix(program.rows, kept).mid[:, program.size :].T
+            return -program.reader.ball_matrix(program.rows, kept).mid[:, program.size :].T
 
         if not self.primal:
             assert self._combination is not None
@@ -191,8 +191,8 @@ class ConicDeclaration:
     def combined(self) -> tuple[sp.csr_array, Vector]:
         """The argument of `m.combination` as matrix @ x + constant."""
         assert self._combination is not None
-        rows = self.program.tape.read(self.program.lowering.image_of(self._combination[0]))
-        return self.program.tape.matrix(rows), rows.constant
+        rows = self.program.reader.read(self.program.lowering.image_of(self._combination[0]))
+        return self.program.reader.matrix(rows), rows.constant
 
     @cached_property
     def multipliers(self) -> tuple[Index, Index, Vector]:
@@ -208,7 +208,7 @@ class ConicDeclaration:
         assert self._combination is not None
         program, y, (entries, rows, factors) = self.program, self.model.y, self.multipliers
         held = program.matrix[:, entries]
-        of_w = program.tape.columns_of(program.lowering.image_of(self._combination[1]))
+        of_w = program.reader.columns_of(program.lowering.image_of(self._combination[1]))
         at_w = np.isin(program.rows.columns, of_w if of_w is not None else [])
         in_w = (at_w & (program.rows.factors != 0)).any(axis=0)
         counts, fewest = np.diff(held.indptr), np.unique(y, return_counts=True)[1].min()
@@ -244,10 +244,10 @@ class ConicDeclaration:
         rows = np.flatnonzero(self.equalities)
         if lowered is None or not 0 < len(rows) * program.size < _MOST_DENSE_ENTRIES:
             return lowered is None
-        equalities, argument = program.rows.take(rows), program.tape.read(lowered)
-        known = np.column_stack([program.tape.matrix(equalities).toarray(), equalities.constant]).T
+        equalities, argument = program.rows.take(rows), program.reader.read(lowered)
+        known = np.column_stack([program.reader.matrix(equalities).toarray(), equalities.constant]).T
         y = self.model.y
-        wanted = np.append(program.tape.pulled_back(argument, y)[: program.size], y @ argument.constant)
+        wanted = np.append(program.reader.pulled_back(argument, y)[: program.size], y @ argument.constant)
         known /= np.maximum(np.abs(known).max(axis=0), 1e-300)
         missed = known @ np.linalg.lstsq(known, wanted)[0] - wanted
         return bool(np.abs(missed).max() <= _IMPLIED * np.abs(wanted).max())

@@ -65,7 +65,7 @@ class ConeProgram:
                 self._bound_remainders()
             squares = [square for _, square in lowering.roots.values()]
             #: The objective is linear in the variables and a placeholder for each square.
-            self.objective_tape = wider = AffineReader(
+            self.objective_reader = wider = AffineReader(
                 _end_to_end([*lowering.variables, *squares]), lowering.radii
             )
             self.objective_row = wider.read(lowering.linear_objective)
@@ -77,7 +77,7 @@ class ConeProgram:
             self._require_faithful()
 
     def _read_rows(self) -> None:
-        self.tape = AffineReader(self.places, self.lowering.radii)
+        self.reader = AffineReader(self.places, self.lowering.radii)
         self.rows = AffineRows.stacked([self._read(block) for block in self.blocks])
 
     def _bound_remainders(self) -> None:
@@ -92,13 +92,13 @@ class ConeProgram:
         for end, terms in zip(ends, (rising.tocoo(), falling.tocoo()), strict=True):
             np.fmin.at(end, terms.col, room[terms.row] / terms.data)
         for constant, x, weights in self.lowering.remainders:
-            argument = self.tape.read(x)
-            reach = abs(self.tape.matrix(argument)) @ ends.max(axis=0) + np.abs(argument.constant)
+            argument = self.reader.read(x)
+            reach = abs(self.reader.matrix(argument)) @ ends.max(axis=0) + np.abs(argument.constant)
             self.lowering.radii[id(constant)] = 2 * weights[weights > 0] @ reach[weights > 0] ** 2
         self._read_rows()
 
     def _read(self, block: Block) -> AffineRows:
-        parts = [self.tape.read(side) for side in block.sides]
+        parts = [self.reader.read(side) for side in block.sides]
         return parts[0] if len(parts) == 1 else AffineRows.stacked(parts).take(block.layout.ravel())
 
     def place_of(self, variable: cp.Variable) -> slice | None:
@@ -134,18 +134,18 @@ class ConeProgram:
         return self.times(x) + self.rows.constant
 
     def times(self, x: Vector, entries: Entries | None = None) -> Vector:
-        return self.rows.times(self.tape.extended(x, entries), entries)
+        return self.rows.times(self.reader.extended(x, entries), entries)
 
     def transposed_times(self, z: Vector, entries: Entries | None = None) -> Vector:
-        return self.tape.pulled_back(self.rows, z, entries)[: self.size]
+        return self.reader.pulled_back(self.rows, z, entries)[: self.size]
 
     def slope_in(self, product: cp.Expression, z: Vector) -> Vector:
         """The Lagrangian's slope in a part of the source of the form `matrix @ expression`."""
         lowered, slope = self.lowering.image_of(product), np.zeros(product.size)
-        if (columns := self.objective_tape.columns_of(lowered)) is not None:
+        if (columns := self.objective_reader.columns_of(lowered)) is not None:
             slope += self._slopes[columns]
-        if (columns := self.tape.columns_of(lowered)) is not None:
-            slope -= self.tape.pulled_back(self.rows, z)[columns]
+        if (columns := self.reader.columns_of(lowered)) is not None:
+            slope -= self.reader.pulled_back(self.rows, z)[columns]
         return slope
 
     def magnitudes(self, x: Vector) -> Vector:
@@ -154,7 +154,7 @@ class ConeProgram:
 
     @cached_property
     def ball_matrix(self) -> BallMatrix:
-        return self.tape.ball_matrix(self.rows)
+        return self.reader.ball_matrix(self.rows)
 
     @property
     def matrix(self) -> sp.csr_array:
@@ -163,7 +163,7 @@ class ConeProgram:
     @cached_property
     def entries(self) -> float:
         """About how many `matrix` has."""
-        return self.tape.entries_in(self.rows)
+        return self.reader.entries_in(self.rows)
 
     def require_memory(self, who: str = "An outside solver", bytes_per_entry: float = OUTSIDE_BYTES) -> None:
         what = f"{who} on this problem, with its {self.entries:,.0f} coefficients,"

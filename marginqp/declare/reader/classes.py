@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from marginqp.core.arrays import EPS, Dense, Index, Mask, Vector
 from marginqp.core.errors import require_memory
 from marginqp.declare.reader.affine import Affine, LinearPart, Unknowns, Unreadable, sources_of, spread
-from marginqp.declare.reader.dual import Owners, read_dual
+from marginqp.declare.reader.dual import DualVariables, read_dual
 from marginqp.declare.reader.envelope import LossTerm, SharedMaximum, constant_value
 from marginqp.declare.reader.primal import RawForm, read_primal
 from marginqp.declare.reader.slacks import (
@@ -37,7 +37,7 @@ _MATCHES = 1e-9
 Matrices = dict[Unknowns, sp.csr_array]
 
 
-def read_classes(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, Owners | None]:
+def read_classes(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, DualVariables | None]:
     sample = terms.expressions.model.sample
     remedy = "Use fewer classes, intercept=False, or MarginClassifier, which fits them in pairs."
     if sample.base.intercept:
@@ -223,7 +223,7 @@ def _budgeted(raw: RawForm, group: Index, objective: Any) -> RawForm:
     return replace(raw, assembled=replace(parts, loss=budgeted))
 
 
-def _dual(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, Owners]:
+def _dual(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, DualVariables]:
     eliminations = eliminate_slacks(terms) + _without_row_sums(terms)
     sample, sums, others = terms.expressions.model.sample, list[LossTerm](), list[LossTerm]()
     for combination in terms.expressions.combinations:
@@ -252,10 +252,10 @@ def _dual(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, Own
                 (sums if shares else others).append(varying.take(np.flatnonzero(several)))
     terms.terms = others
     terms.require_accurate()
-    raw, owners = _not_negative(*read_dual(terms, objective))
+    raw, dual_variables = _not_negative(*read_dual(terms, objective))
     if sums[1:] or (sums and not sums[0].argument.accurate):
         raise Unreadable(sums[-1].node, "couples the multipliers")
-    return eliminations, _with_sums(raw, owners, sums[0], objective) if sums else raw, owners
+    return eliminations, _with_sums(raw, dual_variables, sums[0], objective) if sums else raw, dual_variables
 
 
 def _once_each(bounds: LossTerm) -> list[LossTerm]:
@@ -293,27 +293,27 @@ def _without_row_sums(terms: Terms) -> list[Elimination]:
     return []
 
 
-def _not_negative(raw: RawForm, owners: Owners) -> tuple[RawForm, Owners]:
+def _not_negative(raw: RawForm, dual_variables: DualVariables) -> tuple[RawForm, DualVariables]:
     """With each multiplier that cannot be positive turned round."""
     parts, loss = raw.assembled, raw.assembled.loss
     if not isinstance(loss, Quadratic) or parts.G is not None:
-        return raw, owners
+        return raw, dual_variables
     sign = np.where((loss.upper <= 0) & (loss.lower < 0), -1.0, 1.0)
     parts.A.data *= np.repeat(sign, np.diff(parts.A.indptr))
     turned = replace(parts, loss=loss.of_multiple(sign), level=parts.level * sign, E=parts.E * sign[:, None])
-    return replace(raw, assembled=turned), replace(owners, unit=owners.unit * sign)
+    return replace(raw, assembled=turned), replace(dual_variables, unit=dual_variables.unit * sign)
 
 
-def _with_sums(raw: RawForm, owners: Owners, sums: LossTerm, objective: Any) -> RawForm:
+def _with_sums(raw: RawForm, dual_variables: DualVariables, sums: LossTerm, objective: Any) -> RawForm:
     """With a limit on each row's sum of multipliers as a budget."""
     loss, part = raw.assembled.loss, sums.argument.parts[0]
     refusal = Unreadable(sums.node, "couples the multipliers")
-    if part.source not in raw.places or not isinstance(loss, Quadratic) or owners.half.any():
+    if part.source not in raw.places or not isinstance(loss, Quadratic) or dual_variables.half.any():
         raise refusal
-    cells, term_of = sp.coo_array(part.matrix), np.zeros(owners.entry.max() + 1, dtype=np.intp)
-    term_of[owners.entry[owners.entry >= 0]] = np.flatnonzero(owners.entry >= 0)
+    cells, term_of = sp.coo_array(part.matrix), np.zeros(dual_variables.entry.max() + 1, dtype=np.intp)
+    term_of[dual_variables.entry[dual_variables.entry >= 0]] = np.flatnonzero(dual_variables.entry >= 0)
     members = term_of[raw.places[part.source].start + cells.col]
-    rates = cells.data / owners.unit[members]
+    rates = cells.data / dual_variables.unit[members]
     caps = -spread(sums.argument.constant, sums.argument.size)[cells.row] / rates
     if (rates < 0).all() and (caps <= 0).all() and (loss.lower[members] >= 0).all():  # it asks nothing
         return raw

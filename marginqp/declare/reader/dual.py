@@ -42,7 +42,7 @@ _SLOPE_MATCHES = 1e-5
 
 
 @dataclass(frozen=True)
-class Owners:
+class DualVariables:
     """The multiplier of term k is `unit[k]` times entry `entry[k]` of the variables, or -1 for none.
 
     An entry with a kink at 0 has two terms, with `half` 1 and -1, for its positive and negative parts.
@@ -64,7 +64,7 @@ class _SmoothPart(NamedTuple):
     gain: Any
 
 
-def read_dual(read: Terms, objective: Any) -> tuple[RawForm, Owners]:
+def read_dual(read: Terms, objective: Any) -> tuple[RawForm, DualVariables]:
     model = read.expressions.model
     if model.classifier_lack:
         raise Unreadable(objective, "is declared to have no classifier")
@@ -135,7 +135,7 @@ def read_dual(read: Terms, objective: Any) -> tuple[RawForm, Owners]:
     )
     constant = read.sense * (float(np.sum(read.linear.constant)) + conjugates.constant)
     raw = RawForm(assembled, cost, -read.sense * scale, constant, places=places)
-    return raw, Owners(entry.astype(np.intp), unit * assembled.divisor, half_of, stretch)
+    return raw, DualVariables(entry.astype(np.intp), unit * assembled.divisor, half_of, stretch)
 
 
 def _sorted_terms(

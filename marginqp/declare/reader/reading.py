@@ -18,13 +18,13 @@ from marginqp.declare.internals import value_at
 from marginqp.declare.model import Symbols
 from marginqp.declare.reader.affine import Unknowns, Unreadable
 from marginqp.declare.reader.classes import SINGULAR, class_offsets, read_classes
-from marginqp.declare.reader.dual import Owners, read_dual
+from marginqp.declare.reader.dual import DualVariables, read_dual
 from marginqp.declare.reader.intercept import absorbing_direction, intercept_weights
 from marginqp.declare.reader.primal import RawForm, read_primal
 from marginqp.declare.reader.slacks import Elimination, eliminate_slacks, slack_values
 from marginqp.declare.reader.terms import Terms
 from marginqp.declare.reader.translation import Declare, translated_intercept
-from marginqp.problem.classes import Rivals
+from marginqp.problem.classes import ClassTables
 from marginqp.problem.composite import Composite, Penalty
 from marginqp.problem.losses import Budgeted
 
@@ -51,7 +51,7 @@ def read(problem: cp.Problem, model: Symbols, declare: Declare) -> "Reading | st
         return f"{text_of(unreadable.node)} {unreadable.why}"
 
 
-def _composite(terms: Terms, raw: RawForm, owners: Owners | None) -> Composite:
+def _composite(terms: Terms, raw: RawForm, dual_variables: DualVariables | None) -> Composite:
     model, parts = terms.expressions.model, raw.assembled
     composite = Composite(
         **{name: getattr(parts, name) for name in ("loss", "level", "A", "G", "E")},
@@ -61,7 +61,7 @@ def _composite(terms: Terms, raw: RawForm, owners: Owners | None) -> Composite:
         constant=raw.constant,
         constant_terms=terms.constants + abs(raw.constant),
         penalty=raw.penalty,
-        declares_dual=owners is not None,
+        declares_dual=dual_variables is not None,
     )
     if raw.penalty != Penalty.RIDGE and not composite.hard:
         raise Unreadable(terms.norms[0].node, "is a norm that is not squared")
@@ -69,24 +69,32 @@ def _composite(terms: Terms, raw: RawForm, owners: Owners | None) -> Composite:
 
 
 def _of_classes(
-    terms: Terms, sample: Stacked, eliminations: list[Elimination], raw: RawForm, owners: Owners | None
+    terms: Terms,
+    sample: Stacked,
+    eliminations: list[Elimination],
+    raw: RawForm,
+    dual_variables: DualVariables | None,
 ) -> "Reading":
     composite, offsets = (
-        _composite(terms, raw, owners),
-        class_offsets(terms, raw, eliminations, owners is None),
+        _composite(terms, raw, dual_variables),
+        class_offsets(terms, raw, eliminations, dual_variables is None),
     )
     # Any other scalar that the terms hold is no intercept.
     alone = offsets is not None and offsets.any(axis=0).all()
-    rivals = Rivals.of(composite, sample, offsets) if alone else None
-    if rivals is None and isinstance(composite.loss, Budgeted):
+    tables = ClassTables.of(composite, sample, offsets) if alone else None
+    if tables is None and isinstance(composite.loss, Budgeted):
         raise Unreadable(terms.problem.objective.expr, "has a maximum among terms of other shapes")
-    return Reading(composite, sample, terms, eliminations, raw, owners, None, offsets, rivals)
+    return Reading(composite, sample, terms, eliminations, raw, dual_variables, None, offsets, tables)
 
 
 def _with_intercept(
-    terms: Terms, eliminations: list[Elimination], raw: RawForm, owners: Owners | None, declare: Declare
+    terms: Terms,
+    eliminations: list[Elimination],
+    raw: RawForm,
+    dual_variables: DualVariables | None,
+    declare: Declare,
 ) -> "Reading":
-    model, composite = terms.expressions.model, _composite(terms, raw, owners)
+    model, composite = terms.expressions.model, _composite(terms, raw, dual_variables)
     intercept, by_translation = _intercept(terms, raw, composite, declare)
     if model.kind == Kind.ONE_CLASS and composite.level[_on_rows(composite, model.sample)].any():
         intercept = None  # the boundary is not at a score of 0
@@ -108,7 +116,9 @@ def _with_intercept(
         elif has_b:
             shift = direction if change_in_b == 1 else intercept / (intercept @ intercept)
     composite = composite.with_intercept(intercept, shift)
-    return Reading(composite, sample, terms, eliminations, raw, owners, direction if centred else None)
+    return Reading(
+        composite, sample, terms, eliminations, raw, dual_variables, direction if centred else None
+    )
 
 
 def _intercept(
@@ -185,12 +195,12 @@ class Reading:
     eliminations: list[Elimination]
     raw: RawForm
     #: None for a primal.
-    owners: Owners | None
+    dual_variables: DualVariables | None
     #: The change in theta for each unit of origin.w, where the sample is centred.
     direction: Vector | None
     #: With many classes: the matrix with b = offsets @ theta, and the form as tables, if it has them.
     offsets: Dense | None = None
-    rivals: Rivals | None = None
+    tables: ClassTables | None = None
 
     def leaves(
         self, w: Vector | None, norm: float, theta: Vector, scores: Vector, multipliers: Vector
@@ -201,7 +211,7 @@ class Reading:
         if w is None:  # only its length can matter
             w = np.append(math.sqrt(norm), np.zeros(model.width - 1))
         found: dict[int, Any] = {}
-        if self.owners is not None:
+        if self.dual_variables is not None:
             values, scalars = self._dual_values(w, scores, multipliers), Values()
         else:
             # Under a ball, w was solved for with the margins held at 1, and is now brought to the radius.
@@ -230,9 +240,11 @@ class Reading:
         return found
 
     def _dual_values(self, w: Vector, scores: Vector, multipliers: Vector) -> Values:
-        assert self.owners is not None
-        owned = np.flatnonzero(self.owners.entry >= 0)
-        entries = sums_by(self.owners.entry[owned], multipliers[owned] / self.owners.unit[owned])
+        assert self.dual_variables is not None
+        owned = np.flatnonzero(self.dual_variables.entry >= 0)
+        entries = sums_by(
+            self.dual_variables.entry[owned], multipliers[owned] / self.dual_variables.unit[owned]
+        )
         values = {source: entries[place] for source, place in self.raw.places.items()}
         # Only a variable that was eliminated can depend on a combination.
         for source in self.terms.expressions.combinations if self.eliminations else ():
@@ -313,8 +325,12 @@ class Reading:
 
     def multipliers(self, values: Values) -> Vector:
         """A dual's multipliers, from `given` values. Those of the scalars' own terms take up what is left."""
-        assert self.owners is not None
-        owners, composite, values = self.owners, self.composite, self._with_defined(values)
-        entries = np.concatenate([values[source] for source in self.raw.places])[owners.entry]
-        a = np.where((owners.entry < 0) | (entries * owners.half < 0), 0.0, entries * owners.unit)
-        return composite.with_scalar_terms(a, np.flatnonzero(owners.entry < 0))
+        assert self.dual_variables is not None
+        dual_variables, composite, values = self.dual_variables, self.composite, self._with_defined(values)
+        entries = np.concatenate([values[source] for source in self.raw.places])[dual_variables.entry]
+        a = np.where(
+            (dual_variables.entry < 0) | (entries * dual_variables.half < 0),
+            0.0,
+            entries * dual_variables.unit,
+        )
+        return composite.with_scalar_terms(a, np.flatnonzero(dual_variables.entry < 0))

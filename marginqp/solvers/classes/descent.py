@@ -11,7 +11,7 @@ import numpy as np
 
 from marginqp.core.arrays import Dense, Index, Vector, is_dense, row_storage
 from marginqp.core.progress import report
-from marginqp.problem.classes import Rivals
+from marginqp.problem.classes import ClassTables
 from marginqp.solvers.classes import rows as class_rows
 from marginqp.solvers.classes.newton import finishing_cost, rounds
 from marginqp.solvers.classes.spaces import ClassFeatures, ClassIterate, ClassSpace, measured
@@ -25,7 +25,7 @@ _GOAL = 1e-9
 
 
 def descent(
-    problem: Rivals, space: ClassSpace, diagonal: Vector, start: tuple[Dense, Vector]
+    problem: ClassTables, space: ClassSpace, diagonal: Vector, start: tuple[Dense, Vector]
 ) -> Iterator[ClassIterate]:
     """The point after each round, until no row can move. `diagonal` has each K(x, x)."""
     labels, limits, free_b = problem.labels, problem.limits, problem.b_penalty == 0
@@ -63,7 +63,7 @@ def descent(
 
 
 def descent_then_newton(
-    problem: Rivals, space: ClassSpace, diagonal: Vector, start: tuple[Dense, Vector], deadline: float
+    problem: ClassTables, space: ClassSpace, diagonal: Vector, start: tuple[Dense, Vector], deadline: float
 ) -> Iterator[ClassIterate]:
     """Descent for as long as it promises to be done sooner than the method of multipliers would be."""
     k, earlier = problem.level.shape[1], list[ClassIterate]()
@@ -86,7 +86,7 @@ def descent_then_newton(
 
 
 def _on_features(
-    problem: Rivals,
+    problem: ClassTables,
     space: ClassFeatures,
     rows: Index,
     a: Dense,
@@ -108,7 +108,7 @@ def _on_features(
 
 
 def _on_kernel(
-    problem: Rivals,
+    problem: ClassTables,
     gram: Dense,
     rows: Index,
     a: Dense,

@@ -18,7 +18,7 @@ from scipy.linalg import lapack
 from marginqp.core.arrays import Dense, Index, Mask, Vector, sums_by
 from marginqp.core.lapack import cholesky
 from marginqp.core.progress import report
-from marginqp.problem.classes import Rivals
+from marginqp.problem.classes import ClassTables
 from marginqp.solvers.classes import rows as class_rows
 from marginqp.solvers.classes.spaces import ClassFeatures, ClassIterate, ClassSpace, measured
 
@@ -31,21 +31,21 @@ _GROWTH, _SLOW_GROWTH, _MANY_STEPS = 5.0, 2.0, 20
 _RESIDUAL, _MOST_ITERATIONS = 0.03, 1000
 
 
-def _constant_feature(problem: Rivals, mean_square: float) -> float:
+def _constant_feature(problem: ClassTables, mean_square: float) -> float:
     """The feature whose weights are the intercepts. `mean_square` is the mean K(x, x)."""
     if problem.b_penalty:
         return problem.b_penalty**-0.5
     return math.sqrt(100 * max(mean_square, 1 / _typical_multiplier(problem, math.inf)))
 
 
-def _typical_multiplier(problem: Rivals, most: float) -> float:
+def _typical_multiplier(problem: ClassTables, most: float) -> float:
     """That of a term whose shortfall is 1, up to `most`."""
     held = problem.upper > 0
     return min(float(np.minimum(problem.upper[held], 1 / problem.ridge[held]).mean()), most)
 
 
 def rounds(
-    problem: Rivals, space: ClassSpace, mean_square: float, start: tuple[Dense, Vector], deadline: float
+    problem: ClassTables, space: ClassSpace, mean_square: float, start: tuple[Dense, Vector], deadline: float
 ) -> Iterator[ClassIterate]:
     """The point after each round, from the multipliers and intercepts of `start`."""
     space.constant = _constant_feature(problem, mean_square)
@@ -77,7 +77,7 @@ def rounds(
 class _Lagrangian:
     """Minimises the augmented Lagrangian of one round after another."""
 
-    def __init__(self, problem: Rivals, space: ClassSpace, deadline: float) -> None:
+    def __init__(self, problem: ClassTables, space: ClassSpace, deadline: float) -> None:
         self.problem, self.space, self.deadline = problem, space, deadline
         self.newton, self.steps = _NewtonSystem(space), 0
         #: Whether each row's sum is at its limit, at the latest multipliers.
@@ -137,7 +137,7 @@ def _costs(space: ClassSpace, product: float, m: int, k: int) -> tuple[float, fl
     return by_weights, by_terms, 6 * product * k + 200 * k * (space.width or 2 * min(m, space.n)) + 1e6
 
 
-def finishing_cost(space: ClassSpace, a: Dense, problem: Rivals) -> float:
+def finishing_cost(space: ClassSpace, a: Dense, problem: ClassTables) -> float:
     """About what `rounds` would take from multipliers that are near the optimum, in the unit of `_costs`."""
     free = (a > 0) & (a < problem.upper)
     share = np.count_nonzero(free.any(axis=1)) / len(a)

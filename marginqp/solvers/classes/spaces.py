@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from marginqp.core.arrays import Dense, Index, Matrix, Vector, dense, entries, is_dense
-from marginqp.problem.classes import Rivals
+from marginqp.problem.classes import ClassTables
 from marginqp.solvers.classes import rows as class_rows
 from marginqp.solvers.problem import gap_scale
 
@@ -159,7 +159,7 @@ class ClassIterate(NamedTuple):
 
 
 def measured(
-    problem: Rivals,
+    problem: ClassTables,
     space: ClassSpace,
     a: Dense,
     w: Dense,

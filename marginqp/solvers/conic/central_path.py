@@ -32,7 +32,8 @@ _ROUNDING = 1e-15
 _DISTANT = 1e6
 #: Mehrotra's start moves into the cones by this many times its distance outside, and by at least the second.
 _START_SHIFT, _LEAST_START_SHIFT = 1.5, 1e-2
-#: The boundary of a second-order cone is hard to leave again, so a step stops at least this share short of it.
+#: The boundary of a second-order cone is hard to leave again, so a step stops at least this share short of
+#: it.
 _LEAST_CURVED_CLEARANCE = 1e-2
 #: Residuals are computed afresh once the gap is within this factor of giving an answer.
 _NEAR_ANSWER = 10

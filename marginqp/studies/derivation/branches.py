@@ -15,7 +15,7 @@ from marginqp.studies.derivation.check import Checked, check
 from marginqp.studies.derivation.lagrange import Duality, dualized
 from marginqp.studies.derivation.recovery import python_of, with_classifier
 from marginqp.studies.derivation.source import Python, compiled, declaration, literal
-from marginqp.studies.derivation.tracing import Open, Trace, trace
+from marginqp.studies.derivation.tracing import SymbolicParameter, Trace, trace
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def whole_source(family: Family, main: Branch, weights: bool) -> str:
 def _test(family: Family, main: Trace, name: str, setting: Any) -> str:
     if isinstance(setting, bool):
         return name if setting else f"not {name}"
-    if not isinstance(setting, Open):
+    if not isinstance(setting, SymbolicParameter):
         return f"{name} is None" if setting is None else f"{name} == math.inf"
     optional = family.signature.parameters[name].default is None
     finite = name in main.tested_finite or main.settings[name] == math.inf
@@ -99,7 +99,9 @@ def _guards(main: Branch, switches: dict[str, Any]) -> Iterator[tuple[str, list[
     traced, python = main.traced, Python(main.duality.dual, ())
     tests = [f"{python.of(c.lhs)} {c.rel_op} {python.of(c.rhs)}" for c in traced.conditions]
     tests += [f"np.all({python.of(e)} > 0)" for e in main.duality.assumed]
-    held = {k: s for k, s in traced.settings.items() if k not in switches and not isinstance(s, Open)}
+    held = {
+        k: s for k, s in traced.settings.items() if k not in switches and not isinstance(s, SymbolicParameter)
+    }
     tests += [f"{name} == {literal(value)}" for name, value in held.items()]
     for test in tests:
         yield f"not {test}", _raising(f"This was derived for {test}.")
@@ -115,4 +117,4 @@ def _without_balance(body: list[str]) -> str:
     text = body[-1]
     for name in ("objective", "constraints"):
         text = text.replace(name, parts.pop(name, name))
-    return re.sub(r"(, )?\*?m\.balanced\(\w+\)", "", text).replace(", []", "") + str(parts)
+    return re.sub(r"(, )?\*?m\.balanced\([^()]*\)", "", text).replace(", []", "") + str(parts)

@@ -10,7 +10,7 @@ from marginqp.data.dataset import Dataset
 from marginqp.declare.formulation import Family, Formulation
 from marginqp.studies.derivation.algebra import Underivable
 from marginqp.studies.derivation.layouts import laid_out
-from marginqp.studies.derivation.tracing import Open, Trace, is_array, is_number, trace
+from marginqp.studies.derivation.tracing import SymbolicParameter, Trace, is_array, is_number, trace
 
 #: Each switch doubles the work.
 MOST_CASES = 32
@@ -35,7 +35,7 @@ def main_settings(given: Family | Formulation) -> dict[str, Any]:
     for name, value in settings.items():
         default = isinstance(given, Family) and (value is math.inf or (value is None and name == "C"))
         if default or is_array(value) or is_number(value):
-            settings[name] = Open.of(name, value, family.ranges.get(name))
+            settings[name] = SymbolicParameter.of(name, value, family.ranges.get(name))
     return settings
 
 
@@ -48,7 +48,11 @@ def traced_as_far_as_possible(
     try:
         return trace(family, settings, intercept, side)
     except (Underivable, InputError) as error:
-        names = [name for name in settings if isinstance(settings[name], Open) and is_number(values[name])]
+        names = [
+            name
+            for name in settings
+            if isinstance(settings[name], SymbolicParameter) and is_number(values[name])
+        ]
         each_alone = [[name] for name in names]
         for held in [*each_alone, names] if len(names) > 1 else each_alone:
             try:
@@ -71,8 +75,12 @@ def switches(
             others.append(math.inf)
         if isinstance(setting, bool):
             found[name] = [setting, not setting]
-        elif others and (setting is None or setting is math.inf or isinstance(setting, Open)):
-            symbol = setting if isinstance(setting, Open) else Open.of(name, 1.0, allowed)
+        elif others and (setting is None or setting is math.inf or isinstance(setting, SymbolicParameter)):
+            symbol = (
+                setting
+                if isinstance(setting, SymbolicParameter)
+                else SymbolicParameter.of(name, 1.0, allowed)
+            )
             found[name] = [setting, *(other for other in [symbol, *others] if other is not setting)]
     return found
 

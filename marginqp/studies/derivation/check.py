@@ -27,7 +27,7 @@ from marginqp.studies.derivation.arrays import DrawnSideData
 from marginqp.studies.derivation.classes.reading import parameter_values
 from marginqp.studies.derivation.intercept import intercept
 from marginqp.studies.derivation.lagrange import Duality
-from marginqp.studies.derivation.tracing import Open, Trace, data_values, trial_data
+from marginqp.studies.derivation.tracing import SymbolicParameter, Trace, data_values, trial_data
 from marginqp.studies.derivation.values import evaluated, placed
 
 #: The sizes of the test data. They all differ, so that an array on the wrong axis does not fit.
@@ -143,7 +143,7 @@ def _is_optimal(primal: cp.Problem, plane: cp.Expression, given: Vector) -> bool
 def _values(traced: Trace, data: Dataset, parameters: dict[str, Any]) -> dict[al.Name, Any]:
     values = data_values(data)
     given = {name: np.squeeze(value)[()] for name, value in values.items()}
-    given |= {s.symbol: parameters[k] for k, s in traced.settings.items() if isinstance(s, Open)}
+    given |= {s.symbol: parameters[k] for k, s in traced.settings.items() if isinstance(s, SymbolicParameter)}
     if data.kind == Kind.MULTICLASS:
         given |= {al.LABEL: data.y.astype(int), al.OWN: given[al.OWN].T}
     for name in traced.arrays:
@@ -173,7 +173,8 @@ def _instances(traced: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
             X = random.normal(size=X.shape) + distance * random.normal(size=X.shape)[y]
         weights = random.uniform(0.5, 2, _ROWS) if traced.reads_weights else None
         parameters = {
-            k: s.drawn(random, _SIZES) if isinstance(s, Open) else s for k, s in traced.settings.items()
+            k: s.drawn(random, _SIZES) if isinstance(s, SymbolicParameter) else s
+            for k, s in traced.settings.items()
         }
         side = DrawnSideData(traced.side, random, _SIZES)
         keys = [name.source.key for name in traced.arrays if name.source and name.source.key is not None]

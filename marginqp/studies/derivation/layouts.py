@@ -14,7 +14,7 @@ from marginqp.declare.formulation import Family
 from marginqp.studies.derivation.algebra import CLASS, COLUMNS, OTHERS, ROWS, Underivable
 from marginqp.studies.derivation.arrays import ArrayShape, SideShapes
 from marginqp.studies.derivation.traced import BY_CLASSES
-from marginqp.studies.derivation.tracing import Open, is_array, runs
+from marginqp.studies.derivation.tracing import SymbolicParameter, is_array, runs
 
 #: Each try runs the declarations once, and the choices of axes grow exponentially with the dimensions.
 _MOST_TRIES, _MOST_DIMENSIONS = 300, 7
@@ -34,7 +34,9 @@ def laid_out(
     if any(array.ndim != extra[key].ndim for data in examples for key, array in data.extra.items()):
         raise Underivable("side data is a vector in one data set and a matrix in another")
     numeric = {key: array for key, array in extra.items() if is_array(array)}
-    arrays = {name: s for own in settings for name, s in own.items() if isinstance(s, Open) and s.shape}
+    arrays = {
+        name: s for own in settings for name, s in own.items() if isinstance(s, SymbolicParameter) and s.shape
+    }
     sizes = [k for s in arrays.values() for k in s.shape] + [k for a in numeric.values() for k in a.shape[1:]]
     if len(sizes) > _MOST_DIMENSIONS:
         raise Underivable(f"its arrays have more than {_MOST_DIMENSIONS} sizes besides the number of rows")

@@ -28,7 +28,7 @@ from marginqp.studies.derivation.lagrange import Duality, Stationarity
 from marginqp.studies.derivation.page import Block, Line, OrderedSum, Step, say
 from marginqp.studies.derivation.simplify import with_domains
 from marginqp.studies.derivation.statement import Constraint, Statement, domains
-from marginqp.studies.derivation.tracing import Open, Trace
+from marginqp.studies.derivation.tracing import SymbolicParameter, Trace
 from marginqp.studies.derivation.values import number
 
 _L, _K, _P = Name("L", "data"), Name("K", "data"), Name("p", "data")
@@ -109,7 +109,7 @@ def _given(traced: Trace, duality: Duality) -> Iterator[Block]:
     for name, setting in traced.settings.items():
         if isinstance(setting, int | float) and not isinstance(setting, bool):
             conditions.append(chain(Name(name, "parameter"), "=", number(setting)))
-        elif isinstance(setting, Open) and setting.sign:
+        elif isinstance(setting, SymbolicParameter) and setting.sign:
             conditions.append(chain(setting.symbol, setting.sign, 0))
     if conditions:
         yield say("What follows holds for {}.", list(dict.fromkeys(conditions)))

@@ -50,7 +50,7 @@ _SIZES = ((23, 37, 13, 29, 31, 43, 47, 53, 7), (19, 41, 17, 59, 61, 67, 71, 73, 
 
 
 @dataclass(frozen=True)
-class Open:
+class SymbolicParameter:
     """A parameter that is a symbol. The runs use values near `near`."""
 
     symbol: Name
@@ -62,7 +62,7 @@ class Open:
     signed: bool = False
 
     @classmethod
-    def of(cls, name: str, near: Any, *ranges: Range | None) -> "Open":
+    def of(cls, name: str, near: Any, *ranges: Range | None) -> "SymbolicParameter":
         if np.ndim(near):
             least = np.min(dense(near) if hasattr(near, "tocsr") else np.asarray(near))
             facts = {"positive": True} if least > 0 and np.ndim(near) == 1 else {}
@@ -82,7 +82,7 @@ class Open:
         ends = number(low), number(high), ("(" if open_below else "[") + ("]" if closed_above else ")")
         return cls(Name(name, "parameter", "", ends, **facts), near, not known)
 
-    def laid_out(self, layout: str) -> "Open":
+    def laid_out(self, layout: str) -> "SymbolicParameter":
         """The array, with its dimensions on these axes."""
         name, facts = self.symbol.name, {"positive": True} if self.symbol.is_positive else {}
         code = {ROWS: f"m.per_row({name})", CLASS: f"np.asarray({name})"}.get(layout[0], str(name))
@@ -124,7 +124,7 @@ class Trace:
     """A declaration in symbols, and what was learnt in running it."""
 
     statement: Statement
-    #: The parameters as they were traced: an `Open`, or the value that one was held at.
+    #: The parameters as they were traced: a `SymbolicParameter`, or the value that one was held at.
     settings: Mapping[str, Any]
     intercept: bool
     #: Numbers for the symbols, at which the signs of constants can be looked up.
@@ -190,7 +190,7 @@ def _trial(
 ) -> tuple[Symbols, DrawnSideData, dict[str, Any]]:
     """A model on random data, its side data, and numbers for the parameters."""
     positives, n, d = run[:3]
-    layouts = [s.symbol.over for s in settings.values() if isinstance(s, Open)]
+    layouts = [s.symbol.over for s in settings.values() if isinstance(s, SymbolicParameter)]
     used = ROWS + COLUMNS + "".join([*layouts, *(shape.layout for shape in side.values() if shape)])
     used += CLASS * (family.kind == Kind.MULTICLASS)
     sizes = {
@@ -202,7 +202,10 @@ def _trial(
     data = trial_data(family.kind, random.normal(size=(n, d)), y, random.uniform(0.5, 2, n))
     # A scaling tells m.scores_at(U) from U @ m.w + m.b.
     data = data.standardized(Scaling.of(np.random.default_rng(d).normal(size=(n, d)), data.weights))
-    numbers = {name: s.drawn(random, sizes) if isinstance(s, Open) else s for name, s in settings.items()}
+    numbers = {
+        name: s.drawn(random, sizes) if isinstance(s, SymbolicParameter) else s
+        for name, s in settings.items()
+    }
     extra, sample = DrawnSideData(side, random, sizes), Sample.of(data, Linear(), intercept)
     return _DrawingModel(Stacked(sample) if CLASS in sizes else sample, family.name, extra), extra, numbers
 
@@ -242,7 +245,7 @@ def _run(
         tape.traced(model.y, al.Y)  # for m.balanced
     parameters = dict(settings)
     for name, setting in settings.items():
-        if isinstance(setting, Open):
+        if isinstance(setting, SymbolicParameter):
             parameters[name] = tape.traced(numbers[name], setting.symbol)
             values |= parameter_values(setting.symbol, numbers[name], rows.data)
             tape.guessed |= {setting.symbol} if setting.guessed else set()

@@ -15,7 +15,7 @@ from marginqp.studies.derivation import cases
 from marginqp.studies.derivation.algebra import Underivable
 from marginqp.studies.derivation.equivalence import compared
 from marginqp.studies.derivation.layouts import laid_out
-from marginqp.studies.derivation.tracing import Open, Trace, is_array, is_number, trace
+from marginqp.studies.derivation.tracing import SymbolicParameter, Trace, is_array, is_number, trace
 
 
 def compare(
@@ -41,7 +41,9 @@ def compare(
         main = [trace(family, own, intercept, side) for family, own in zip(families, settings, strict=True)]
         weighted = not any(map(_refuses_weights, main))
         proved, differences = _compared(main, weighted)
-        held = [value for own in settings for value in own.values() if not isinstance(value, Open)]
+        held = [
+            value for own in settings for value in own.values() if not isinstance(value, SymbolicParameter)
+        ]
         # A parameter that is held at a number is no symbol, so a proof would not cover its other values.
         if not proved or not all(_is_switch(value) for value in held):
             return False, differences
@@ -59,7 +61,7 @@ def assumptions(a: Family | Formulation, b: Family | Formulation, tried: Mapping
             found += [
                 f"{name} {each.sign} 0"
                 for each in switches.get(name, [setting])
-                if isinstance(each, Open) and each.sign
+                if isinstance(each, SymbolicParameter) and each.sign
             ]
     return list(dict.fromkeys(found))
 
@@ -89,7 +91,7 @@ def _settings(
     """A parameter of both is one symbol, over the values that both allow, unless they were given apart."""
     settings = [
         cases.main_settings(given)
-        | {name: Open.of(name, value) for name, value in own.items() if is_array(value)}
+        | {name: SymbolicParameter.of(name, value) for name, value in own.items() if is_array(value)}
         for given, own in zip((a, b), values, strict=True)
     ]
     for name in settings[0].keys() & settings[1].keys():
@@ -99,22 +101,24 @@ def _settings(
             settings[0][name], settings[1][name] = given
         elif given and not (is_number(given[0]) or is_array(given[0])):
             settings[0][name] = settings[1][name] = given[0]
-        elif any(isinstance(own[name], Open) for own in settings):
+        elif any(isinstance(own[name], SymbolicParameter) for own in settings):
             near = next((value for value in [*given, *defaults] if is_number(value) or is_array(value)), 1.0)
             ranges = [cases.family_of(side).ranges.get(name) for side in (a, b)]
-            settings[0][name] = settings[1][name] = Open.of(name, near, *ranges)
+            settings[0][name] = settings[1][name] = SymbolicParameter.of(name, near, *ranges)
     # Numbers that one family alone has are one parameter under two names, as they are in the sweep.
     first, second = (
         [
             name
             for name, setting in own.items()
-            if name not in other and isinstance(setting, Open) and is_number(value[name])
+            if name not in other and isinstance(setting, SymbolicParameter) and is_number(value[name])
         ]
         for own, other, value in zip(settings, settings[::-1], values, strict=True)
     )
     if isinstance(a, Family) and isinstance(b, Family) and len(first) == len(second) == 1:
         ranges = [a.ranges.get(first[0]), b.ranges.get(second[0])]
-        settings[0][first[0]] = settings[1][second[0]] = Open.of(second[0], values[0][first[0]], *ranges)
+        settings[0][first[0]] = settings[1][second[0]] = SymbolicParameter.of(
+            second[0], values[0][first[0]], *ranges
+        )
     return settings
 
 
@@ -147,7 +151,11 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
     ]
     shared = main[0].settings.keys() & main[1].settings.keys()
     choices = {
-        name: [setting for setting in own[0][name] if isinstance(setting, Open) or setting in own[1][name]]
+        name: [
+            setting
+            for setting in own[0][name]
+            if isinstance(setting, SymbolicParameter) or setting in own[1][name]
+        ]
         for name in own[0].keys() & own[1].keys()
     }
     if any(main[0].settings[name] != main[1].settings[name] for name in shared):
@@ -155,7 +163,9 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
     # A switch that one side lacks must not matter, unless it is an option that is not in use.
     for side, found in zip(own, main, strict=True):
         choices |= {
-            name: side[name] for name in side.keys() - shared if isinstance(found.settings[name], Open | bool)
+            name: side[name]
+            for name in side.keys() - shared
+            if isinstance(found.settings[name], SymbolicParameter | bool)
         }
     # An option that takes no number may take an array, and that case has not been seen.
     unseen = {name for name, options in choices.items() if options[0] is None}
@@ -176,9 +186,12 @@ def _other_cases(families: list[Family], main: list[Trace], weighted: bool) -> t
             if not proved:
                 usual_settings = {**main[0].settings, **main[1].settings}
                 where = [
-                    f"a number for {name}" if isinstance(value, Open) else f"{name}={value}"
+                    f"a number for {name}" if isinstance(value, SymbolicParameter) else f"{name}={value}"
                     for name, value in case.items()
-                    if not (isinstance(value, Open) and isinstance(usual_settings[name], Open))
+                    if not (
+                        isinstance(value, SymbolicParameter)
+                        and isinstance(usual_settings[name], SymbolicParameter)
+                    )
                 ]
                 if traces is without:
                     where.append("intercept=False")

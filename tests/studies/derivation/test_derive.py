@@ -14,7 +14,6 @@ from marginqp.cli import main
 from marginqp.formulations import CATALOGUE, dual, hinge, hulls_dual, soft_margin
 from marginqp.studies.derivation import branches, lagrange
 from marginqp.studies.derivation.page import LatexWriter
-from marginqp.studies.derivation.values import evaluated
 from tests.support.generators import gaussians
 
 from .papers import PAPERS, generalised_dwd, p_loss, proximal, reject_option

@@ -6,7 +6,7 @@ from typing import Any
 
 from flint import arb
 
-from marginqp.certify.exact.arithmetic import BITS, ONE, ZERO, Rational, end_of, precision
+from marginqp.certify.exact.arithmetic import BITS, ZERO, Rational, end_of, precision
 from marginqp.certify.exact.curves import exact_curve
 from marginqp.certify.exact.general.problem import ExactPoint, ProgramOnData, RationalTerm, combined
 from marginqp.certify.exact.objective import ExactBound
