@@ -22,7 +22,6 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir, redirect_stdout
-from functools import cache
 from pathlib import Path
 
 from tests.support import ROOT
@@ -34,29 +33,28 @@ _ROUNDING = 1e-7
 
 
 def shows(shown, real):
-    """Whether the lines that a page shows are those that were printed."""
-    shown, real = ([_parts(line) for line in text.splitlines() if line.strip()] for text in (shown, real))
+    """Whether the text that a page shows is what was printed, wherever its lines break."""
+    pieces, real = [_words(piece) for piece in re.split(r"^\.\.\.$", shown, flags=re.M)], _words(real)
 
-    @cache
-    def rest_matches(i, j):
-        if i == len(shown):
-            return j == len(real)
-        if shown[i] == ["..."]:
-            return any(rest_matches(i + 1, k) for k in range(j, len(real) + 1))
-        return j < len(real) and _same_line(shown[i], real[j]) and rest_matches(i + 1, j + 1)
+    def rest_matches(pieces, start):
+        end = start + len(pieces[0])
+        if end > len(real) or not all(map(_same_word, pieces[0], real[start:end])):
+            return False
+        if len(pieces) == 1:
+            return end == len(real)
+        return any(rest_matches(pieces[1:], later) for later in range(end, len(real) + 1))
 
-    return rest_matches(0, 0)
-
-
-def _parts(line):
-    """Words and numbers in turn. The widths of a table's columns follow its numbers, so they are left out."""
-    line = re.sub(r"-{3,}", "---", _TIME.sub("TIME", line))
-    return [" ".join(part.split()) for part in _NUMBER.split(line)]
+    return rest_matches(pieces, 0)
 
 
-def _same_line(shown, real):
-    numbers = zip(shown[1::2], real[1::2], strict=False)
-    return shown[::2] == real[::2] and all(_same_number(float(a), float(b)) for a, b in numbers)
+def _words(text):
+    """The widths of a table's columns follow its numbers, so they are left out."""
+    text = re.sub(r"-{3,}", "---", _TIME.sub("TIME", " ".join(text.split())))
+    return _NUMBER.sub(r" \1 ", text).split()
+
+
+def _same_word(a, b):
+    return a == b or bool(_NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) and _same_number(float(a), float(b)))
 
 
 def _same_number(a, b):
@@ -73,7 +71,7 @@ def _output_of(command):
     command = re.sub(r"^marginqp", f"{shlex.quote(sys.executable)} -m marginqp", command)
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": variables}
-    return subprocess.run(command, shell=True, **options).stdout
+    return subprocess.run(command, shell=True, **options).stdout.replace(os.getcwd(), "/your/folder")
 
 
 def with_real_output(page):
