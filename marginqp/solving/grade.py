@@ -88,11 +88,14 @@ def grade(
     judge = Judge(task, request)
     solution = judge.audit(candidate)
     notes = []
-    if solution.status != Status.OPTIMAL and (candidate.alpha is None or (candidate.w is None and b is None)):
+    # With a kernel, alpha does not determine the other variables of a cone program, even if b is given.
+    kernel_cone = task.composite is None and not task.sample.linear
+    lacks_plane = candidate.w is None and (b is None or (kernel_cone and not candidate.variables))
+    if solution.status != Status.OPTIMAL and (candidate.alpha is None or lacks_plane):
         reference = run(task, Auto(), replace(request, tol=min(tol, 1e-8)))
         if reference.status == Status.NOT_SEPARABLE:
             notes.append("The data is not separable, so no answer can be right.")
-        elif task.composite is None and candidate.alpha is not None and not task.sample.linear:
+        elif kernel_cone and candidate.alpha is not None:
             solution = judge.audit(replace(candidate, variables=reference.variables))
         elif candidate.alpha is not None and reference.classifier is not None and task.sample.linear:
             # The optimal plane makes the gap alpha's own error.

@@ -3,6 +3,8 @@
 Squared error is least at the mean. It would choose the value at which a quantile is fitted worst.
 """
 
+import copy
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +12,14 @@ import numpy as np
 from marginqp.core.arrays import Vector
 from marginqp.data.kinds import Kind
 from marginqp.results.solution import Solution
+from marginqp.solving.solve import solve
 
 #: A residual beyond any tube or Huber threshold, in units of the largest level.
 _FAR = 1e9
 #: Shares that agree to this many decimals are the same.
 _DECIMALS = 6
+#: Optima this near are the same, beyond what their certificates allow.
+_SAME_OPTIMUM = 1e-6
 
 
 class Asymmetry(NamedTuple):
@@ -53,3 +58,16 @@ def asymmetry_of(solution: Solution) -> Asymmetry | None:
     if tau == 0.5:
         return None
     return Asymmetry(tau, 2 if slope(2 * far) > 1.5 * above else 1)
+
+
+def may_be_asymmetric(solution: Solution, options: dict[str, Any]) -> bool:
+    """A loss that cannot be read is symmetric if negating the targets leaves the optimum as it is."""
+    form = solution.composite
+    if solution.data.kind != Kind.REGRESSION or (form is not None and form.quadratic):
+        return asymmetry_of(solution) is not None
+    mirrored = copy.copy(solution.data)
+    mirrored.y = -mirrored.y
+    one, other = solution.certificate, solve(solution.formulation, mirrored, **options).certificate
+    if math.isinf(one.upper - one.lower) or math.isinf(other.upper - other.lower):
+        return True
+    return max(one.lower, other.lower) - min(one.upper, other.upper) > _SAME_OPTIMUM * abs(one.upper)

@@ -21,7 +21,7 @@ from marginqp.declare.parameters import Range
 from marginqp.formulations import dual
 from marginqp.results.solution import Solution, Status
 from marginqp.solving.solve import solve
-from marginqp.studies.path.asymmetry import asymmetry_of
+from marginqp.studies.path.asymmetry import asymmetry_of, may_be_asymmetric
 from marginqp.studies.path.folds import DEFAULT_FOLDS, Folds, also_solves, fitted_in_batch
 
 #: The hard margin is looked for during at least this many seconds, and otherwise as long as the path took.
@@ -260,9 +260,11 @@ class Path(Sequence[Solution], Tabular):
         """The mean of `scoring` over the folds, as in `cross_val_score`. None where there is no scorer."""
         return None if self.scorer is None or self._validated is None else self._validated[1]
 
-    @property
+    @cached_property
     def _needs_scoring(self) -> bool:
-        return self.scorer is None and (self[0].data.kind == Kind.ONE_CLASS or any(map(asymmetry_of, self)))
+        if self.scorer is not None:
+            return False
+        return self[0].data.kind == Kind.ONE_CLASS or any(may_be_asymmetric(s, self.options) for s in self)
 
     @property
     def best_value(self) -> float | None:

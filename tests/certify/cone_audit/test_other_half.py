@@ -29,8 +29,8 @@ def test_twins_may_split_their_alpha_in_any_way(formulation, share, right):
     alpha[1:3] = alpha[1:3].sum() * np.array([share, 1 - share])
     assert mq.audit(formulation, TWINS, alpha=alpha).passed == right
     assert not mq.audit(formulation, TWINS, alpha=1.001 * alpha).passed
-    if best.w is not None:
-        assert mq.audit(formulation, TWINS, w=best.w, b=best.b, alpha=alpha).passed == right
+    assert mq.audit(formulation, TWINS, w=best.w, b=best.b, alpha=alpha).passed == right
+    assert not mq.audit(formulation, TWINS, w=best.w, b=best.b + 0.5, alpha=alpha).passed
 
 
 @pytest.mark.parametrize(

@@ -225,3 +225,13 @@ def test_no_quantile_is_better_than_another_and_a_symmetric_loss_keeps_squared_e
     for formulation in (quantile, svr, nu_svr):
         path = mq.path(formulation, widening_noise(), [0.01, 1])
         assert path.cv_score is None and path.best_C == path.C[np.argmin(path.cv_error)]
+
+
+@pytest.mark.parametrize(("tau", "chosen"), [(0.5, True), (0.9, False)])
+def test_squared_error_does_not_choose_for_an_asymmetric_cone_program(tau, chosen):
+    @mq.formulation(kind="regression")
+    def sparse_quantile(m, C=1.0):
+        r = m.targets - m.scores
+        return cp.Problem(cp.Minimize(cp.norm1(m.w) + C * cp.sum(cp.maximum(tau * r, (tau - 1) * r))))
+
+    assert (mq.path(sparse_quantile, widening_noise(), [0.01, 1]).best_C is not None) == chosen
