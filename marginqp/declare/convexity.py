@@ -50,13 +50,13 @@ def require_convex(problem: cp.Problem, name: str) -> None:
     if problem.is_dcp():
         return
     fault, objective = _fault(problem), problem.objective
-    if QuadForm in problem.atoms() and "QuadForm" in fault:
-        remedy = (
-            "CVXPY's test of a matrix fails on rounding. For a dual's quadratic term, write "
-            "m.gram_form(a); otherwise use cp.sum_squares."
-        )
-    elif objective.expr.is_dcp() and not objective.is_dcp():
+    if objective.expr.is_dcp() and not objective.is_dcp():
         remedy = "Minimise a convex function or maximise a concave one. Check which it does, and each sign."
+    elif QuadForm in problem.atoms() and "QuadForm" in fault:
+        remedy = (
+            "Check its sign. If that is right, CVXPY's test of the matrix fails on rounding: for a dual's "
+            "quadratic term write m.gram_form(a), and otherwise use cp.sum_squares."
+        )
     else:
         remedy = "Rewrite that part with CVXPY's functions, such as cp.sum_squares(w) for w @ w."
     raise InputError(f"{name} is not convex by CVXPY's rules (DCP): {fault}. {remedy}")

@@ -11,7 +11,7 @@ from marginqp.backends.auto import Auto
 from marginqp.backends.base import UNSUPPORTED, Request, guarded, may_take_long
 from marginqp.certify.composite_audit import audit, lacks_multipliers, malformed
 from marginqp.certify.cone_audit.audit import ConeAudit
-from marginqp.certify.repair.support import with_exact_support
+from marginqp.certify.repair.support import with_exact_support, without_rounding
 from marginqp.certify.separability import not_separable
 from marginqp.core.errors import TooLargeError
 from marginqp.core.stopping import in_thread
@@ -106,8 +106,10 @@ class Judge:
     def _verdict(self, candidate: Candidate, solution: Solution) -> tuple[Solution, bool]:
         task, composite = self.task, self.task.composite
         if solution.status == Status.OPTIMAL:
-            if composite is None or candidate.exact_zeros or composite.loss.smooth.all():
+            if composite is None or composite.loss.smooth.all():
                 return solution, True
+            if candidate.exact_zeros:
+                return without_rounding(composite, candidate, solution, self._audit), True
             clean = with_exact_support(composite, candidate, solution, self._audit, self.request.tol)
             return (solution, False) if clean is None else (clean, True)
         ran = candidate.has_point or candidate.claimed_status not in (UNSUPPORTED, "solver_error")

@@ -104,3 +104,10 @@ def test_xor_under_every_spelling_of_its_kernel(backend):
         assert solution.predict(points).tolist() == ["same", "same", "mixed", "mixed"]
     explicit = np.column_stack([X**2, 2**0.5 * X, 2**0.5 * X.prod(axis=1)])
     assert mq.solve(hard_margin(), mq.Dataset(explicit, data.y), backend).objective == pytest.approx(1 / 4)
+
+
+@pytest.mark.parametrize("backend", ["auto", "active_set", "interior_point", "clarabel"])
+def test_rounding_makes_no_support_vector(backend):
+    X = [[1, 1], [2, 0], [0, 2.5], [3.5, 3], [4, 4], [5, 2], [3, 5], [2, 2]]
+    solution = mq.solve(mq.formulations.soft_margin(C=1), mq.Dataset(X, [-1] * 4 + [1] * 4), backend)
+    assert solution.status == "optimal" and (solution.alpha[solution.support] > 1e-9).all()

@@ -13,6 +13,26 @@ from marginqp.results.solution import Solution, Status
 
 #: A multiplier above this share of the largest is never taken for a barrier's leftover.
 _LARGEST_LEFTOVER = 1e-3
+#: A multiplier below this share of the largest, and of its own box, is what rounding left of a 0.
+_ROUNDING_SHARE = 1e-12
+
+
+def without_rounding(
+    problem: Composite, candidate: Candidate, solution: Solution, audit: Callable[[Candidate], Solution]
+) -> Solution:
+    """An exact method can keep a row on the margin whose multiplier is 0 but for rounding."""
+    assert solution.terms is not None
+    a = solution.terms.multipliers
+    sizes = np.abs(a)
+    residue = (sizes > 0) & (sizes < _ROUNDING_SHARE * sizes.max(initial=0.0))
+    if not residue.any():
+        return solution
+    loss = problem.loss
+    residue &= loss.kinked & (sizes < _ROUNDING_SHARE * (loss.upper - loss.lower))
+    if not residue.any():
+        return solution
+    clean = audit(replace(candidate, alpha=None, multipliers=np.where(residue, 0.0, a)))
+    return clean if clean.status == Status.OPTIMAL else solution
 
 
 def with_exact_support(

@@ -146,7 +146,7 @@ def _listed(
 
 
 def _aliases(sides: Sequence[Mapping[str, _Parameter]], given: Collection[str]) -> dict[str, str]:
-    """Numeric parameters that one side alone has are paired: by name without case, and then in order."""
+    """Numeric parameters that one side alone has are paired: by name without case, and then by default."""
 
     def only_in(side: Mapping[str, _Parameter], other: Mapping[str, _Parameter]) -> list[str]:
         in_use = [name for name, each in side.items() if each.default is not None or name in given]
@@ -159,10 +159,25 @@ def _aliases(sides: Sequence[Mapping[str, _Parameter]], given: Collection[str]) 
     if len(first) != len(second):  # one that the user has set may be what the other side has no match for
         longer = max(first, second, key=len)
         longer[:] = [name for name in longer if name not in given]
-    if len(first) == len(second):
-        pairs += zip(first, second, strict=True)
+    if len(first) == len(second) == 1:
+        pairs.append((first[0], second[0]))
+    elif len(first) == len(second) and not set(given) >= {*first, *second}:
+        pairs += _paired_by_default(sides, first, second)
     aliases = [(one, other) if other in given else (other, one) for one, other in pairs]
     return {name: source for name, source in aliases if name not in given}
+
+
+def _paired_by_default(
+    sides: Sequence[Mapping[str, _Parameter]], first: list[str], second: list[str]
+) -> list[tuple[str, str]]:
+    """Their order is no guide: a dual with two costs swapped would pass if it also listed them swapped."""
+    pairs = [(a, b) for a in first for b in second if sides[0][a].default == sides[1][b].default]
+    if sorted(a for a, _ in pairs) != sorted(first) or sorted(b for _, b in pairs) != sorted(second):
+        raise InputError(
+            f"One formulation has {' and '.join(first)}, and the other {' and '.join(second)}. Which is "
+            "which? Use the same names, or give a function that makes one from the other's parameters."
+        )
+    return pairs
 
 
 def _values_to_try(name: str, declared: Sequence[_Parameter]) -> list[Any]:

@@ -142,6 +142,10 @@ class Verification(Tabular):
         if reason := self._why_inconclusive():
             return f"Inconclusive: {reason}."
         count = len(self.trials) - len(self._with(Agreement.REFUSED))
+        if self.relation is not None and self.same_classifier is None:
+            return (
+                f"Passed on {count} instances, with no classifier compared. The objectives differ: {related}."
+            )
         if self.relation is not None:
             return f"Passed: the same classifier on {count} instances. The objectives differ: {related}."
         if not self._with(Agreement.AGREE):

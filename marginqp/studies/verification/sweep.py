@@ -142,6 +142,9 @@ class Sweep:
         classifiers = pair.classifiers(data)
         self._solved.append(_Solved(pair, data, optima, classifiers))
         alike = classifiers.match in (Match.SAME, Match.SCALED, Match.NONE)
+        if classifiers.match == Match.UNKNOWN:  # to minimise the negative is the same problem in any case
+            known = all(optimum.known for optimum in optima)
+            alike = known and not replace(pair, objective=lambda value: -value).apart(*optima)
         if alike and pair.objective is None and pair.apart(*optima):
             verdict = Agreement.RELATED  # unless no one rule fits them all, which is known only at the end
         else:

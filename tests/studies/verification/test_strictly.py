@@ -189,3 +189,38 @@ def test_a_maker_or_a_width_is_kept_while_shrinking():
 def test_a_sweep_that_the_time_limit_cuts_short_does_not_pass():
     result = mq.verify(soft_margin, dual, time_limit=1e-9)
     assert not result.passed and "the time ran out" in result.summary()
+
+
+@mq.formulation
+def two_costs(m, Cp=2.0, Cn=1.0):
+    return cp.Problem(
+        cp.Minimize(cp.sum_squares(m.w) / 2 + np.where(m.y > 0, Cp, Cn) @ cp.pos(1 - m.margins))
+    )
+
+
+def dual_with_costs(swapped, default_minus):
+    @mq.formulation
+    def renamed(m, C_minus=default_minus, C_plus=2.0):
+        a, cap = m.alpha, np.where((m.y > 0) != swapped, C_plus, C_minus)
+        return cp.Problem(cp.Maximize(cp.sum(a) - m.gram_form(a) / 2), [a >= 0, a <= cap, m.y @ a == 0])
+
+    return renamed
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_renamed_parameters_are_not_paired_by_their_order(swapped):
+    assert mq.verify(two_costs, dual_with_costs(swapped, 1.0), instances=6).passed != swapped
+    with pytest.raises(mq.InputError, match="Which is which"):
+        mq.verify(two_costs, dual_with_costs(swapped, 2.0))
+
+
+@pytest.mark.parametrize(("factor", "right"), [(0.5, True), (1.0, False)])
+def test_a_minimised_dual_with_its_own_matrix(factor, right):
+    @mq.formulation
+    def minimised(m, C=1.0):
+        a, signed = m.alpha, m.y[:, None] * m.X
+        cost = factor * cp.quad_form(a, cp.psd_wrap(signed @ signed.T)) - cp.sum(a)
+        return cp.Problem(cp.Minimize(cost), [a >= 0, a <= C, m.y @ a == 0])
+
+    result = mq.verify(soft_margin, minimised, instances=6)
+    assert result.passed == right and "same classifier" not in result.summary()
