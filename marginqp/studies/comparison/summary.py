@@ -17,6 +17,8 @@ from marginqp.studies.comparison.rows import AS_SHIPPED, SAME_MATRICES, Ending, 
 _NOISE = 1.15
 #: With no time limit, an unsolved problem counts as this many times the slowest run.
 _UNSOLVED_FACTOR = 10
+#: The table of settings lists this many of a solver's, the commonest first.
+_MOST_SETTINGS = 3
 BEST = "1 (best)"
 
 
@@ -47,6 +49,12 @@ class Summary:
         text = self._first_and_second()
         if not self.best_modes:
             return text
+        without = ("infeasible", "unbounded", "not_separable")
+        if no_optimum := list(dict.fromkeys(row.problem for row in self.rows if row.status in without)):
+            text += (
+                f" Problems that have no optimum: {len(no_optimum)}, such as {_named(no_optimum[0])}. "
+                "To solve one is to say so."
+            )
         winner = self.best_modes[0].backend
         solved = [timing.row for timing in self.times[winner].values() if math.isfinite(timing.seconds)]
         if uncertified := sum(row.graded_by == "residuals" for row in solved):
@@ -74,7 +82,7 @@ class Summary:
         overlap = second.spread[0] <= first.spread[1]
         close = overlap if self.grid["repeats"] > 1 else 1 / _NOISE < ratio < _NOISE
         doubt = ": too close to call" if close and second.success[k] == first.success[k] else ""
-        return f"{text} and took {ratio:.3g} times as long on the problems that both solved{doubt}."
+        return f"{text} and typically took {ratio:.3g} times as long on a problem that both solved{doubt}."
 
     def ranking_table(self) -> Table:
         k, shipped = self.middle, {each.backend: each for each in self.ranking if each.mode == AS_SHIPPED}
@@ -96,10 +104,11 @@ class Summary:
         }
         columns = {name: cells for name, cells in columns.items() if set(cells) != {None}}
         notes = [
-            f"Solved means that the gap, a measure of the objective's relative error, is {self.gap} or less.",
+            f"Solved means that the answer meets the constraints, and that its gap (the objective's relative "
+            f"error) is {self.gap} or less.",
             "The order is by the number of problems solved, and then by the mean time. That is a geometric "
-            f"mean, shifted by {duration(ranking.SHIFT)}, in which an unsolved problem counts as "
-            f"{duration(self.penalty)}.",
+            f"mean, shifted by {duration(ranking.SHIFT)} so that tiny times do not decide it. "
+            f"An unsolved problem counts as {duration(self.penalty)}.",
         ]
         if len(self.ranking) > len({each.backend for each in self.ranking}):
             notes.append(
@@ -156,11 +165,15 @@ class Summary:
             runs = [timing.row for timing in each.values() if timing.row.settings]
             # Where its defaults were kept, a driven solver has the settings of the line before.
             if own := [row for row in runs if row.tuned] or runs:
-                ((usual, count),) = Counter(row.settings for row in own).most_common(1)
-                more = f" (on {count} of {len(each)} problems)" if count < len(runs) else ""
+                counts = Counter(row.settings for row in own).most_common(_MOST_SETTINGS)
+                usual = counts[0][0]
+                if counts[0][1] < len(runs):
+                    usual = "; ".join(
+                        f"{used} (on {count} of {len(each)} problems)" for used, count in counts
+                    )
                 parts = [r.compile_seconds or 0 for r in runs], [r.solve_seconds or 0 for r in runs]
                 added = f"{max(row.added_mib or 0 for row in runs):,.0f} MiB"
-                lines.append([backend, mode, usual + more, *(duration(median(p)) for p in parts), added])
+                lines.append([backend, mode, usual, *(duration(median(p)) for p in parts), added])
         note = "The usual settings; each row of the results has its own. Times are medians, memory the most."
         return Table("", ["solver", "mode", "settings", "modelling", "solving", "memory"], lines, [note])
 

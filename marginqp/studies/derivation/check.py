@@ -41,6 +41,8 @@ _OPTIMA_APART, _POINTS_APART = 1e-6, 2e-3
 _DISTANCES = 0.5, 3.0, 1.0, 4.0, 0.2, 5.0
 #: The tests stop once this many optima, or classifiers, have agreed.
 _ENOUGH_OPTIMA, _ENOUGH_CLASSIFIERS = 3, 2
+#: A wide tube holds all of the small targets, and then w = 0 shows nothing.
+_UNITS_OF_TARGETS = (1.0, 100.0)
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,9 @@ def has_classifier_of(family: Family, derived: Family, traced: Trace) -> bool:
     if (b := intercept(traced.statement)) is None:
         return False
     agreed = 0
-    for data, parameters in _instances(
-        traced if al.WEIGHTS in traced.statement.names else traced.unweighted()
-    ):
+    drawn = traced if al.WEIGHTS in traced.statement.names else traced.unweighted()
+    units = _UNITS_OF_TARGETS if traced.kind == Kind.REGRESSION else (1.0,)
+    for data, parameters in (instance for unit in units for instance in _instances(drawn, unit)):
         primal, model = _solved(family(**parameters, intercept=traced.intercept), data)
         if primal.status != cp.OPTIMAL:
             continue
@@ -162,7 +164,7 @@ def _array(source: Any, known: dict[al.Name, Any], data: Dataset) -> Any:
     return dense(source.function(*inputs[:count], **dict(zip(source.keywords, inputs[count:], strict=True))))
 
 
-def _instances(traced: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
+def _instances(traced: Trace, unit: float = 1.0) -> Iterator[tuple[Dataset, dict[str, Any]]]:
     """Test data and parameters, for which the declaration takes the branch that was traced."""
     random = np.random.default_rng(0)
     for distance in _DISTANCES:
@@ -178,7 +180,9 @@ def _instances(traced: Trace) -> Iterator[tuple[Dataset, dict[str, Any]]]:
         }
         side = DrawnSideData(traced.side, random, _SIZES)
         keys = [name.source.key for name in traced.arrays if name.source and name.source.key is not None]
-        data = trial_data(traced.kind, X, y, weights, {key: side[key] for key in keys})
+        data = trial_data(
+            traced.kind, X, y if unit == 1 else unit * y, weights, {key: side[key] for key in keys}
+        )
         if all(_holds(condition, _values(traced, data, parameters)) for condition in traced.conditions):
             yield data, parameters
 

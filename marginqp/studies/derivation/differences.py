@@ -14,7 +14,15 @@ W_NEGATED = "w is negated"
 
 def differences(right: Statement, given: Statement) -> list[str]:
     """With the variables matched in the way that leaves the least to say."""
-    return min((list(_sentences(renamed, given)) for renamed in renamings(right, given)), key=len)
+    sentences = min((list(_sentences(renamed, given)) for renamed in renamings(right, given)), key=len)
+    wanted, found = ([name.name for name in each.variables if name.over == ROWS] for each in (right, given))
+    if sentences and right.is_dual and len(wanted) > len(found) > 0:
+        # One multiplier of either sign can stand for two, so to compare term by term would mislead.
+        return [
+            f"the derived dual has the multipliers {' and '.join(wanted)} where this one has "
+            f"{' and '.join(found)}, and their terms could not be matched"
+        ]
+    return sentences
 
 
 def _sentences(right: Statement, given: Statement) -> Iterator[str]:

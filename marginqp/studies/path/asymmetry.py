@@ -29,16 +29,25 @@ class Asymmetry(NamedTuple):
     #: 1 for a quantile, and 2 for an expectile.
     power: int
 
-    @property
-    def can_score(self) -> bool:
-        """A loss with nothing on one side would be won by a fit that is far off."""
-        return 0 < self.tau < 1
+    def can_score(self, solution: Solution) -> bool:
+        """Whether this is the whole loss of the solution's rows, with no tube or threshold nearer in."""
+        form, terms, rows = solution.composite, solution.terms, solution.sample.rows
+        if not 0 < self.tau < 1:  # a loss with nothing on one side would be won by a fit that is far off
+            return False
+        if form is None or terms is None or solution.margins is None:
+            return False
+        on_rows = (form.row >= 0) & ~form.loss.constraints
+        declared = np.bincount(form.row[on_rows], form.loss.value(terms[1])[on_rows], len(rows))
+        ours = self._losses((solution.data.y - solution.margins)[rows]) * solution.data.weights[rows]
+        declared, ours = (losses / (losses.sum() or 1.0) for losses in (declared, ours))
+        return np.allclose(declared, ours, rtol=0, atol=10.0**-_DECIMALS)
+
+    def _losses(self, residuals: Vector) -> Vector:
+        return np.where(residuals > 0, self.tau, 1 - self.tau) * np.abs(residuals) ** self.power
 
     def score(self, solution: Solution, X: Any, targets: Any, weights: Vector) -> float:
         """Minus the mean loss, since the highest score wins."""
-        residuals = targets - solution.decision_function(X)
-        losses = np.where(residuals > 0, self.tau, 1 - self.tau) * np.abs(residuals) ** self.power
-        return -float(np.average(losses, weights=weights))
+        return -float(np.average(self._losses(targets - solution.decision_function(X)), weights=weights))
 
 
 def asymmetry_of(solution: Solution) -> Asymmetry | None:

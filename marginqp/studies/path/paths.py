@@ -115,7 +115,7 @@ def path(
     solutions = dict(_ascending(problems, name, data, options))
     ordered = [solutions[k] for k in range(len(values))]
     asymmetry, *others = {asymmetry_of(solution) for solution in ordered}
-    if scorer is None and asymmetry and asymmetry.can_score and not others:
+    if scorer is None and asymmetry and not others and all(map(asymmetry.can_score, ordered)):
         scorer = asymmetry.score
     return Path(ordered, name, np.array(values, dtype=float), folds, scorer, options)
 
@@ -361,7 +361,16 @@ class Path(Sequence[Solution], Tabular):
         best = self.best_value
         notes = [] if best is None else [f"Best {self.parameter} by cross-validation (CV): {best:.4g}."]
         if self.folds and self._needs_scoring:
-            notes.append(f"The CV error cannot choose {self.parameter} here. Give a scoring to choose by.")
+            reason = (
+                "accepting every point would win" if kind == Kind.ONE_CLASS else "the loss is not symmetric"
+            )
+            notes.append(
+                f"The CV error cannot choose {self.parameter}, as {reason}. Give a scoring to choose by."
+            )
+        if self.cv_score is not None:
+            notes.append("The CV score is your scoring, or with none minus the mean loss. The highest wins.")
+        if self.cv_error is not None and np.isnan(self.cv_error).any():
+            notes.append("Where the CV error is nan, some fold had no certified classifier.")
         if self.hard_C is not None:
             notes.append(f"From C = {self.hard_C:.6g} on, the soft margin is the hard one.")
         elif self._hard is not None and self._hard.status == Status.NOT_SEPARABLE:

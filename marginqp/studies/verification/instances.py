@@ -15,6 +15,8 @@ from marginqp.studies.generators import integer_gaussians
 
 #: With many classes, the larger of the two is split. Above this many points, so is the smaller.
 _MOST_FOR_THREE_CLASSES = 20
+#: A tube or a threshold is in the targets' units, and a mistake in it shows only where residuals pass it.
+_UNITS_OF_TARGETS = (1, 1, 20, 400)
 
 
 def separable(random: Generator, d: int = 2) -> Dataset:
@@ -67,7 +69,9 @@ def _of_kind(kind: Kind, make: Maker, random: Generator) -> Dataset:
             codes[lower_half] = codes.max() + 1
         return Dataset(data.X, codes, data.weights, kind=kind)
     targets = np.round(data.X @ random.normal(size=data.d) / 2 + 2 * data.y + random.normal(size=data.n)) + 3
-    return Dataset(data.X, targets if kind == Kind.REGRESSION else None, data.weights, kind=kind)
+    if kind == Kind.ONE_CLASS:
+        return Dataset(data.X, None, data.weights, kind=kind)
+    return Dataset(data.X, targets * random.choice(_UNITS_OF_TARGETS), data.weights, kind=kind)
 
 
 def makers(

@@ -134,7 +134,11 @@ def _result(
     negated = not (refuted or sweep.compared) and any(d.endswith(W_NEGATED) for d in differences)
     if differences and not (refuted or negated):
         if sweep.relation is None:  # formulas can differ and still agree, as when a constraint never binds
-            notes = [*notes, f"Not proved for all data, since the formulas differ: {differences[0]}."]
+            spelling = "That may be only in how they are written"
+            notes = [
+                *notes,
+                f"Not proved for all data, since the formulas differ: {differences[0]}. {spelling}.",
+            ]
         if sweep.relation is None or len(differences) > 1:
             differences = []
     differences = [d for d in differences if not any(said.startswith(d) for said in sweep.differences)]

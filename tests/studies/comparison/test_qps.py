@@ -250,3 +250,8 @@ def test_the_command_takes_a_folder_and_sweeps_options(cli, tmp_path):
         run = cli(*grid, *mistake)
         assert run.code == 2 and "error: " in run.err, mistake
     assert file.read_bytes() == SAMPLE.read_bytes()
+
+
+def test_the_verdict_says_that_a_problem_has_no_optimum():
+    contradiction = ([[1.0]], [0.0], [[1.0], [1.0]], [1, -1e20], [1e20, 0])
+    assert "have no optimum: 1" in mq.compare(contradiction, backends=["clarabel"]).verdict

@@ -140,3 +140,13 @@ def test_a_slip_behind_an_option_names_the_option():
     primal = declared(f"Min(R / 2 + C * {HINGE} + (0 if ridge is None else ridge * m.b**2))", "", parameters)
     (sentence,) = compare(primal, declared(GAIN, f"a >= 0, a <= C, {BALANCE}", parameters))[1][:1]
     assert sentence.startswith("with a number for ridge, the ridge on alpha is missing")
+
+
+def test_a_wide_tube_keeps_its_classifier():
+    @mq.formulation(kind="regression")
+    def wide(m, C: mq.Positive = 1.0):
+        excess = cp.pos(cp.abs(m.targets - m.scores) - 8)
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * cp.sum_squares(excess)))
+
+    data = mq.Dataset([[0], [1], [2]], [0, 40, 70], kind="regression")
+    assert mq.solve(mq.derive(wide).dual(), data).w == pytest.approx(mq.solve(wide(), data).w, rel=1e-4)

@@ -235,3 +235,15 @@ def test_squared_error_does_not_choose_for_an_asymmetric_cone_program(tau, chose
         return cp.Problem(cp.Minimize(cp.norm1(m.w) + C * cp.sum(cp.maximum(tau * r, (tau - 1) * r))))
 
     assert (mq.path(sparse_quantile, widening_noise(), [0.01, 1]).best_C is not None) == chosen
+
+
+def test_a_tube_around_a_quantile_is_not_scored_as_the_quantile():
+    @mq.formulation(kind="regression")
+    def with_tube(m, C=1.0):
+        r = m.targets - m.scores
+        return cp.Problem(
+            cp.Minimize(cp.sum_squares(m.w) + C * cp.sum(9 * cp.pos(r - 0.5) + cp.pos(-r - 0.5)))
+        )
+
+    path = mq.path(with_tube, widening_noise(), [0.01, 1])
+    assert path.best_C is None and "not symmetric" in str(path)

@@ -224,3 +224,20 @@ def test_a_minimised_dual_with_its_own_matrix(factor, right):
 
     result = mq.verify(soft_margin, minimised, instances=6)
     assert result.passed == right and "same classifier" not in result.summary()
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_thresholds_in_large_units_are_reached(swapped):
+    @mq.formulation(kind="regression")
+    def primal(m, C=1.0):
+        r = m.targets - m.scores
+        loss = cp.huber(cp.pos(r), 90) + cp.huber(cp.neg(r), 30)
+        return cp.Problem(cp.Minimize(cp.sum_squares(m.w) / 2 + C * cp.sum(loss) / 2))
+
+    @mq.formulation(kind="regression")
+    def by_hand(m, C=1.0):
+        a, (up, down) = m.alpha, (30, 90) if swapped else (90, 30)
+        objective = m.targets @ a - cp.sum_squares(a) / (2 * C) - m.gram_form(a) / 2
+        return cp.Problem(cp.Maximize(objective), [a <= C * up, a >= -C * down, *m.balanced(a)])
+
+    assert mq.verify(primal, by_hand, instances=18).passed != swapped
