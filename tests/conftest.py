@@ -29,8 +29,9 @@ class Run:
 
 
 @pytest.fixture
-def cli(capfd):
+def cli(capfd, monkeypatch):
     """Runs the command line in this process."""
+    monkeypatch.delenv("COLUMNS", raising=False)  # or the tables would wrap at the width of this terminal
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:

@@ -8,8 +8,7 @@ import pytest
 import marginqp as mq
 from marginqp import formulations, plots
 from marginqp.formulations import dual, hard_margin, logistic, nu_svm, soft_margin, svr
-from tests.plots.test_plots import blobs, drawn, outline, part, words
-from tests.plots.test_styles import faults_of_layout
+from tests.support.pictures import blobs, drawn, faults_of_layout, outline, part, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 ALL = {"number_points": True, "draw_w": True, "label_width": True, "label_slacks": True}

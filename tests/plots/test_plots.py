@@ -16,39 +16,14 @@ from marginqp import plots
 from marginqp.formulations import dual, hard_margin, logistic, nu_svm, soft_margin, squared_hinge, svr
 from marginqp.plots.views import principal
 from tests.support.cases import CASES, case_data
-from tests.support.generators import gaussians
+from tests.support.pictures import blobs, drawn, outline, part, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 plt.switch_backend("agg")
 
 
-def blobs(n=40, d=2, apart=1.5, seed=0, sparse=False, **options):
-    y = np.arange(n) % 2
-    X = gaussians(y, d, apart / np.sqrt(d), seed)
-    return mq.Dataset(sp.csr_array(X) if sparse else X, y, **options)
-
-
-def drawn(picture, *results, **options):
-    ax = Figure().add_subplot()
-    assert picture(*results, ax=ax, **options) is ax
-    return ax
-
-
-def part(ax, gid):
-    return [artist for artist in ax.get_children() if artist.get_gid() == gid]
-
-
 def spots(ax, gid):
     return np.asarray(part(ax, gid)[0].get_offsets())
-
-
-def outline(ax, gid):
-    return np.vstack([lines.get_paths()[0].vertices for lines in part(ax, gid)])
-
-
-def words(ax):
-    texts = [ax.title, ax.xaxis.label, ax.yaxis.label, *ax.texts, *ax.get_legend().get_texts()]
-    return " ".join(text.get_text().replace("\n", " ") for text in texts)
 
 
 @pytest.mark.parametrize("kernel", [None, mq.RBF(0.5), mq.Polynomial(2)])

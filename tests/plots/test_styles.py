@@ -1,7 +1,6 @@
 """Every picture follows Matplotlib's settings, and stays readable under them."""
 
 from functools import cache
-from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,7 +13,7 @@ from matplotlib.lines import Line2D
 import marginqp as mq
 from marginqp import plots
 from marginqp.formulations import crammer_singer, dual, hard_margin, logistic, one_class, soft_margin, svr
-from tests.plots.test_plots import blobs, part
+from tests.support.pictures import blobs, faults_of_layout, part, texts_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -74,38 +73,6 @@ def figure_of(name, **options):
     figure.draw_without_rendering()
     plt.close(figure)
     return figure
-
-
-def texts_of(ax):
-    """All the text of one Axes that is drawn."""
-    found = [*ax.texts, *(ax.get_legend().get_texts() if ax.get_legend() else ())]
-    found += [child for child in ax.get_children() if type(child) is plt.Text]  # the titles
-    for axis in (ax.xaxis, ax.yaxis):
-        low, high = sorted(axis.get_view_interval())
-        ticks = [*axis.get_majorticklabels(), *axis.get_minorticklabels()]
-        ticks = [t for t in ticks if low <= t.get_position()[axis is ax.yaxis] <= high]
-        found += [axis.label, axis.get_offset_text(), *ticks] if axis.get_visible() else []
-    return [text for text in found if text.get_text() and text.get_visible()]
-
-
-def faults_of_layout(figure):
-    boxes = [
-        (text.get_text(), text.get_window_extent().padded(-1)) for ax in figure.axes for text in texts_of(ax)
-    ]
-    faults = [
-        f"cut off: {words}"
-        for words, box in boxes
-        if (box.min < 0).any() or (box.max > figure.bbox.max).any()
-    ]
-    faults += [
-        f"overlap: {a} and {b}" for (a, one), (b, other) in combinations(boxes, 2) if one.overlaps(other)
-    ]
-    for ax in figure.axes:
-        if ax.get_legend() and ax.get_legend().get_window_extent().padded(-1).overlaps(ax.bbox):
-            faults.append("the legend covers the axes")
-        if ax.bbox.height < 0.25 * figure.bbox.height / ax.get_gridspec().nrows:
-            faults.append("the axes are squeezed")
-    return faults
 
 
 def contrast(colour, face):

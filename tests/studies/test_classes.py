@@ -76,7 +76,7 @@ def test_files_of_any_format_give_the_same_classes(tmp_path):
 
 
 def test_labels_that_are_not_plainly_classes_are_refused(tmp_path):
-    with pytest.raises(mq.InputError, match="crammer_singer"):
+    with pytest.raises(mq.InputError, match="To keep them all"):
         mq.read(table(tmp_path / "a.csv"), label="species")
     with pytest.raises(mq.InputError, match="differ only in case"):
         mq.read(table(tmp_path / "b.csv", X, ["Setosa", *Y[1:]]), kind="multiclass")

@@ -94,7 +94,7 @@ class Summary:
             "solver": [s.backend + ("*" if s.different_problem else "") for s in best_modes],
             "solved": [_count(s, k) for s in best_modes],
             "mean time": [duration(s.seconds[k]) if s.success[k] else None for s in best_modes],
-            "over repeats": [
+            "spread": [
                 " to ".join(map(duration, s.spread)) if repeated and s.success[k] else None
                 for s in best_modes
             ],

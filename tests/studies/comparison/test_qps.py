@@ -242,7 +242,7 @@ def test_the_command_takes_a_folder_and_sweeps_options(cli, tmp_path):
     assert run.json["rows"][2]["settings"] == "rho=1, max_iter=9000, time_limit=10"
     assert run.json["rows"][0]["iterations"] != run.json["rows"][2]["iterations"]
     assert cli(*grid, "--save", saved, "--json").json == run.json
-    assert "over repeats" in cli("compare", "--load", saved).out
+    assert "spread" in cli("compare", "--load", saved).out
     (tmp_path / "data.csv").write_text("x,y\n1,a\n2,b\n")
     mistakes = [["--csv", file], ["-C", 1], [tmp_path / "data.csv"], ["--question", "why"]]
     mistakes += [["-b", name] for name in ("osqp:rhoo=1", "osqp:rho", "highs:x=1", "smo:x=1", "libsvm:C=2")]
