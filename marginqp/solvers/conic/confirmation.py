@@ -8,6 +8,9 @@ bounds the error.
 
 The dual is Wolfe's: any w and z with P w + q + M'z = 0, and z in the cones, give a lower bound. It lies
 s'z + (x - w)'P (x - w) / 2 below the objective at a feasible x.
+
+Even a slope within rounding adds up over a long enough way. So where one cannot be cleared, the prover is
+asked for a ray that only distant bounds, or none, would stop.
 """
 
 import math
@@ -17,11 +20,11 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from marginqp.core.arrays import EPS, Vector
+from marginqp.core.arrays import EPS, Mask, Vector
 from marginqp.core.balls import Ball, BallMatrix
 from marginqp.solvers.conic.newton_systems import NewtonSystem
 from marginqp.solvers.conic.problem import ConicAnswer, StoppingRule
-from marginqp.solvers.conic.saddle import Equilibrated, joined, largest
+from marginqp.solvers.conic.saddle import Equilibrated, joined, largest, violation
 
 #: The relative error of storing one number. A row may miss by this share of its terms.
 _UNIT_ROUNDOFF = EPS / 2
@@ -45,6 +48,12 @@ _MOST_SOFTENING = 0.1
 _FAST = 10.0
 #: Real degenerate LPs take up to about 15 steps, as each finds more of the rows that every point is on.
 _MOST_STEPS = 25
+#: Over this many of a row's units, a slope within rounding adds up to the default `tol`.
+_DISTANT = 1e7
+#: A slope counts as cleared at this share of its rounding.
+_CLEARED = 1e-4
+#: In a guess at a ray, entries and violations below this share of the largest entry count as 0.
+_NEGLIGIBLE = 1e-4
 
 
 def confirmed(
@@ -61,7 +70,7 @@ def confirmed(
             return None
     except np.linalg.LinAlgError:
         return None
-    w, z, in_slopes = dual
+    w, z, in_slopes, left = dual
     gap = abs(slack @ z) + abs((x - w) @ (program.P @ (x - w))) / 2
     # To first order, this is how far the optimum moves when each row and slope does by its rounding.
     rounding = float(in_rows @ np.abs(z) + in_slopes @ np.abs(x) * has_objective)
@@ -71,9 +80,37 @@ def confirmed(
         size = min(problem.objective_unit, 1.0)
         allowed_gap = limits.tol * size + rounding
     accurate = max(gap, _UNIT_ROUNDOFF * size) <= allowed_gap
-    if accurate and gap + rounding <= max(limits.tol, _WORST_ERROR) * size:
-        return replace(answer, status="optimal", x=x, z=z)
-    return None
+    if not (accurate and gap + rounding <= max(limits.tol, _WORST_ERROR) * size):
+        return None
+    if _falls_far(projection, slack, z, left, in_slopes, limits):
+        return None
+    return replace(answer, status="optimal", x=x, z=z)
+
+
+def _falls_far(
+    projection: "_Projection", slack: Vector, z: Vector, left: Vector, rounding: Vector, limits: StoppingRule
+) -> bool:
+    """Whether it is proved that the objective falls without end once the distant bounds are taken away.
+
+    An optimum would stay one without the bounds that it does not touch, so the point is then none.
+    """
+    program, n = projection.program, projection.problem.n
+    if limits.prover is None or not program.q.any():
+        return False
+    distant = np.zeros(len(slack), dtype=bool)
+    distant[program.inequalities] = (slack > _DISTANT * projection.row_units)[program.inequalities]
+    if (direction := projection.descent(z, left, rounding, distant)) is None:
+        return False
+    near = replace(program, M=program.M.tocsr()[~distant], h=program.h[~distant])
+    sizes = np.abs(direction) / projection.units[:n]
+    negligible = _NEGLIGIBLE * largest(sizes)
+    ray = np.where(sizes > negligible, direction, 0.0)
+    blocked = violation(near, -(near.M @ ray) / projection.row_units[~distant]) > negligible
+    # With no guess the prover tries only a small problem, so a level direction that is blocked costs little.
+    guesses = [ray / largest(sizes)] if program.q[ray != 0].any() and not blocked else []
+    proved = limits.prover(near, "unbounded", guesses, limits.deadline) is not None
+    limits.check()  # a prover that ran out of time has found nothing either
+    return proved
 
 
 class _Projection:
@@ -91,6 +128,8 @@ class _Projection:
         self.units[n:] *= problem.cost
         self.slope_units, self.row_units = np.split(problem.objective_unit / self.units, [n])
         self.in_cones = slice(equalities, None)
+        #: Whether the system holds factors for a step in the dual.
+        self.has_dual_factors = False
 
     def primal(self, x: Vector) -> tuple[Vector, Vector, Vector] | None:
         """A feasible x, its slack h - M x, and the rounding in each row."""
@@ -119,8 +158,8 @@ class _Projection:
             last = error
         return None
 
-    def dual(self, x: Vector, z: Vector) -> tuple[Vector, Vector, Vector] | None:
-        """A feasible w and z of the dual, and the rounding in each slope."""
+    def dual(self, x: Vector, z: Vector) -> tuple[Vector, Vector, Vector, Vector] | None:
+        """A feasible w and z of the dual, the rounding in each slope, and what each slope still misses by."""
         program, n, free, q = self.program, self.problem.n, self.problem.free, self.program.q
         slopes = BallMatrix.exact(sp.hstack([program.P.tocsr(), program.M.T.tocsr()], format="csr"))
         point = np.concatenate([x, z])
@@ -131,18 +170,44 @@ class _Projection:
         for _ in range(_MOST_STEPS):
             missed, moved = -start - slopes.mid @ change, point + change
             if (error := largest(missed / allowed)) <= 1:
-                return moved[:n], moved[n:], _UNIT_ROUNDOFF * terms
+                return moved[:n], moved[n:], _UNIT_ROUNDOFF * terms, missed
             right, softening, reach = _excess(missed / self.slope_units, allowed / self.slope_units)
             if error * _FAST > last:
-                weights = self._weights((moved / self.units)[free:] / reach)
-                diagonal = np.concatenate([softening, -np.ones(free - n), np.zeros(len(point) - free)])
-                self._factor(diagonal, *weights[::-1])
+                self._factor_dual(moved[n:], softening, reach)
             change += self._solve(np.concatenate([right, np.zeros(len(z))]))
             outside = (point + change)[free:]
             inside = self._nearest(outside)
             change[free:] = np.where(inside == outside, change[free:], inside - point[free:])
             last = error
         return None
+
+    def descent(self, z: Vector, missed: Vector, rounding: Vector, unpriced: Mask) -> Vector | None:
+        """The direction of the slope that is left with no multiplier on the `unpriced` rows, if one is."""
+        program, n, rows = self.program, self.problem.n, self.in_cones
+        missed, z = missed + program.M.T @ (z * unpriced), z * ~unpriced
+        for afresh in (False, True) if self.has_dual_factors else (True,):
+            if not (reach := _FREE * largest(right := missed / self.slope_units)):
+                return None
+            try:
+                if afresh:
+                    self._factor_dual(z, np.full(n, _LEAST_WEIGHT**2), reach)
+                step = self._solve(np.concatenate([right, np.zeros(len(z))]))
+            except np.linalg.LinAlgError:
+                return np.zeros(n)
+            change = step[n:] * ~unpriced
+            outside = (z + change)[rows]
+            change[rows] += self._nearest(outside) - outside
+            missed, z = missed - program.P @ step[:n] - program.M.T @ change, z + change
+            if (np.abs(missed) <= _CLEARED * rounding).all():
+                return None
+        return step[:n]
+
+    def _factor_dual(self, z: Vector, softening: Vector, reach: float) -> None:
+        n, equalities = self.problem.n, self.program.equalities
+        weights = self._weights((z / self.units[n:])[self.in_cones] / reach)
+        diagonal = np.concatenate([softening, -np.ones(equalities), np.zeros(len(z) - equalities)])
+        self._factor(diagonal, *weights[::-1])
+        self.has_dual_factors = True
 
     def _nearest(self, v: Vector) -> Vector:
         return joined([cone.nearest(v[cone.rows]) for cone in self.problem.cones])
