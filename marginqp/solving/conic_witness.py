@@ -28,7 +28,9 @@ def proved_witness(program: ConicForm, status: str, guesses: list[Vector], deadl
     else:
         directions = _constraints(program, 0 * program.h)
         if len(curved := np.unique(program.P.nonzero()[0])):
-            directions = directions.with_equations(BallMatrix.exact(program.P.tocsr()[curved]))
+            curvature = program.P.tocsr()[curved]
+            curvature.eliminate_zeros()  # the checker takes each stored entry for one that it can solve for
+            directions = directions.with_equations(BallMatrix.exact(curvature))
         checker, rates, sign = PrimalBounds(_problem(directions, program.q)), program.q, 1.0
     system = checker.system
 

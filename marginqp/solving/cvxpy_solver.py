@@ -18,6 +18,7 @@ from marginqp.solvers.conic.problem import ConicAnswer, ConicForm, StoppingRule
 from marginqp.solvers.conic.runs import solve_program
 from marginqp.solving.conic_witness import proved_witness
 
+_STATUSES = STATUSES | {"optimal_if_rounded": cp.OPTIMAL_INACCURATE}
 _OPTIONS = {
     "tol": (1e-9, Range(0, 1)),
     "time_limit": (math.inf, Range(0, math.inf, "(]")),
@@ -95,7 +96,7 @@ class InteriorPoint(ConicSolver):
 
     def invert(self, solution: tuple[ConicAnswer, float, float], inverse_data: Any) -> SolverSolution:
         answer, value, seconds = solution
-        status = STATUSES[answer.status]
+        status = _STATUSES[answer.status]
         facts = {
             keys.SOLVE_TIME: seconds,
             keys.NUM_ITERS: answer.iterations,

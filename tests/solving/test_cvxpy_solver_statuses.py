@@ -65,6 +65,53 @@ def test_an_optimum_that_rounding_moves_is_inaccurate():
     assert problem.status == "optimal_inaccurate"
 
 
+@pytest.mark.parametrize(
+    ("family", "seed", "optimum"),
+    [
+        (sweep.barely_bounded, 1089, sweep.UNBOUNDED),
+        (sweep.far_optimum, 1089, -1.021624659415598),
+        (sweep.far_optimum, 1143, 1.9996966533152856),
+    ],
+)
+def test_a_slope_within_rounding_that_leads_far_is_inaccurate(family, seed, optimum):
+    problem, exact = family(np.random.default_rng(seed))
+    problem.solve(solver=mq.InteriorPoint())
+    assert exact == pytest.approx(optimum) and problem.status == "optimal_inaccurate"
+
+
+@pytest.mark.parametrize("rows", [10, 5000])
+@pytest.mark.parametrize(
+    ("bound", "status"), [(None, "optimal_inaccurate"), (1e15, "optimal_inaccurate"), (100, "optimal")]
+)
+def test_costs_that_cancel_only_to_rounding_beside_a_fit(rows, bound, status):
+    """As stored, 0.1 + 0.2 exceeds 0.3, so the objective falls by 3e-17 along (1, 1, -1)."""
+    x, level = cp.Variable(3), cp.Variable()
+    fit = cp.norm1(level - np.linspace(0, 1, rows)) / rows
+    limits = [x[:2] + x[2] <= 1, *([x <= bound, x >= -bound] if bound else [])]
+    problem = cp.Problem(cp.Minimize(fit - np.array([0.1, 0.2, 0.3]) @ x), limits)
+    problem.solve(solver=mq.InteriorPoint())
+    assert problem.status == status
+    if bound != 1e15:
+        assert problem.value == pytest.approx(rows / (rows - 1) / 4 - 0.3, rel=1e-8)
+
+
+def test_a_level_direction_and_a_distant_bound_leave_an_optimum():
+    problem, optimum = sweep.qp(None, [-3, 2], [[3, -2], [1, 0], [-1, 0]], [1, 1e9, 1e9])
+    assert optimum == -1 and sweep.outcome(problem, optimum) == "right"
+
+
+def test_a_feature_that_repeats_others_to_rounding_leaves_an_optimum():
+    random = np.random.default_rng(0)
+    A, y, x = random.normal(size=(40, 2)), random.normal(size=40), cp.Variable(3)
+    optimum = cp.Problem(cp.Minimize(cp.norm1(A @ x[:2] - y))).solve(solver="CLARABEL")
+    problem = cp.Problem(cp.Minimize(cp.norm1(np.c_[A, A @ [0.1, 0.7]] @ x - y)))
+    assert sweep.outcome(problem, optimum) == "right"
+
+
+def test_the_prover_takes_a_curvature_with_stored_zeros():
+    assert "wrong" not in sweep.outcomes(sweep.far_optimum, [1005]).values()
+
+
 def test_equations_that_disagree_only_by_rounding_are_solved():
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(x[0]), [x[0] == 0.1, x[1] == 0.2, cp.sum(x) == 0.3])

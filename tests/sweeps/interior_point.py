@@ -5,7 +5,8 @@ python -m tests.sweeps.interior_point [FIRST_SEED [SEEDS]]
 An LP or QP is solved in rationals, by trying every active set. An SOCP is built around its answer.
 
 The reference is exact, while `optimal` is promised for data within rounding. So a problem whose answer turns
-on the last digit of its data can count as wrong: about one in 800 does, such as seed 1089 of `far_optimum`.
+on the last digit of its data can count as wrong: about one in 1,000 does, such as seed 1022 of
+`rank_deficient`.
 """
 
 import math

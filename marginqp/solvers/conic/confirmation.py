@@ -59,7 +59,10 @@ _NEGLIGIBLE = 1e-4
 def confirmed(
     problem: Equilibrated, system: NewtonSystem, answer: ConicAnswer, limits: StoppingRule
 ) -> ConicAnswer | None:
-    """The answer, made feasible, if it is then optimal to `limits.tol`. May raise `TimeoutError`."""
+    """The answer, made feasible, if it is then optimal to `limits.tol` for data within rounding.
+
+    May raise `TimeoutError`.
+    """
     program, projection = problem.program, _Projection(problem, system, limits.check)
     has_objective = program.q.any() or not problem.linear
     try:
@@ -82,9 +85,8 @@ def confirmed(
     accurate = max(gap, _UNIT_ROUNDOFF * size) <= allowed_gap
     if not (accurate and gap + rounding <= max(limits.tol, _WORST_ERROR) * size):
         return None
-    if _falls_far(projection, slack, z, left, in_slopes, limits):
-        return None
-    return replace(answer, status="optimal", x=x, z=z)
+    refuted = _falls_far(projection, slack, z, left, in_slopes, limits)
+    return replace(answer, status="optimal_if_rounded" if refuted else "optimal", x=x, z=z)
 
 
 def _falls_far(
@@ -106,7 +108,8 @@ def _falls_far(
     negligible = _NEGLIGIBLE * largest(sizes)
     ray = np.where(sizes > negligible, direction, 0.0)
     blocked = violation(near, -(near.M @ ray) / projection.row_units[~distant]) > negligible
-    # With no guess the prover tries only a small problem, so a level direction that is blocked costs little.
+    blocked |= largest(program.P @ ray / projection.slope_units) > negligible
+    # With no guess the prover tries only a small problem, so a direction that is blocked costs little.
     guesses = [ray / largest(sizes)] if program.q[ray != 0].any() and not blocked else []
     proved = limits.prover(near, "unbounded", guesses, limits.deadline) is not None
     limits.check()  # a prover that ran out of time has found nothing either

@@ -41,7 +41,8 @@ class ConicForm:
 @dataclass(frozen=True, eq=False)
 class ConicAnswer:
     #: optimal, inaccurate, limit, failed, infeasible (z is Farkas's witness) or unbounded (x is a ray).
-    #: With a prover, the last two end in _inaccurate if they are not proved.
+    #: With a prover, the last two end in _inaccurate if they are not proved, and optimal_if_rounded is
+    #: optimal for data within rounding but proved not to be for the data as given.
     status: str
     x: Vector
     z: Vector

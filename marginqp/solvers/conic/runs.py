@@ -43,6 +43,9 @@ _MOST_GUESSES = 3
 _MOST_BALANCINGS = 3
 #: The statuses after which another run may do better.
 _UNSURE = ("failed", "inaccurate", "infeasible_inaccurate", "unbounded_inaccurate")
+#: Those of a confirmed point. Costs that only fail to cancel by rounding were nearly always meant to cancel,
+#: so the second keeps its point and is not pursued to a proof of `unbounded`.
+_CONFIRMED = ("optimal", "optimal_if_rounded")
 #: The runs on a screened program. The first is the quickest, and nearly always enough.
 _SCREENED = (RunSettings(homogeneous=False, always_refine=False), RunSettings())
 #: Screening narrows its band to this many hinges, and this many more for each variable of the core, as about
@@ -178,7 +181,7 @@ def _rebalanced(program: ConicForm, limits: StoppingRule, answer: ConicAnswer) -
             found[0], replace(limits, iterations=limits.iterations - steps), RunSettings(geometric=True)
         )
         steps += run.iterations
-        if run.status == "optimal":
+        if run.status in _CONFIRMED:
             return replace(run, z=found[1] @ run.z, iterations=steps)
     return replace(answer, iterations=steps)
 
@@ -205,7 +208,7 @@ def _best_of(
     if answer.status in ("infeasible", "unbounded"):
         # A rough answer outweighs a witness with no proof, as a problem that is barely feasible has both.
         answer = nearest if nearest.status == "inaccurate" and not limits.prover else answer
-    elif answer.status != "optimal":
+    elif answer.status not in _CONFIRMED:
         unproved = [run for run in runs if run.status.endswith("_inaccurate")]
         if nearest.status == "inaccurate" or (answer.status == "failed" and not unproved):
             answer = nearest
