@@ -6,7 +6,7 @@ An LP or QP is solved in rationals, by trying every active set. An SOCP is built
 
 The reference is exact, while `optimal` is promised for data within rounding. So a problem whose answer turns
 on the last digit of its data can count as wrong: about one in 1,000 does, such as seed 1022 of
-`rank_deficient`.
+`rank_deficient`. So can an optimum that is tiny beside its terms, whose gap is measured against their scale.
 """
 
 import math

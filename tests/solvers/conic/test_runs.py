@@ -38,6 +38,7 @@ def test_a_huge_bound(bound):
         assert problem.solve(solver=mq.InteriorPoint()) == pytest.approx(optimum, rel=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @given(st.integers(0, 2**32), st.integers(2, 60), st.integers(0, 3), st.sampled_from([0.1, 1.0]))
 def test_degenerate_programs_with_a_planted_optimum(seed, n, decades, density):
     """Rows repeat and depend on each other, P is singular, and many tight rows have no multiplier."""
@@ -51,12 +52,16 @@ def test_degenerate_programs_with_a_planted_optimum(seed, n, decades, density):
     slack = random.integers(0, 3, len(G))
     z = random.integers(0, 2, len(G)) * (slack == 0)
     q = -root.T @ (root @ best) - G.T @ z - A.T @ random.integers(-2, 3, len(A))
-    x = cp.multiply(10.0 ** random.uniform(-decades, decades, n), cp.Variable(n))
-    rows = [A @ x == A @ best, G @ x <= G @ best + slack]
-    problem = cp.Problem(cp.Minimize(cp.sum_squares(root @ x) / 2 + q @ x), rows)
     optimum = np.sum((root @ best) ** 2) / 2 + q @ best
-    assert problem.solve(solver=mq.InteriorPoint()) == pytest.approx(optimum, rel=1e-7, abs=1e-7)
-    assert problem.status == "optimal"
+    sizes = 10.0 ** random.uniform(-decades, decades, n)
+    # Powers of 2 change no digit. Rounding in other units can leave the stored problem unbounded.
+    exact = 2.0 ** np.round(np.log2(sizes))
+    for units, statuses in ((exact, ["optimal"]), (sizes, ["optimal", "optimal_inaccurate"])):
+        x = cp.multiply(units, cp.Variable(n))
+        rows = [A @ x == A @ best, G @ x <= G @ best + slack]
+        problem = cp.Problem(cp.Minimize(cp.sum_squares(root @ x) / 2 + q @ x), rows)
+        assert problem.solve(solver=mq.InteriorPoint()) == pytest.approx(optimum, rel=1e-7, abs=1e-7)
+        assert problem.status in statuses
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
