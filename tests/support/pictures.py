@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import matplotlib.pyplot as plt
 import numpy as np
 import scipy.sparse as sp
 from matplotlib.figure import Figure
