@@ -105,7 +105,9 @@ def summary(rows, repeats=1):
 
 def test_the_verdict_gives_the_lead_on_what_both_solved_and_doubts_a_small_one():
     rows = [run("a"), run("a", dataset="q"), run("b", 2), run("b", accuracy=1, dataset="q")]
-    assert "solved 1 of 2 and took 2 times as long on the problems that both" in summary(rows).verdict()
+    assert (
+        "solved 1 of 2 and typically took 2 times as long on a problem that both" in summary(rows).verdict()
+    )
     assert "too close" in summary([run("a"), run("b", 1.1)]).verdict()
     overlapping = [run("a", t) for t in (1, 1, 3)] + [run("b", t) for t in (2, 2, 2)]
     assert "too close" in summary(overlapping, 3).verdict()
