@@ -13,10 +13,16 @@ myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
 
 default_role = "literal"
-autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_default_options = {
+    "members": True,
+    "member-order": "bysource",
+    # Hooks that scikit-learn, CVXPY and our own printing call. Users have no need of them.
+    "exclude-members": "set_fit_request, set_score_request, supports_quad_obj, import_solver, cite, "
+    "solve_via_data, apply, invert, tables, stages",
+}
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
-napoleon_use_ivar = True
+# One entry may describe several names, which only this style of list keeps together.
+napoleon_use_param = False
+napoleon_custom_sections = [("Attributes", "params_style")]
 strip_signature_backslash = True  # or attributes such as coef_ lose their underscore
-# scikit-learn adds these to each estimator, with links into its own manual.
-autodoc_default_options = {"exclude-members": "set_fit_request, set_score_request"}

@@ -18,7 +18,7 @@ from marginqp.declare.reader.dual import DualVariables, read_dual
 from marginqp.declare.reader.envelope import LossTerm, SharedMaximum, constant_value
 from marginqp.declare.reader.primal import RawForm, read_primal
 from marginqp.declare.reader.slacks import (
-    Elimination,
+    EliminatedSlack,
     eliminate_slacks,
     is_constraint,
     is_equality,
@@ -37,7 +37,7 @@ _MATCHES = 1e-9
 Matrices = dict[Unknowns, sp.csr_array]
 
 
-def read_classes(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, DualVariables | None]:
+def read_classes(terms: Terms, objective: Any) -> tuple[list[EliminatedSlack], RawForm, DualVariables | None]:
     sample = terms.expressions.model.sample
     remedy = "Use fewer classes, intercept=False, or MarginClassifier, which fits them in pairs."
     if sample.base.intercept:
@@ -182,7 +182,7 @@ def _add_slopes(terms: Terms, matrices: Matrices, weights: Vector) -> None:
         terms.linear = replace(rest, parts=rest.parts + own)
 
 
-def _without_common_shift(terms: Terms) -> list[Elimination]:
+def _without_common_shift(terms: Terms) -> list[EliminatedSlack]:
     """Where a common shift changes nothing, b is read by its differences, and adds up to 0.
 
     An equality that does no more than fix the shift is satisfied in that way too, and is dropped.
@@ -208,7 +208,7 @@ def _without_common_shift(terms: Terms) -> list[Elimination]:
     differences = LinearPart(b, matrix=later.T - np.eye(1, b.size))
     terms.defined.insert(0, (free, [Affine(free.size, 0.0, (differences,))]))
     intercepts = LinearPart(free, matrix=later - normal[1:] / normal.sum())
-    return [Elimination(b, [Affine(b.size, 0.0, (intercepts,))])]
+    return [EliminatedSlack(b, [Affine(b.size, 0.0, (intercepts,))])]
 
 
 def _budgeted(raw: RawForm, group: Index, objective: Any) -> RawForm:
@@ -223,7 +223,7 @@ def _budgeted(raw: RawForm, group: Index, objective: Any) -> RawForm:
     return replace(raw, assembled=replace(parts, loss=budgeted))
 
 
-def _dual(terms: Terms, objective: Any) -> tuple[list[Elimination], RawForm, DualVariables]:
+def _dual(terms: Terms, objective: Any) -> tuple[list[EliminatedSlack], RawForm, DualVariables]:
     eliminations = eliminate_slacks(terms) + _without_row_sums(terms)
     sample, sums, others = terms.expressions.model.sample, list[LossTerm](), list[LossTerm]()
     for combination in terms.expressions.combinations:
@@ -267,7 +267,7 @@ def _once_each(bounds: LossTerm) -> list[LossTerm]:
     return [bounds.take(first), *_once_each(bounds.take(np.delete(np.arange(len(entries)), first)))]
 
 
-def _without_row_sums(terms: Terms) -> list[Elimination]:
+def _without_row_sums(terms: Terms) -> list[EliminatedSlack]:
     """Solve an equality on each row's sum for the entry of its own class."""
     sample = terms.expressions.model.view.sample
     n, own = sample.base.n, sample.sides > 0
@@ -289,7 +289,7 @@ def _without_row_sums(terms: Terms) -> list[Elimination]:
         substitute(terms, source, value)
         terms.constants += np.abs(terms.linear.constant).sum()
         terms.defined.insert(0, (free, [Affine(free.size, 0.0, (LinearPart(source, 1.0, rest),))]))
-        return [Elimination(source, [value])]
+        return [EliminatedSlack(source, [value])]
     return []
 
 
@@ -331,7 +331,9 @@ def _with_sums(raw: RawForm, dual_variables: DualVariables, sums: LossTerm, obje
     return _budgeted(replace(raw, assembled=capped), group, objective)
 
 
-def class_offsets(terms: Terms, raw: RawForm, eliminations: list[Elimination], primal: bool) -> Dense | None:
+def class_offsets(
+    terms: Terms, raw: RawForm, eliminations: list[EliminatedSlack], primal: bool
+) -> Dense | None:
     """The matrix with b = offsets @ theta. None if the declaration determines no intercepts.
 
     They are whatever does to each term what adding a number to all of a class's scores does.

@@ -21,7 +21,7 @@ from marginqp.declare.reader.classes import SINGULAR, class_offsets, read_classe
 from marginqp.declare.reader.dual import DualVariables, read_dual
 from marginqp.declare.reader.intercept import absorbing_direction, intercept_weights
 from marginqp.declare.reader.primal import RawForm, read_primal
-from marginqp.declare.reader.slacks import Elimination, eliminate_slacks, slack_values
+from marginqp.declare.reader.slacks import EliminatedSlack, eliminate_slacks, slack_values
 from marginqp.declare.reader.terms import Terms
 from marginqp.declare.reader.translation import Declare, translated_intercept
 from marginqp.problem.classes import ClassTables
@@ -71,7 +71,7 @@ def _composite(terms: Terms, raw: RawForm, dual_variables: DualVariables | None)
 def _of_classes(
     terms: Terms,
     sample: Stacked,
-    eliminations: list[Elimination],
+    eliminations: list[EliminatedSlack],
     raw: RawForm,
     dual_variables: DualVariables | None,
 ) -> "Reading":
@@ -89,7 +89,7 @@ def _of_classes(
 
 def _with_intercept(
     terms: Terms,
-    eliminations: list[Elimination],
+    eliminations: list[EliminatedSlack],
     raw: RawForm,
     dual_variables: DualVariables | None,
     declare: Declare,
@@ -192,7 +192,7 @@ class Reading:
     #: The rows that `composite` is over. They are centred only where that changes nothing.
     sample: Sample
     terms: Terms
-    eliminations: list[Elimination]
+    eliminations: list[EliminatedSlack]
     raw: RawForm
     #: None for a primal.
     dual_variables: DualVariables | None

@@ -21,7 +21,7 @@ from marginqp.declare.reader.terms import Terms
 from marginqp.problem.losses import AT_MOST_ZERO, PositivePower, Quadratic, Smooth
 
 
-class Elimination(NamedTuple):
+class EliminatedSlack(NamedTuple):
     """How to recover a variable that was eliminated: sign * variable[entries] = max(pieces) at an optimum."""
 
     variable: Unknowns
@@ -31,18 +31,18 @@ class Elimination(NamedTuple):
     sign: float = 1.0
 
 
-def eliminate_slacks(terms: Terms) -> list[Elimination]:
+def eliminate_slacks(terms: Terms) -> list[EliminatedSlack]:
     """Rewrite `terms` without its slacks. Each elimination may hold the variables of those after it."""
     expressions = terms.expressions
     combined = sources_of(source.coefficients for source in expressions.combinations if source.coefficients)
     kept = [expressions.w] if not expressions.combinations else []
     variables = [source for source in expressions.variables.values() if source not in kept]
-    eliminations: list[Elimination] = []
+    eliminations: list[EliminatedSlack] = []
     # A multiplier that is in a combination goes last, since a dual is about those.
     for source in sorted(variables, key=lambda source: source in combined):
         if (source.size > 1 or source is expressions.w) and (value := _definition(terms, source)) is not None:
             substitute(terms, source, value)
-            eliminations.append(Elimination(source, [value]))
+            eliminations.append(EliminatedSlack(source, [value]))
     combined = sources_of(source.coefficients for source in expressions.combinations if source.coefficients)
     for source in variables:
         if source.size > 1 and source not in combined and source is not expressions.w:
@@ -87,7 +87,7 @@ def substitute(terms: Terms, source: Unknowns, value: Affine) -> None:
         combination.coefficients = combination.coefficients.substituted(source, value)
 
 
-def _minimised(terms: Terms, slack: Unknowns) -> list[Elimination]:
+def _minimised(terms: Terms, slack: Unknowns) -> list[EliminatedSlack]:
     """Replace the terms that hold a slack by their least value over it. Nothing changes if it is no slack."""
     own = [term for term in terms.terms if term.argument.holds(slack)]
     if not own or any(norm.argument.holds(slack) for norm in terms.norms):
@@ -115,7 +115,7 @@ def _minimised(terms: Terms, slack: Unknowns) -> list[Elimination]:
                 if place[chosen][0] >= 0
             ]
             sign, pieces, found = _least(rows, slack, prices[chosen], terms.classes)
-            eliminations.append(Elimination(slack, pieces, entries, sign))
+            eliminations.append(EliminatedSlack(slack, pieces, entries, sign))
             added += found
     except Unreadable:
         return []
@@ -198,7 +198,7 @@ def _loss_of_largest(loss: Any, factor: Any, pieces: list[Affine], node: Any) ->
     return of_largest(replace(loss, lower=0.0), pieces, node)
 
 
-def slack_values(eliminations: list[Elimination], values: dict[Unknowns, Vector]) -> None:
+def slack_values(eliminations: list[EliminatedSlack], values: dict[Unknowns, Vector]) -> None:
     """Add the eliminated variables to `values`."""
     for source, pieces, entries, sign in reversed(eliminations):
         best = sign * np.max([piece.value(values) for piece in pieces], axis=0)
