@@ -19,6 +19,8 @@ _SIDES = np.array([(1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), 
 _DISTANCES = (0, 1, 2, 3)
 #: In axes that are not this many lines of text high, labels are set smaller, or they would cover the data.
 _FEWEST_LINES = 14
+#: Two labels that overlap cannot be read, so in a crowd that costs this many times more than hiding a point.
+_ON_A_LABEL = 100
 
 Label = tuple[Vector, str]
 
@@ -61,7 +63,8 @@ def place(ax: Axes, labels: Sequence[Label], avoid: Dense) -> None:
         outside = 4 * half.prod() - _shared_area(boxes, np.array([ax.bbox.extents]))
         # A label's own point may touch it. Among places that hide nothing, the first is taken.
         others = taken[np.abs((taken[:, :2] + taken[:, 2:]) / 2 - centre).max(axis=1) > 1]
-        best = int(np.argmin(np.round(_shared_area(boxes, others) + 2 * outside)))
+        on_labels = _shared_area(boxes, taken[len(centres) :])
+        best = int(np.argmin(np.round(_shared_area(boxes, others) + 2 * outside + _ON_A_LABEL * on_labels)))
         text.xyann = tuple(offsets[best] / point)
         taken = np.vstack([taken, boxes[best]])
         if best >= len(_SIDES):
